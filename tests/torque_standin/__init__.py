@@ -1,0 +1,56 @@
+"""A stand-in for the commands of Torque 6.1.3 that really runs jobs, with no daemon and no need for root.
+
+It has `qsub`, `qstat -x`, `qdel`, `qhold`, `qrls` and `qmgr -c 'list server'`, and one node, `vm`. Each user has the
+node's 16 cores and sees only their own jobs. It enforces walltime promptly, and no other limit. It sends no mail.
+"""
+
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+PYTHON = "/usr/bin/python3"
+PROGRAMS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qmgr", "pbs_mom")
+
+
+def install(directory: Path, *, keep_completed=300, max_job_array_size=None, max_user_queuable=None) -> str:
+    """Set up a cluster in `directory`, whose parents its users must be able to enter. Return the shell prefix."""
+    directory = directory.absolute()
+    package = directory / "lib" / "torque"
+    shutil.copytree(Path(__file__).parent, package, ignore=shutil.ignore_patterns("__*", "test_*"))
+    settings = {
+        "keep_completed": keep_completed,
+        "max_job_array_size": max_job_array_size,
+        "max_user_queuable": max_user_queuable,
+    }
+    (directory / "settings").write_text("".join(f"{k} {v}\n" for k, v in settings.items() if v is not None))
+    # Jobs skip their user's own profile: it can be slow, and one killed halfway can leave a lock behind (pyenv's does).
+    (directory / ".profile").write_text("HOME=$REAL_HOME\nunset REAL_HOME\n")
+    (directory / "bin").mkdir()
+    for name in PROGRAMS:
+        (directory / "bin" / name).write_text(
+            f"#!{PYTHON} -IS\nimport sys\nsys.path.append({str(package.parent)!r})\n"
+            f"from torque.commands import main\nsys.exit(main({name!r}, sys.argv[1:]))\n"
+        )
+    subprocess.run([PYTHON, "-IS", "-m", "compileall", "-q", package], check=True)  # other users cannot cache bytecode
+    for path in (directory, *directory.rglob("*")):
+        path.chmod(0o755)
+    (directory / "spool").mkdir()
+    (directory / "spool").chmod(0o1777)
+    (directory / "next_job_number").write_text("0")
+    (directory / "next_job_number").chmod(0o666)
+    return f"export PATH={shlex.quote(str(directory / 'bin'))}:$PATH;"
+
+
+def uninstall(directory: Path) -> None:
+    """Remove the cluster. Its node notices within half a second, kills the jobs that still run, and exits."""
+    shutil.rmtree(directory.rename(f"{directory}.removed"))  # renamed, so that the node writes nothing more into it
+
+
+def server_down(directory: Path) -> None:
+    """Make every command fail to connect. Jobs go on running."""
+    (directory / "down").touch()
+
+
+def server_up(directory: Path) -> None:
+    (directory / "down").unlink(missing_ok=True)

@@ -1,0 +1,163 @@
+"""The commands' entry point. Modules are imported late, because most of a command's time goes into starting."""
+
+import os
+import sys
+
+from .server import HOST, ROOT, Refusal, Server, state_of
+
+VERSION = "Version: 6.1.3\nCommit: ccdab3b43f4578573b166587f2f327a2ce9605e9"
+FIELDS = (
+    *("Job_Id", "Job_Name", "job_state", "queue", "Account_Name", "ctime", "Error_Path", "exec_host", "Hold_Types"),
+    *("Join_Path", "Mail_Points", "Mail_Users", "Output_Path", "Rerunable", "Resource_List", "comment", "exit_status"),
+    *("job_array_id", "start_time", "comp_time", "init_work_dir"),
+)
+ESCAPES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;", '"': "&quot;", "'": "&apos;"})
+FINISHED = "Request invalid for state of job MSG=invalid state for job - COMPLETE"
+
+
+def main(name, arguments):
+    if name == "pbs_mom":
+        from .mom import run
+
+        return run()
+    if arguments == ["--version"]:
+        return print(VERSION)
+    try:
+        if os.path.exists(f"{ROOT}/down"):
+            attempt = f"\nUnable to communicate with {HOST}(127.0.0.1)\n"
+            attempt += f"Cannot connect to specified server host '{HOST}'.\n"
+            verdict = f"{name}: cannot connect to server {HOST} (errno=111) Connection refused\n"
+            if name == "qstat":
+                attempt, verdict = attempt * 3, verdict + "qstat: Error (111 - Connection refused) \n"
+            raise Refusal(111, attempt + verdict)
+        if name in ("qdel", "qhold", "qrls"):
+            return change({"qdel": qdel, "qhold": qhold, "qrls": qrls}[name], arguments)
+        return {"qsub": qsub, "qstat": qstat, "qmgr": qmgr}[name](arguments)
+    except Refusal as refusal:
+        return report(refusal)
+
+
+def report(refusal):
+    code, message = refusal.args
+    sys.stderr.write(message)
+    return code
+
+
+def for_each(action, server, ids):
+    """A refusal does not stop the other ids. The last one gives the exit code."""
+    code = 0
+    for id_ in ids:
+        try:
+            action(server, id_)
+        except Refusal as refusal:
+            code = report(refusal)
+    return code
+
+
+def commit(server):
+    """Save the change and have the node act on it."""
+    import signal
+
+    if server.mom:
+        os.kill(server.mom, signal.SIGURG)
+    elif any(server.startable()):
+        program = f"{ROOT}/bin/pbs_mom"
+        log = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        streams = [(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in (0, 1)]
+        streams.append((os.POSIX_SPAWN_OPEN, 2, f"{ROOT}/spool/mom-{os.getuid()}.log", log, 0o600))
+        blocked = (signal.SIGCHLD, signal.SIGURG)
+        server.mom = os.posix_spawn(program, [program], {}, file_actions=streams, setsid=True, setsigmask=blocked)
+    server.save()
+
+
+def full_id(text):
+    return text if "." in text else f"{text}.{HOST}"
+
+
+def qsub(arguments):
+    from .qsub import read_request, submit
+
+    script, options = read_request(arguments)
+    with Server() as server:
+        id_ = submit(server, script, options)
+        commit(server)
+    print(id_)
+
+
+def qstat(arguments):
+    flags = {word for word in arguments if word.startswith("-")}
+    ids = [word for word in arguments if word not in flags]
+    with Server() as server:
+        pass  # printing must not hold the lock
+    if flags != {"-x", "-t"} and (flags != {"-x"} or (server.arrays and (not ids or "[]" in "".join(ids)))):
+        raise Refusal(2, "qstat: the stand-in has only -x -t, and -x for single jobs\n")
+    return for_each(show, server, ids) if ids else print_xml(server.jobs.values())
+
+
+def show(server, id_):
+    if not id_[:1].isdigit():
+        raise Refusal(172, f"qstat: Unknown queue destination {id_}\n")
+    if not (jobs := server.find(full_id(id_))):
+        raise Refusal(153, f"qstat: Unknown Job Id Error {full_id(id_)}\n")
+    print_xml(jobs)
+
+
+def print_xml(jobs):
+    body = ""
+    for job in jobs:
+        holds = "".join(sorted(job["holds"], reverse=True)) or (None if job["array"] else "n")
+        shown = job | {"job_state": state_of(job), "Hold_Types": holds}
+        if job["queue"] == "parked" and shown["job_state"] == "Q":
+            shown["comment"] = "Not Running: Queue not started."
+        body += element("Job", {field: shown.get(field) for field in FIELDS})
+    sys.stdout.buffer.write(os.fsencode(f'<?xml version="1.0"?>\n<Data>{body}</Data>\n'))
+
+
+def element(tag, value):
+    if isinstance(value, dict):
+        return f"<{tag}>{''.join(element(*item) for item in value.items())}</{tag}>"
+    return "" if value is None else f"<{tag}>{str(value).translate(ESCAPES)}</{tag}>"
+
+
+def change(action, ids):
+    with Server() as server:
+        code = for_each(action, server, ids)
+        commit(server)
+    return code
+
+
+def unfinished(name, server, id_, if_unknown=""):
+    if not id_[:1].isdigit():
+        raise Refusal(1, f"{name}: illegally formed job identifier: {id_}\n")
+    if not (jobs := server.find(full_id(id_))):
+        raise Refusal(153, if_unknown)
+    if "[]" not in id_ and jobs[0]["job_state"] == "C":
+        raise Refusal(170, f"{name}: {FINISHED} {full_id(id_)}\n")
+    return [job for job in jobs if job["job_state"] != "C"]
+
+
+def qdel(server, id_):
+    for job in unfinished("qdel", server, id_, f"qdel: nonexistent job id: {id_}\n"):
+        server.delete(job)
+
+
+def qhold(server, id_):
+    for job in unfinished("qhold", server, id_):
+        job["holds"].add("u")
+
+
+def qrls(server, id_):
+    for job in unfinished("qrls", server, id_):
+        if "[]" not in id_ and not job["holds"]:
+            why = "The requested state or substate can't be set from the job's current state (slot limit in effect)."
+            raise Refusal(70, f"qrls: {why} {full_id(id_)}\n")
+        job["holds"].discard("u")
+
+
+def qmgr(arguments):
+    words = " ".join(arguments).split()
+    if words[:3] != ["-c", "list", "server"]:
+        raise Refusal(2, "qmgr: the stand-in has only -c 'list server'\n")
+    with Server() as server:
+        settings = {"server_state": "Active", "default_queue": "batch", "pbs_version": "6.1.3", **server.settings}
+    print(f"Server {HOST}", *(f"\t{k} = {v}" for k, v in settings.items() if words[3:] in ([], [k])), "", sep="\n")

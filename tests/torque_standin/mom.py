@@ -1,0 +1,156 @@
+"""The scheduler and the node in one process, which lives only as long as a job runs."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import signal
+import time
+
+from .server import CORES, DELETED, HOST, ROOT, SPOOL, Server
+
+WAKE_ON = {signal.SIGCHLD, signal.SIGURG}
+START_FAILED, SHELL_MISSING, OUT_OF_TIME = -2, 254, -11
+GRACE = 0.05
+
+
+def run():
+    os.chdir("/")
+    os.closerange(3, 1024)
+    os.umask(0o077)
+    sessions = {}
+    try:
+        while os.path.isdir(SPOOL) and take_turn(sessions):
+            signal.sigtimedwait(WAKE_ON, 0.5)
+    finally:
+        signal_sessions(sessions, signal.SIGKILL)
+
+
+def take_turn(sessions):
+    with Server() as server:
+        running = {pid: server.jobs[id_] for pid, id_ in sessions.items()}
+        ended = collect(running)
+        for pid, exit_status in ended.items():
+            job = running.pop(pid)
+            del sessions[pid]
+            if exit_status != START_FAILED:
+                deliver(job)
+            job["comp_time"] = int(time.time())
+            server.finish(job, exit_status)
+        free = sorted(set(range(CORES)).difference(*(job["cores"] for job in running.values())))
+        for job in server.startable():
+            if job["ppn"] <= len(free):
+                cores, free = free[: job["ppn"]], free[job["ppn"] :]
+                sessions[start(job, cores)] = job["Job_Id"]
+        if not sessions:
+            server.mom = None
+        if ended or len(sessions) != len(running) or not sessions:
+            server.save()
+    return bool(sessions)
+
+
+def collect(running):
+    """End the jobs that are over, deleted or out of time, and return their exit statuses by process id."""
+    exited, stopped = {}, {}
+    for pid, job in running.items():
+        reaped, status = os.waitpid(pid, os.WNOHANG)
+        used = time.time() - job["started"]
+        if reaped:
+            code = os.waitstatus_to_exitcode(status)
+            launched = os.path.exists(spooled(job, "OU"))
+            exited[pid] = (code if code >= 0 else 256 - code) if launched else START_FAILED
+        elif job.get("deleted"):
+            stopped[pid] = DELETED
+        elif job["walltime"] and used > job["walltime"]:
+            stopped[pid] = OUT_OF_TIME
+            with open(spooled(job, "OU" if job["Join_Path"] == "oe" else "ER"), "a") as file:
+                file.write(f"=>> PBS: job killed: walltime {int(used) + 1} exceeded limit {job['walltime']}\n")
+    if stopped:
+        signal_sessions(stopped, signal.SIGTERM)
+        time.sleep(GRACE)
+    signal_sessions(exited | stopped, signal.SIGKILL)
+    for pid in stopped:
+        os.kill(pid, signal.SIGKILL)  # it may not have its session yet
+        os.waitpid(pid, 0)
+    return exited | stopped
+
+
+def signal_sessions(sessions, number):
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if sessions else ())):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) in sessions:
+                os.kill(pid, number)
+
+
+def spooled(job, suffix):
+    return f"{SPOOL}/{job['Job_Id']}.{suffix}"
+
+
+def start(job, cores):
+    span = f"{cores[0]}-{cores[-1]}" if len(cores) > 1 else cores[0]
+    now = time.time()
+    job.update(job_state="R", cores=cores, exec_host=f"{HOST}/{span}", started=now, start_time=int(now))
+    job["comment"] = time.strftime("Job started on %a %b %d at %H:%M")
+    if pid := os.fork():
+        return pid
+    try:
+        become(job)
+    finally:
+        os._exit(SHELL_MISSING)
+
+
+def become(job):
+    """Turn into a login shell that reads the script's path from a pipe, and so runs the script as its child."""
+    os.setsid()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+    user = pwd.getpwuid(os.getuid())
+    os.chdir(job["directory"] or user.pw_dir)
+    for descriptor, suffix in ((1, "OU"), (2, "OU" if job["Join_Path"] == "oe" else "ER")):
+        os.dup2(os.open(spooled(job, suffix), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), descriptor)
+    with open(spooled(job, "nodes"), "w") as file:
+        file.write(f"{HOST}\n" * job["ppn"])
+    reader, writer = os.pipe()
+    os.write(writer, os.fsencode("'" + job["script"].replace("'", "'\\''") + "'\n"))
+    os.dup2(reader, 0)
+    shell = job["shell"] or user.pw_shell
+    environment = {
+        "HOME": ROOT,  # whose .profile puts the real one back
+        "REAL_HOME": user.pw_dir,
+        "LOGNAME": user.pw_name,
+        "USER": user.pw_name,
+        "SHELL": shell,
+        "PATH": "/bin:/usr/bin",
+        "ENVIRONMENT": "BATCH",
+        "PBS_ENVIRONMENT": "PBS_BATCH",
+        "PBS_JOBID": job["Job_Id"],
+        "PBS_JOBNAME": job["Job_Name"],
+        "PBS_JOBCOOKIE": os.urandom(16).hex().upper(),
+        "PBS_MOMPORT": 15003,
+        "PBS_NODEFILE": spooled(job, "nodes"),
+        "PBS_NODENUM": 0,
+        "PBS_NP": job["ppn"],
+        "PBS_NUM_NODES": 1,
+        "PBS_NUM_PPN": job["ppn"],
+        "PBS_QUEUE": job["queue"],
+        "PBS_TASKNUM": 1,
+        "PBS_VERSION": "TORQUE-6.1.3",
+        "PBS_VNODENUM": 0,
+        "PBS_WALLTIME": job["walltime"],
+        "PBS_ARRAYID": job.get("job_array_id"),
+        **job["variables"],
+    }
+    with contextlib.suppress(OSError):
+        os.execve(shell, ["-" + os.path.basename(shell)], {k: str(v) for k, v in environment.items() if v is not None})
+    os.write(2, f"PBS: exec of shell '{shell}' failed\n".encode())
+
+
+def deliver(job):
+    for suffix, field in (("OU", "Output_Path"), ("ER", "Error_Path")):
+        path = job[field].partition(":")[2].replace(" ", "\\ ")
+        for name, value in (("PBS_JOBID", job["Job_Id"]), ("PBS_ARRAYID", job.get("job_array_id", ""))):
+            path = path.replace(f"${{{name}}}", str(value)).replace(f"${name}", str(value))
+        with contextlib.suppress(OSError):  # output that cannot be delivered does not change the job's status
+            shutil.copyfile(spooled(job, suffix), path)
+            os.remove(spooled(job, suffix))

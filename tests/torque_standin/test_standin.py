@@ -1,0 +1,247 @@
+"""The stand-in answers as the recorded Torque did, and leaves no process behind."""
+
+import fcntl
+import json
+import os
+import pwd
+import re
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from . import install, server_down, server_up, uninstall
+
+RECORDINGS = Path(__file__).parent.parent / "recordings" / "torque"
+COMPARED = (
+    *("Job_Id", "Job_Name", "job_state", "queue", "Hold_Types", "exit_status", "comment", "exec_host"),
+    *("init_work_dir", "Output_Path", "Error_Path", "Resource_List", "Account_Name", "Mail_Users", "Rerunable"),
+    *("ctime", "start_time", "comp_time"),
+)
+
+
+def eventually(probe, expected=True):
+    deadline = time.monotonic() + 5
+    while (seen := probe()) != expected and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert seen == expected
+
+
+class Cluster:
+    def __init__(self, directory, **settings):
+        self.directory = directory / "torque"
+        self.prefix = install(self.directory, **settings)
+        self.work = directory / "tq"
+        self.work.mkdir()
+        # In place of a short sleep, jobs wait at a gate, so that no state passes before it is seen.
+        self.gate = (directory / "gate").open("w")
+        self.wait_at_gate = f"flock -s {self.gate.name} true"
+        self.close_gate()
+
+    def run(self, *command, stdin="", **options):
+        environment = {"PATH": f"{self.directory}/bin:/usr/bin:/bin", "LC_ALL": "C", "PRIVATE": "to qsub"}
+        return subprocess.run(
+            command, input=stdin, cwd=self.work, env=environment, capture_output=True, text=True, check=False, **options
+        )
+
+    def states(self):
+        return re.findall("<job_state>(.)", self.run("qstat", "-x", "-t").stdout)
+
+    def has_processes(self):
+        return self.run("pgrep", "-f", f"{self.directory}/").returncode == 0
+
+    def close_gate(self):
+        fcntl.flock(self.gate, fcntl.LOCK_EX)
+
+    def drain(self):
+        fcntl.flock(self.gate, fcntl.LOCK_UN)
+        eventually(self.has_processes, False)
+        self.close_gate()
+
+    def started(self):
+        eventually(lambda: "R" in self.states())
+
+    def ready(self):
+        """Wait until a job has printed something, and so has got past its login shell."""
+        eventually(lambda: any(path.stat().st_size for path in self.directory.glob("spool/*/*.OU")))
+
+    def down(self):
+        server_down(self.directory)
+
+    def up(self):
+        server_up(self.directory)
+        self.drain()
+
+
+@pytest.fixture
+def make_cluster():
+    made = []
+    with tempfile.TemporaryDirectory() as directory:  # other users cannot enter pytest's own
+
+        def make(**settings):
+            Path(directory).chmod(0o755)
+            made.append(Cluster(Path(directory), **settings))
+            return made[0]
+
+        yield make
+        for cluster in made:
+            assert not "".join(log.read_text() for log in cluster.directory.glob("spool/*.log"))
+            if cluster.directory.exists():
+                uninstall(cluster.directory)
+            cluster.gate.close()
+
+
+def job_fields(job):
+    fields = {field.tag: field.text or {r.tag: r.text for r in field} for field in job if field.tag in COMPARED}
+    for tag in fields.keys() & {"ctime", "start_time", "comp_time"}:
+        fields[tag] = fields[tag].isdigit()
+    if "exec_host" in fields:  # which cores a job got depends on what else was running
+        fields["exec_host"] = re.sub(r"\d+", "N", fields["exec_host"])
+    if fields.get("comment", "").startswith(("Job started on", "Not Running")):  # pbs_sched adds these when it likes
+        del fields["comment"]
+    if fields["job_state"] == "C" and "exit_status" not in fields:  # a later qdel may clear a cancelled job's holds
+        fields.pop("Hold_Types", None)
+    return fields
+
+
+def essence(exit_code, stdout, stderr):
+    """An answer without what differs from run to run, and without the usage text."""
+    if stdout.startswith("<?xml"):
+        documents = stdout.split('<?xml version="1.0"?>\n')[1:]
+        stdout = [[job_fields(job) for job in ElementTree.fromstring(text)] for text in documents]
+    else:
+        stdout = re.sub(r"walltime \d+ exceeded", "walltime N exceeded", stdout)
+    return exit_code, stdout, stderr.partition("usage:")[0]
+
+
+def scenario(name, skip=(), settings=None, **before):
+    """`before` names a method of Cluster and the steps that it precedes: the waiting that recordings leave out."""
+    return pytest.param(name, skip, settings or {}, before, id=name)
+
+
+# Skipped steps use what the stand-in lacks, such as text listings and qselect, or show process ids and times.
+SCENARIOS = [
+    scenario("all_jobs", skip=[4, 6, 7, 8]),
+    scenario("array", skip=[2, 5, 9, 14], drain=[6]),
+    scenario("array_forms", skip=[1, 5, 9, 14, 16, 17], drain=[22]),
+    scenario("array_qdel", started=[1]),
+    scenario("cancelled_while_queued"),
+    scenario("cancelled_while_running", skip=[2], ready=[1]),
+    scenario("dependency_afterok_failed", drain=[4]),
+    scenario("dependency_afterok_satisfied", skip=[2], drain=[4]),
+    scenario("dependency_edge_cases", skip=range(8)),
+    scenario("dependency_on_array", drain=[4, 8]),
+    scenario("dependency_on_finished_job", skip=[2], drain=[1]),
+    scenario("dependency_parent_cancelled", started=[7], drain=[12]),
+    scenario("directive_quoting", skip=[17]),
+    scenario("empty_queue", skip=[1, 3, 4, 5, 6]),
+    scenario("empty_script"),
+    scenario("held_and_released", drain=[4]),
+    scenario("hold_queued_and_running", started=[8]),
+    scenario("job_environment", skip=[0, 1, 4, 5, 14], drain=[3, 7, 9, 11]),
+    scenario("job_names"),
+    scenario("killed_by_signal", skip=[2]),
+    scenario("nonzero_exit"),
+    scenario("output_files", skip=[0, 1, 8, 9], drain=[6, 11]),
+    scenario("output_path_with_space", skip=[2, 3, 4, 5]),
+    scenario("purged_keep_completed_0", settings={"keep_completed": 0}, drain=[2, 9]),
+    scenario("qdel_completed_or_unknown", skip=[8], drain=[1]),
+    scenario("queued"),
+    scenario("rejected_submits", skip=[12, 14, 15]),
+    scenario("resource_syntax"),
+    scenario("server_down", skip=[6, 7, 8], down=[2], up=[9]),
+    scenario("several_ids_one_unknown", skip=[8]),
+    scenario("success", skip=[5, 6], drain=[3]),
+    scenario("unknown_id", skip=[2, 3, 4, 8]),
+    scenario("version", skip=[2, 3]),
+    scenario("walltime_exceeded", drain=[1]),
+    scenario("workdir_removed_before_start"),
+]
+
+
+@pytest.mark.parametrize(("name", "skip", "settings", "before"), SCENARIOS)
+def test_answers_as_recorded(make_cluster, name, skip, settings, before):
+    cluster = make_cluster(**settings)
+    recording = (RECORDINGS / f"{name}.json").read_text().replace("/home/hpcuser", str(cluster.work.parent))
+    recording = re.sub(r"sleep [3-6]\b", cluster.wait_at_gate, recording)
+    recording = re.sub(r"(00:00:0|exceeded limit )5\b", r"\g<1>1", recording)  # a walltime of 1 s, not 5
+    recording = recording.replace("sleep $((PBS_ARRAYID*6))", f"((PBS_ARRAYID == 0)) || {cluster.wait_at_gate}")
+    for number, step in enumerate(json.loads(recording)):
+        for method, numbers in before.items():
+            if number in numbers:
+                getattr(cluster, method)()
+        if number not in skip:
+            replay(cluster, step)
+
+
+def replay(cluster, step):
+    def answer():
+        result = cluster.run(*step["command"], stdin=step["stdin"])
+        return essence(result.returncode, result.stdout, result.stderr)
+
+    expected = essence(step["exit_code"], step["stdout"], step["stderr"])
+    if step["command"][0] == "qsub" and (number := re.match(r"\d+", step["stdout"])):
+        (cluster.directory / "next_job_number").write_text(number[0])
+    if step["command"][0] == "qstat":
+        eventually(answer, expected)
+    else:
+        assert answer() == expected, step["command"]
+
+
+def test_a_job_gets_the_recorded_environment_and_none_of_qsubs(make_cluster):
+    cluster = make_cluster()
+    submit, show = json.loads((RECORDINGS / "job_environment.json").read_text())[:2]
+    replay(cluster, submit | {"stdin": submit["stdin"] + 'echo "$HOME $PRIVATE"\n'})
+    cluster.drain()
+    home = pwd.getpwuid(os.getuid()).pw_dir
+    expected = show["stdout"].replace("/home/hpcuser/tq", str(cluster.work)).replace("/home/hpcuser", home)
+    varying = re.compile(r"^(PBS_(JOBCOOKIE|O_HOME|O_LOGNAME|O_PATH|O_SHELL)=|117\.vm).*\n", re.MULTILINE)
+    assert varying.sub("", (cluster.work / "env.o117").read_text()) == varying.sub("", expected) + f"{home} \n"
+
+
+def test_qdel_ends_the_whole_session_though_it_ignores_term(make_cluster):
+    cluster = make_cluster()
+    cluster.run("qsub", stdin="#!/bin/bash\nset -m\ntrap '' TERM\n(echo ready; sleep 100; true) &\nwait\n")
+    cluster.ready()
+    cluster.run("qdel", "0.vm")
+    eventually(cluster.has_processes, False)
+    assert "<exit_status>271<" in cluster.run("qstat", "-x", "0.vm").stdout
+
+
+def test_concurrent_submissions_all_count_and_sixteen_run_at_once(make_cluster):
+    cluster = make_cluster()
+    with ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda _: cluster.run("qsub", "-S", "/bin/sh", stdin=cluster.wait_at_gate), range(20))
+    assert {result.stdout for result in results} == {f"{number}.vm\n" for number in range(20)}
+    eventually(cluster.states, ["R"] * 16 + ["Q"] * 4)
+    cluster.drain()
+    assert cluster.states() == ["C"] * 20
+
+
+def test_jobs_that_cannot_start_cost_no_process(make_cluster):
+    cluster = make_cluster()
+    cluster.run("qsub", "-h", "-t", "0-499", stdin="true")
+    cluster.run("qsub", "-q", "parked", "-t", "0-499", stdin="true")
+    assert cluster.states() == ["H"] * 500 + ["Q"] * 500
+    assert not cluster.has_processes()
+
+
+def test_uninstalling_kills_the_jobs(make_cluster):
+    cluster = make_cluster()
+    cluster.run("qsub", stdin="#!/bin/bash\necho ready; sleep 100; true\n")
+    cluster.ready()
+    uninstall(cluster.directory)
+    eventually(cluster.has_processes, False)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can act as another user")
+def test_the_prefix_serves_another_user_who_sees_only_their_own_jobs(make_cluster):
+    cluster = make_cluster()
+    cluster.run("qsub", "-h", stdin="true")
+    command = f"PATH=/usr/bin:/bin; {cluster.prefix} qsub -h && qstat -x -t"
+    result = cluster.run("sh", "-c", command, stdin="true", user="nobody")
+    assert re.findall("<Job_Id>(.*?)<", result.stdout) == ["1.vm"]
