@@ -1,0 +1,1 @@
+"""What a job is and what became of it: plain data."""

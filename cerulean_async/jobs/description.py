@@ -1,0 +1,72 @@
+"""What to run, as the caller writes it."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from os import PathLike
+from typing import Any, Literal
+
+import attrs
+
+StrPath = str | PathLike[str]
+
+
+def _names_only(environment: object) -> str:
+    if not isinstance(environment, dict):
+        return "..."
+    return "{" + ", ".join(f"{name!r}: ..." for name in environment) + "}"
+
+
+@attrs.define(kw_only=True)
+class JobDescription:
+    """A job to run. Fields may be assigned at any time: `submit` checks them and takes a snapshot.
+
+    `command`, `setup` and `extra_scheduler_options` are code. Everything else is data, and arrives byte for byte.
+    A leading `~/` in a path is the remote home.
+    """
+
+    name: str | None = None
+    """A label, adapted where the scheduler cannot take it."""
+    command: StrPath | None = None
+    """Bash code, or a `pathlib` path to a program."""
+    arguments: list[Any] = attrs.Factory(list)
+    """Strings, paths or numbers, appended to `command`."""
+    environment: dict[str, Any] = attrs.field(factory=dict, repr=_names_only)
+    """Variables, set after `setup`. The values stay out of logs and listings."""
+    working_directory: StrPath | None = None
+    """It must exist when the job starts. Default: the remote home."""
+    setup: str | Sequence[str] | None = None
+    """Bash lines run first, such as `module load`. If one fails, the job ends as `START_FAILURE`."""
+
+    stdin_file: StrPath | None = None
+    stdout_file: StrPath | None = None
+    """Relative to the working directory, like the other files. Default: a file in the job's record."""
+    stderr_file: StrPath | None = None
+    system_out_file: StrPath | None = None
+    """The scheduler's own output, and the command's too if it has no `stdout_file`."""
+    system_err_file: StrPath | None = None
+
+    queue_name: str | None = None
+    account: str | None = None
+    time_reserved: float | timedelta | None = None
+    """Seconds, or a `timedelta`."""
+    num_nodes: int | None = None
+    mpi_processes_per_node: int | None = None
+    cpus_per_process: int | None = None
+    gpus_per_node: int | None = None
+    memory: str | float | None = None
+    """For each node: `"4G"`, `"1.5GB"`, or a number of megabytes. Units are binary."""
+    launcher: Literal["mpirun", "srun"] | None = None
+    """Starts the command on all slots, with `environment` forwarded."""
+    include_nodes: Sequence[str] = attrs.Factory(list)
+    """Run only on these hosts."""
+    exclude_nodes: Sequence[str] = attrs.Factory(list)
+    """Never run on these hosts."""
+
+    after: Sequence[str] = attrs.Factory(list)
+    """The ids of jobs that must succeed first."""
+    rerunnable: bool = False
+    """Whether the scheduler may start the command again after a node failure or pre-emption."""
+    notify_email: str | None = None
+    """Where the scheduler sends its own mail on failure."""
+    extra_scheduler_options: str | Sequence[str] | None = None
+    """Native options as shell text; for HTCondor, lines of the submit file."""

@@ -1,0 +1,31 @@
+"""This machine."""
+
+from cerulean_async.terminals.channel import Channel, Link
+from cerulean_async.terminals.process import ProcessChannel
+from cerulean_async.terminals.terminal import Terminal
+
+
+class LocalTerminal(Terminal):
+    """Runs commands on this machine, starting in the home directory as a login does.
+
+    They see this process's environment, which stands for the login environment: the profile is not run again,
+    so an active virtual environment holds.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("this machine")
+
+    async def _log_in(self) -> Link:
+        return _LocalLink()
+
+
+class _LocalLink(Link):
+    @property
+    def closed(self) -> bool:
+        return False
+
+    async def open_channel(self) -> Channel:
+        return await ProcessChannel.start("bash", "--norc", "-s")
+
+    async def aclose(self) -> None:
+        """There is nothing but the channels."""

@@ -1,0 +1,79 @@
+"""A channel to a child process."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from typing import Self, cast
+
+from cerulean_async.errors import SetupError
+from cerulean_async.terminals.channel import Channel
+
+
+class ProcessChannel(Channel, asyncio.SubprocessProtocol):
+    _transport: asyncio.SubprocessTransport
+    _stdin: asyncio.WriteTransport
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reaped = asyncio.Event()
+
+    @classmethod
+    async def start(cls, *command: str) -> Self:
+        try:  # In a session of its own, so that Ctrl-C reaches the program and not its shells.
+            _, channel = await asyncio.get_running_loop().subprocess_exec(cls, *command, start_new_session=True)
+        except FileNotFoundError:
+            raise SetupError(f"{command[0]} is not on this machine's PATH; install it") from None
+        return channel
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._transport.get_returncode()
+
+    @property
+    def exited(self) -> bool:
+        return self.exit_code not in (None, 255)  # ssh exits with 255 when it loses the link.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._on_data(fd == 2, data)
+
+    def process_exited(self) -> None:
+        self._reaped.set()
+        self.write_eof()  # Whatever the process left behind that watches its input must go too.
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_closed()
+
+    def write(self, data: bytes) -> None:
+        if not self._stdin.is_closing():
+            self._stdin.write(data)
+
+    def write_eof(self) -> None:
+        self._stdin.write_eof()
+
+    def _set_reading(self, reading: bool) -> None:
+        for fd in (1, 2):
+            pipe = cast(asyncio.ReadTransport, self._transport.get_pipe_transport(fd))
+            pipe.resume_reading() if reading else pipe.pause_reading()
+
+    def _signal(self, number: int) -> None:
+        if self.exit_code is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._transport.get_pid(), number)
+
+    def _terminate(self) -> None:
+        self._signal(signal.SIGTERM)
+
+    async def _release(self) -> None:
+        self._signal(signal.SIGKILL)
+        try:
+            await self._reaped.wait()
+        finally:
+            if self._stdin.get_write_buffer_size():
+                self._stdin.abort()
+            self._transport.close()
+        await self._closed.wait()

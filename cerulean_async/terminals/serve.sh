@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# The loop of a warm shell. Like every shell file here, it must run on bash 3.2.
+#
+# Request:  "NONCE SIZE\n", the script, a NUL, then SIZE bytes of input ("-": all that follows).
+# Reply:    on both streams "NONCE\n" and the output; then "NONCE CODE\n" on stdout and "NONCE\n" on stderr.
+# The client then acknowledges with a newline. A script cut short by a disconnect has no NUL, and never runs.
+
+# Passes the request's input on, then watches the link: if it closes before the acknowledgement, the request dies.
+_cerulean_feed() {
+    [[ $1 == - ]] && exec cat
+    (($1 == 0)) || head -c "$1" || kill -KILL 0
+    exec >&-
+    until read -r _; do
+        # Over 128 means that TMOUT ran out.
+        (($? > 128)) || kill -KILL 0
+    done
+}
+
+# Output goes through pipes of its own, so that nothing left in the background can write into a later reply.
+_cerulean_answer() {
+    printf '%s\n' "$_cerulean_nonce"
+    printf '%s\n' "$_cerulean_nonce" >&2
+    {
+        (
+            unset _cerulean_nonce _cerulean_size
+            eval "$_cerulean_script"
+        ) 2>&1 >&3 3>&- 4>&- | cat >&4 3>&-
+        exit "${PIPESTATUS[0]}"
+    } 3>&1 2>/dev/null | cat
+    set -- "${PIPESTATUS[0]}"
+    [[ $_cerulean_size == [0-] ]] || cat >/dev/null
+    printf '%s %s\n' "$_cerulean_nonce" "$1"
+    printf '%s\n' "$_cerulean_nonce" >&2
+}
+
+_cerulean_serve() {
+    # Undo what a profile may have set. Job control gives each request a process group of its own.
+    set +aeuvxC +o pipefail -m
+    trap - ERR DEBUG EXIT
+    trap 'kill -KILL %% 2>/dev/null; exit' HUP TERM
+    unalias -a
+    cd || cd / || exit
+    # Commands and jobs run in child shells, which need the profile's functions, such as `module`.
+    # shellcheck disable=SC2046
+    export -f $(compgen -A function -X '_cerulean_*') >/dev/null 2>&1
+    while IFS=' ' read -r _cerulean_nonce _cerulean_size && LC_ALL=C IFS='' read -r -d '' _cerulean_script; do
+        _cerulean_feed "$_cerulean_size" | _cerulean_answer 4>&2 &
+        wait %% 2>/dev/null
+    done
+    exit
+}

@@ -1,0 +1,77 @@
+"""Channels on an asyncssh connection."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import cast
+
+import asyncssh
+
+from cerulean_async.errors import ConnectionLostError
+from cerulean_async.terminals.channel import START_BASH, Channel, Link, SessionRefusedError
+
+
+class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
+    _channel: asyncssh.SSHClientChannel[bytes]
+
+    def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
+        self._channel = chan
+
+    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
+        self._on_data(datatype == asyncssh.EXTENDED_DATA_STDERR, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_closed()
+
+    @property
+    def exited(self) -> bool:
+        return self._channel.get_returncode() is not None
+
+    def write(self, data: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._channel.write(data)
+
+    def write_eof(self) -> None:
+        self._channel.write_eof()
+
+    def _set_reading(self, reading: bool) -> None:
+        self._channel.resume_reading() if reading else self._channel.pause_reading()
+
+    def _terminate(self) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.terminate()
+
+    async def _release(self) -> None:
+        self._channel.abort()
+
+
+class SshLink(Link):
+    def __init__(self, where: str, hops: Sequence[asyncssh.SSHClientConnection]) -> None:
+        self._where, self._hops = where, hops
+
+    @property
+    def closed(self) -> bool:
+        return self._hops[-1].is_closed()
+
+    async def open_channel(self) -> Channel:
+        try:
+            _, channel = await self._hops[-1].create_session(
+                SshChannel, START_BASH, encoding=None, request_pty=False, x11_forwarding=False, window=8 * 2**20
+            )
+        except (asyncssh.Error, OSError) as error:
+            await asyncio.sleep(0)  # A dying connection fails its channels just before it counts as closed.
+            if self.closed:
+                raise ConnectionLostError(f"the link to {self._where} was lost before the command was sent") from error
+            raise SessionRefusedError(f"{self._where} allows no further session") from error
+        return cast(SshChannel, channel)
+
+    async def aclose(self) -> None:
+        await close_hops(self._hops)
+
+
+async def close_hops(hops: Sequence[asyncssh.SSHClientConnection]) -> None:
+    for connection in reversed(hops):
+        connection.close()
+        connection.abort()  # A frozen link would never take the goodbye.
+    for connection in hops:
+        await connection.wait_closed()

@@ -1,0 +1,120 @@
+"""What all terminals share."""
+
+import abc
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from typing import NamedTuple, Self
+
+from cerulean_async.concurrency import LoopLocal
+from cerulean_async.errors import DeadlineError, WrongTypeError
+from cerulean_async.jobs import checks, units
+from cerulean_async.jobs.description import StrPath
+from cerulean_async.jobs.spec import shell_command
+from cerulean_async.terminals.channel import Link
+from cerulean_async.terminals.pool import MAX_SHELLS, ShellPool
+from cerulean_async.terminals.quoting import encode, join, quote_path
+from cerulean_async.terminals.shell import Exchange, NeverStartedError
+
+
+class CommandResult(NamedTuple):
+    """What a command did. Bytes that are not UTF-8 read as U+FFFD."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+
+
+class Terminal(abc.ABC):
+    """Runs commands on one machine, over one connection, for any number of tasks.
+
+    It connects on first use, and again after a lost link, `aclose` or a new `asyncio.run`.
+    Subclassing is not supported.
+    """
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+        self._pools = LoopLocal(lambda: ShellPool(where, self._log_in))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {self._where}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """End the connection and every command under way."""
+        await self._pools.aclose()
+
+    async def run(
+        self,
+        command: StrPath,
+        arguments: Iterable[object] = (),
+        *,
+        stdin: str | bytes | None = None,
+        working_directory: StrPath | None = None,
+        timeout: float | None = 60,
+    ) -> CommandResult:
+        """Run `command`, which is bash code, with `arguments` appended as data, in the login environment.
+
+        A non-zero exit code is a result. A lost link raises `ConnectionLostError`, and running out of time
+        `DeadlineError`; both end the command, as does cancelling the task.
+        """
+        code, words = shell_command(command, "command"), checks.words(arguments, "arguments")
+        # A bash of its own, so that not even `$$` reaches the warm shell.
+        script = 'exec "$BASH" --norc -c ' + join([f'{code} "$@"' if words else code, "bash", *words])
+        if working_directory is not None:
+            script = f"cd {quote_path(checks.path(working_directory, 'working_directory'))} || exit\n{script}"
+        if not isinstance(stdin, str | bytes | None):
+            raise WrongTypeError("stdin", "a string or bytes", stdin)
+        exit_code, stdout, stderr = await self._request(
+            script,
+            encode(stdin) if isinstance(stdin, str) else stdin or b"",
+            timeout=None if timeout is None else units.seconds(timeout, "timeout"),
+        )
+        return CommandResult(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+    async def _request(self, script: str, stdin: bytes = b"", *, timeout: float | None) -> tuple[int, bytes, bytes]:
+        """`run` for the layers above: one round trip, in bytes. Bash reads `script` slowly, so bulk goes in `stdin`."""
+        pool = self._pools.get()
+        stale_shells = 0
+        while True:
+            try:
+                async with self._exchange(pool, script, stdin, timeout) as exchange, asyncio.timeout(timeout):
+                    stdout = await exchange.read_all()
+                    return exchange.exit_code, stdout, exchange.stderr
+            except NeverStartedError:
+                stale_shells += 1
+                if stale_shells > MAX_SHELLS:
+                    raise
+            except TimeoutError as error:
+                if isinstance(error, DeadlineError):
+                    raise
+                raise DeadlineError(f"a command on {self._where} did not end within {timeout:g} s") from None
+
+    @contextlib.asynccontextmanager
+    async def _stream(self, script: str, stdin: bytes | None, *, timeout: float) -> AsyncIterator[Exchange]:
+        """A request whose output, and with `stdin=None` whose input, is too large to hold.
+
+        `timeout` covers only the wait for a shell: the caller puts a deadline on each read and write.
+        """
+        pool = self._pools.get()
+        async with pool.streams, self._exchange(pool, script, stdin, timeout) as exchange:
+            yield exchange
+
+    @contextlib.asynccontextmanager
+    async def _exchange(
+        self, pool: ShellPool, script: str, stdin: bytes | None, timeout: float | None
+    ) -> AsyncIterator[Exchange]:
+        shell = await pool.acquire(timeout)
+        exchange = None
+        try:
+            yield (exchange := Exchange(shell, self._where, script, stdin))
+        finally:
+            pool.release(shell, reusable=exchange is not None and exchange.reusable)
+
+    @abc.abstractmethod
+    async def _log_in(self) -> Link: ...

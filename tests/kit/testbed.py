@@ -1,0 +1,99 @@
+"""Where the real daemons are, and whether they run."""
+
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from filelock import FileLock, Timeout
+
+TESTBED = Path(os.environ.get("TESTBED_DIR", "/var/tmp/testbed"))
+SCRIPTS = Path(__file__).parent.parent / "testbed"
+SSH_CONFIG = TESTBED / "sshd/ssh_config"
+SSH_HOST = "testbed"
+SSH_PORT = 2222
+USER = "hpcuser"
+
+PREFIXES = {
+    "slurm": "",
+    "condor": f". {TESTBED}/condor/env.sh;",
+    "gridengine": f". {TESTBED}/gridengine/env.sh;",
+}
+_PID_FILES = {
+    "sshd": "sshd/sshd.pid",
+    "slurm": "slurm/run/slurmctld.pid",
+    "condor": "condor/log/master.pid",
+    "gridengine": "gridengine/spool/qmaster/qmaster.pid",
+}
+SKIP_REASON = "needs the testbed's"
+
+
+@functools.cache
+def is_up(daemon):
+    if os.environ.get("TESTBED") == "off" or os.geteuid() != 0:
+        return False
+    try:
+        return bool(Path("/proc", (TESTBED / _PID_FILES[daemon]).read_text().strip(), "cmdline").read_bytes())
+    except OSError:
+        return False
+
+
+def need(*daemons):
+    """Skip the test unless these daemons run. In CI a missing daemon is a failure."""
+    for daemon in daemons:
+        if not is_up(daemon):
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            give_up(f"{SKIP_REASON} {daemon}")
+
+
+@contextlib.contextmanager
+def shared_folder():
+    """A scratch folder that both this user and the testbed's can write. pytest's own are private."""
+    folder = Path(tempfile.mkdtemp(prefix="cerulean-test-", dir="/var/tmp")).resolve()
+    folder.chmod(0o777)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class PrivateSlurm:
+    """A whole Slurm cluster for one test to reconfigure or stop."""
+
+    def __init__(self, instance):
+        self.folder = TESTBED / f"slurm-{instance}"
+        self.prefix = f". {self.folder}/env.sh;"
+        self.nodes = [f"i{instance}n1", f"i{instance}n2"]
+        self.environment = {**os.environ, "INSTANCE": str(instance), "SLURM_CONF": str(self.folder / "slurm.conf")}
+
+    def admin(self, *command, **variables):
+        """Run a command as root, and return what it prints."""
+        environment = {**self.environment, **variables}
+        return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def script(self, *arguments, **variables):
+        # The daemons would keep a pipe open, so there is none.
+        environment = {**self.environment, **variables}
+        subprocess.run([SCRIPTS / "slurm.sh", *arguments], env=environment, check=True, stdin=subprocess.DEVNULL)
+
+
+@contextlib.contextmanager
+def private_slurm(*, accounting=False, min_job_age=300):
+    need("slurm")
+    for instance in range(1, 10):
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(TESTBED / f"slurm-{instance}.lock", timeout=0))
+            except Timeout:
+                continue
+            slurm = PrivateSlurm(instance)
+            slurm.script("down")
+            stack.callback(slurm.script, "down")
+            slurm.script("up", *["--accounting"] * accounting, MIN_JOB_AGE=str(min_job_age))
+            yield slurm
+            return
+    raise RuntimeError("all nine private Slurm clusters are in use")

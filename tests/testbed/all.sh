@@ -1,0 +1,22 @@
+#!/bin/bash
+# Every daemon that the tests share, on loopback. Run as root on Debian 12: all.sh up | down
+# State lives in ${TESTBED_DIR:-/var/tmp/testbed}.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+# What tests start for themselves: private Slurm clusters with accounting, and logins with tcsh.
+extras=(slurmdbd mariadb-server tcsh procps)
+
+case ${1:-} in
+up)
+    echo "Installing and starting sshd, Slurm, HTCondor and Grid Engine on loopback (TESTBED=off skips this)."
+    if [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${extras[@]}" 2>&1 | sort -u) != installed ]]; then
+        apt-get -qq update
+        DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
+            install --no-install-recommends "${extras[@]}" >/dev/null
+    fi
+    ;;
+down) ;;
+*) echo "usage: $0 up | down" >&2 && exit 2 ;;
+esac
+for daemon in sshd slurm condor gridengine; do "./$daemon.sh" "$1"; done
