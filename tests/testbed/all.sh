@@ -4,8 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-# What tests start for themselves: private Slurm clusters with accounting, and logins with tcsh.
-extras=(slurmdbd mariadb-server tcsh procps)
+# What tests start for themselves: private Slurm clusters with accounting, and logins with tcsh or one-time codes.
+extras=(slurmdbd mariadb-server tcsh libpam-oath openssl procps)
 
 case ${1:-} in
 up)
