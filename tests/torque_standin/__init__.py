@@ -13,7 +13,9 @@ PYTHON = "/usr/bin/python3"
 PROGRAMS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qmgr", "pbs_mom")
 
 
-def install(directory: Path, *, keep_completed=300, max_job_array_size=None, max_user_queuable=None) -> str:
+def install(
+    directory: Path, *, keep_completed=300, max_job_array_size=None, max_user_queuable=None, idle_slot_limit=None
+) -> str:
     """Set up a cluster in `directory`, whose parents its users must be able to enter. Return the shell prefix."""
     directory = directory.absolute()
     package = directory / "lib" / "torque"
@@ -22,6 +24,7 @@ def install(directory: Path, *, keep_completed=300, max_job_array_size=None, max
         "keep_completed": keep_completed,
         "max_job_array_size": max_job_array_size,
         "max_user_queuable": max_user_queuable,
+        "idle_slot_limit": idle_slot_limit,
     }
     (directory / "settings").write_text("".join(f"{k} {v}\n" for k, v in settings.items() if v is not None))
     # Jobs skip their user's own profile: it can be slow, and one killed halfway can leave a lock behind (pyenv's does).
@@ -32,7 +35,8 @@ def install(directory: Path, *, keep_completed=300, max_job_array_size=None, max
             f"#!{PYTHON} -IS\nimport sys\nsys.path.append({str(package.parent)!r})\n"
             f"from torque.commands import main\nsys.exit(main({name!r}, sys.argv[1:]))\n"
         )
-    subprocess.run([PYTHON, "-IS", "-m", "compileall", "-q", package], check=True)  # other users cannot cache bytecode
+    # Other users cannot cache bytecode here, and would compile the modules for every command.
+    subprocess.run([PYTHON, "-IS", "-m", "compileall", "-q", package], check=True)
     for path in (directory, *directory.rglob("*")):
         path.chmod(0o755)
     (directory / "spool").mkdir()

@@ -137,6 +137,8 @@ def unfinished(name, server, id_, if_unknown=""):
 
 
 def qdel(server, id_):
+    while server.arrays.get(full_id(id_), {}).get("uncreated"):
+        server.create_next(full_id(id_))
     for job in unfinished("qdel", server, id_, f"qdel: nonexistent job id: {id_}\n"):
         server.delete(job)
 

@@ -38,10 +38,10 @@ def take_turn(sessions):
             job["comp_time"] = int(time.time())
             server.finish(job, exit_status)
         free = sorted(set(range(CORES)).difference(*(job["cores"] for job in running.values())))
-        for job in server.startable():
-            if job["ppn"] <= len(free):
-                cores, free = free[: job["ppn"]], free[job["ppn"] :]
-                sessions[start(job, cores)] = job["Job_Id"]
+        while job := next((job for job in server.startable() if job["ppn"] <= len(free)), None):
+            cores, free = free[: job["ppn"]], free[job["ppn"] :]
+            sessions[start(job, cores)] = job["Job_Id"]
+            server.started(job)
         if not sessions:
             server.mom = None
         if ended or len(sessions) != len(running) or not sessions:
@@ -87,7 +87,7 @@ def spooled(job, suffix):
 
 
 def start(job, cores):
-    span = f"{cores[0]}-{cores[-1]}" if len(cores) > 1 else cores[0]
+    span = f"{cores[0]}-{cores[-1]}" if cores[-1] - cores[0] == len(cores) - 1 > 0 else ",".join(map(str, cores))
     now = time.time()
     job.update(job_state="R", cores=cores, exec_host=f"{HOST}/{span}", started=now, start_time=int(now))
     job["comment"] = time.strftime("Job started on %a %b %d at %H:%M")

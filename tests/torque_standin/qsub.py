@@ -7,9 +7,10 @@ import time
 
 from .server import CORES, HOST, SPOOL, Refusal, take_job_number
 
-WITH_VALUE = "ACMNSWdejlmoqrt"
+WITH_VALUE = "ACMNSWdeijlmoqrt"
 DEFAULT_RESOURCES = {"batch": {"walltime": "01:00:00", "nodes": "1"}, "short": {"walltime": "00:01:00"}, "parked": {}}
 DEPENDENCIES = ("afterok", "afternotok", "afterany", "afterokarray", "afteranyarray")
+IDLE_SLOT_LIMIT = 300
 TOO_MUCH = "Job exceeds queue resource limits MSG="
 
 
@@ -65,7 +66,7 @@ def read_request(arguments):
         if "=" not in item:
             raise Refusal(1, f"Cannot find an attr=value pair in comma separated value '{item}'\n")
         options["l"].update([item.split("=", 1)])
-    for letter, pattern in (("N", "[!-~]{0,256}"), ("r", "[yn]"), ("j", "oe|n"), ("m", "n|[abe]+")):
+    for letter, pattern in (("N", "[!-~]{0,256}"), ("i", "[0-9]+"), ("r", "[yn]"), ("j", "oe|n"), ("m", "n|[abe]+")):
         if letter in options and not re.fullmatch(pattern, options[letter]):
             raise illegal(f"-{letter} value")
     if not os.path.isdir(options.get("d", ".")):
@@ -145,6 +146,7 @@ def describe(number, options):
         "Resource_List": resources or None,
         "init_work_dir": directory,
         "array": None,
+        "dependent": bool(options["W"]),
         "directory": "d" in options and directory,
         "ppn": ppn,
         "script": f"{SPOOL}/{number}.{HOST}.SC",
@@ -168,10 +170,11 @@ def submit(server, script, options):
             | {"Job_Id": f"{number}[{index}].{HOST}", "job_array_id": index, "array": id_}
             for index in indices
         ]
-    most = server.settings.get("max_user_queuable")
-    if most is not None and len(jobs) + sum(job["job_state"] != "C" for job in server.jobs.values()) > most:
-        why = f"Job {id_} violates the global server limit of {most} jobs queued per user"
-        raise rejected(226, f"Maximum number of jobs already in queue MSG={why}")
+    check_room(server, number, len(jobs))
+    site_limit = server.settings.get("idle_slot_limit")
+    idle_limit = int(options.get("i", 0)) or site_limit or IDLE_SLOT_LIMIT
+    if "t" in options and site_limit and idle_limit > site_limit:
+        raise rejected(235, "Bad Job Array Request")
     if not script:
         return id_
     for position, job in enumerate(jobs):
@@ -180,11 +183,27 @@ def submit(server, script, options):
             job["holds"].add("l")
         for kind, parent_id in options["W"]:
             server.depend(job, kind, parent_id)
-        server.jobs[job["Job_Id"]] = job
+    server.jobs.update((job["Job_Id"], job) for job in jobs[:idle_limit])
     if "t" in options:
-        elements = [job["Job_Id"] for job in jobs]
-        server.arrays[id_] = {"elements": elements, "left": len(jobs), "failed": 0, "limited": slots, "children": []}
+        server.arrays[id_] = {
+            "elements": [job["Job_Id"] for job in jobs],
+            "uncreated": jobs[idle_limit:],
+            "left": len(jobs),
+            "failed": 0,
+            "limited": slots,
+            "children": [],
+        }
+    for kind, parent_id in options["W"]:
+        if kind.endswith("array"):
+            server.settle_array(parent_id)
     with open(template["script"], "wb") as file:
         os.fchmod(file.fileno(), 0o700)
         file.write(script)
     return id_
+
+
+def check_room(server, number, count):
+    most = server.settings.get("max_user_queuable")
+    if most is not None and count + sum(job["job_state"] != "C" for job in server.jobs.values()) > most:
+        why = f"Job {number}.{HOST} violates the global server limit of {most} jobs queued per user"
+        raise rejected(200, f"Maximum number of jobs already in queue MSG={why}")

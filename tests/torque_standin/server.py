@@ -12,7 +12,7 @@ CORES = 16
 DELETED = 271
 
 
-class Refusal(Exception):  # noqa: N818
+class Refusal(Exception):
     """A command's exit code and its text for the standard error."""
 
 
@@ -80,6 +80,23 @@ class Server:
         job["parents"].add((kind, parent_id))
         job["holds"].add("s")
 
+    def create_next(self, array_id):
+        """Torque creates an array's first elements (300 by default), and one more as each leaves the queue."""
+        if array_id and (uncreated := self.arrays[array_id]["uncreated"]):
+            job = uncreated.pop(0)
+            self.jobs[job["Job_Id"]] = job
+
+    def started(self, job):
+        if not job["dependent"]:  # the rest of an array that waited for a parent never appears
+            self.create_next(job["array"])
+
+    def settle_array(self, id_):
+        """Apply what an array's elements have already done to the jobs that depend on it."""
+        for child in list(self.apply(self.array_verdicts(id_))):
+            if not child["parents"] - {("afterokarray", id_)}:
+                child["holds"].discard("s")
+            self.finish(child, DELETED)
+
     def delete(self, job):
         if job["job_state"] == "R":
             job["deleted"] = True
@@ -103,7 +120,9 @@ class Server:
             if job["array"]:
                 array = self.arrays[job["array"]]
                 array["left"] -= 1
-                array["failed"] += exit_status != 0
+                array["failed"] += bool(exit_status)  # one that was cancelled before it started counts as a success
+                if "start_time" not in job:
+                    self.create_next(job["array"])
                 self.refill(array, job)
                 verdicts += self.array_verdicts(job["array"])
             ended += [(child, DELETED) for child in self.apply(verdicts)]
@@ -111,7 +130,7 @@ class Server:
     def refill(self, array, ended):
         """Give the slot of an element that ended to the next one that the slot limit holds."""
         if array["limited"] and "l" not in ended["holds"]:
-            for job in self.find(ended["array"]):
+            for job in self.find(ended["array"]) + array["uncreated"]:
                 if "l" in job["holds"]:
                     job["holds"].remove("l")
                     if job["job_state"] == "Q":

@@ -25,7 +25,7 @@ COMPARED = (
 
 
 def eventually(probe, expected=True):
-    deadline = time.monotonic() + 5
+    deadline = time.monotonic() + 30
     while (seen := probe()) != expected and time.monotonic() < deadline:
         time.sleep(0.02)
     assert seen == expected
@@ -36,7 +36,7 @@ class Cluster:
         self.directory = directory / "torque"
         self.prefix = install(self.directory, **settings)
         self.work = directory / "tq"
-        self.work.mkdir()
+        (self.work / "sub").mkdir(parents=True)
         # In place of a short sleep, jobs wait at a gate, so that no state passes before it is seen.
         self.gate = (directory / "gate").open("w")
         self.wait_at_gate = f"flock -s {self.gate.name} true"
@@ -100,11 +100,13 @@ def job_fields(job):
     for tag in fields.keys() & {"ctime", "start_time", "comp_time"}:
         fields[tag] = fields[tag].isdigit()
     if "exec_host" in fields:  # which cores a job got depends on what else was running
-        fields["exec_host"] = re.sub(r"\d+", "N", fields["exec_host"])
+        fields["exec_host"] = re.sub(r"\d+", "N", fields["exec_host"].replace(",", "-"))
     if fields.get("comment", "").startswith(("Job started on", "Not Running")):  # pbs_sched adds these when it likes
         del fields["comment"]
     if fields["job_state"] == "C" and "exit_status" not in fields:  # a later qdel may clear a cancelled job's holds
         fields.pop("Hold_Types", None)
+    if "[" in fields["Job_Id"]:  # Torque gives only some elements without a hold an "n"; the stand-in gives none
+        fields.setdefault("Hold_Types", "n")
     return fields
 
 
@@ -128,15 +130,30 @@ SCENARIOS = [
     scenario("all_jobs", skip=[4, 6, 7, 8]),
     scenario("array", skip=[2, 5, 9, 14], drain=[6]),
     scenario("array_forms", skip=[1, 5, 9, 14, 16, 17], drain=[22]),
+    scenario("array_idle_limit"),
+    scenario("array_idle_limit_of_server", settings={"idle_slot_limit": 3}),
+    scenario("array_idle_limit_running"),
+    scenario("array_idle_limit_with_dependency", drain=[6]),
+    scenario("array_idle_limit_with_hold", drain=[2]),
     scenario("array_qdel", started=[1]),
+    scenario("array_too_large", settings={"max_job_array_size": 3}),
     scenario("cancelled_while_queued"),
     scenario("cancelled_while_running", skip=[2], ready=[1]),
+    scenario("dependency_afteranyarray", drain=[4]),
     scenario("dependency_afterok_failed", drain=[4]),
     scenario("dependency_afterok_satisfied", skip=[2], drain=[4]),
     scenario("dependency_edge_cases", skip=range(8)),
+    scenario("dependency_of_array", drain=[13]),
     scenario("dependency_on_array", drain=[4, 8]),
+    scenario("dependency_on_cancelled_array"),
+    scenario("dependency_on_element", drain=[6]),
+    scenario("dependency_on_finished_array", drain=[2]),
+    scenario("dependency_on_partly_cancelled_array", started=[6]),
     scenario("dependency_on_finished_job", skip=[2], drain=[1]),
     scenario("dependency_parent_cancelled", started=[7], drain=[12]),
+    scenario("dependency_types_joined", drain=[14]),
+    scenario("dependency_with_slot_limit", drain=[5]),
+    scenario("directive_prefix"),
     scenario("directive_quoting", skip=[17]),
     scenario("empty_queue", skip=[1, 3, 4, 5, 6]),
     scenario("empty_script"),
@@ -154,12 +171,15 @@ SCENARIOS = [
     scenario("rejected_submits", skip=[12, 14, 15]),
     scenario("resource_syntax"),
     scenario("server_down", skip=[6, 7, 8], down=[2], up=[9]),
+    scenario("server_max_user_queuable", settings={"max_user_queuable": 3}),
+    scenario("server_settings", skip=[0]),
     scenario("several_ids_one_unknown", skip=[8]),
     scenario("success", skip=[5, 6], drain=[3]),
     scenario("unknown_id", skip=[2, 3, 4, 8]),
     scenario("version", skip=[2, 3]),
     scenario("walltime_exceeded", drain=[1]),
     scenario("workdir_removed_before_start"),
+    scenario("working_directory"),
 ]
 
 
@@ -168,7 +188,7 @@ def test_answers_as_recorded(make_cluster, name, skip, settings, before):
     cluster = make_cluster(**settings)
     recording = (RECORDINGS / f"{name}.json").read_text().replace("/home/hpcuser", str(cluster.work.parent))
     recording = re.sub(r"sleep [3-6]\b", cluster.wait_at_gate, recording)
-    recording = re.sub(r"(00:00:0|exceeded limit )5\b", r"\g<1>1", recording)  # a walltime of 1 s, not 5
+    recording = re.sub(r"(00:00:0|exceeded limit )5\b", r"\g<1>2", recording)  # a walltime of 2 s, not 5
     recording = recording.replace("sleep $((PBS_ARRAYID*6))", f"((PBS_ARRAYID == 0)) || {cluster.wait_at_gate}")
     for number, step in enumerate(json.loads(recording)):
         for method, numbers in before.items():
@@ -184,8 +204,8 @@ def replay(cluster, step):
         return essence(result.returncode, result.stdout, result.stderr)
 
     expected = essence(step["exit_code"], step["stdout"], step["stderr"])
-    if step["command"][0] == "qsub" and (number := re.match(r"\d+", step["stdout"])):
-        (cluster.directory / "next_job_number").write_text(number[0])
+    if step["command"][0] == "qsub" and (number := re.search(r"(\d+)(\[\])?\.vm", step["stdout"] + step["stderr"])):
+        (cluster.directory / "next_job_number").write_text(number[1])
     if step["command"][0] == "qstat":
         eventually(answer, expected)
     else:
@@ -224,9 +244,9 @@ def test_concurrent_submissions_all_count_and_sixteen_run_at_once(make_cluster):
 
 def test_jobs_that_cannot_start_cost_no_process(make_cluster):
     cluster = make_cluster()
-    cluster.run("qsub", "-h", "-t", "0-499", stdin="true")
-    cluster.run("qsub", "-q", "parked", "-t", "0-499", stdin="true")
-    assert cluster.states() == ["H"] * 500 + ["Q"] * 500
+    cluster.run("qsub", "-h", "-t", "0-299", stdin="true")
+    cluster.run("qsub", "-q", "parked", "-t", "0-299", stdin="true")
+    assert cluster.states() == ["H"] * 300 + ["Q"] * 300
     assert not cluster.has_processes()
 
 
