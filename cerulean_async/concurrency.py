@@ -43,6 +43,8 @@ class Closeable(Protocol):
 
 R = TypeVar("R", bound=Closeable)
 
+_keepers: set[asyncio.Task[None]] = set()  # A loop holds its tasks weakly, and an owner may be dropped unclosed.
+
 
 class LoopLocal(Generic[R]):
     """One resource for each event loop, made on first use and closed by `aclose` or when its loop winds down."""
@@ -56,6 +58,8 @@ class LoopLocal(Generic[R]):
         if loop not in self._held:
             resource, released = self._create(), asyncio.Event()
             keeper = loop.create_task(self._keep(resource, released), name="cerulean:keeper")
+            _keepers.add(keeper)
+            keeper.add_done_callback(_keepers.discard)
             self._held[loop] = resource, released, keeper
         return self._held[loop][0]
 

@@ -79,6 +79,13 @@ class OpenSshTerminal(RemoteTerminal):
         return self._unreachable(words)
 
 
+class _SshChannel(ProcessChannel):
+    @property
+    def exited(self) -> bool:
+        """An ssh that lost its link, or was killed, says nothing about the shell."""
+        return self.exit_code is not None and 0 <= self.exit_code < 255
+
+
 class _Master(Link):
     """A ControlMaster that somebody else runs."""
 
@@ -94,7 +101,7 @@ class _Master(Link):
     async def open_channel(self) -> Channel:
         # If the master is gone or full, ssh would log in by itself. A proxy that fails prevents that.
         options = _options(ControlMaster="no", ProxyCommand="false", PermitLocalCommand="no")
-        return await ProcessChannel.start(*self._terminal._ssh("-S", self.socket, *options), START_BASH)
+        return await _SshChannel.start(*self._terminal._ssh("-S", self.socket, *options), START_BASH)
 
     def explain(self, last_words: str) -> ConnectionLostError | None:
         if "Session open refused" in last_words:

@@ -32,7 +32,7 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
 
     @property
     def exited(self) -> bool:
-        return self.exit_code not in (None, 255)  # ssh exits with 255 when it loses the link.
+        return self.exit_code is not None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)

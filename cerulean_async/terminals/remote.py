@@ -26,7 +26,7 @@ class RemoteTerminal(Terminal):
         self, host: str, port: int | None, username: str | None, ssh_config: StrPath | None, keepalive: float
     ) -> None:
         # Both can end up in a ProxyCommand, which a shell runs.
-        if not re.fullmatch(r"[\w:][\w.:%+-]*", checks.text(host, "host")):
+        if not re.fullmatch(r"[\w:][\w.:%+-]*", checks.text(host, "host")) or host.count(":") == 1:
             raise InvalidInputError("host", "is not a host's name, address or alias; give the user and port apart")
         if username is not None and not re.fullmatch(r"\w[\w.@+\\-]*", checks.text(username, "username")):
             raise InvalidInputError("username", "is not a user's name")

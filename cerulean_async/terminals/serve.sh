@@ -7,21 +7,27 @@
 
 # Passes the request's input on, then watches the link: if it closes before the acknowledgement, the request dies.
 _cerulean_feed() {
+    trap '' TERM
     [[ $1 == - ]] && exec cat
-    (($1 == 0)) || head -c "$1" || kill -KILL 0
+    if (($1 > 0)); then
+        head -c "$1" || kill -KILL 0
+        # Nothing follows whole input, so anything to read is the end of the link. Half the input must not pass for all.
+        read -r -t 0 && kill -KILL 0
+    fi
     exec >&-
-    until read -r _; do
-        # Over 128 means that TMOUT ran out.
-        (($? > 128)) || kill -KILL 0
-    done
+    # A time limit of its own overrides TMOUT.
+    read -r -t 99999999 _ || kill -KILL 0
 }
 
 # Output goes through pipes of its own, so that nothing left in the background can write into a later reply.
 _cerulean_answer() {
+    # A command's `kill 0` is meant for its own processes.
+    trap '' TERM
     printf '%s\n' "$_cerulean_nonce"
     printf '%s\n' "$_cerulean_nonce" >&2
     {
         (
+            trap - TERM
             unset _cerulean_nonce _cerulean_size
             eval "$_cerulean_script"
         ) 2>&1 >&3 3>&- 4>&- | cat >&4 3>&-
@@ -35,17 +41,22 @@ _cerulean_answer() {
 
 _cerulean_serve() {
     # Undo what a profile may have set. Job control gives each request a process group of its own.
-    set +aeuvxC +o pipefail -m
+    set +aefuvxC +o pipefail +o posix -m
+    shopt -u dotglob failglob nocaseglob nocasematch nullglob xpg_echo
+    unset IFS
     trap - ERR DEBUG EXIT
     trap 'kill -KILL %% 2>/dev/null; exit' HUP TERM
     unalias -a
+    # Functions such as a `cd` that lists the folder, or an `rm` that asks, are meant for a person.
+    # shellcheck disable=SC2046
+    unset -f $(compgen -b) awk cat chmod cp date find grep head ln ls mkdir mv ps rm sed sort stat tail tar
     cd || cd / || exit
     # Commands and jobs run in child shells, which need the profile's functions, such as `module`.
     # shellcheck disable=SC2046
     export -f $(compgen -A function -X '_cerulean_*') >/dev/null 2>&1
     while IFS=' ' read -r _cerulean_nonce _cerulean_size && LC_ALL=C IFS='' read -r -d '' _cerulean_script; do
         _cerulean_feed "$_cerulean_size" | _cerulean_answer 4>&2 &
-        wait %% 2>/dev/null
+        wait %% 2>/dev/null || exit
     done
     exit
 }

@@ -86,6 +86,8 @@ class SshTerminal(RemoteTerminal):
 
 def _load_asyncssh() -> None:
     """It takes longer to import than the loop may be blocked, and warns of ciphers that we do not use."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        importlib.import_module("cerulean_async.terminals.ssh_login")
+    from cryptography.utils import CryptographyDeprecationWarning
+
+    # `catch_warnings` would, from this thread, undo or outlast the program's own filters.
+    warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=r"asyncssh\.")
+    importlib.import_module("cerulean_async.terminals.ssh_login")

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import asyncssh
 
 from cerulean_async.errors import CeruleanError, SetupError
+from cerulean_async.jobs import checks
 from cerulean_async.terminals.remote import CONNECT_DEADLINE, MISSED_KEEPALIVES
 from cerulean_async.terminals.ssh_link import SshLink, close_hops
 
@@ -27,7 +28,7 @@ class _Answers(asyncssh.SSHClient):
     def __init__(self, host: str, password: str | None, prompt: "Prompt | None", deadline: asyncio.Timeout) -> None:
         self._host, self._password, self._prompt, self._deadline = host, password, prompt, deadline
         self._asked: set[str] = set()
-        self._challenged = True
+        self._challenged = False
         self._given_up = False
         self.unanswered: str | None = None
         self.failure: Exception | None = None
@@ -38,7 +39,7 @@ class _Answers(asyncssh.SSHClient):
             return None
         self._deadline.reschedule(None)  # A person may take their time.
         try:
-            return await self._prompt(question)
+            return checks.text(await self._prompt(question), "the answer")
         except Exception as error:
             self.failure = error
             return None
@@ -62,8 +63,8 @@ class _Answers(asyncssh.SSHClient):
         return await self._answer(f"{self._host}'s password: ")
 
     def kbdint_auth_requested(self) -> str | None:
-        challenged, self._challenged = self._challenged, False
-        return "" if challenged and not self._given_up else None
+        challenged, self._challenged = self._challenged, True
+        return None if challenged or self._given_up else ""
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
@@ -138,6 +139,13 @@ class Login:
             return {}
         named = given.get("client_keys") or config.get("IdentityFile")
         loop = asyncio.get_running_loop()
+
+        async def ask_passphrase(path: str) -> str | None:
+            """Called only if the server wants this key."""
+            self._notes.append(f"the key {path} may have got the wrong passphrase")
+            return await answers.ask(f"Enter passphrase for key '{path}': ")
+
+        passphrase: Any = self._terminal._passphrase or (self._terminal._prompt and ask_passphrase)
         keys: list[asyncssh.SSHKeyPair] = []
         public: list[str] = []
         for path in map(os.path.expanduser, named or _DEFAULT_KEYS):
@@ -146,9 +154,6 @@ class Login:
                     self._notes.append(f"the key {path} does not exist")
                 continue
             public.append(path)
-            passphrase: Any = self._terminal._passphrase
-            if passphrase is None and self._terminal._prompt:  # Called only if the server wants this key.
-                passphrase = lambda path: answers.ask(f"Enter passphrase for key '{path}': ")  # noqa: E731
             try:
                 keys += await asyncio.to_thread(
                     asyncssh.load_keypairs, [path], passphrase, config.get("CertificateFile", ()), loop=loop

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple, Self
 
 from cerulean_async.concurrency import LoopLocal
-from cerulean_async.errors import DeadlineError, WrongTypeError
+from cerulean_async.errors import DeadlineError, InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.description import StrPath
 from cerulean_async.jobs.spec import shell_command
@@ -15,6 +15,8 @@ from cerulean_async.terminals.channel import Link
 from cerulean_async.terminals.pool import MAX_SHELLS, ShellPool
 from cerulean_async.terminals.quoting import encode, join, quote_path
 from cerulean_async.terminals.shell import Exchange, NeverStartedError
+
+_MAX_WORD_SIZE = 2**17 - len(' "$@"\0')
 
 
 class CommandResult(NamedTuple):
@@ -64,15 +66,16 @@ class Terminal(abc.ABC):
         `DeadlineError`; both end the command, as does cancelling the task.
         """
         code, words = shell_command(command, "command"), checks.words(arguments, "arguments")
+        for field, word in (("command", code), *((f"arguments[{n}]", word) for n, word in enumerate(words))):
+            if len(encode(word)) > _MAX_WORD_SIZE:
+                raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; use stdin")
         # A bash of its own, so that not even `$$` reaches the warm shell.
         script = 'exec "$BASH" --norc -c ' + join([f'{code} "$@"' if words else code, "bash", *words])
         if working_directory is not None:
             script = f"cd {quote_path(checks.path(working_directory, 'working_directory'))} || exit\n{script}"
-        if not isinstance(stdin, str | bytes | None):
-            raise WrongTypeError("stdin", "a string or bytes", stdin)
         exit_code, stdout, stderr = await self._request(
             script,
-            encode(stdin) if isinstance(stdin, str) else stdin or b"",
+            _input(stdin),
             timeout=None if timeout is None else units.seconds(timeout, "timeout"),
         )
         return CommandResult(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
@@ -118,3 +121,12 @@ class Terminal(abc.ABC):
 
     @abc.abstractmethod
     async def _log_in(self) -> Link: ...
+
+
+def _input(stdin: object) -> bytes:
+    if not isinstance(stdin, str | bytes | None):
+        raise WrongTypeError("stdin", "a string or bytes", stdin)
+    try:
+        return encode(stdin) if isinstance(stdin, str) else stdin or b""
+    except UnicodeEncodeError:
+        raise InvalidInputError("stdin", "contains a lone surrogate, which is not text") from None

@@ -1,0 +1,42 @@
+import contextlib
+
+import pytest
+
+from cerulean_async import OpenSshTerminal, SshTerminal
+from tests.kit import testbed
+from tests.kit.relay import Relay
+from tests.kit.sshd import private_sshd
+
+
+@pytest.fixture(params=[SshTerminal, OpenSshTerminal], ids=["ssh", "openssh"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def reach(kind):
+    """Makes each kind of SSH terminal for a private sshd or a relay."""
+    return lambda server, **options: kind(server.alias, ssh_config=server.ssh_config, **options)
+
+
+@pytest.fixture
+def relay():
+    testbed.need("sshd")
+    with Relay() as relay:
+        yield relay
+
+
+@pytest.fixture
+def start_sshd():
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(private_sshd(**options))
+
+
+@pytest.fixture
+def sshd(start_sshd):
+    return start_sshd()
+
+
+@pytest.fixture(autouse=True)
+def _no_personal_agent(monkeypatch):
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)

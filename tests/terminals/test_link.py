@@ -1,0 +1,182 @@
+"""The two SSH terminals on a link that fails."""
+
+import asyncio
+import itertools
+import os
+import signal
+import time
+
+import pytest
+
+from cerulean_async import ConnectionLostError, DeadlineError, OpenSshTerminal
+from tests.kit.processes import holdings, is_alive
+from tests.kit.relay import DOWN, UP
+from tests.kit.waiting import until
+
+
+async def answers(terminal):
+    """The first call after a cut may be the one that finds out."""
+    try:
+        return await terminal.run("echo back") == (0, "back\n", "")
+    except ConnectionLostError:
+        return await terminal.run("echo back") == (0, "back\n", "")
+
+
+async def test_a_cut_raises_ends_the_command_and_the_next_call_reconnects(reach, relay, folder):
+    async with reach(relay) as terminal:
+        call = asyncio.create_task(terminal.run("echo $$ >new; mv new pid; sleep 300", working_directory=folder))
+        await until((folder / "pid").exists)
+        relay.cut()
+        with pytest.raises(ConnectionLostError, match="may or may not have run"):
+            await call
+        assert (await terminal.run("echo back")).stdout == "back\n"
+    assert relay.connections == 2
+    await until(lambda: not is_alive((folder / "pid").read_text()))
+
+
+async def test_a_link_cut_while_idle_is_replaced_by_one_login_for_all_callers(reach, relay):
+    async with reach(relay) as terminal:
+        await terminal.run("true")
+        relay.cut()
+        await until(lambda: all(shell.closed for shell in terminal._pools.get()._idle))
+        assert await asyncio.gather(*(terminal.run("true") for _ in range(20))) == [(0, "", "")] * 20
+    assert relay.connections == 2
+
+
+async def test_a_command_whose_reply_is_lost_is_not_run_again(reach, relay, folder):
+    async with reach(relay) as terminal:
+        await terminal.run("true")
+        relay.freeze(DOWN, new_too=False)
+        call = asyncio.create_task(terminal.run("echo ran >>log", working_directory=folder))
+        await until((folder / "log").exists)
+        relay.cut()
+        with pytest.raises(ConnectionLostError):
+            await call
+    assert (folder / "log").read_text() == "ran\n"
+
+
+async def test_a_command_is_not_run_again_when_its_ssh_is_killed(relay, folder):
+    async with OpenSshTerminal(relay.alias, ssh_config=relay.ssh_config) as terminal:
+        await terminal.run("true")
+        [shell] = terminal._pools.get()._idle
+        relay.freeze(DOWN)
+        call = asyncio.create_task(terminal.run("echo ran >>log", working_directory=folder))
+        await until((folder / "log").exists)
+        os.kill(shell._transport.get_pid(), signal.SIGKILL)
+        await until(lambda: shell.exit_code)
+        relay.thaw()
+        await asyncio.gather(call, return_exceptions=True)
+    assert (folder / "log").read_text() == "ran\n"
+
+
+async def test_half_a_reply_is_not_a_result(reach, relay):
+    async with reach(relay) as terminal:
+        await terminal.run("true")
+        relay.cut_after(100_000, DOWN)
+        with pytest.raises(ConnectionLostError):
+            await terminal.run("seq 100000")
+
+
+async def test_a_request_cut_short_never_runs(reach, sshd):
+    with sshd.relay() as relay:
+        async with reach(relay) as terminal:
+            await terminal.run("true")
+            relay.cut_after(100_000, UP)
+            with pytest.raises(ConnectionLostError):
+                await terminal._request("touch ran\n" + ": padding\n" * 20_000, timeout=60)
+            await until(lambda: not sshd.processes())
+    assert not (sshd.home / "ran").exists()
+
+
+async def test_half_the_input_never_passes_for_all_of_it(reach, sshd):
+    with sshd.relay() as relay:
+        async with reach(relay) as terminal:
+            await terminal.run("true")
+            relay.cut_after(100_000, UP)
+            with pytest.raises(ConnectionLostError):
+                await terminal._request("while read -r _; do :; done; : >whole", b"x\n" * 10**5, timeout=60)
+            await until(lambda: not sshd.processes())
+    assert not (sshd.home / "whole").exists()
+
+
+@pytest.mark.parametrize("size", [0, 30, 1200, 1900, 2300, 2900])
+async def test_a_cut_during_the_login_is_a_lost_link_and_no_refusal(reach, relay, size):
+    relay.cut_after(size, DOWN)
+    async with reach(relay) as terminal:
+        with pytest.raises(ConnectionLostError):
+            await terminal.run("seq 10000")
+        assert await answers(terminal)
+
+
+async def test_keepalives_find_a_frozen_link(reach, relay):
+    async with reach(relay, keepalive=1) as terminal:
+        await terminal.run("true")
+        relay.freeze(new_too=False)
+        with pytest.raises(ConnectionLostError):
+            await terminal.run("true", timeout=40)
+        assert (await terminal.run("echo back")).stdout == "back\n"
+
+
+async def test_a_frozen_link_meets_the_deadline_and_serves_again_once_thawed(reach, relay):
+    async with reach(relay) as terminal:
+        await terminal.run("true")
+        relay.freeze()
+        for words in ("did not end within", "was not sent"):
+            with pytest.raises(DeadlineError, match=words):
+                await terminal.run("echo stale", timeout=0.3)
+        relay.thaw()
+        assert (await terminal.run("echo fresh")).stdout == "fresh\n"
+    assert relay.connections == 1
+
+
+async def test_closing_does_not_wait_for_a_frozen_link(reach, relay):
+    before = holdings()
+    async with asyncio.timeout(30), reach(relay) as terminal:
+        await terminal.run("true")
+        relay.freeze()
+        call = asyncio.create_task(terminal.run("cat", stdin=bytes(2**23)))
+        await asyncio.sleep(0)
+    with pytest.raises(ConnectionLostError):
+        await call
+    relay.cut()
+    await until(lambda: holdings() <= before, timeout=10)
+
+
+async def test_cancelling_the_call_that_began_the_login_harms_no_other(reach, relay):
+    relay.freeze()
+    async with reach(relay) as terminal:
+        first = asyncio.create_task(terminal.run("true"))
+        await until(lambda: relay.connections)
+        second = asyncio.create_task(terminal.run("echo second"))
+        first.cancel()
+        relay.thaw()
+        assert (await second).stdout == "second\n"
+    assert relay.connections == 1
+
+
+async def test_reconnects_are_paced_however_eager_the_callers(reach, relay):
+    relay.refuse()
+    times = []
+    async with reach(relay) as terminal:
+        for attempt in range(1, 4):
+            errors = await asyncio.gather(*(terminal.run("true") for _ in range(20)), return_exceptions=True)
+            times.append(time.monotonic())
+            assert {type(error) for error in errors} == {ConnectionLostError}
+            assert relay.refused == attempt
+        relay.refuse(False)
+        assert (await terminal.run("echo back")).stdout == "back\n"
+    first, second = (later - earlier for earlier, later in itertools.pairwise(times))
+    assert first > 0.4
+    assert second > 0.9
+
+
+async def test_a_terminal_outlives_a_restart_of_sshd(reach, sshd):
+    async with reach(sshd) as terminal:
+        await terminal.run("true")
+        sshd.stop()
+        with pytest.raises(ConnectionLostError):
+            await terminal.run("true")
+        with pytest.raises(ConnectionLostError, match=r"cannot connect.*Check the address"):
+            await terminal.run("true")
+        sshd.start()
+        assert await answers(terminal)
