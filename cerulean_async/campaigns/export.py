@@ -1,0 +1,47 @@
+"""Write a campaign's tasks as CSV or JSON."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from sqlite3 import Row
+from typing import TextIO
+
+from cerulean_async.campaigns.values import as_text, decode, encode, printable
+
+_BEFORE = ("number", "stage")
+_AFTER = (
+    *("state", "cluster", "job_id", "outcome", "exit_code", "reason", "attempts"),
+    *("submitted_at", "started_at", "ended_at", "stdout_file", "stderr_file"),
+)
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@＝＋－＠]")
+_SIGNED_NUMBER = re.compile(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+def write_json(rows: Iterable[Row], stream: TextIO) -> None:
+    """Write a list with one task on each line."""
+    separator = "\n"
+    stream.write("[")
+    for row in rows:
+        fields = {name: row[name] for name in _BEFORE} | {"params": decode(row["params"])}
+        stream.write(separator + encode(fields | {name: row[name] for name in _AFTER}))
+        separator = ",\n"
+    stream.write("\n]\n")
+
+
+def write_csv(rows: Sequence[Row], stream: TextIO) -> None:
+    """Write one row for each task, with a column for each parameter."""
+    names = list(dict.fromkeys(name for row in rows for name in decode(row["params"])))
+    columns = [f"params.{name}" if name in _BEFORE + _AFTER or name.startswith("params.") else name for name in names]
+    shown = printable if stream.isatty() else str
+    writer = csv.writer(stream)
+    writer.writerow(shown(_cell(name)) for name in (*_BEFORE, *columns, *_AFTER))
+    for row in rows:
+        params = decode(row["params"])
+        values = [*(row[name] for name in _BEFORE), *map(params.get, names), *(row[name] for name in _AFTER)]
+        writer.writerow(shown(_cell(value)) for value in values)
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe marks it as text."""
+    text = "" if value is None else as_text(value)
+    return f"'{text}" if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text

@@ -1,0 +1,273 @@
+"""The parts of a campaign, as plain checked data. Their fields are the campaign file's keys."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import attrs
+from attrs.converters import optional
+
+from cerulean_async.campaigns import settings
+from cerulean_async.campaigns.settings import (
+    build,
+    count,
+    duration,
+    each,
+    memory,
+    named,
+    optional_text,
+    positive,
+    text,
+    under,
+    word,
+    words,
+)
+from cerulean_async.campaigns.values import Params
+from cerulean_async.errors import InvalidInputError
+
+
+def _url(value: str) -> str:
+    if urlsplit(url := word(value)).password is not None:
+        raise ValueError("must not hold a password; use a key, or answer the prompt")
+    return url
+
+
+def _options(value: str | Iterable[str]) -> str | tuple[str, ...]:
+    return value if isinstance(value, str) else words(value)
+
+
+@attrs.frozen(field_transformer=named)
+class Cluster:
+    """Where tasks can run, how many at a time, and what is particular to that site."""
+
+    url: str = attrs.field(converter=_url)
+    prefix: str = attrs.field(default="", converter=text, kw_only=True)
+    ssh_config: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    state_directory: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    max_active: int | None = attrs.field(default=None, converter=optional(positive), kw_only=True)
+    max_queued: int | None = attrs.field(default=None, converter=optional(positive), kw_only=True)
+    partition: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    account: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    setup: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    working_directory: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    extra_scheduler_options: str | tuple[str, ...] = attrs.field(default=(), converter=_options, kw_only=True)
+    max_time: timedelta | None = attrs.field(default=None, converter=duration, kw_only=True)
+    max_mem: int | None = attrs.field(default=None, converter=memory, kw_only=True)
+
+
+def host_of(cluster: Cluster) -> str | None:
+    """Return the host that a cluster's URL names, or `None` for this machine."""
+    return urlsplit(cluster.url).hostname
+
+
+@attrs.frozen(kw_only=True, field_transformer=named)
+class Resources:
+    """What one task asks for. `mem` is megabytes or has a unit; a bare `time` is minutes."""
+
+    cpus: int | None = attrs.field(default=None, converter=optional(positive))
+    mem: int | None = attrs.field(default=None, converter=memory)
+    time: timedelta | None = attrs.field(default=None, converter=duration)
+    partition: str | None = attrs.field(default=None, converter=optional_text)
+    gpus: int | None = attrs.field(default=None, converter=optional(count))
+    nodes: int | None = attrs.field(default=None, converter=optional(positive))
+
+
+def _resources(value: Resources | Mapping[str, Any]) -> Resources:
+    return build(Resources, value)
+
+
+@attrs.frozen(field_transformer=named)
+class InputSize:
+    """Bounds, in bytes and inclusive, on the size of a file, folder or glob on the cluster."""
+
+    path: str = attrs.field(converter=word)
+    size_min: int = attrs.field(default=0, converter=count, kw_only=True)
+    size_max: int | None = attrs.field(default=None, converter=optional(count), kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.size_max is not None and self.size_max < self.size_min:
+            raise InvalidInputError("size_max", "is less than size_min, so nothing can match")
+
+
+def _input_size(value: InputSize | Mapping[str, Any] | None) -> InputSize | None:
+    return None if value is None else build(InputSize, value)
+
+
+@attrs.frozen(kw_only=True, field_transformer=named)
+class SpecialCase:
+    """Other resources for the tasks whose input is of a certain size."""
+
+    name: str = attrs.field(default="", converter=text)
+    files: InputSize | None = attrs.field(default=None, converter=_input_size)
+    resources: Resources = attrs.field(factory=Resources, converter=_resources)
+
+
+@attrs.frozen(field_transformer=named)
+class Transfer:
+    """A file or folder to copy. `target` names the copy itself."""
+
+    source: str = attrs.field(converter=word)
+    target: str | None = attrs.field(default=None, converter=optional_text)
+
+
+def _selector(value: str) -> str:
+    return settings.choice(value, "first", "random")
+
+
+def _log_level(value: str) -> str:
+    value = "WARN" if text(value).upper() == "WARNING" else value
+    return settings.choice(value, "DEBUG", "INFO", "WARN", "ERROR")
+
+
+def _slack(value: Mapping[str, str | None] | None) -> dict[str, str] | None:
+    keys = settings.check_keys({} if value is None else value, ("channel", "token"))
+    given = {key: text(item) for key, item in keys.items() if item}
+    # slurm-pipeline's files switch Slack off by leaving either one empty.
+    return given if len(given) == 2 else None
+
+
+@attrs.frozen(kw_only=True, field_transformer=named)
+class Properties:
+    """How a campaign or one stage is run. A stage's override the campaign's, key by key."""
+
+    conda_env: str | None = attrs.field(default=None, converter=optional_text)
+    account: str | None = attrs.field(default=None, converter=optional_text)
+    max_retries: int = attrs.field(default=3, converter=count)
+    exp_backoff_factor: float = attrs.field(default=4, converter=settings.factor)
+    failure_threshold: float = attrs.field(default=0.25, converter=settings.share)
+    failure_threshold_activation: int = attrs.field(default=50, converter=positive)
+    canary_count: int = attrs.field(default=0, converter=count)
+    canary_selector: str = attrs.field(default="first", converter=_selector)
+    canary_wait_time: float | None = attrs.field(default=None, converter=optional(settings.seconds))
+    poll_interval: float = attrs.field(default=30, converter=settings.pause)
+    download_wait_time: float = attrs.field(default=60, converter=settings.seconds)
+    keep_work_dir: bool = attrs.field(default=False, converter=settings.switch)
+    log_level: str = attrs.field(default="INFO", converter=_log_level)
+    slack: dict[str, str] | None = attrs.field(default=None, converter=_slack, repr=False)
+    notify: tuple[str, ...] = attrs.field(default=(), converter=words, repr=False)
+    _given: frozenset[str] = attrs.field(init=False, repr=False)
+
+    def __new__(cls, **given: object) -> Self:
+        # A key that is given overrides, even if its value is the default.
+        properties = object.__new__(cls)
+        object.__setattr__(properties, "_given", frozenset(given))
+        return properties
+
+    def __or__(self, other: "Properties") -> "Properties":
+        return Properties(**{key: getattr(p, key) for p in (self, other) for key in p._given})
+
+
+def to_properties(value: Properties | Mapping[str, Any]) -> Properties:
+    return build(Properties, value)
+
+
+Grid = dict[str, tuple[Any, ...] | range]
+
+
+def to_grid(value: object) -> Grid:
+    grid: Grid = {}
+    for name, values in settings.mapping(value).items():
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            raise InvalidInputError(name, "must be a list of values; write [value] for just one")
+        grid[name] = values if isinstance(values, range) else tuple(values)
+        if not grid[name]:
+            raise InvalidInputError(name, "has no values, so there would be no tasks")
+    return grid
+
+
+def _params(
+    value: Mapping[str, Iterable[Any]] | Iterable[Params] | None,
+) -> Grid | tuple[Params, ...] | None:
+    if value is None:
+        return None
+    if isinstance(value, Iterable) and not isinstance(value, Mapping | str):
+        return each(settings.mapping, value)
+    return to_grid(value)
+
+
+def _special_cases(values: Iterable[SpecialCase | Mapping[str, Any]]) -> tuple[SpecialCase, ...]:
+    return each(lambda value: build(SpecialCase, value), values)
+
+
+def _transfers(values: str | Iterable[str | os.PathLike[str] | Transfer]) -> tuple[Transfer, ...]:
+    def transfer(value: Any) -> Transfer:
+        is_path = isinstance(value, str | os.PathLike)
+        return Transfer(value) if is_path else build(Transfer, value)
+
+    return each(transfer, values)
+
+
+def _environment(value: Mapping[str, Any]) -> dict[str, str]:
+    environment = {}
+    for name, item in settings.mapping(value).items():
+        with under(name):
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError("is no variable name; use letters, digits and underscores")
+            environment[name] = text(item)
+    return environment
+
+
+@attrs.frozen(kw_only=True, field_transformer=named)
+class Stage:
+    """One command, run once for each set of parameters."""
+
+    name: str = attrs.field(converter=word)
+    command: str | None = attrs.field(default=None, converter=optional(word))
+    script: str | None = attrs.field(default=None, converter=optional(word))
+    params: Grid | tuple[Params, ...] | None = attrs.field(default=None, converter=_params, repr=False)
+    param_generator_file: str | None = attrs.field(default=None, converter=optional_text)
+    param_files: tuple[str, ...] = attrs.field(default=(), converter=words)
+    n: int | None = attrs.field(default=None, converter=optional(count))
+    resources: Resources = attrs.field(factory=Resources, converter=_resources)
+    special_cases: tuple[SpecialCase, ...] = attrs.field(default=(), converter=_special_cases)
+    log_dir: str | None = attrs.field(default=None, converter=optional_text)
+    environment: dict[str, str] = attrs.field(factory=dict, converter=_environment, repr=False)
+    setup: str | None = attrs.field(default=None, converter=optional_text)
+    notify_email: str | None = attrs.field(default=None, converter=optional_text)
+    clusters: tuple[str, ...] = attrs.field(default=(), converter=words)
+    upload: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)
+    download: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)
+    skip_if_exists: str | None = attrs.field(default=None, converter=optional_text)
+    properties: Properties = attrs.field(factory=Properties, converter=to_properties)
+
+    def __attrs_post_init__(self) -> None:
+        self._exactly_one("command", "script")
+        self._exactly_one("params", "param_generator_file", "param_files")
+
+    def _exactly_one(self, *keys: str) -> None:
+        given = [key for key in keys if getattr(self, key) not in (None, ())]
+        if len(given) > 1:
+            raise InvalidInputError(given[1], f"cannot be given together with {given[0]}")
+        if not given:
+            raise InvalidInputError(keys[0], f"is required, or else {' or '.join(keys[1:])}")
+
+
+def to_stages(values: Iterable[Stage]) -> tuple[Stage, ...]:
+    if not (stages := each(lambda value: build(Stage, value), values)):
+        raise ValueError("needs at least one stage")
+    names = [stage.name for stage in stages]
+    for index, name in enumerate(names):
+        if names.index(name) < index:
+            raise InvalidInputError(f"[{index}].name", f"{name!r} names an earlier stage too")
+    return stages
+
+
+def to_clusters(value: Cluster | str | Mapping[str, Cluster | str]) -> dict[str, Cluster]:
+    """Return clusters by name. One that stands alone is named after its host or scheduler."""
+
+    def cluster(item: object) -> Cluster:
+        return Cluster(item) if isinstance(item, str) else build(Cluster, item)
+
+    if isinstance(value, Cluster | str):
+        only = cluster(value)
+        return {host_of(only) or only.url: only}
+    clusters = {}
+    for name, item in settings.mapping(value).items():
+        with under(name):
+            clusters[name] = cluster(item)
+    if not clusters:
+        raise ValueError("needs at least one cluster")
+    return clusters

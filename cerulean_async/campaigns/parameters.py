@@ -1,0 +1,81 @@
+"""Turn a stage's grid or parameter files into one mapping for each task."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cerulean_async.campaigns.documents import read_document
+from cerulean_async.campaigns.model import Grid, Stage, to_grid
+from cerulean_async.campaigns.settings import under
+from cerulean_async.campaigns.tables import read_table
+from cerulean_async.campaigns.values import Params, encode
+from cerulean_async.errors import InvalidInputError
+
+MAX_TASKS = 1_000_000
+MAX_GRID_BYTES = 500_000_000
+
+_DOCUMENTS = (".yaml", ".yml", ".json")
+_TABLES = (".csv", ".tsv")
+
+
+def local_path(directory: Path, path: str) -> Path:
+    return directory / Path(path).expanduser()
+
+
+def parameter_files(stage: Stage, directory: Path) -> list[Path]:
+    names = [stage.param_generator_file] if stage.param_generator_file else stage.param_files
+    return [local_path(directory, name) for name in names]
+
+
+def parameter_sets(stage: Stage, directory: Path) -> Iterator[Params]:
+    """Yield the tasks' parameters in order. Errors name the stage's key that is at fault."""
+    files = parameter_files(stage, directory)
+    if isinstance(stage.params, tuple):
+        yield from stage.params
+    elif stage.params is not None:
+        with under("params"):
+            yield from _product(stage.params)
+    elif stage.param_generator_file:
+        with under("param_generator_file", ": "):
+            document = _document(files[0], _DOCUMENTS)
+            with under(str(files[0]), ": "):
+                yield from _product(to_grid(document))
+    else:
+        for index, path in enumerate(files):
+            with under(f"param_files[{index}]", ": "):
+                yield from itertools.islice(_rows(path), stage.n or None)
+
+
+def _product(grid: Grid) -> Iterator[Params]:
+    # len() overflows on a huge range.
+    sizes = [len(values[: MAX_TASKS + 1]) for values in grid.values()]
+    if (total := math.prod(sizes)) > MAX_TASKS:
+        shape = " x ".join(f"{size:,}" for size in sizes)
+        raise ValueError(f"{shape} values make more tasks than the limit of {MAX_TASKS:,}")
+    size = 0
+    for name, values in grid.items():
+        with under(name):
+            size += sum(len(name) + len(encode(value)) for value in values) * (total // len(values))
+        if size > MAX_GRID_BYTES:
+            raise ValueError(f"expands past the limit of {MAX_GRID_BYTES // 10**6} MB; pass large values as files")
+    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+
+
+def _document(path: Path, suffixes: tuple[str, ...]) -> object:
+    if path.suffix.lower() not in suffixes:
+        raise InvalidInputError(str(path), f"must be saved as one of {', '.join(suffixes)}")
+    return read_document(path)
+
+
+def _rows(path: Path) -> Iterable[Params]:
+    if path.suffix.lower() in _TABLES:
+        return read_table(path)
+    rows = _document(path, _DOCUMENTS + _TABLES)
+    if not isinstance(rows, list):
+        hint = "; a mapping of lists belongs in param_generator_file" if isinstance(rows, dict) else ""
+        raise InvalidInputError(str(path), f"must hold a list with one mapping for each task{hint}")
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise InvalidInputError(f"{path}: [{index}]", "must be a mapping of names to values")
+    return rows

@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# Each function reads NUL-terminated paths from standard input, and prints one number for each.
+
+exists() {
+    local path
+    while IFS= read -r -d '' path; do
+        if [[ -e $path ]]; then echo 1; else echo 0; fi
+    done
+}
+
+# The total bytes of the files that each glob matches, folders' contents included.
+sizes() {
+    local pattern match matches IFS=
+    shopt -s nullglob
+    shopt -s globstar 2>/dev/null
+    while read -r -d '' pattern; do
+        matches=()
+        # shellcheck disable=SC2086 # The pattern is to be expanded, and an empty IFS keeps it whole.
+        for match in $pattern; do
+            if [[ -e $match ]]; then matches+=("$match"); fi
+        done
+        # A file is listed twice when ** matches both it and its folder.
+        for match in "${matches[@]}"; do printf '%s\0' "${match%/}"; done |
+            xargs -0 sh -c '[ $# = 0 ] || LC_ALL=C find -L "$@" -type f -exec ls -Llnq {} +' sh |
+            awk '{ $1 = $1 } !seen[$0]++ { total += $5 } END { printf "%.0f\n", total }'
+    done
+}

@@ -1,0 +1,65 @@
+-- Version 1. docs/campaigns.md describes it; keep the two in step.
+CREATE TABLE campaign (
+    id TEXT NOT NULL,
+    owner TEXT,
+    stopped TEXT
+);
+CREATE TABLE clusters (
+    name TEXT PRIMARY KEY,
+    settings TEXT NOT NULL,
+    identity TEXT,
+    problem TEXT
+);
+CREATE TABLE stages (
+    name TEXT PRIMARY KEY,
+    position INTEGER NOT NULL,
+    downloads INTEGER NOT NULL
+);
+CREATE TABLE tasks (
+    number INTEGER PRIMARY KEY,
+    identity BLOB NOT NULL UNIQUE,
+    stage TEXT NOT NULL,
+    position INTEGER,
+    params TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'PENDING',
+    cluster TEXT,
+    outcome TEXT,
+    reason TEXT,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    needs TEXT,
+    canary INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX tasks_by_state ON tasks (stage, state, cluster, position);
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    task INTEGER NOT NULL REFERENCES tasks,
+    attempt INTEGER NOT NULL,
+    cluster TEXT NOT NULL REFERENCES clusters,
+    key TEXT NOT NULL,
+    job_id TEXT,
+    time_reserved INTEGER,
+    memory INTEGER,
+    moving_to TEXT,
+    cancelling INTEGER NOT NULL DEFAULT 0,
+    outcome TEXT,
+    exit_code INTEGER,
+    reason TEXT,
+    nodes TEXT,
+    submitted_at TEXT,
+    started_at TEXT,
+    ended_at TEXT,
+    stdout_file TEXT,
+    stderr_file TEXT,
+    UNIQUE (task, attempt)
+);
+CREATE INDEX open_attempts ON attempts (task) WHERE outcome IS NULL;
+CREATE TABLE submissions (
+    key TEXT PRIMARY KEY,
+    descriptions TEXT NOT NULL
+);
+CREATE TABLE uploads (
+    cluster TEXT NOT NULL,
+    target TEXT NOT NULL,
+    signature TEXT NOT NULL,
+    PRIMARY KEY (cluster, target)
+);

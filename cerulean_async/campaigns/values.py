@@ -1,0 +1,80 @@
+"""Parameter values: JSON data whose numbers keep the spelling that they were given."""
+
+import json
+import math
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, Self
+
+from cerulean_async.jobs import checks
+
+Params = Mapping[str, Any]
+
+NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+class Number(float):
+    """A number that remembers its text, so that version 3.10 does not become 3.1."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+_DECODER = json.JSONDecoder(parse_float=Number)
+_encode_text = json.JSONEncoder().encode
+
+
+def encode(value: object, *, sort: bool = False) -> str:
+    """Return `value` as compact ASCII JSON, or raise `ValueError` if no job could receive it."""
+    if isinstance(value, str):
+        return _encode_text(checks.text(value, ""))
+    if value is None or isinstance(value, bool):
+        return _encode_text(value)
+    if isinstance(value, Number):
+        return value.text
+    if isinstance(value, int | numbers.Integral):
+        return str(int(value))
+    if isinstance(value, float | numbers.Real):
+        if not math.isfinite(value):
+            raise ValueError(f"holds {value}, which JSON cannot express; give it as text")
+        return repr(float(value))
+    if isinstance(value, Mapping):
+        members = [f"{encode(as_text(k))}:{encode(v, sort=sort)}" for k, v in value.items()]
+        return "{" + ",".join(sorted(members) if sort else members) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(encode(item, sort=sort) for item in value) + "]"
+    if isinstance(value, os.PathLike):
+        return encode(os.fspath(value))
+    raise ValueError(f"holds a {type(value).__name__}; use text, numbers, lists and mappings")
+
+
+def decode(text: str) -> dict[str, Any]:
+    params: dict[str, Any] = _DECODER.decode(text)
+    return params
+
+
+def as_text(value: object) -> str:
+    """Return a value as a command, a path or a table shows it."""
+    if isinstance(value, str):
+        return value
+    return str(os.fspath(value)) if isinstance(value, os.PathLike) else encode(value)
+
+
+def summary(params: Params, width: int = 60) -> str:
+    """Return `rate=0.1 seed=2`, cut to `width`."""
+    text = " ".join(f"{name}={as_text(value)}" for name, value in params.items())
+    return printable(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks and control characters, which a terminal would otherwise obey."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

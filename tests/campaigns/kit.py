@@ -1,0 +1,103 @@
+"""What the campaign tests share."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections import Counter
+
+from cerulean_async.campaigns import Campaign, Cluster, Stage, TaskState
+from cerulean_async.campaigns.runner import checked_tasks
+from cerulean_async.campaigns.values import decode
+
+RECORD = "echo {{i}} >>ran"
+"""A command that leaves one line for each time that it runs."""
+
+
+def site(cluster, **settings):
+    """The campaign's view of a `cluster` fixture."""
+    options = {key: cluster.options.get(key) or "" for key in ("prefix", "ssh_config", "state_directory")}
+    return Cluster(settings.pop("url", cluster.url), **{**options, "working_directory": cluster.folder, **settings})
+
+
+def here(folder, **settings):
+    return Cluster("direct", **{"state_directory": folder / "state", "max_active": 8, **settings})
+
+
+def campaign(folder, *stages, clusters=None, **properties):
+    return Campaign(
+        stages,
+        state_file=folder / "campaign.db",
+        clusters=clusters or {"here": here(folder)},
+        properties={"poll_interval": 0.5, **properties},
+        directory=folder,
+    )
+
+
+def stage(count, command=RECORD, name="work", **keys):
+    return Stage(name=name, command=command, params={"i": range(count)}, **keys)
+
+
+def runs(folder):
+    """How often each task ran."""
+    path = folder / "ran"
+    return Counter(map(int, path.read_text().split())) if path.exists() else Counter()
+
+
+def once(count):
+    return Counter(range(count))
+
+
+async def states(sweep):
+    return Counter(task.state for task in await sweep.tasks())
+
+
+def query(state_file, sql):
+    """Ask the database, as its documented format allows."""
+    with contextlib.closing(sqlite3.connect(state_file, timeout=60)) as db:
+        return db.execute(sql).fetchall()
+
+
+async def detach_after(sweep, kind, count=1):
+    async with contextlib.aclosing(sweep.events()) as events:
+        async for event in events:
+            count -= event.kind == kind
+            if not count:
+                return
+    raise AssertionError(f"the campaign ended before enough {kind} events")
+
+
+@contextlib.asynccontextmanager
+async def running(sweep):
+    """Run in the background. Yields the list of events so far, and the task."""
+    events = []
+
+    async def run():
+        async for event in sweep.events():
+            events.append(event)
+
+    task = asyncio.create_task(run())
+    try:
+        yield events, task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def kinds(events):
+    return Counter(event.kind for event in events)
+
+
+def planned(path):
+    """The parameters of each stage of a campaign file, as it is checked before a run."""
+    return [list(map(decode, tasks.values())) for tasks in checked_tasks(Campaign.load(path)._plans()).values()]
+
+
+def shim(folder, name, body):
+    """Put a wrapper round a scheduler's command, and return the prefix that brings it into force."""
+    (folder / "shims").mkdir(exist_ok=True)
+    (path := folder / "shims" / name).write_text(f"#!/bin/bash\ncd {folder}\n{body}\n")
+    path.chmod(0o755)
+    return f"PATH={folder}/shims:$PATH;"
+
+
+SUCCEEDED, FAILED, SKIPPED = TaskState.SUCCEEDED, TaskState.FAILED, TaskState.SKIPPED

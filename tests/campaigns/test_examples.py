@@ -1,0 +1,71 @@
+"""The examples, and those in docs/campaigns.md."""
+
+import http.server
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import attrs
+import pytest
+
+from cerulean_async.campaigns import Campaign, Cluster, Properties, Resources, Stage
+from tests.campaigns.kit import campaign, here, planned, query, stage
+
+REPOSITORY = Path(__file__).parents[2]
+MANUAL = (REPOSITORY / "docs/campaigns.md").read_text()
+
+
+def block(language):
+    return re.search(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
+
+
+def run_python(folder, *arguments, **variables):
+    environment = {**os.environ, "HOME": str(folder), "PYTHONPATH": str(REPOSITORY), **variables}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+async def test_the_example_file_estimates_pi(folder):
+    path = shutil.copy(REPOSITORY / "examples/campaign.yaml", folder)
+    assert (await Campaign.load(path, on=here(folder, working_directory="far")).run()).succeeded
+    assert float((folder / "pi/mean.txt").read_text()) == pytest.approx(3.14, abs=0.05)
+
+
+def test_the_mlflow_example_skips_what_the_server_knows(folder):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            search = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"{}" if "params.seed = '2'" in search["filter"] else b'{"runs": [{}]}')
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        (thread := threading.Thread(target=server.serve_forever, args=[0.05])).start()
+        try:
+            variables = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
+            output = run_python(folder, REPOSITORY / "examples/campaign_mlflow.py", **variables)
+        finally:
+            server.shutdown()
+            thread.join()
+    assert "train: 2 succeeded, 4 skipped" in output
+
+
+def test_the_manuals_examples_work(folder):
+    (folder / "sweep.yaml").write_text(block("yaml"))
+    assert len(planned(folder / "sweep.yaml")[0]) == 6
+    assert "simulate: 2 succeeded, 2 skipped" in run_python(folder, "-c", block("python"))
+
+
+async def test_the_manual_names_every_key_and_every_column(folder):
+    await (sweep := campaign(folder, stage(1))).run()
+    keys = [field.name for cls in (Cluster, Stage, Resources, Properties) for field in attrs.fields(cls) if field.init]
+    columns = query(
+        sweep.state_file,
+        "SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.name NOT LIKE 'sqlite%'",
+    )
+    assert [name for name in [*keys, *(column for (column,) in columns)] if f"`{name}`" not in MANUAL] == []

@@ -1,0 +1,241 @@
+"""Campaign files and parameter files, right and wrong."""
+
+import textwrap
+from datetime import timedelta
+
+import pytest
+
+from cerulean_async import InvalidInputError
+from cerulean_async.campaigns import Campaign, Properties, Resources, Stage
+from cerulean_async.campaigns.values import encode
+from tests.campaigns.kit import planned
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="sweep.yaml"):
+        (path := tmp_path / name).write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        return path
+
+    return write
+
+
+def with_stage(keys, command="'true'", top=""):
+    return f"{top}\njobs:\n  - {{name: a, command: {command}, {keys}}}\n"
+
+
+def test_a_grid_gives_the_product_with_the_last_key_fastest(write):
+    (tasks,) = planned(write(with_stage("params: {x: [1, 2], y: [a, [b, c]]}")))
+    assert tasks == [{"x": 1, "y": "a"}, {"x": 1, "y": ["b", "c"]}, {"x": 2, "y": "a"}, {"x": 2, "y": ["b", "c"]}]
+
+
+def test_yaml_changes_no_value_into_another(write):
+    values = "[no, on, 007, 1:30:00, 2024-01-02, 0x10, 1_000, 3.10, 3.1, 1e-3, .5, -4, true, null, '5', .nan]"
+    (tasks,) = planned(write(with_stage(f"params: {{no: {values}}}")))
+    assert encode([task["no"] for task in tasks]) == (
+        '["no","on","007","1:30:00","2024-01-02","0x10","1_000",3.10,3.1,1e-3,0.5,-4,true,null,"5",".nan"]'
+    )
+
+
+@pytest.mark.parametrize(
+    ("time", "seconds"),
+    [
+        ("90", 5400),
+        ("'90'", 5400),
+        ("1:30", 90),
+        ("1:30:00", 5400),
+        ("02:00:00", 7200),
+        ("1-2", 93600),
+        ("1-0:30", 88200),
+        ("'0-00:00:05'", 5),
+        ("010", 600),
+    ],
+)
+def test_time_is_read_as_slurm_reads_it(write, time, seconds):
+    path = write(f"jobs:\n- name: a\n  command: x\n  params: {{i: [1]}}\n  resources:\n    time: {time}\n")
+    assert Campaign.load(path).stages[0].resources.time == timedelta(seconds=seconds)
+
+
+def test_memory_is_megabytes_or_has_a_unit():
+    assert [Resources(mem=mem).mem for mem in (8000, "8000", "1.5G", 0)] == [8000, 8000, 1536, None]
+
+
+def test_a_stage_overrides_only_the_properties_that_it_gives():
+    merged = Properties(max_retries=1, account="a", canary_count=2) | Properties(max_retries=3, account=None)
+    assert (merged.max_retries, merged.account, merged.canary_count) == (3, None, 2)
+
+
+def test_anchors_and_merges_work(write):
+    path = write("""
+        x-small: &small {cpus: 2, mem: 100}
+        jobs:
+          - {name: a, command: x, params: {i: [1]}, resources: {<<: *small, mem: 200}}
+        """)
+    assert Campaign.load(path).stages[0].resources == Resources(cpus=2, mem=200)
+
+
+def test_every_key_of_slurm_pipeline_is_read(write):
+    write("- {city: Graz}\n- {city: Linz}", "first.yml")
+    write('[{"city": "Lyon"}, {"city": "Metz"}]', "second.json")
+    write("city\nBern\nChur\n", "third.csv")
+    write("city: [Rome, Pisa]", "grid.yml")
+    path = write("""
+        jobs:
+          - name: features
+            script: /projects/features.py
+            param_files: [first.yml, second.json, third.csv]
+            param_generator_file: null
+            n: 1
+            log_dir: /projects/logs/
+            resources: {cpus: 2, mem: 0, time: "02:00:00", partition: io}
+            special_cases:
+              - name: large
+                files: {path: "/data/{{city}}/*.csv", size_min: 100, size_max: 20000}
+                resources: {cpus: 8, mem: 64000, time: 1-00:00:00, partition: standard}
+              - name: has no files, so never applies
+            properties: {log_level: WARN, account: null}
+          - name: train
+            script: train.py
+            param_files: []
+            param_generator_file: grid.yml
+            n: null
+            log_dir: logs
+            resources: {cpus: 1}
+        properties:
+          conda_env: /home/me/.conda/envs/geo
+          account: geo
+          log_level: INFO
+          keep_work_dir: yes
+          exp_backoff_factor: 2
+          max_retries: 0
+          poll_interval: 10
+          failure_threshold: 1
+          failure_threshold_activation: 5
+          canary_count: 1
+          canary_selector: random
+          canary_wait_time: null
+          slack: {channel: "#runs", token: ""}
+        """)
+    assert [[task["city"] for task in tasks] for tasks in planned(path)] == [["Graz", "Lyon", "Bern"], ["Rome", "Pisa"]]
+    properties = Campaign.load(path).properties
+    assert (properties.keep_work_dir, properties.slack) == (True, None)
+
+
+ONE = "params: {seed: [1]}"
+ALIASES = "x-0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"x-{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]\n" for i in range(1, 12)
+)
+HUNDRED = str(list(range(100)))
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "cause"),
+    [
+        (with_stage(f"{ONE}, resorces: {{}}"), "jobs[0].resorces", "did you mean 'resources'?"),
+        (with_stage(f"{ONE}, resources: {{cpu: 1}}"), "jobs[0].resources.cpu", "did you mean 'cpus'?"),
+        (with_stage(f"{ONE}, resources: {{cpus: 1, cpus: 2}}"), "line 3: jobs[0].resources.cpus", "given twice"),
+        (with_stage(f"{ONE}, resources: {{cpus: 0}}"), "jobs[0].resources.cpus", "at least 1"),
+        (with_stage(f"{ONE}, resources: {{cpus: true}}"), "jobs[0].resources.cpus", "must be a number"),
+        (with_stage(f"{ONE}, resources: {{mem: lots}}"), "jobs[0].resources.mem", "as a size"),
+        (with_stage(f"{ONE}, resources: {{time: 2h}}"), "jobs[0].resources.time", "hours:min:sec"),
+        (with_stage(f"{ONE}, resources: {{time: 0}}"), "jobs[0].resources.time", "at least a second"),
+        (with_stage(f"{ONE}, resources: {{partition: a b}}"), "jobs[0]: partition", "not a queue's name"),
+        (with_stage(ONE, "'x {{sede}}'"), "jobs[0].command", "did you mean 'seed'?"),
+        (with_stage(f"{ONE}, download: ['{{{{x}}}}']"), "jobs[0].download[0]", "{{x}} is not a parameter"),
+        (with_stage("params: [{a: 1}, {b: 2}]", "'x {{a}}'"), "jobs[0].command", "not a parameter of task 2"),
+        (with_stage("params: {seed: 1}"), "jobs[0].params.seed", "must be a list"),
+        (with_stage("params: {seed: []}"), "jobs[0].params.seed", "has no values"),
+        (with_stage('params: {seed: ["a\\0"]}'), "jobs[0].params.seed", "NUL"),
+        (with_stage("n: 1"), "jobs[0].params", "is required"),
+        (with_stage(f"{ONE}, param_files: [a.csv]"), "jobs[0].param_files", "together with params"),
+        (with_stage("param_files: [a.csv]"), "jobs[0].param_files[0]", "a.csv: cannot be read"),
+        (with_stage("param_files: [a.xlsx]"), "jobs[0].param_files[0]", "must be saved as"),
+        (with_stage(f"{ONE}, script: a.py"), "jobs[0].script", "together with command"),
+        (with_stage(f"{ONE}, upload: [gone]"), "jobs[0].upload[0]", "there is no"),
+        (with_stage("params: {i: [../x]}, download: 'out/{{i}}'"), "jobs[0].download[0]", "out of its folder"),
+        (with_stage("params: {i: [/etc/x]}, download: '{{i}}'"), "jobs[0].download[0]", "out of its folder"),
+        (with_stage("params: {i: [1, 2]}, download: {source: '{{i}}', target: x}"), "download[0]", "both be saved"),
+        (with_stage(f"{ONE}, clusters: [alfa]", top="clusters: {alpha: direct}"), "jobs[0].clusters", "'alpha'?"),
+        (with_stage(ONE, top="clusters: {a: {url: slrum}}"), "clusters.a.url", "slurm"),
+        (with_stage(ONE, top="clusters: {a: {prefix: x}}"), "clusters.a.url", "is required"),
+        (with_stage(ONE, top="clusters: {a: {url: condor, partition: x}}"), "partition, on cluster a", "no such"),
+        (with_stage(ONE, top="properties: {failure_threshold: 25}"), "properties.failure_threshold", "from 0 to 1"),
+        (with_stage(ONE, top="properties: {notify: ['${CERULEAN_UNSET}']}"), "notify[0]", "CERULEAN_UNSET"),
+        (with_stage(ONE) + with_stage(ONE).replace("jobs:", ""), "jobs[1].name", "earlier stage"),
+        (with_stage(ONE).replace("jobs", "job"), "job", "did you mean 'jobs'?"),
+        (with_stage(ONE, top=ALIASES), "x-", "aliases expand past the limit"),
+        (with_stage("params: &p {i: [*p]}"), "jobs[0].params.i[0]", "alias of nothing"),
+        (with_stage(f"params: {{a: &h {HUNDRED}, b: *h, c: *h, d: *h}}"), "jobs[0].params", "limit of 1,000,000"),
+        ("jobs:\n- name: a\n  command: {{tool}} x\n", "line 3", "in quotes"),
+        ("jobs:\n\t- name: a\n", "line 2", "not tabs"),
+        ("jobs: " + "[" * 100, "line 1", "nested"),
+        ("jobs: !!python/name:os.getcwd x", "line 1: jobs", "has the tag"),
+        ("jobs:\n- name: a\n  n:\xa01\n  command: x\n", "line", "no-break space"),
+        ("jobs: []", "jobs", "at least one stage"),
+        ("", "sweep.yaml", "must be a mapping"),
+    ],
+    ids=lambda value: value if len(value) < 40 else "",
+)
+def test_a_wrong_file_is_refused_with_the_place_and_the_cause(write, text, place, cause):
+    with pytest.raises(InvalidInputError) as caught:
+        planned(path := write(text))
+    assert str(caught.value).startswith(str(path))
+    assert place in caught.value.field
+    assert cause in str(caught.value)
+
+
+def test_python_objects_are_checked_as_files_are(tmp_path):
+    with pytest.raises(InvalidInputError, match=r"^resources\.cpus: must be a whole number"):
+        Stage(name="a", command="x", params={"i": [1]}, resources={"cpus": 1.5})
+    with pytest.raises(InvalidInputError, match=r"^stages\[0\]\.clusters: there is no cluster 'b'"):
+        Campaign([Stage(name="a", command="x", params={"i": [1]}, clusters=["b"])], state_file=tmp_path / "db")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"city,code\nGraz,007\nL\xc3\xbcbeck,\n",
+        b"\xef\xbb\xbfcity,code\r\nGraz,007\r\nL\xc3\xbcbeck,\r\n",
+        b"city,code\rGraz,007\rL\xc3\xbcbeck,",
+        b"city;code\nGraz;007\n;\n\nL\xc3\xbcbeck;\n",
+        b"sep=;\r\ncity;code\nGraz;007\nL\xc3\xbcbeck;\n",
+        b"city\tcode\nGraz\t007\nL\xc3\xbcbeck\t\n",
+        b"\n,\n city , code \nGraz, 007\n  \nL\xc3\xbcbeck ,\n",
+        b'"city","code",,\n"Graz","007",,\n"L\xc3\xbcbeck","",,\n',
+    ],
+)
+def test_a_table_gives_the_same_tasks_however_it_was_saved(write, content):
+    write(content, "rows.CSV")
+    expected = [{"city": "Graz", "code": "007"}, {"city": "Lübeck", "code": ""}]
+    assert planned(write(with_stage("param_files: rows.CSV"))) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("p.csv", b"a,b\n1\n", "line 2: has 1 of the header's 2 columns"),
+        ("p.csv", b"a,b\n1,2,3\n", "line 2: column 3 has a value but no name"),
+        ("p.csv", b"a,a\n1,2\n", "'a' is given twice"),
+        ("p.csv", b"a;b\n0,5;2\n", "decimal comma"),
+        ("p.csv", b"My sweep\na;b\n1;2\n", "remove any title"),
+        ("p.csv", b"a,b;c\n1,2;3\n", "commas and semicolons"),
+        ("p.csv", b'a,b\n"1,2\n', "check its quotes"),
+        ("p.csv", b"a\nL\xfcbeck\n", "line 2: is not UTF-8"),
+        ("p.csv", "a\n1\n".encode("utf-16"), "save it as UTF-8"),
+        ("p.csv", b"a,b\n", "has no tasks"),
+        ("p.json", b'[{"a": 1, "a": 2}]', "'a' is given twice"),
+        ("p.json", b'[{"a": NaN}]', "JSON cannot express"),
+        ("p.json", b'{"a": [1]}', "belongs in param_generator_file"),
+        ("p.yaml", b"- a: 1\n- 2\n", r"\[1\]: must be a mapping"),
+    ],
+)
+def test_an_ambiguous_parameter_file_is_refused_with_the_cause(write, name, content, cause):
+    write(content, name)
+    with pytest.raises(InvalidInputError, match=cause):
+        planned(write(with_stage(f"param_files: {name}")))
+
+
+def test_a_repeated_set_of_parameters_is_one_task(write):
+    assert planned(write(with_stage("params: [{a: 1, b: 2}, {b: 2, a: 1}, {a: '1', b: 2}]"))) == [
+        [{"a": 1, "b": 2}, {"a": "1", "b": 2}]
+    ]
