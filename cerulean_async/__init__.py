@@ -18,8 +18,19 @@ from cerulean_async.errors import (
     SubmitUnsettledError,
     UnknownJobError,
 )
+from cerulean_async.files.copying import copy
+from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.schedulers.kinds import (
+    CondorScheduler,
+    DirectScheduler,
+    GridEngineScheduler,
+    SlurmScheduler,
+    TorqueScheduler,
+)
+from cerulean_async.schedulers.scheduler import ClusterInfo, Scheduler
+from cerulean_async.schedulers.urls import connect
 from cerulean_async.terminals.local import LocalTerminal
 from cerulean_async.terminals.openssh import OpenSshTerminal
 from cerulean_async.terminals.ssh import SshTerminal
@@ -27,9 +38,13 @@ from cerulean_async.terminals.terminal import CommandResult, Terminal
 
 __all__ = [
     "CeruleanError",
+    "ClusterInfo",
     "CommandResult",
+    "CondorScheduler",
     "ConnectionLostError",
     "DeadlineError",
+    "DirectScheduler",
+    "GridEngineScheduler",
     "HostKeyError",
     "InvalidInputError",
     "JobDescription",
@@ -44,11 +59,17 @@ __all__ = [
     "PartialSubmitError",
     "QueueFullError",
     "RecordError",
+    "RemotePath",
+    "Scheduler",
     "SchedulerUnavailableError",
     "SetupError",
+    "SlurmScheduler",
     "SshTerminal",
     "SubmitRefusedError",
     "SubmitUnsettledError",
     "Terminal",
+    "TorqueScheduler",
     "UnknownJobError",
+    "connect",
+    "copy",
 ]

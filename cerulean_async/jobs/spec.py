@@ -66,6 +66,7 @@ class JobSpec:
     stderr_file: str | None = None
     launcher: str | None = None
     resources: Resources
+    size: int
     set_fields: Mapping[str, Any]
     """Only what the caller set, so that a field added later does not spoil stored keys."""
 
@@ -80,7 +81,8 @@ def snapshot(description: object) -> JobSpec:
             fields[field] = checked
     if "command" not in fields:
         raise InvalidInputError("command", "a job needs a command")
-    if sum(map(_size, fields.values())) > MAX_DESCRIPTION_SIZE:
+    size = sum(map(_size, fields.values()))
+    if size > MAX_DESCRIPTION_SIZE:
         largest = max(fields, key=lambda field: _size(fields[field]))
         raise InvalidInputError(largest, "makes the description larger than 1 MiB; upload the data as a file")
     resources = Resources(**{field: value for field, value in fields.items() if field in _RESOURCE_FIELDS})
@@ -89,7 +91,7 @@ def snapshot(description: object) -> JobSpec:
     if 0 < len(resources.include_nodes) < resources.nodes:
         raise InvalidInputError("include_nodes", f"names fewer hosts than num_nodes ({resources.nodes})")
     rest = {field: value for field, value in fields.items() if field not in _RESOURCE_FIELDS}
-    return JobSpec(resources=resources, set_fields=fields, **rest)
+    return JobSpec(resources=resources, size=size, set_fields=fields, **rest)
 
 
 def fingerprint(specs: Iterable[JobSpec]) -> str:

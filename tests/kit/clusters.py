@@ -10,6 +10,7 @@ import attrs
 
 import cerulean_async
 from cerulean_async import JobDescription, Terminal
+from tests import torque_standin
 from tests.kit import testbed
 
 # Points the contract suite at any real cluster, in place of the testbed.
@@ -97,9 +98,8 @@ async def open_cluster(route, **options):
             if transport:
                 cluster.options["ssh_config"] = testbed.SSH_CONFIG
             if kind == "torque":
-                from tests import torque_standin
-
                 cluster.options["prefix"] = torque_standin.install(cluster.folder / "torque")
+                stack.callback(torque_standin.uninstall, cluster.folder / "torque")
             terminal = cerulean_async.connect(cluster.url, **cluster.options).terminal
             cluster.terminal = await stack.enter_async_context(terminal)
         cluster.options |= {"state_directory": str(cluster.folder / "state"), "poll_interval": 2, **options}

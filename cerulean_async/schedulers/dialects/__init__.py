@@ -1,0 +1,1 @@
+"""What each scheduler is told, and what its answers mean. Nothing here does I/O."""

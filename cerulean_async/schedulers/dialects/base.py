@@ -1,0 +1,257 @@
+"""The contract between the engine and a dialect."""
+
+import abc
+import enum
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+import attrs
+
+from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError
+from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs.spec import JobSpec, Resources
+
+WHOLE = -1
+"""The index that stands for all tasks of an array."""
+
+
+@attrs.frozen(cache_hash=True)
+class JobId:
+    number: str
+    index: int | None = None
+    server: str = attrs.field(default="", eq=False)
+    """What the scheduler writes behind the number, such as `.head01`."""
+
+
+@attrs.frozen
+class Reply:
+    """What one command did."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def words(self) -> str:
+        return " ".join((self.stderr.strip() or self.stdout).split())[:1000] or f"exit code {self.exit_code}"
+
+    def checked(self, command: str) -> str:
+        if self.exit_code:
+            raise self.unusable(command)
+        return self.stdout
+
+    def unusable(self, command: str) -> SchedulerUnavailableError:
+        return SchedulerUnavailableError(f"{command} gave no usable answer ({self.words}); ask again later")
+
+
+class Phase(enum.Enum):
+    QUEUED = enum.auto()
+    HELD = enum.auto()
+    """By somebody, a dependency or a throttle."""
+    RUNNING = enum.auto()
+    """Also suspended, being wound up, or in a state that we do not know."""
+    STUCK = enum.auto()
+    """In the queue, but it never will run. It has the outcome with which the engine should end it."""
+    ENDED = enum.auto()
+
+
+@attrs.frozen(kw_only=True)
+class Row:
+    """What the scheduler says of a job, or of several tasks of an array. Times are seconds since the epoch."""
+
+    number: str
+    indices: Sequence[int | None] = (None,)
+    tag: str | None = None
+    """The submission that it belongs to; empty for a job that is not ours; `None` if the source cannot tell."""
+    phase: Phase
+    state: str
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    name: str | None = None
+    server: str = ""
+    submitted_at: int | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+    nodes: tuple[str, ...] = ()
+    time_reserved: int | None = None
+    memory: int | None = None
+    from_log: bool = False
+    """It was read from the job's log, and so may concern an earlier run."""
+
+
+@attrs.frozen
+class Answer:
+    rows: Sequence[Row]
+    flaw: SchedulerUnavailableError | None = None
+    """Set if part of the answer is missing. The rows are true, but the lack of one means nothing."""
+
+
+@attrs.frozen
+class Site:
+    cluster: str
+    """The scheduler's own name for the cluster."""
+    version: str
+    max_array_size: int
+
+
+@attrs.frozen(kw_only=True)
+class Submission:
+    """One job or array. Its command runs in `folder`, beside job.sh and, if `gated`, gate.sh."""
+
+    tag: str
+    folder: str
+    name: str
+    resources: Resources
+    count: int
+    max_running: int | None = None
+    after: Sequence[JobId] = ()
+    """These must succeed first."""
+    behind: Sequence[JobId] = ()
+    """These must end first, in whichever way."""
+    gated: bool = False
+    stdout: str
+    """Where the scheduler's own output goes: an absolute path, like `stderr`."""
+    stderr: str
+
+
+@attrs.frozen
+class Inquiry:
+    """A question about a job whose ending the queue and the record do not settle."""
+
+    job: JobId
+    folder: str | None = None
+    """That of its record, if it is ours."""
+    log: str | None = None
+    """The file that got the scheduler's own errors."""
+    alias: str | None = None
+    """What the job called itself when it started."""
+    has_receipt: bool = False
+    stuck: bool = False
+
+
+class Failure(enum.Enum):
+    """What a submit that printed no id means."""
+
+    REFUSED = enum.auto()
+    QUEUE_FULL = enum.auto()
+    TRANSIENT = enum.auto()
+    """No job was made, and another try may work."""
+    UNKNOWN = enum.auto()
+    """A job may have been made."""
+
+
+class Dialect(abc.ABC):
+    """Pairs of a command builder and its parser. Commands are bash text, and get one `Reply` each.
+
+    A parser raises `SchedulerUnavailableError` for an answer that it cannot trust, and never guesses.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    commands: ClassVar[Sequence[str]]
+    """Those that must be on `PATH`."""
+    preamble: ClassVar[str] = ""
+    """Runs after the user's prefix, before every command."""
+
+    id_pattern: ClassVar[str]
+    """With the groups `number`, `index` and, optionally, `server`."""
+    id_example: ClassVar[str]
+    first_index: ClassVar[int] = 0
+    lone_index: ClassVar[int | None] = None
+    """The index of a job that is no array."""
+    accepted: ClassVar[str]
+    """A POSIX expression for the line that a successful submit prints. Its first group is the id."""
+    identity: ClassVar[str]
+    """Bash that sets, inside a job, `cr_native`, `cr_task` and `CERULEAN_JOB_ID`."""
+    failures: ClassVar[Sequence[tuple[Failure, str]]] = ()
+    """Patterns in the words of a failed submit. If none matches, it was refused."""
+    forbidden_options: ClassVar[str] = "(?!)"
+    """Native options that would hide the job from us."""
+    unsafe_in_paths: ClassVar[str] = ""
+    """The body of a character class: what the scheduler would misread in the paths that it is given."""
+
+    gate: ClassVar[str | None] = None
+    """For a scheduler without dependencies: the shell file that completes gate.sh."""
+    inherits_environment: ClassVar[bool] = False
+    """Whether jobs get the submitter's environment. Otherwise they run the login profile."""
+    bound_to_host: ClassVar[bool] = False
+    """Whether the queue can be seen only from the host that was submitted to."""
+    trusts_receipts: ClassVar[bool] = True
+    """False if the scheduler can fail a job whose command exited normally."""
+    trusts_dependencies: ClassVar[bool] = False
+    """Whether a child is sure not to run after a failed parent, so that parents need no record."""
+    query_pause: ClassVar[float] = 1.0
+    """The least time between the queries of waiters, in the long run."""
+
+    def unsupported(self) -> dict[str, str]:
+        """The fields that it can never honour, each with advice."""
+        return {}
+
+    def check(self, spec: JobSpec) -> None:
+        for field, advice in self.unsupported().items():
+            if field in spec.set_fields:
+                raise InvalidInputError(field, f"{self.title} cannot honour this; {advice}")
+        if spec.launcher == "srun" and self.name != "slurm":
+            raise InvalidInputError("launcher", f'{self.title} has no srun; use "mpirun"')
+        for job_id in spec.resources.after:
+            self.parse_id(job_id, "after")
+        for field in ("system_out_file", "system_err_file"):
+            if path := spec.set_fields.get(field):
+                folder = "" if path.startswith(("/", "~/")) else spec.working_directory or ""
+                self.check_path(f"{folder}/{path}", field)
+        if option := re.search(self.forbidden_options, spec.resources.extra_scheduler_options or ""):
+            raise InvalidInputError("extra_scheduler_options", f"{option[0].strip()} would make the job untraceable")
+
+    def check_path(self, path: str, field: str) -> None:
+        if character := re.search(f"[\\n{self.unsafe_in_paths}]", path):
+            raise InvalidInputError(field, f"{self.title} cannot use a path with {character[0]!r} in it")
+
+    def parse_id(self, text: str, field: str = "job_id") -> JobId:
+        match = re.fullmatch(self.id_pattern, text, re.ASCII)
+        if not match:
+            raise InvalidInputError(field, f"{text[:80]!r} is not a {self.title} job id, such as {self.id_example}")
+        index = self.lone_index if match["index"] is None else int(match["index"])
+        return JobId(str(int(match["number"])), index, match.groupdict().get("server") or "")
+
+    def classify(self, exit_code: int, words: str) -> Failure:
+        for failure, pattern in self.failures:
+            if re.search(pattern, words, re.IGNORECASE):
+                return failure
+        killed = exit_code == 124 or (exit_code in (134, 137, 139, 143) and "error" not in words.lower())
+        return Failure.UNKNOWN if exit_code == 0 or killed or not words.strip() else Failure.REFUSED
+
+    @abc.abstractmethod
+    def format_id(self, job: JobId) -> str: ...
+
+    @abc.abstractmethod
+    def probe_commands(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def parse_probe(self, replies: Sequence[Reply]) -> Site: ...
+
+    @abc.abstractmethod
+    def submit_command(self, submission: Submission) -> str:
+        """Whatever talks to the scheduler goes behind `cr_bounded`, which gives it a deadline."""
+
+    @abc.abstractmethod
+    def list_command(self) -> str:
+        """For all of the user's jobs."""
+
+    @abc.abstractmethod
+    def parse_listing(self, reply: Reply) -> Answer: ...
+
+    def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
+        return []
+
+    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+        """The rows on one job come in order of authority."""
+        return Answer([])
+
+    @abc.abstractmethod
+    def cancel_command(self, jobs: Sequence[JobId]) -> str: ...
+
+    @abc.abstractmethod
+    def check_cancel(self, reply: Reply) -> None:
+        """A job that had ended already is no failure."""

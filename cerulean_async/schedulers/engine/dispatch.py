@@ -1,0 +1,70 @@
+"""The round trip that carries submits: the client's half of submit.sh."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from cerulean_async.errors import SchedulerUnavailableError
+from cerulean_async.schedulers.engine.batcher import Batcher
+from cerulean_async.schedulers.engine.cluster import Cluster, library
+from cerulean_async.schedulers.engine.job_files import job_script
+from cerulean_async.schedulers.engine.store import Store
+from cerulean_async.terminals.quoting import quote
+
+_LANES = 4
+_MAX_ITEMS, _MAX_BYTES = 256, 8 * 2**20
+
+
+@attrs.frozen
+class Call:
+    """One of the functions in submit.sh."""
+
+    function: str
+    tag: str
+    arguments: str = attrs.field(default="", repr=False)
+    """Quoted already."""
+
+
+@attrs.frozen
+class Response:
+    kind: str
+    details: str
+
+
+class Dispatcher:
+    def __init__(self, cluster: Cluster, store: Store) -> None:
+        self._cluster, self._store = cluster, store
+        self.calls: Batcher[Call, Response] = Batcher(
+            cluster.tasks,
+            self._send,
+            capacity=_MAX_BYTES,
+            weight=lambda call: max(len(call.arguments), _MAX_BYTES // _MAX_ITEMS),
+        )
+        dialect = cluster.dialect
+        self._opening = (
+            f"cr_timeout={round(cluster.settings.command_timeout) or 1}\n"
+            f"cr_accepted={quote(f'{chr(10)}{dialect.accepted}{chr(10)}')}\n"
+            f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.name != 'direct' else ''}\n"
+            f"{library('record.sh', 'discard.sh', 'submit.sh')}"
+        )
+        # In single quotes it travels as it is; `quote` would make it half as long again.
+        self._job_script = "'" + job_script(dialect).replace("'", "'\\''") + "'"
+
+    async def _send(self, calls: list[Call]) -> Sequence[Response | Exception]:
+        lines = [f"cr_root={quote((await self._cluster.facts()).root)}", self._opening]
+        if folders := " ".join(f'"$cr_root/jobs/{call.tag}"' for call in calls if call.function == "cr_submit"):
+            lines += [f"cr_job={self._job_script}", f'mkdir -p "$cr_root"/{{keys,ids}} {folders}']
+        for lane in range(min(_LANES, len(calls))):
+            items = list(enumerate(calls))[lane::_LANES]
+            body = "\n".join(f"{call.function} {item} {call.tag} {call.arguments}" for item, call in items)
+            lines.append(f"cr_lane_{lane}() {{\n{body}\n}}\ncr_lane cr_lane_{lane}")
+        # A lane starts no item after one deadline, and each item has another.
+        timeout = 2 * self._cluster.settings.command_timeout + 10
+        reply = (await self._cluster.ask_scheduler(["\n".join([*lines, "wait"])], timeout=timeout)).replies[0]
+        responses: dict[str, Response | Exception] = {}
+        for line in reply.stdout.split("\n")[:-1]:
+            item, kind, details = [*line.split(" ", 2), "", ""][:3]
+            unwritable = kind == "unwritable"
+            responses[item] = await self._store.error("written", reply) if unwritable else Response(kind, details)
+        unanswered = SchedulerUnavailableError(f"a submit broke off ({reply.words})")
+        return [responses.get(str(item), unanswered) for item in range(len(calls))]

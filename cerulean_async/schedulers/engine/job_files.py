@@ -1,0 +1,94 @@
+"""The files of a new submission. All of the caller's data is in `tasks`, and none of it in a directive."""
+
+import json
+import re
+from collections.abc import Sequence
+
+import attrs
+
+from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.engine.cluster import Facts, library
+from cerulean_async.schedulers.engine.record import Label
+from cerulean_async.terminals.quoting import join, quote
+
+_LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]*)?")
+
+
+def job_script(dialect: Dialect) -> str:
+    """What follows the settings in every job.sh."""
+    outer = f"{dialect.identity}export CERULEAN_JOB_ID\n"
+    if not dialect.inherits_environment:  # HTCondor passes on nothing at all.
+        outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\numask "$cr_umask"\n'
+    return library("record.sh", "launch.sh", "parents.sh") + outer + library("wrapper.sh")
+
+
+def gate_script(dialect: Dialect, settings: str) -> str:
+    assert dialect.gate
+    return settings + library("record.sh", "parents.sh", dialect.gate, "gate.sh")
+
+
+def settings_lines(dialect: Dialect, facts: Facts, **values: object) -> str:
+    values |= {"root": facts.root, "home": facts.home, "umask": facts.umask, "login": not dialect.inherits_environment}
+    assignments = "".join(f"cr_{name}={quote(str(value or ''))}\n" for name, value in values.items())
+    return f"#!/bin/bash\n{assignments}export CERULEAN_SCHEDULER={dialect.name}\n"
+
+
+def directory_of(spec: JobSpec, facts: Facts) -> str:
+    return facts.absolute(spec.working_directory or "~")
+
+
+def system_files(spec: JobSpec, facts: Facts) -> tuple[str | None, str | None]:
+    out, err = (
+        path and facts.absolute(path, directory_of(spec, facts))
+        for path in (spec.resources.system_out_file, spec.resources.system_err_file)
+    )
+    return out, err
+
+
+def task_lines(
+    specs: Sequence[JobSpec], positions: Sequence[int | None], dialect: Dialect, facts: Facts, folder: str
+) -> str:
+    return "".join(
+        _task_line(spec, position, dialect, facts, f"{folder}/{task}")
+        for task, (spec, position) in enumerate(zip(specs, positions, strict=True))
+    )
+
+
+def _task_line(spec: JobSpec, position: int | None, dialect: Dialect, facts: Facts, stem: str) -> str:
+    """A label for the engine, a tab, and assignments for launch.sh."""
+    directory = directory_of(spec, facts)
+    stdin, stdout, stderr = (
+        path and facts.absolute(path, directory) for path in (spec.stdin_file, spec.stdout_file, spec.stderr_file)
+    )
+    system_out, system_err = system_files(spec, facts)
+    label = Label(name=spec.name, stdout=stdout or system_out, stderr=stderr or system_err)
+    environment = dict(spec.environment)
+    command = spec.command
+    if spec.launcher == "srun":
+        cpus = spec.resources.cpus_per_process  # Some versions do not take it from the job.
+        command = f"srun --export=ALL {f'--cpus-per-task={cpus} ' if cpus else ''}{command}"
+    elif spec.launcher:
+        command = f"mpirun -np {spec.resources.processes} {command}"
+        if environment:  # Open MPI's way to forward them by name. Other MPIs forward everything, and have no -x.
+            environment.setdefault("OMPI_MCA_mca_base_env_list", ";".join(spec.environment))
+    lone = _LONE_PROGRAM.fullmatch(command)
+    values = {
+        "directory": directory,
+        "stdin": stdin or "/dev/null",
+        # Empty means that the stream stays the scheduler's.
+        "stdout": stdout or ("" if system_out else f"{stem}.out"),
+        "stderr": stderr or ("" if system_err else f"{stem}.err"),
+        "setup": spec.setup or "",
+        "environment": " ".join(f"{name}={quote(value)}" for name, value in environment.items()),
+        "program": lone["program"].strip("'") if lone else "",
+        "command": f"{command} {join(spec.arguments)}" if spec.arguments else command,
+    }
+    if values["environment"]:
+        values["environment"] = f"export {values['environment']}"
+    line = " ".join(f"cr_{name}={quote(value)}" for name, value in values.items())
+    if position is not None:
+        line += f"; export CERULEAN_ARRAY_INDEX={position}"
+    if dialect.name == "direct":
+        line += f"; export CERULEAN_SLOTS={spec.resources.nodes * spec.resources.cpus_per_node}"
+    return f"{json.dumps(attrs.asdict(label, filter=lambda _, value: value is not None))}\t{line}\n"

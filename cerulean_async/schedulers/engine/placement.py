@@ -1,0 +1,281 @@
+"""Getting one submission into the queue, at most once, whatever fails on the way.
+
+The key is claimed before the scheduler is asked, and the record names the one job that may run. So every step here can
+be repeated, by any process: the worst that comes of it is a second job that exits without running the command.
+"""
+
+import asyncio
+import contextlib
+import posixpath
+import secrets
+import time
+from collections.abc import Sequence
+
+import attrs
+
+from cerulean_async.concurrency import Backoff
+from cerulean_async.errors import (
+    TRANSIENT_ERRORS,
+    CeruleanError,
+    KeyConflictError,
+    LoginError,
+    QueueFullError,
+    RecordError,
+    SchedulerUnavailableError,
+    SubmitRefusedError,
+    SubmitUnsettledError,
+)
+from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.schedulers.dialects.base import WHOLE, Failure, Submission
+from cerulean_async.schedulers.engine import job_files
+from cerulean_async.schedulers.engine.cluster import Facts, log
+from cerulean_async.schedulers.engine.dependencies import Dependencies, resolve
+from cerulean_async.schedulers.engine.dispatch import Call, Dispatcher, Response
+from cerulean_async.schedulers.engine.pacing import in_thread_if_large
+from cerulean_async.schedulers.engine.record import VOID, Header, Record
+from cerulean_async.schedulers.engine.sighting import Target
+from cerulean_async.schedulers.engine.store import native_id
+from cerulean_async.schedulers.engine.survey import Surveyor
+from cerulean_async.terminals.quoting import join, quote
+
+_DANGLING_KEY_PATIENCE = 5
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Order:
+    key: str
+    fingerprint: str
+    specs: Sequence[JobSpec]
+    """With equal resources. If the key is on record already, it may be with fewer or more of them."""
+    positions: Sequence[int | None] = (None,)
+    """Where they stand in a `submit_many`."""
+    max_running: int | None = None
+    earlier: Sequence[Record] = ()
+
+
+class Settler:
+    """Deciding the fate of a record that has no job."""
+
+    def __init__(self, surveyor: Surveyor, dispatcher: Dispatcher) -> None:
+        self.surveyor, self._dispatcher = surveyor, dispatcher
+
+    async def call(self, function: str, record: Record, *arguments: str) -> Response:
+        """Leaves in `record.owner` whichever id the answer says holds."""
+        quoted = await in_thread_if_large(sum(map(len, arguments)), lambda: join(arguments))
+        response = await self._dispatcher.calls.call(Call(function, record.tag, quoted))
+        if response.kind == "id":
+            record.owner, _, made = response.details.partition(" ")
+            if made and native_id(made, None) != native_id(record.owner, None):
+                await self._remove_twin(record, made)
+        return response
+
+    async def adopt(self, record: Record) -> None:
+        """Look in the queue for a job whose id was lost."""
+        listing = await self.surveyor.queue.fresh_listing()
+        if rows := listing.tagged(record.tag):
+            await self.call("cr_propose", record, rows[0].number + rows[0].server, record.key_file)
+        elif listing.flaw:
+            raise listing.flaw
+
+    async def give_up(self, record: Record) -> None:
+        """Afterwards the owner is `VOID`, unless a job came first."""
+        await self.call("cr_propose", record, VOID, record.key_file)
+
+    async def current_trip(self) -> None:
+        await self._dispatcher.calls.current_trip()
+
+    async def _remove_twin(self, record: Record, twin: str) -> None:
+        index = WHOLE if record.header.count > 1 else self.surveyor.cluster.dialect.lone_index
+        with contextlib.suppress(*TRANSIENT_ERRORS):  # It would exit by itself.
+            await self.surveyor.queue.remove([native_id(twin, index)])
+
+
+class Placement:
+    """One caller's pursuit of one order."""
+
+    def __init__(self, settler: Settler, order: Order, facts: Facts) -> None:
+        self._settler, self._surveyor, self._order, self._facts = settler, settler.surveyor, order, facts
+        self._dialect, self._settings = settler.surveyor.cluster.dialect, settler.surveyor.cluster.settings
+        self._position = order.positions[0] or 0
+        self._record: Record | None = None
+        self._job_may_exist = False
+        self._times_taken = 0
+        self._doomed = False
+
+    async def carry_out(self) -> Record:
+        deadline, pauses = time.monotonic() + self._settings.submit_timeout, Backoff(0.25, 8)
+        # A key that is new is the common case. But a repeat must work even if its parents have been forgotten.
+        look_first = bool(self._order.specs[0].resources.after)
+        while True:
+            try:
+                if record := await self._advance(look_first):
+                    await self._end_if_doomed(record)
+                    return record
+                trouble: CeruleanError | None = None
+            except TRANSIENT_ERRORS as error:
+                log.warning("Trying the submit again: %s", error)
+                trouble = error
+            except LoginError as error:
+                if self._job_may_exist:
+                    raise self._unsettled(error) from error
+                raise
+            if time.monotonic() > deadline:
+                return await self._stop_trying(trouble)
+            if trouble or look_first:
+                await asyncio.sleep(min(pauses.next(), max(deadline - time.monotonic(), 0)))
+            look_first = True
+
+    async def _advance(self, look_first: bool) -> Record | None:
+        """One step. The record once it has a job, or `None` to go round again."""
+        record = await self._surveyor.store.by_key(self._order.key, self._position) if look_first else None
+        if record is None:
+            return await self._create()
+        if record.header.fingerprint != self._order.fingerprint:
+            raise KeyConflictError(
+                f"the key {self._order.key!r} belongs to a job with another description; "
+                "choose another key, or forget that job",
+                self._order.key,
+            )
+        self._record = record
+        if record.owner == VOID:  # Whoever gave it up may have died before freeing the key.
+            await self._settler.give_up(record)
+        elif not record.owner:
+            await self._settler.adopt(record)
+        if not record.owner:
+            dependencies = await self._dependencies()
+            return await self._attempt("cr_resume", record, self._command(record, dependencies))
+        return record if record.has_job else None
+
+    async def _dependencies(self) -> Dependencies:
+        dependencies = await resolve(self._surveyor, self._order.specs[0].resources.after, self._order.earlier)
+        self._doomed = dependencies.doomed
+        return dependencies
+
+    async def _create(self) -> Record | None:
+        order, dialect, facts = self._order, self._dialect, self._facts
+        dependencies, first = await self._dependencies(), order.specs[0]
+        header = Header(
+            key=order.key,
+            fingerprint=order.fingerprint,
+            position=self._position,
+            count=len(order.specs),
+            depth=dependencies.depth,
+            log=job_files.system_files(first, facts)[1],
+        )
+        record = Record(secrets.token_hex(10), header)
+        settings = job_files.settings_lines(
+            dialect,
+            facts,
+            tag=record.tag,
+            count=header.count,
+            rerunnable=first.resources.rerunnable,
+            time_limit=dialect.name == "direct" and first.resources.time_reserved,
+            has_parents=bool(dependencies.parents),
+            grace=round(self._settings.grace_period),
+            behind=" ".join(dependencies.behind_tags),
+            max_running=order.max_running,
+        )
+        tasks = await in_thread_if_large(
+            1000 * header.count,
+            lambda: job_files.task_lines(order.specs, order.positions, dialect, facts, self._folder(record)),
+        )
+        gate = job_files.gate_script(dialect, settings) if self._gated(record) else ""
+        files = (header.line(), settings, tasks, dependencies.parents, gate)
+        return await self._attempt("cr_submit", record, self._command(record, dependencies), record.key_file, *files)
+
+    def _folder(self, record: Record) -> str:
+        return f"{self._facts.root}/jobs/{record.tag}"
+
+    def _gated(self, record: Record) -> bool:
+        # With no batch system, even an array that is not throttled needs something to start its tasks.
+        at_once = 1 if self._dialect.name == "direct" else self._order.max_running or record.header.count
+        waits = record.header.depth or self._order.earlier or record.header.count > at_once
+        return bool(self._dialect.gate and waits)
+
+    def _command(self, record: Record, dependencies: Dependencies) -> str:
+        spec, folder = self._order.specs[0], self._folder(record)
+        system_files = job_files.system_files(spec, self._facts)
+        command = self._dialect.submit_command(
+            Submission(
+                tag=record.tag,
+                folder=folder,
+                name=spec.name or "cerulean",
+                resources=spec.resources,
+                count=record.header.count,
+                max_running=self._order.max_running,
+                after=dependencies.after,
+                behind=dependencies.behind,
+                gated=self._gated(record),
+                stdout=system_files[0] or f"{folder}/log",
+                stderr=system_files[1] or f"{folder}/log",
+            )
+        )
+        # The scheduler opens these itself. Making their folders must not make a working directory that is missing.
+        directory = quote(job_files.directory_of(spec, self._facts))
+        prepare = "".join(
+            f"[[ -d {directory} ]] && mkdir -p {quote(posixpath.dirname(path))}\n"
+            f"[[ ! -f {quote(path)} ]] || true >{quote(path)}\n"
+            for path in system_files
+            if path
+        )
+        return prepare + command
+
+    async def _attempt(self, function: str, record: Record, *arguments: str) -> Record | None:
+        was_possible, self._job_may_exist = self._job_may_exist, True
+        response = await self._settler.call(function, record, *arguments)
+        if response.kind == "failed":
+            self._record = record
+            code, _, words = response.details.partition(" ")
+            failure = self._dialect.classify(int(code), words)
+            self._job_may_exist = was_possible or failure is Failure.UNKNOWN
+            await self._handle(failure, record, " ".join(words.split()) or f"no id, and exit code {code}")
+        elif response.kind == "taken":
+            self._job_may_exist = was_possible
+            self._times_taken += 1
+            if self._times_taken > _DANGLING_KEY_PATIENCE and not self._record:
+                raise RecordError(
+                    f"the record of the key {self._order.key!r} has gone, so its job may have run. "
+                    f"To use the key again, remove {self._facts.root}/keys/{record.key_file}"
+                )
+        return record if record.has_job else None
+
+    async def _handle(self, failure: Failure, record: Record, words: str) -> None:
+        title = self._dialect.title
+        if failure in (Failure.TRANSIENT, Failure.UNKNOWN):
+            raise SchedulerUnavailableError(f"{title} did not take the job: {words}")
+        with contextlib.suppress(*TRANSIENT_ERRORS):  # Giving up is safe either way.
+            await self._settler.adopt(record)
+        if not record.owner:
+            await self._settler.give_up(record)
+        if record.has_job:
+            return
+        if failure is Failure.QUEUE_FULL:
+            raise QueueFullError(f"{title} takes no more jobs for now; submit again when some have ended: {words}")
+        raise SubmitRefusedError(f"{title} refused the job: {words}")
+
+    async def _end_if_doomed(self, record: Record) -> None:
+        """A look is enough to end and remove jobs whose parent has failed."""
+        if self._doomed:
+            store = self._surveyor.store
+            with contextlib.suppress(*TRANSIENT_ERRORS):
+                await self._surveyor.survey(
+                    [Target(store.job_of(record, task), record.tag) for task in range(record.header.count)]
+                )
+
+    async def _stop_trying(self, trouble: CeruleanError | None) -> Record:
+        trouble = trouble or SchedulerUnavailableError("another submit with this key is still under way")
+        record = self._record
+        if record and not self._job_may_exist:
+            with contextlib.suppress(*TRANSIENT_ERRORS):
+                await self._settler.give_up(record)
+            if record.has_job:
+                return record
+        if not self._job_may_exist and (not record or record.owner == VOID):
+            raise trouble
+        raise self._unsettled(trouble) from trouble
+
+    def _unsettled(self, cause: Exception) -> SubmitUnsettledError:
+        key = self._order.key
+        return SubmitUnsettledError(
+            f"the job may or may not exist ({cause}); submit it again with key={key!r}, or find that key", key
+        )

@@ -1,0 +1,85 @@
+"""What one look at a job found."""
+
+import enum
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import attrs
+
+from cerulean_async.jobs.info import JobInfo, JobStatus
+from cerulean_async.schedulers.dialects.base import Dialect, JobId, Row
+from cerulean_async.schedulers.engine.record import Ending
+from cerulean_async.schedulers.engine.store import Entry
+
+
+class Depth(enum.IntEnum):
+    """When the record is read. It always is for a job that is not alive in the queue."""
+
+    GLANCE = 0
+    STATUS = 1
+    """Also for a held job, which may wait for the impossible."""
+    FULL = 2
+
+
+class Target(NamedTuple):
+    job: JobId
+    tag: str | None = None
+    """Which submission is meant. Otherwise it is the newest job with that id."""
+    depth: Depth = Depth.FULL
+
+
+@attrs.define
+class Sighting:
+    job: JobId
+    status: JobStatus
+    row: Row | None = None
+    """Set while the scheduler has something to say."""
+    entry: Entry | None = None
+    ending: Ending | None = None
+    note: str | None = None
+    """Why a job that is not in the queue is not `DONE` either."""
+    elsewhere: bool = False
+    """Its queue cannot be seen from this host."""
+
+    @property
+    def tag(self) -> str | None:
+        return self.entry.record.tag if self.entry else (self.row and self.row.tag) or None
+
+    def info(self, dialect: Dialect) -> JobInfo:
+        row, entry = self.row, self.entry
+        info = JobInfo(job_id=dialect.format_id(self.job), status=self.status)
+        fields: dict[str, object] = {}
+        if row:
+            fields |= {
+                "name": row.name,
+                "native_state": row.state,
+                "reason": row.reason,
+                "submitted_at": _time(row.submitted_at),
+                "started_at": _time(row.started_at),
+                "nodes": row.nodes,
+                "time_reserved": row.time_reserved,
+                "memory": row.memory,
+            }
+        if entry:
+            fields |= {
+                "key": entry.record.header.key,
+                "name": entry.label.name,
+                "submitted_at": _time(entry.record.submitted_at),
+                "stdout_file": entry.output("stdout"),
+                "stderr_file": entry.output("stderr"),
+            }
+            if self.status is JobStatus.RUNNING and entry.events.host:
+                fields |= {
+                    "started_at": _time(entry.events.started_at),
+                    "nodes": (row and row.nodes) or (entry.events.host,),
+                }
+        if self.note:
+            fields["reason"] = self.note
+        if ending := self.ending:
+            fields |= attrs.asdict(ending, recurse=False)
+            fields |= {"started_at": _time(ending.started_at), "ended_at": _time(ending.ended_at)}
+        return attrs.evolve(info, **fields)  # type: ignore[arg-type]
+
+
+def _time(seconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds and 0 < seconds < 2**35 else None

@@ -1,0 +1,152 @@
+"""Reading and writing records on the cluster."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from cerulean_async.errors import RecordError
+from cerulean_async.schedulers.dialects.base import JobId, Reply
+from cerulean_async.schedulers.engine.batcher import Batcher
+from cerulean_async.schedulers.engine.cluster import Cluster, Trip, library
+from cerulean_async.schedulers.engine.pacing import in_thread_if_large
+from cerulean_async.schedulers.engine.record import (
+    Events,
+    Label,
+    Record,
+    key_file,
+    parse_events,
+    parse_label,
+    parse_record,
+)
+from cerulean_async.terminals.quoting import quote
+
+
+class Address(NamedTuple):
+    pointer: str
+    """`jobs/TAG`, `ids/NUMBER` or `keys/KEY`."""
+    task: int = 0
+
+
+@attrs.frozen
+class Entry:
+    """All that the record holds on one task."""
+
+    record: Record
+    task: int
+    events: Events
+    label: Label
+    folder: str
+
+    def output(self, stream: str) -> str:
+        return getattr(self.label, stream) or f"{self.folder}/{self.task}.{stream.removeprefix('std')}"
+
+
+Found = Entry | RecordError | None
+
+
+class Store:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._reads: Batcher[Address, Entry | None] = Batcher(cluster.tasks, self._read_for_callers)
+
+    def job_of(self, record: Record, task: int) -> JobId:
+        dialect = self._cluster.dialect
+        return self.native(record, dialect.lone_index if record.header.count == 1 else dialect.first_index + task)
+
+    @staticmethod
+    def native(record: Record, index: int | None) -> JobId:
+        return native_id(record.owner or "", index)
+
+    async def by_key(self, key: str, position: int = 0) -> Record | None:
+        entry = await self._reads.call(Address(f"keys/{key_file(key, position)}"))
+        return entry.record if entry else None
+
+    async def _read_for_callers(self, addresses: list[Address]) -> Sequence[Found]:
+        return (await self.read(addresses))[0]
+
+    async def read(self, addresses: Sequence[Address]) -> tuple[list[Found], Trip]:
+        root = (await self._cluster.facts()).root
+        requests = "\n".join(f"{pointer} {task}" for pointer, task in addresses)
+        trip = await self.run(f"{library('read.sh')}printf '%s\\n' '{requests}' | cr_read", "read")
+        text = trip.replies[0].stdout
+        return await in_thread_if_large(len(text), lambda: _Files(text, root, trip.host).entries(addresses)), trip
+
+    async def tags(self) -> tuple[list[str], int]:
+        """Those of all submissions, and the time."""
+        trip = await self.run('[[ ! -e $cr_root/jobs ]] || command ls "$cr_root/jobs"', "read")
+        return re.findall(r"^[0-9a-f]{20}$", trip.replies[0].stdout, re.MULTILINE), trip.now
+
+    async def write(self, commands: Iterable[str], *files: str) -> Reply:
+        """Run functions of record.sh and of the other shell `files`. All are tried, even if one fails."""
+        body = "".join(f"{command} || cr_failed=1\n" for command in commands)
+        trip = await self.run(f"{library('record.sh', *files)}cr_failed=0\n{body}exit $cr_failed", "written")
+        return trip.replies[0]
+
+    async def run(self, command: str, verb: str) -> Trip:
+        trip = await self._cluster.ask_files(command)
+        if trip.replies[0].exit_code:
+            raise await self.error(verb, trip.replies[0])
+        return trip
+
+    async def error(self, verb: str, reply: Reply) -> RecordError:
+        directory = (await self._cluster.facts()).state_directory
+        words = (reply.stderr.strip().splitlines() or ["no reason given"])[0].rpartition(": ")[2]
+        return RecordError(
+            f"the state directory {directory} cannot be {verb} ({words}); make room in it or mend its permissions, "
+            "or choose another state_directory"
+        )
+
+
+def native_id(owner: str, index: int | None) -> JobId:
+    server = owner.lstrip("0123456789")
+    return JobId(owner.removesuffix(server), index, server)
+
+
+def event_command(entry: Entry, kind: str, details: str = "") -> str:
+    return f"cr_event {entry.record.tag} {entry.task} {kind} {quote(details)}"
+
+
+def announce_command(entry: Entry) -> str:
+    return f"{{ cr_announce {entry.record.tag} {entry.task}; true; }}"
+
+
+class _Files:
+    """The answer of read.sh."""
+
+    def __init__(self, text: str, root: str, host: str) -> None:
+        self._root, self._host = root, host
+        self._lines: dict[str, list[str]] = {}
+        self._records: dict[str, Record] = {}
+        current: list[str] = []
+        for line in text.split("\n"):
+            if line.startswith(" "):
+                current.append(line[1:])
+            else:
+                current = self._lines.setdefault(line, [])
+
+    def entries(self, addresses: Sequence[Address]) -> list[Found]:
+        found: list[Found] = []
+        for address in addresses:
+            try:
+                found.append(self._entry(*address))
+            except RecordError as error:
+                found.append(error)
+        return found
+
+    def _entry(self, pointer: str, task: int) -> Found:
+        if pointer.startswith("jobs/"):
+            tag = pointer.removeprefix("jobs/")
+        else:
+            tag = (self._lines.get(f"{pointer}@{self._host}") or self._lines.get(pointer) or [""])[0]
+        if f"jobs/{tag}/record" not in self._lines:
+            return None
+        folder = f"{self._root}/jobs/{tag}"
+        if tag not in self._records:
+            self._records[tag] = parse_record(
+                tag, self._lines[f"jobs/{tag}/record"], self._lines.get(f"jobs/{tag}/parents", ()), folder
+            )
+        record = self._records[tag]
+        events = parse_events(self._lines.get(f"jobs/{tag}/{task}.events", ()), folder)
+        return Entry(record, task, events, parse_label(self._lines.get(f"jobs/{tag}/tasks:{task}", ())), folder)

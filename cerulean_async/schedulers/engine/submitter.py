@@ -1,0 +1,150 @@
+"""Submitting lists of jobs as arrays, and finding what was submitted."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from cerulean_async.concurrency import Backoff
+from cerulean_async.errors import (
+    TRANSIENT_ERRORS,
+    CeruleanError,
+    InvalidInputError,
+    PartialSubmitError,
+    QueueFullError,
+    SubmitUnsettledError,
+)
+from cerulean_async.jobs.spec import JobSpec, fingerprint
+from cerulean_async.schedulers.engine.pacing import in_thread_if_large, politely
+from cerulean_async.schedulers.engine.placement import Order, Placement, Settler
+from cerulean_async.schedulers.engine.record import Record
+from cerulean_async.schedulers.engine.sighting import Target
+
+_MAX_ARRAY_BYTES = 16 * 2**20
+_GROUPS_AT_ONCE = 256
+
+
+@attrs.define(repr=False)
+class Batch:
+    """One call of `submit_many`, and how far it has come."""
+
+    specs: Sequence[JobSpec]
+    key: str
+    max_running: int | None
+    job_ids: dict[int, str] = attrs.Factory(dict)
+    claimed: set[int] = attrs.Factory(set)
+    """The positions at which an array may have been made."""
+
+
+class Submitter:
+    def __init__(self, settler: Settler) -> None:
+        self._settler = settler
+        self._cluster, self._store = settler.surveyor.cluster, settler.surveyor.store
+
+    async def submit(self, spec: JobSpec, key: str) -> Target:
+        order = Order(key=key, fingerprint=fingerprint([spec]), specs=[spec])
+        record = await Placement(self._settler, order, await self._cluster.facts()).carry_out()
+        return Target(self._store.job_of(record, 0), record.tag)
+
+    async def submit_many(self, batch: Batch) -> list[str]:
+        groups = await _group(batch.specs)
+        if batch.max_running and len(groups) > 1:
+            raise InvalidInputError("max_running", "needs descriptions with equal resources")
+        digest = await in_thread_if_large(500 * len(batch.specs), lambda: fingerprint(batch.specs))
+        # The first group claims the key itself, so a conflict shows before anything else is sent.
+        waves = [groups[:1], *(groups[at : at + _GROUPS_AT_ONCE] for at in range(1, len(groups), _GROUPS_AT_ONCE))]
+        for wave in waves:
+            results = await asyncio.gather(
+                *(self._submit_group(batch, positions, digest) for positions in wave), return_exceptions=True
+            )
+            if error := next(filter(None, results), None):
+                if not batch.job_ids or not isinstance(error, CeruleanError):
+                    raise error
+                raise PartialSubmitError(
+                    f"only {len(batch.job_ids)} of {len(batch.specs)} jobs were submitted; "
+                    f"repeat the call with key={batch.key!r} for the rest. {error}",
+                    batch.key,
+                    [batch.job_ids.get(position) for position in range(len(batch.specs))],
+                ) from error
+        return [batch.job_ids[position] for position in range(len(batch.specs))]
+
+    async def _submit_group(self, batch: Batch, positions: Sequence[int], digest: str) -> None:
+        """The records say how the jobs were split, so a repeat follows them even if the site's limits have changed."""
+        facts = await self._cluster.facts()
+        resources = batch.specs[positions[0]].resources
+        # Schedulers differ too much in what they do when an array's tasks share one such file.
+        size = 1 if resources.system_out_file or resources.system_err_file else facts.site.max_array_size
+        earlier: list[Record] = []
+        start = 0
+        while start < len(positions):
+            chosen = _fitting(batch.specs, positions[start : start + size])
+            order = Order(
+                key=batch.key,
+                fingerprint=digest,
+                specs=[batch.specs[position] for position in chosen],
+                positions=chosen,
+                max_running=batch.max_running,
+                earlier=tuple(earlier) if batch.max_running else (),
+            )
+            batch.claimed.add(chosen[0])
+            try:
+                record = await Placement(self._settler, order, facts).carry_out()
+            except QueueFullError:
+                if len(chosen) == 1:
+                    raise
+                size = len(chosen) // 2  # An array larger than the site's cap would never fit, however long we waited.
+                continue
+            async for task, position in politely(enumerate(positions[start : start + record.header.count])):
+                batch.job_ids[position] = self._cluster.dialect.format_id(self._store.job_of(record, task))
+            earlier.append(record)
+            start += record.header.count
+
+    async def find(self, key: str) -> Record | None:
+        """The key's record, if it has a job. A submit that is under way is waited for."""
+        deadline, pauses = time.monotonic() + self._cluster.settings.submit_timeout, Backoff(0.1, 2)
+        while (record := await self._store.by_key(key)) and not record.owner:
+            if (await self._settler.call("cr_resume", record)).kind == "idle":
+                await self._settler.adopt(record)
+                break
+            if time.monotonic() > deadline:
+                raise SubmitUnsettledError(f"a submit with key={key!r} is still under way; ask again later", key)
+            await asyncio.sleep(pauses.next())
+        return record if record and record.has_job else None
+
+    async def abandon(self, key: str, positions: Iterable[int]) -> list[Target]:
+        """Make sure that no further job comes of an interrupted call, and return those that did."""
+        await self._settler.current_trip()
+        records = await asyncio.gather(*(self._abandon(key, position) for position in positions))
+        return [
+            Target(self._store.job_of(record, task), record.tag)
+            for record in records
+            if record and record.has_job
+            for task in range(record.header.count)
+        ]
+
+    async def _abandon(self, key: str, position: int) -> Record | None:
+        record = await self._store.by_key(key, position)
+        if record and not record.owner:
+            with contextlib.suppress(*TRANSIENT_ERRORS):
+                await self._settler.adopt(record)
+        if record and not record.owner:
+            await self._settler.give_up(record)
+        return record
+
+
+async def _group(specs: Sequence[JobSpec]) -> list[list[int]]:
+    groups: dict[object, list[int]] = {}
+    async for position, spec in politely(enumerate(specs)):
+        groups.setdefault(spec.resources, []).append(position)
+    return list(groups.values())
+
+
+def _fitting(specs: Sequence[JobSpec], positions: Sequence[int]) -> Sequence[int]:
+    size = 0
+    for count, position in enumerate(positions, 1):
+        size += specs[position].size
+        if size > _MAX_ARRAY_BYTES:
+            return positions[:count]
+    return positions

@@ -1,0 +1,199 @@
+"""One poll clock for all waiters. Between polls it reads the journal, which costs the scheduler nothing."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+
+import attrs
+
+from cerulean_async.concurrency import Backoff
+from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, UnknownJobError
+from cerulean_async.jobs.info import JobStatus, Outcome
+from cerulean_async.schedulers.engine.batcher import ClosedError, settle
+from cerulean_async.schedulers.engine.cluster import log
+from cerulean_async.schedulers.engine.pacing import politely
+from cerulean_async.schedulers.engine.record import Ending
+from cerulean_async.schedulers.engine.sighting import Depth, Sighting, Target
+from cerulean_async.schedulers.engine.survey import Surveyor
+
+_FIRST_PAUSE = 2.0  # Polls then come after 2, 6, 14 and 30 s.
+_PAUSE_WHEN_ENDING = 0.2
+_QUICKEST_TICK, _SLOWEST_TICK = 0.05, 0.5
+_BURST = 4  # Queries that may come at once, before the dialect's pause holds.
+_JOURNAL_LIMIT = 2**22
+
+
+@attrs.define(eq=False)
+class _Watch:
+    target: Target
+    future: asyncio.Future[Sighting]
+    since: float
+    """When something last happened. Pauses grow with the time since then."""
+    due: float = 0
+    head_start: float = _FIRST_PAUSE
+    seen: bool = False
+    missing: bool = False
+    unknown_since: float | None = None
+
+
+class Watcher:
+    def __init__(self, surveyor: Surveyor) -> None:
+        self._surveyor, self._cluster = surveyor, surveyor.cluster
+        self._watches: set[_Watch] = set()
+        self._by_task: dict[str, set[_Watch]] = {}
+        self._clock: asyncio.Task[None] | None = None
+        self._woken = asyncio.Event()
+        self._next_due = self._last_news = self._credit_until = 0.0
+        self._journal_offset: int | None = None
+
+    @contextlib.contextmanager
+    def watching(self, target: Target) -> Iterator[asyncio.Future[Sighting]]:
+        """A future of the job's last sighting."""
+        watch = _Watch(target, asyncio.get_running_loop().create_future(), time.monotonic())
+        self._watches.add(watch)
+        self._index(watch)
+        self._next_due, self._last_news = 0, watch.since
+        self._woken.set()
+        if not self._clock or self._clock.done():
+            self._clock = self._cluster.tasks.start(self._keep_time())
+            self._clock.add_done_callback(self._stopped)
+        try:
+            yield watch.future
+        finally:
+            self._drop(watch)
+
+    def _task_name(self, watch: _Watch) -> str:
+        """As the journal writes it."""
+        index = watch.target.job.index
+        return f"{watch.target.tag} {0 if index is None else index - self._cluster.dialect.first_index}"
+
+    def _index(self, watch: _Watch) -> None:
+        if watch.target.tag:
+            self._by_task.setdefault(self._task_name(watch), set()).add(watch)
+
+    def _drop(self, watch: _Watch) -> None:
+        self._watches.discard(watch)
+        name = self._task_name(watch)
+        self._by_task.get(name, set()).discard(watch)
+        if not self._by_task.get(name):
+            self._by_task.pop(name, None)
+        if not self._watches:
+            self._woken.set()
+
+    def _finish(self, watch: _Watch, result: Sighting | Exception) -> None:
+        settle(watch.future, result)
+        self._drop(watch)
+
+    def _stopped(self, clock: asyncio.Task[None]) -> None:
+        error = ClosedError() if clock.cancelled() else clock.exception()
+        if isinstance(error, Exception):  # Time cannot mend it.
+            for watch in list(self._watches):
+                self._finish(watch, error)
+
+    async def _keep_time(self) -> None:
+        self._journal_offset = None
+        outage = Backoff(0.5, min(self._cluster.settings.poll_interval, 10))
+        while self._watches:
+            try:
+                # The journal is read first, so whatever it misses is in the listing.
+                await self._read_journal()
+                if self._next_due <= time.monotonic() and self._may_query():
+                    await self._poll()
+                    outage.reset()
+            except TRANSIENT_ERRORS as error:
+                log.warning("Still waiting for %d jobs: %s", len(self._watches), error)
+                await asyncio.sleep(outage.next())
+            await self._tick()
+
+    async def _tick(self) -> None:
+        self._woken.clear()
+        pause = min(max((time.monotonic() - self._last_news) / 8, _QUICKEST_TICK), _SLOWEST_TICK)
+        if self._watches:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._woken.wait()
+
+    def _may_query(self) -> bool:
+        now, pause = time.monotonic(), self._cluster.dialect.query_pause
+        if self._credit_until > now + pause * (_BURST - 1):
+            return False
+        self._credit_until = max(self._credit_until, now) + pause
+        return True
+
+    async def _read_journal(self) -> None:
+        offset = self._journal_offset
+        news = (
+            ""
+            if offset is None
+            else f'((size == {offset})) || tail -c "+$((size < {offset} ? 1 : {offset + 1}))" journal'
+        )
+        trip = await self._cluster.ask_files(
+            f'cd "$cr_root" && size=$(wc -c <journal) || size=0\necho $size\n{news}\n'
+            f"((size < {_JOURNAL_LIMIT})) || true >journal"
+        )
+        size, *lines = trip.replies[0].stdout.split("\n")
+        self._journal_offset = int(size)
+        now = time.monotonic()
+        for line in lines:
+            for watch in self._by_task.get(line, ()):
+                watch.since, watch.head_start, watch.due = now, _PAUSE_WHEN_ENDING, 0
+                self._next_due, self._last_news = 0, now
+
+    async def _poll(self) -> None:
+        now = time.monotonic()
+        watches, targets = list(self._watches), []
+        async for watch in politely(watches):
+            depth = Depth.FULL if watch.missing else Depth.STATUS if watch.due <= now else Depth.GLANCE
+            targets.append(watch.target._replace(depth=depth))
+        self._next_due = float("inf")
+        try:
+            # Always fresh: a listing from before the journal was read could miss an ending that it missed too.
+            results = await self._surveyor.survey(targets, fresh=True)
+        except TRANSIENT_ERRORS:
+            self._next_due = 0
+            raise
+        outage = None
+        async for watch, result in politely(zip(watches, results, strict=True)):
+            if watch not in self._watches:
+                continue
+            if isinstance(result, TRANSIENT_ERRORS):
+                outage, self._next_due = result, 0
+            elif isinstance(result, CeruleanError):
+                self._take_error(watch, result)
+            else:
+                self._take(watch, result)
+        if outage:
+            raise outage
+
+    def _take(self, watch: _Watch, sighting: Sighting) -> None:
+        if sighting.status is JobStatus.DONE:
+            self._finish(watch, sighting)
+            return
+        if not watch.seen and not watch.target.tag and sighting.tag:  # From now on a reused id cannot mislead.
+            watch.target = Target(sighting.job, sighting.tag)
+            self._index(watch)
+        missing = sighting.row is None and not sighting.elsewhere
+        if missing and not watch.missing:
+            watch.since, watch.head_start = time.monotonic(), _PAUSE_WHEN_ENDING
+        watch.seen, watch.missing, watch.unknown_since = True, missing, None
+        self._reschedule(watch)
+
+    def _take_error(self, watch: _Watch, error: CeruleanError) -> None:
+        """A job without a record can be in neither the queue nor the accounts for a while."""
+        if not (watch.seen and isinstance(error, UnknownJobError)):
+            self._finish(watch, error)
+            return
+        watch.unknown_since = watch.unknown_since or time.monotonic()
+        if time.monotonic() - watch.unknown_since > self._cluster.settings.grace_period:
+            ending = Ending(outcome=Outcome.LOST, reason="it left the queue without a trace, and it has no record")
+            self._finish(watch, Sighting(watch.target.job, JobStatus.DONE, ending=ending))
+        else:
+            watch.missing = True
+            self._reschedule(watch)
+
+    def _reschedule(self, watch: _Watch) -> None:
+        now, settings = time.monotonic(), self._cluster.settings
+        longest = min(settings.poll_interval, settings.grace_period / 4) if watch.missing else settings.poll_interval
+        watch.due = now + min(now - watch.since + watch.head_start, longest)
+        self._next_due = min(self._next_due, watch.due)

@@ -1,0 +1,76 @@
+"""The engine with each of its dialects."""
+
+from typing import TypedDict, Unpack
+
+from cerulean_async.jobs.description import StrPath
+from cerulean_async.schedulers.dialects.condor import Condor
+from cerulean_async.schedulers.dialects.direct import Direct
+from cerulean_async.schedulers.dialects.gridengine import GridEngine
+from cerulean_async.schedulers.dialects.slurm import Slurm
+from cerulean_async.schedulers.dialects.torque import Torque
+from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.terminals.terminal import Terminal
+
+
+class SchedulerSettings(TypedDict, total=False):
+    state_directory: StrPath
+    poll_interval: float
+    command_timeout: float
+    submit_timeout: float
+    grace_period: float
+
+
+class SlurmScheduler(Scheduler):
+    """Slurm, with or without accounting."""
+
+    _dialect = Slurm()
+
+
+class TorqueScheduler(Scheduler):
+    """Torque. PBS Pro and OpenPBS are not Torque, and are refused."""
+
+    _dialect = Torque()
+
+
+class CondorScheduler(Scheduler):
+    """HTCondor, on a pool whose nodes share a file system with the submit host."""
+
+    _dialect = Condor()
+
+
+class GridEngineScheduler(Scheduler):
+    """Grid Engine. Each site names some things in its own way.
+
+    Args:
+        parallel_environment: The one that gives several slots on one host.
+        multi_node_environment: The one that spans hosts. `num_nodes` above 1 needs it.
+        memory_resource: The resource that stands for memory, counted for each slot.
+        gpu_resource: The resource that stands for GPUs. `gpus_per_node` needs it.
+    """
+
+    def __init__(
+        self,
+        terminal: Terminal,
+        prefix: str = "",
+        *,
+        parallel_environment: str = "smp",
+        multi_node_environment: str | None = None,
+        memory_resource: str = "h_vmem",
+        gpu_resource: str | None = None,
+        **settings: Unpack[SchedulerSettings],
+    ) -> None:
+        self._dialect = GridEngine(parallel_environment, multi_node_environment, memory_resource, gpu_resource)
+        super().__init__(terminal, prefix, **settings)
+
+
+class DirectScheduler(Scheduler):
+    """No batch system: detached processes that outlive the connection. It stands in for a cluster on a laptop.
+
+    It enforces `time_reserved`, and accepts requests for a queue, an account and a size without acting on them.
+    """
+
+    _dialect = Direct()
+
+    def __init__(self, terminal: Terminal, prefix: str = "", **settings: Unpack[SchedulerSettings]) -> None:
+        settings.setdefault("grace_period", 3)  # Jobs and queries share one host, so nothing lags.
+        super().__init__(terminal, prefix, **settings)

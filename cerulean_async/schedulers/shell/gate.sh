@@ -1,0 +1,33 @@
+# shellcheck shell=bash disable=SC2154
+# Holds a submission back where the scheduler has no dependencies or throttle of its own. It needs no client.
+# The dialect defines `cr_queued TAG...`, which fails only if none of those submissions is in the queue, and `cr_admit`.
+
+cr_abandoned() {
+    [[ -s $cr_root/jobs/$cr_tag/record ]] || return 0
+    set -- "$cr_root/jobs/$cr_tag"/*.events
+    [[ -e $1 ]] && (($# >= cr_count))
+}
+
+# Sleeps until some job has announced its end, or for a time that grows while none does.
+cr_pause() {
+    local until=$((SECONDS + ${cr_patience:=1})) journal
+    cr_patience=$((cr_patience < 16 ? cr_patience * 2 : 30))
+    while sleep "$cr_tick" && ((SECONDS <= until)); do
+        journal=$(tail -n 1 "$cr_root/journal" 2>/dev/null)
+        [[ $journal == "${cr_journal-}" ]] && continue
+        cr_journal=$journal cr_patience=1
+        return
+    done
+}
+
+# A failed parent opens the gate too: the wrapper then ends the job without running it.
+while ! cr_abandoned; do
+    cr_unmet=
+    [[ $cr_has_parents ]] && cr_unmet=$(cr_unmet_parents)
+    [[ $'\n'$cr_unmet == *$'\nfailed '* ]] && break
+    cr_awaited="$cr_behind$(awk 'NF && !seen[$2]++ { printf " %s", $2 }' <<<"$cr_unmet")"
+    # shellcheck disable=SC2086
+    if [[ -z $cr_awaited ]] || ! cr_queued $cr_awaited; then break; fi
+    cr_pause
+done
+cr_admit
