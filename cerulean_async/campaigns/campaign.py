@@ -22,7 +22,7 @@ from cerulean_async.errors import InvalidInputError
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
-    return Path(path).expanduser().absolute()
+    return Path(os.path.expanduser(path)).absolute()
 
 
 @attrs.frozen(field_transformer=named)
@@ -136,5 +136,5 @@ def _completed(cluster: Cluster, defaults: dict[str, Any], base: Path) -> Cluste
     """Make a cluster's settings whole, so that they reach it from any folder once they are in the database."""
     given = {key: value for key, value in defaults.items() if value and not getattr(cluster, key)}
     if config := cluster.ssh_config or given.get("ssh_config"):
-        given["ssh_config"] = (base if cluster.ssh_config else Path.cwd()) / Path(config).expanduser()
+        given["ssh_config"] = (base if cluster.ssh_config else Path.cwd()) / os.path.expanduser(config)
     return attrs.evolve(cluster, **given)

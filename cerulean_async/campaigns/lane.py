@@ -39,7 +39,6 @@ class Lane:
         self.workspace = Workspace(ledger.plan, site, ledger.database)
         self.submitter = Submitter(ledger, site, self.window, self.workspace, self._follow)
         self.submitting = asyncio.Lock()
-        self.fetching: set[int] = set()
         self.error: BaseException | None = None
         self._ledger = ledger
         self._call = ledger.database.call
@@ -58,7 +57,6 @@ class Lane:
     def start(self, attempts: list[Attempt], fetching: list[Task]) -> None:
         for attempt in attempts:
             self.window.add(attempt, time.monotonic())
-        self.fetching.update(task.number for task in fetching)
         self._spawn(self._run, attempts, fetching)
 
     async def aclose(self) -> None:
@@ -110,7 +108,7 @@ class Lane:
         changed = self._ledger.listener()
         pauses = Backoff(_SHORTEST_PAUSE, self._poll_interval)
         while not self._ledger.stopped:
-            if not (self.window.accepting and (taken := self._ledger.backlog.take(self.window))):
+            if not (taken := self._ledger.take(self.window)):
                 await within(self._poll_interval, changed)
                 continue
             try:
@@ -143,7 +141,6 @@ class Lane:
         task = await self._ledger.ended(attempt, info)
         self._ledger.wake()
         if task.state is TaskState.FETCHING and attempt.planned:
-            self.fetching.add(task.number)
             await self._fetch(task)
         elif task.state is TaskState.SUCCEEDED:
             await self._tidy(task.job_id)
@@ -165,7 +162,7 @@ class Lane:
         if attempt.planned:
             self._ledger.put(attempt.task, Wish(attempt.needs, bound_for=attempt.moving_to))
         else:
-            self._ledger.unfinished.discard(attempt.task)
+            self._ledger.drop(attempt.task)
         await self._tidy(attempt.job_id)
         return True
 
@@ -184,7 +181,6 @@ class Lane:
             else:
                 await conclude(TaskState.SUCCEEDED, Outcome.SUCCEEDED)
                 await self._tidy(task.job_id)
-        self.fetching.discard(task.number)
 
     async def _tidy(self, job_id: str | None) -> None:
         if job_id and not self._ledger.plan.properties.keep_work_dir:

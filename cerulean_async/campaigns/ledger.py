@@ -15,6 +15,7 @@ from cerulean_async.campaigns.planning import StagePlan
 from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, ending, task_event
 from cerulean_async.campaigns.retries import Needs, judge
 from cerulean_async.campaigns.store import Attempt
+from cerulean_async.campaigns.window import Window
 from cerulean_async.jobs.info import JobInfo, Outcome
 
 _RETRY_HINT = "Mend the cause, and retry the campaign's failed tasks."
@@ -29,6 +30,8 @@ class Ledger:
         self.emit = emit
         self.backlog = Backlog()
         self.unfinished: set[int] = set()
+        self.holders: dict[int, str] = {}
+        """The cluster that has each task which is out of the backlog."""
         self.stopped: str | None = None
         self._listeners: list[asyncio.Event] = []
         self._counts: Counter[TaskState] = Counter()
@@ -60,7 +63,18 @@ class Ledger:
         self.stopped = self.stopped or reason
         self.wake()
 
+    def take(self, window: Window) -> dict[int, Wish]:
+        taken = self.backlog.take(window) if window.accepting else {}
+        self.holders.update(dict.fromkeys(taken, window.name))
+        return taken
+
+    def drop(self, number: int) -> None:
+        """Stop waiting for a task."""
+        self.unfinished.discard(number)
+        self.holders.pop(number, None)
+
     def put(self, number: int, wish: Wish) -> None:
+        del self.holders[number]
         self.backlog.put(wish, [number])
         self.wake()
 
@@ -113,7 +127,7 @@ class Ledger:
             needs, reason = verdict.needs, verdict.reason
         task = await self.database.call(store.end, attempt, info, state, reason, needs)
         if not attempt.planned:
-            self.unfinished.discard(task.number)
+            self.drop(task.number)
         elif needs:
             self.emit(task_event("retrying", task, f"{_ending(task)} on {attempt.cluster}; trying again"))
             self.put(task.number, Wish(needs))
@@ -139,7 +153,7 @@ class Ledger:
         self._finish(await self.database.call(store.conclude, number, state, outcome, reason))
 
     def _finish(self, task: Task) -> None:
-        self.unfinished.discard(task.number)
+        self.drop(task.number)
         self._counts[task.state] += 1
         place = f" on {task.cluster}" if task.cluster else ""
         detail = f": {_ending(task)}" if task.state is not TaskState.SUCCEEDED else ""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -20,7 +21,7 @@ _TABLES = (".csv", ".tsv")
 
 
 def local_path(directory: Path, path: str) -> Path:
-    return directory / Path(path).expanduser()
+    return directory / os.path.expanduser(path)
 
 
 def parameter_files(stage: Stage, directory: Path) -> list[Path]:

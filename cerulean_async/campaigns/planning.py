@@ -11,7 +11,7 @@ from cerulean_async.campaigns.parameters import MAX_TASKS, parameter_files, para
 from cerulean_async.campaigns.settings import suggestion, under
 from cerulean_async.campaigns.templates import placeholders, shell_template
 from cerulean_async.campaigns.transfers import download_paths, upload_paths
-from cerulean_async.campaigns.values import Params, encode, summary
+from cerulean_async.campaigns.values import Params, encode, encode_twice, summary
 from cerulean_async.errors import InvalidInputError
 
 MAX_PARAMS_BYTES = 100_000
@@ -72,9 +72,9 @@ def expand(plan: StagePlan, room: int = MAX_TASKS) -> Tasks:
         for number, params in enumerate(parameter_sets(stage, plan.directory), 1):
             if number > room:
                 raise ValueError(f"takes the campaign past the limit of {MAX_TASKS:,} tasks")
-            text = checker.checked(number, params)
+            text, canonical = checker.checked(number, params)
             identity = stem.copy()
-            identity.update(encode(params, sort=True).encode())
+            identity.update(canonical.encode())
             tasks.setdefault(identity.digest()[:16], text)
         if not tasks:
             raise ValueError("has no tasks: its parameters hold no rows")
@@ -115,10 +115,10 @@ class _Checker:
                 if (template := shell_template(getattr(stage, key) or "")).in_arithmetic:
                     self._arithmetic[key] = template
 
-    def checked(self, number: int, params: Params) -> str:
-        """Return the parameters as JSON."""
+    def checked(self, number: int, params: Params) -> tuple[str, str]:
+        """Return the parameters as JSON: as given, and with sorted keys."""
         try:
-            text = encode(params)
+            text, canonical = encode_twice(params)
         except ValueError as error:
             problem = error.problem if isinstance(error, InvalidInputError) else error
             raise ValueError(f"a parameter of task {number} {problem}") from None
@@ -139,4 +139,4 @@ class _Checker:
                 source, target = download_paths(transfer, params)
                 if (other := self._sources.setdefault(target, source)) != source:
                     raise ValueError(f"{other!r} and {source!r} would both be saved as {target!r}")
-        return text
+        return text, canonical

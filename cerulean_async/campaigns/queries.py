@@ -10,8 +10,11 @@ from sqlite3 import Connection, Row
 
 from cerulean_async.campaigns import database
 from cerulean_async.campaigns.model import Cluster
-from cerulean_async.campaigns.reports import Failure, StageStatus, Status, Task, TaskState, ending
+from cerulean_async.campaigns.reports import REFUSED, Failure, StageStatus, Status, Task, TaskState, ending
 from cerulean_async.campaigns.values import decode
+
+OWED = f"(state = 'CANCELLED' OR state = 'FAILED' AND outcome = '{REFUSED}')"
+"""The tasks that never ran to an end of their own. The next run starts them, at the cost of no retry."""
 
 _TASKS = """
     SELECT number, stage, params, state, tasks.cluster, job_id, tasks.outcome, exit_code, tasks.reason, attempts,
@@ -45,7 +48,10 @@ def task_rows(db: Connection) -> list[Row]:
 
 
 def states(db: Connection, stage: str) -> dict[bytes, TaskState]:
-    rows = db.execute("SELECT identity, state FROM tasks WHERE stage = ?", [stage])
+    """Return each task's state as the next run will find it."""
+    rows = db.execute(
+        f"SELECT identity, CASE WHEN {OWED} THEN 'PENDING' ELSE state END FROM tasks WHERE stage = ?", [stage]
+    )
     return {identity: TaskState(state) for identity, state in rows}
 
 

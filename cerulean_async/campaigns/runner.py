@@ -96,6 +96,9 @@ class Runner:
             if retry:
                 await session.database.call(store.reset_failed, [plan.name for plan in self.plans])
             await self._warn(deferred=[plan for plan in self.plans if plan.name not in tasks])
+            for name in await session.database.call(store.stages_left_behind):
+                message = f"{name} has left the campaign with jobs under way; cancelling the campaign ends them"
+                self._emit(Event("warning", message))
             for name in list(tasks):
                 await session.database.call(store.sync_stage, name, tasks.pop(name))
             stack.push_async_callback((helpers := OwnedTasks()).aclose)

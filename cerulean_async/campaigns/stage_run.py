@@ -13,6 +13,7 @@ from cerulean_async.campaigns.ledger import Ledger
 from cerulean_async.campaigns.reports import Event, Task, TaskState
 from cerulean_async.campaigns.retries import Needs
 from cerulean_async.campaigns.site import Site
+from cerulean_async.campaigns.workspace import Workspace
 from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.errors import CeruleanError
 
@@ -46,14 +47,16 @@ class StageRun:
         attempts = await self._call(store.open_attempts, name)
         fetching = await self._call(store.fetching, name)
         pending = await self._call(store.pending, name)
-        ledger.unfinished = {a.task for a in attempts} | {t.number for t in fetching} | {n for n, _ in pending}
+        ledger.holders = {a.task: a.cluster for a in attempts} | {t.number: t.cluster or "" for t in fetching}
+        ledger.unfinished = {*ledger.holders, *(number for number, _ in pending)}
+        self._heed_cancel()
         if ledger.stopped or not ledger.unfinished:
             return False
         ledger.emit(Event("stage_started", f"{len(ledger.unfinished):,} to do, {len(attempts):,} under way", name))
         if strays := sum(not attempt.planned for attempt in attempts):
             message = f"waiting for {strays:,} jobs of tasks that have left the campaign; cancelling it ends them"
             ledger.emit(Event("warning", message, name))
-        names = [*self._plan.clusters, *(a.cluster for a in attempts), *(t.cluster or "" for t in fetching)]
+        names = [*self._plan.clusters, *ledger.holders.values()]
         self._lanes = {cluster: Lane(ledger, self._site(cluster)) for cluster in dict.fromkeys(names)}
         ledger.backlog.windows = [self._lanes[cluster].window for cluster in self._plan.clusters]
         async with contextlib.AsyncExitStack() as stack:
@@ -72,8 +75,7 @@ class StageRun:
         changed = ledger.listener()
         while not ledger.stopped and (ledger.unfinished or any(lane.busy for lane in self._lanes.values())):
             await within(_TICK, changed)
-            if self._cancel.is_set():
-                ledger.stop(CANCELLED)
+            self._heed_cancel()
             for lane in list(self._lanes.values()):
                 if error := lane.error or lane.site.error:
                     await self._abandon(lane, error)
@@ -81,6 +83,10 @@ class StageRun:
                 screening.result()
                 await ledger.pass_canaries()
                 self._rebalance()
+
+    def _heed_cancel(self) -> None:
+        if self._cancel.is_set():
+            self._ledger.stop(CANCELLED)
 
     async def _abandon(self, lane: Lane, error: BaseException) -> None:
         """Go on without a cluster that time will not mend. Its tasks stay its own, for a later run."""
@@ -90,7 +96,7 @@ class StageRun:
         await lane.aclose()
         del self._lanes[lane.site.name]
         ledger.backlog.windows = [window for window in ledger.backlog.windows if window is not lane.window]
-        held = await self._call(store.held_by, self._plan.name, lane.site.name)
+        held = {number for number, holder in ledger.holders.items() if holder == lane.site.name}
         if not ledger.backlog.windows or ledger.waits_for(held):
             raise error
         await lane.site.give_up(error)
@@ -143,10 +149,9 @@ class StageRun:
             # What an unsuccessful attempt left behind may be half a result.
             tasks = [task for task in tasks if not task.attempts and task.number in self._ledger.unfinished]
             site = self._site(name)
-            if site.error:
-                raise site.error
             if tasks:
-                found = await site.persist(functools.partial(self._lanes[name].workspace.existing, template, tasks))
+                workspace = Workspace(self._plan, site, self._ledger.database)
+                found = await site.persist(functools.partial(workspace.existing, template, tasks))
                 skipped = (task for task, exists in zip(tasks, found, strict=True) if exists)
                 await asyncio.gather(*(self._skip(task, f"its result is on {name}") for task in skipped))
 

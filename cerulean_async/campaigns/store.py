@@ -14,7 +14,7 @@ import attrs
 from cerulean_async.campaigns import queries
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.planning import StagePlan, Tasks
-from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, REFUSED, Task, TaskState
+from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, Task, TaskState
 from cerulean_async.campaigns.retries import Needs
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo
@@ -74,12 +74,7 @@ def sync_stage(db: Connection, stage: str, tasks: Tasks) -> None:
     moved = [(position, key) for position, key in enumerate(tasks) if known.get(key, position) != position]
     left = [(None, key) for key, position in known.items() if position is not None and key not in tasks]
     db.executemany("UPDATE tasks SET position = ? WHERE identity = ?", [*moved, *left])
-    # What never ran to an end of its own is owed to the task, and costs no retry.
-    db.execute(
-        "UPDATE tasks SET state = 'PENDING', cluster = NULL "
-        "WHERE stage = ? AND (state = 'CANCELLED' OR state = 'FAILED' AND outcome = ?)",
-        [stage, REFUSED],
-    )
+    db.execute(f"UPDATE tasks SET state = 'PENDING', cluster = NULL WHERE stage = ? AND {queries.OWED}", [stage])
     db.execute(
         "UPDATE tasks SET state = 'FETCHING' WHERE stage = ? AND state = 'FAILED' AND outcome IN (?, ?)",
         [stage, OUTPUT_MISSING, DOWNLOAD_FAILED],
@@ -122,10 +117,13 @@ def open_attempts(db: Connection, stage: str | None = None) -> list[Attempt]:
     return [Attempt(row[0], row[1], row[2], row[3], Needs.load(row[4]), *row[5:]) for row in rows]
 
 
-def held_by(db: Connection, stage: str, cluster: str) -> set[int]:
-    query = "SELECT number FROM tasks WHERE stage = ? AND state = 'FETCHING' AND cluster = ?"
-    jobs = {attempt.task for attempt in open_attempts(db, stage) if attempt.cluster == cluster}
-    return jobs | {row[0] for row in db.execute(query, [stage, cluster])}
+def stages_left_behind(db: Connection) -> list[str]:
+    """Return the stages that have left the campaign with jobs under way."""
+    rows = db.execute(
+        "SELECT DISTINCT stage FROM attempts INDEXED BY open_attempts JOIN tasks ON number = task "
+        "WHERE attempts.outcome IS NULL AND stage NOT IN (SELECT name FROM stages)"
+    )
+    return [row[0] for row in rows]
 
 
 def unsettled(db: Connection, attempts: Iterable[Attempt]) -> list[Submission]:

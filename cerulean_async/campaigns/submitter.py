@@ -93,7 +93,7 @@ class Submitter:
             elif attempt.planned:
                 left.append(attempt.task)
             else:
-                ledger.unfinished.discard(attempt.task)
+                ledger.drop(attempt.task)
         if obstacle is None:
             self._window.accepted()
         elif isinstance(obstacle, QueueFullError):

@@ -3,9 +3,10 @@
 import json
 import math
 import numbers
+import operator
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from cerulean_async.jobs import checks
@@ -28,7 +29,7 @@ class Number(float):
 
 
 _DECODER = json.JSONDecoder(parse_float=Number)
-_encode_text = json.JSONEncoder().encode
+_encode_text = json.encoder.encode_basestring_ascii
 
 
 def encode(value: object, *, sort: bool = False) -> str:
@@ -36,7 +37,7 @@ def encode(value: object, *, sort: bool = False) -> str:
     if isinstance(value, str):
         return _encode_text(checks.text(value, ""))
     if value is None or isinstance(value, bool):
-        return _encode_text(value)
+        return json.dumps(value)
     if isinstance(value, Number):
         return value.text
     if isinstance(value, int | numbers.Integral):
@@ -53,6 +54,26 @@ def encode(value: object, *, sort: bool = False) -> str:
     if isinstance(value, os.PathLike):
         return encode(os.fspath(value))
     raise ValueError(f"holds a {type(value).__name__}; use text, numbers, lists and mappings")
+
+
+_SCALARS: dict[type, Callable[[Any], str]] = {
+    str: _encode_text,
+    int: str,
+    Number: operator.attrgetter("text"),
+    **dict.fromkeys([float, bool, type(None)], encode),
+}
+
+
+def encode_twice(params: Params) -> tuple[str, str]:
+    """Return `encode(params)` and `encode(params, sort=True)`. Planning calls this for every task."""
+    try:
+        members = [f"{_encode_text(name)}:{_SCALARS[type(value)](value)}" for name, value in params.items()]
+    except KeyError:
+        return encode(params), encode(params, sort=True)
+    text = "{" + ",".join(members) + "}"
+    if "\\u0000" in text or "\\ud" in text:  # It may be a NUL or a lone surrogate, which `encode` refuses.
+        encode(params)
+    return text, "{" + ",".join(sorted(members)) + "}"
 
 
 def decode(text: str) -> dict[str, Any]:

@@ -1,13 +1,18 @@
 """Campaign files and parameter files, right and wrong."""
 
+import hashlib
+import json
 import textwrap
 from datetime import timedelta
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cerulean_async import InvalidInputError
 from cerulean_async.campaigns import Campaign, Properties, Resources, Stage
-from cerulean_async.campaigns.values import encode
+from cerulean_async.campaigns.runner import checked_tasks
+from cerulean_async.campaigns.values import encode, encode_twice
 from tests.campaigns.kit import planned
 
 
@@ -239,3 +244,19 @@ def test_a_repeated_set_of_parameters_is_one_task(write):
     assert planned(write(with_stage("params: [{a: 1, b: 2}, {b: 2, a: 1}, {a: '1', b: 2}]"))) == [
         [{"a": 1, "b": 2}, {"a": "1", "b": 2}]
     ]
+
+
+@given(
+    st.dictionaries(
+        st.text('aé"😀'), st.none() | st.booleans() | st.integers() | st.text("a\\😀") | st.just({"b": 0.5, "a": []})
+    )
+)
+def test_the_quick_encoding_agrees_with_the_plain_one(params):
+    assert encode_twice(params) == (encode(params), encode(params, sort=True))
+    assert json.loads(encode(params)) == params
+
+
+def test_a_tasks_identity_is_fixed_by_the_databases_format(tmp_path):
+    stage = Stage(name="a", command="x", params=[{"z": 0.5, "b": "é"}])
+    (tasks,) = checked_tasks(Campaign([stage], state_file=tmp_path / "db")._plans()).values()
+    assert list(tasks) == [hashlib.sha256(b'["a","x",null]{"b":"\\u00e9","z":0.5}').digest()[:16]]
