@@ -1,0 +1,53 @@
+"""Printing. Users' text stays text: it can neither steer the terminal nor pass for markup."""
+
+import io
+import json
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import attrs
+import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def tolerate_any_text() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def printable(value: object) -> str:
+    """One line, with control characters spelt out as in `\\x1b`."""
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def one_line(message: object) -> str:
+    """A message that quotes a scheduler's words, which may have come on several lines."""
+    return printable(" ".join(str(message).split()))
+
+
+def note(message: object) -> None:
+    """Tell the person something, apart from the results. A live display that has taken `sys.stderr` shows it too."""
+    print(f"cerulean: {one_line(message)}", file=sys.stderr, flush=True)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """It reads no markup, in tables either: style with `rich.text.Text`, and pass users' text through `printable`."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_json(value: object) -> None:
+    """attrs objects become JSON objects, and times ISO 8601."""
+    click.echo(json.dumps(value, indent=2, default=_plain))
+
+
+def _plain(value: object) -> object:
+    if attrs.has(type(value)):
+        return {field.name: getattr(value, field.name) for field in attrs.fields(type(value))}
+    return value.isoformat() if isinstance(value, datetime) else str(value)

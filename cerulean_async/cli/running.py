@@ -1,0 +1,114 @@
+"""From a coroutine to an exit code: errors become messages, signals cancel, and warnings are plain lines."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Coroutine, Iterator
+from typing import Any, TypeVar
+
+import click
+
+from cerulean_async.cli.output import note, one_line
+from cerulean_async.errors import CeruleanError, InvalidInputError, KeyConflictError, UnknownJobError
+
+_Result = TypeVar("_Result")
+
+WORK_FAILED, WRONG_USE = 1, 2
+_REPEAT_AFTER = 300
+
+# The library's advice names keywords, where a shell has options.
+_IN_SHELL_TERMS = {
+    r'prefix=(".*?")': r"--prefix \1",
+    r"\bstate_directory\b": "--state-directory",
+    r"pass password= or prompt=": "run this on a terminal",
+    r"pass its passphrase=": "run this on a terminal",
+    r"pass password= instead": "it is asked for on the terminal",
+}
+
+
+class Failure(click.ClickException):
+    """Ends the command with a message, and no usage text."""
+
+    def __init__(self, message: object, exit_code: int = WORK_FAILED) -> None:
+        super().__init__(one_line(message))
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+def explain(error: Exception) -> str:
+    """An error's message, in the terms of the command that is running."""
+    message = str(error)
+    if isinstance(error, InvalidInputError) and (context := click.get_current_context(silent=True)):
+        flags = {option.name: option.opts[-1] for option in context.command.params if isinstance(option, click.Option)}
+        if flag := flags.get(error.field.partition("[")[0]):
+            message = f"{flag}: {error.problem}"
+    for pattern, replacement in _IN_SHELL_TERMS.items():
+        message = re.sub(pattern, replacement, message)
+    return one_line(message)
+
+
+@contextlib.contextmanager
+def explaining_errors() -> Iterator[None]:
+    """In force for every subcommand."""
+    try:
+        yield
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        sys.exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (InvalidInputError, KeyConflictError, UnknownJobError) as error:
+        raise Failure(explain(error), WRONG_USE) from error
+    except (CeruleanError, OSError) as error:
+        raise Failure(explain(error)) from error
+
+
+def execute(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """`asyncio.run`, where Ctrl-C, SIGTERM and a hang-up cancel `work`, and the command then exits with 128+n."""
+    received: list[int] = []
+
+    async def interruptible() -> _Result:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+
+        def interrupt(number: int) -> None:
+            received.append(number)
+            task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+                loop.add_signal_handler(number, interrupt, number)
+        return await task
+
+    log, warnings = logging.getLogger("cerulean_async"), _Warnings(logging.WARNING)
+    log.addHandler(warnings)
+    try:
+        with explaining_errors():
+            return asyncio.run(interruptible())
+    except asyncio.CancelledError:
+        if not received:
+            raise
+        sys.exit(128 + received[0])
+    finally:
+        log.removeHandler(warnings)
+
+
+class _Warnings(logging.Handler):
+    """An outage is logged at every try, and by each part that meets it. Once in a while is enough for a person."""
+
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self._shown: dict[object, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        errors = [type(argument) for argument in record.args or () if isinstance(argument, Exception)]
+        topic, now = errors[0] if errors else record.getMessage(), time.monotonic()
+        if topic not in self._shown or now - self._shown[topic] > _REPEAT_AFTER:
+            self._shown[topic] = now
+            with contextlib.suppress(OSError):
+                note(record.getMessage())
