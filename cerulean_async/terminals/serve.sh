@@ -57,6 +57,8 @@ _cerulean_serve() {
     while IFS=' ' read -r _cerulean_nonce _cerulean_size && LC_ALL=C IFS='' read -r -d '' _cerulean_script; do
         _cerulean_feed "$_cerulean_size" | _cerulean_answer 4>&2 &
         wait %% 2>/dev/null || exit
+        # What is left of a stream that the command did not read to its end is data, not requests.
+        [[ $_cerulean_size != - ]] || exit
     done
     exit
 }
