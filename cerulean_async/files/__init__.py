@@ -1,0 +1,1 @@
+"""Files on any terminal: `RemotePath` and `copy`."""
