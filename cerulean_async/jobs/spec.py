@@ -138,7 +138,8 @@ def _environment(value: object, field: str) -> dict[str, str]:
     variables = {}
     for name, content in value.items():
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise InvalidInputError(field, f"{name!r} is not a valid variable name")
+            shown = re.sub("(?s)=.+", "=...", name) if isinstance(name, str) else name  # The value may be a secret.
+            raise InvalidInputError(field, f"{shown!r} is not a valid variable name")
         variables[name] = checks.word(content, f"{field}[{name!r}]")
         _passable(f"{name}={variables[name]}", f"{field}[{name!r}]")
     return variables

@@ -33,6 +33,7 @@ class ShellPool:
         self._limit, self._limited_until = MAX_SHELLS, 0.0
         self._refusal_pauses = Backoff(0.02, 2)
         self._waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
+        self._bash_works = False
         self._closed = False
         self.streams = asyncio.Semaphore(_MAX_STREAMS)
 
@@ -133,12 +134,14 @@ class ShellPool:
                     await hello.read_all()
                 except ConnectionLostError as error:
                     if isinstance(error, NeverStartedError) and not link.closed:
-                        raise SetupError(
+                        # Where it has started before, the host is going down or out of processes, which passes.
+                        raise (ConnectionLostError if self._bash_works else SetupError)(
                             f"bash did not start on {self._where}; check that the account can run it, "
                             f"and that its profile does not exit. It said: {hello.last_words or 'nothing'}"
                         ) from None
                     lost = ConnectionLostError(f"the link to {self._where} was lost before the command was sent")
                     raise link.explain(hello.last_words) or lost from None
+                self._bash_works = True
                 return channel
         except BaseException as error:
             if channel:

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cerulean_async import SetupError
+from cerulean_async import ConnectionLostError, SetupError
 from tests.kit.sshd import CHATTY
 from tests.kit.waiting import until
 
@@ -58,6 +58,15 @@ async def test_tmout_ends_idle_shells_but_no_command_and_no_login(reach, start_s
 async def test_an_account_that_gives_no_bash_is_an_error_with_its_words(reach, start_sshd, account, words):
     async with reach(start_sshd(**account)) as terminal:
         with pytest.raises(SetupError, match=f"bash did not start.*{words}"):
+            await terminal.run("true")
+
+
+async def test_where_bash_has_started_before_its_failure_counts_as_passing(reach, sshd):
+    async with reach(sshd) as terminal:
+        await terminal.run("echo 'echo going down; exit 1' >.bash_profile")
+        sshd.restart()
+        await asyncio.gather(terminal.run("true"), return_exceptions=True)
+        with pytest.raises(ConnectionLostError, match="going down"):
             await terminal.run("true")
 
 

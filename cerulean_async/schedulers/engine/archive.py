@@ -47,6 +47,9 @@ class Archive:
         for record in records:  # Left by submits that were never settled.
             if not record.has_job and (record.submitted_at or 0) < now - max(age, _ABANDONED_AFTER):
                 await self._settler.give_up(record)
+        await self._surveyor.cluster.ask_files(  # Keys and folders that interrupted submits never came to fill.
+            f'find "$cr_root"/{{keys,jobs}} -mindepth 1 -maxdepth 1 -empty -mmin +{_ABANDONED_AFTER // 60} -delete'
+        )
         return forgotten
 
     async def _records(self, tags: Sequence[str]) -> list[Record]:

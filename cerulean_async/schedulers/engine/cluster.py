@@ -80,7 +80,7 @@ class Cluster:
         """Run commands with the prefix in force."""
         prefix = self.settings.prefix.strip().removesuffix("&&")
         # Exported, so that a plain assignment reaches the commands too.
-        apply = f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\nset +aeu\n((cr_code == 0)) || exit "$cr_code"\n'
+        apply = f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\nset +aeuvx\n((cr_code == 0)) || exit "$cr_code"\n'
         return await self._run((apply if prefix else "") + self.dialect.preamble, commands, timeout)
 
     async def ask_files(self, *commands: str) -> Trip:

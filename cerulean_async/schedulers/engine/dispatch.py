@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.errors import SchedulerUnavailableError
+from cerulean_async.errors import TRANSIENT_ERRORS, SchedulerUnavailableError
 from cerulean_async.schedulers.engine.batcher import Batcher
 from cerulean_async.schedulers.engine.cluster import Cluster, library
 from cerulean_async.schedulers.engine.job_files import job_script
@@ -40,6 +40,8 @@ class Dispatcher:
             capacity=_MAX_BYTES,
             weight=lambda call: max(len(call.arguments), _MAX_BYTES // _MAX_ITEMS),
         )
+        self.may_have_stragglers = False
+        """Whether a request went unanswered. A server that has not noticed the loss of the link may still act on it."""
         dialect = cluster.dialect
         self._opening = (
             f"cr_timeout={round(cluster.settings.command_timeout) or 1}\n"
@@ -60,7 +62,11 @@ class Dispatcher:
             lines.append(f"cr_lane_{lane}() {{\n{body}\n}}\ncr_lane cr_lane_{lane}")
         # A lane starts no item after one deadline, and each item has another.
         timeout = 2 * self._cluster.settings.command_timeout + 10
-        reply = (await self._cluster.ask_scheduler(["\n".join([*lines, "wait"])], timeout=timeout)).replies[0]
+        try:
+            reply = (await self._cluster.ask_scheduler(["\n".join([*lines, "wait"])], timeout=timeout)).replies[0]
+        except TRANSIENT_ERRORS:
+            self.may_have_stragglers = True
+            raise
         responses: dict[str, Response | Exception] = {}
         for line in reply.stdout.split("\n")[:-1]:
             item, kind, details = [*line.split(" ", 2), "", ""][:3]

@@ -22,17 +22,19 @@ from cerulean_async.errors import (
     QueueFullError,
     RecordError,
     SchedulerUnavailableError,
+    SetupError,
     SubmitRefusedError,
     SubmitUnsettledError,
 )
 from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import WHOLE, Failure, Submission
 from cerulean_async.schedulers.engine import job_files
+from cerulean_async.schedulers.engine.batcher import ClosedError
 from cerulean_async.schedulers.engine.cluster import Facts, log
 from cerulean_async.schedulers.engine.dependencies import Dependencies, resolve
 from cerulean_async.schedulers.engine.dispatch import Call, Dispatcher, Response
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large
-from cerulean_async.schedulers.engine.record import VOID, Header, Record
+from cerulean_async.schedulers.engine.record import VOID, Header, Record, key_file
 from cerulean_async.schedulers.engine.sighting import Target
 from cerulean_async.schedulers.engine.store import native_id
 from cerulean_async.schedulers.engine.survey import Surveyor
@@ -81,8 +83,12 @@ class Settler:
         """Afterwards the owner is `VOID`, unless a job came first."""
         await self.call("cr_propose", record, VOID, record.key_file)
 
-    async def current_trip(self) -> None:
+    async def bar(self, key: str, positions: Sequence[int]) -> None:
+        """Once this returns, whatever has been sent for the key is on record, or never will be."""
         await self._dispatcher.calls.current_trip()
+        if self._dispatcher.may_have_stragglers:  # They find the key taken.
+            claims = (f'{{ cr_create "$cr_root/keys/{key_file(key, position)}"; true; }}' for position in positions)
+            await self.surveyor.store.write(['(umask 077 && mkdir -p "$cr_root/keys")', *claims])
 
     async def _remove_twin(self, record: Record, twin: str) -> None:
         index = WHOLE if record.header.count > 1 else self.surveyor.cluster.dialect.lone_index
@@ -115,7 +121,7 @@ class Placement:
             except TRANSIENT_ERRORS as error:
                 log.warning("Trying the submit again: %s", error)
                 trouble = error
-            except LoginError as error:
+            except (LoginError, SetupError, ClosedError) as error:
                 if self._job_may_exist:
                     raise self._unsettled(error) from error
                 raise
@@ -222,7 +228,11 @@ class Placement:
 
     async def _attempt(self, function: str, record: Record, *arguments: str) -> Record | None:
         was_possible, self._job_may_exist = self._job_may_exist, True
-        response = await self._settler.call(function, record, *arguments)
+        try:
+            response = await self._settler.call(function, record, *arguments)
+        except (LoginError, SetupError):  # There was no shell to send it to.
+            self._job_may_exist = was_possible or record.has_job
+            raise
         if response.kind == "failed":
             self._record = record
             code, _, words = response.details.partition(" ")

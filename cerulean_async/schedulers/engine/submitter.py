@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
@@ -113,9 +113,9 @@ class Submitter:
             await asyncio.sleep(pauses.next())
         return record if record and record.has_job else None
 
-    async def abandon(self, key: str, positions: Iterable[int]) -> list[Target]:
+    async def abandon(self, key: str, positions: Sequence[int]) -> list[Target]:
         """Make sure that no further job comes of an interrupted call, and return those that did."""
-        await self._settler.current_trip()
+        await self._settler.bar(key, positions)
         records = await asyncio.gather(*(self._abandon(key, position) for position in positions))
         return [
             Target(self._store.job_of(record, task), record.tag)
