@@ -1,6 +1,7 @@
 """The campaign, as Python callers hold it."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
@@ -13,12 +14,14 @@ from cerulean_async.campaigns.documents import read_document
 from cerulean_async.campaigns.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
 from cerulean_async.campaigns.planning import StagePlan, plan_stage
 from cerulean_async.campaigns.reports import Event, Status, Task
-from cerulean_async.campaigns.runner import Runner
+from cerulean_async.campaigns.runner import Runner, is_shown
 from cerulean_async.campaigns.session import cancel_campaign
 from cerulean_async.campaigns.settings import check_keys, named, under
 from cerulean_async.campaigns.site import scheduler_for
 from cerulean_async.campaigns.stage_run import AlreadyDone
 from cerulean_async.errors import InvalidInputError
+
+_log = logging.getLogger(__package__)
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
@@ -87,7 +90,13 @@ class Campaign:
         `already_done` is awaited for each waiting task when its stage starts, and a true answer skips the task.
         Cancelling this call detaches: the jobs go on, and the next run picks them up.
         """
-        return await self._runner(lambda _: None, already_done).run(retry_failed)
+        plans = self._plans()
+
+        def log(event: Event) -> None:
+            if is_shown(event, plans):
+                _log.log(event.level, "%s", event)
+
+        return await self._runner(log, already_done).run(retry_failed)
 
     async def events(
         self, *, already_done: AlreadyDone | None = None, retry_failed: bool = False

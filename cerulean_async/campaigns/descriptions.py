@@ -17,8 +17,7 @@ from cerulean_async.terminals.quoting import quote, quote_path, shell_file
 def working_directory(plan: StagePlan, cluster: Cluster) -> str:
     """On this machine tasks run beside the campaign file, as they would under sbatch; elsewhere, in the home."""
     base = "~" if host_of(cluster) else str(plan.directory.absolute())
-    path = cluster.working_directory or base
-    return path if path == "~" or path.startswith("~/") else posixpath.join(base, path)
+    return on_cluster(base, cluster.working_directory or base)
 
 
 def resources_for(stage: Stage, sizes: list[int]) -> Resources:
@@ -55,11 +54,16 @@ def describe(plan: StagePlan, cluster: Cluster, params: Params, resources: Resou
     )
 
 
-def log_folder(stage: Stage, params: Params, state_directory: str, campaign_id: str) -> str:
+def on_cluster(folder: str, path: str) -> str:
+    return path if path == "~" or path.startswith("~/") else posixpath.join(folder, path)
+
+
+def log_folder(plan: StagePlan, cluster: Cluster, params: Params, state_directory: str, campaign_id: str) -> str:
     """Outside the job's record, which goes after a success, and apart from that of any earlier campaign."""
+    stage = plan.stage
     parent = fill(stage.log_dir, params) if stage.log_dir else f"{state_directory}/campaign-logs"
     label = re.sub(r"[^A-Za-z0-9_]+", "-", stage.name)[:100].strip("-") or "stage"
-    return posixpath.join(parent, f"{label}-{campaign_id}")
+    return posixpath.join(on_cluster(working_directory(plan, cluster), parent), f"{label}-{campaign_id}")
 
 
 def _command(plan: StagePlan, params: Params) -> str:

@@ -28,8 +28,6 @@ from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs.spec import snapshot
 
-_log = logging.getLogger(__package__)
-
 # The campaign file's name for each field of a job that a scheduler may be unable to honour.
 _KEYS = {
     "queue_name": "partition",
@@ -79,7 +77,7 @@ class Runner:
     plans: list[StagePlan]
     clusters: dict[str, Cluster]
     state_file: Path
-    listener: Callable[[Event], None]
+    emit: Callable[[Event], None]
     already_done: AlreadyDone | None
     options: Mapping[str, Any]
     _cancel: asyncio.Event = attrs.field(init=False, factory=asyncio.Event)
@@ -90,7 +88,7 @@ class Runner:
         async with contextlib.AsyncExitStack() as stack:
             self._inputs = {plan.name: await _signatures(plan) for plan in self.plans}
             tasks = await asyncio.to_thread(checked_tasks, self.plans)
-            session = await stack.enter_async_context(Session.opened(self.state_file, options, self._emit))
+            session = await stack.enter_async_context(Session.opened(self.state_file, options, self.emit))
             session.clusters |= self.clusters
             await session.database.call(store.begin_run, self.plans, self.clusters)
             if retry:
@@ -98,7 +96,7 @@ class Runner:
             await self._warn(deferred=[plan for plan in self.plans if plan.name not in tasks])
             for name in await session.database.call(store.stages_left_behind):
                 message = f"{name} has left the campaign with jobs under way; cancelling the campaign ends them"
-                self._emit(Event("warning", message))
+                self.emit(Event("warning", message))
             for name in list(tasks):
                 await session.database.call(store.sync_stage, name, tasks.pop(name))
             stack.push_async_callback((helpers := OwnedTasks()).aclose)
@@ -107,11 +105,6 @@ class Runner:
                 if not await self._run_stage(session, plan):
                     break
             return await session.status()
-
-    def _emit(self, event: Event) -> None:
-        if is_shown(event, self.plans):
-            _log.log(event.level, "%s", event)
-        self.listener(event)
 
     async def _warn(self, deferred: list[StagePlan]) -> None:
         for plan in self.plans:
@@ -124,7 +117,7 @@ class Runner:
             if plan.stage.n and not plan.stage.param_files:
                 warnings.append("n has no effect: it applies only to param_files")
             for warning in warnings:
-                self._emit(Event("warning", warning, plan.name))
+                self.emit(Event("warning", warning, plan.name))
 
     async def _watch_for_cancel(self) -> None:
         while not await asyncio.to_thread(cancel_request(self.state_file).exists):  # noqa: ASYNC110
@@ -133,7 +126,7 @@ class Runner:
 
     async def _run_stage(self, session: Session, plan: StagePlan) -> bool:
         """Return whether the campaign goes on."""
-        ledger = Ledger(plan, session.database, self._emit)
+        ledger = Ledger(plan, session.database, self.emit)
         try:
             if self._inputs.get(plan.name) != await _signatures(plan):  # An earlier stage has written them.
                 await session.database.call(store.sync_stage, plan.name, await asyncio.to_thread(expand, plan))
@@ -147,16 +140,16 @@ class Runner:
             await session.cancel(None if ledger.stopped == CANCELLED else plan.name)
         counts = tally((await session.database.call(queries.stage_status, plan.name)).counts)
         if ledger.stopped:
-            self._emit(Event("stopped", f"stopped: {ledger.stopped}", plan.name))
+            self.emit(Event("stopped", f"stopped: {ledger.stopped}", plan.name))
             await self._notify(plan, f"{self.name} stopped", f"{plan.name}: {counts}. Stopped: {ledger.stopped}")
         elif worked:
-            self._emit(Event("stage_ended", counts, plan.name))
+            self.emit(Event("stage_ended", counts, plan.name))
             await self._notify(plan, f"{self.name}: {plan.name} ended", f"{plan.name}: {counts}")
         return not ledger.stopped
 
     async def _notify(self, plan: StagePlan, title: str, body: str) -> None:
         for warning in await notifications.send(notifications.addresses(plan.properties), title, body):
-            self._emit(Event("warning", warning, plan.name))
+            self.emit(Event("warning", warning, plan.name))
 
 
 async def _signatures(plan: StagePlan) -> list[str]:

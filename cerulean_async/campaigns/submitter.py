@@ -64,7 +64,9 @@ class Submitter:
         for task, *own_sizes in zip(tasks, *sizes, strict=True):
             needs = wishes[task.number].needs
             job = describe(plan, site.cluster, task.params, resources_for(plan.stage, own_sizes), needs)
-            folder = log_folder(plan.stage, task.params, site.state_directory, self._ledger.database.campaign_id)
+            folder = log_folder(
+                plan, site.cluster, task.params, site.state_directory, self._ledger.database.campaign_id
+            )
             stem = f"{folder}/{task.number}.{task.attempts + 1}"
             job.stdout_file, job.stderr_file = f"{stem}.stdout", f"{stem}.stderr"
             if site.scheduler.supports("exclude_nodes"):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cerulean_async.campaigns import store
 from cerulean_async.campaigns.database import Database
-from cerulean_async.campaigns.descriptions import working_directory
+from cerulean_async.campaigns.descriptions import on_cluster, working_directory
 from cerulean_async.campaigns.model import host_of
 from cerulean_async.campaigns.parameters import local_path
 from cerulean_async.campaigns.planning import StagePlan
@@ -89,14 +89,14 @@ class Workspace:
         return missing
 
     def _remote(self, path: str) -> RemotePath:
-        return RemotePath(self._terminal, path if path.startswith(("/", "~/")) else f"{self._folder}/{path}")
+        return RemotePath(self._terminal, on_cluster(self._folder, path))
 
     def _same(self, local: Path, remote: RemotePath) -> bool:
         return not host_of(self._site.cluster) and Path(str(remote)).expanduser() == local.absolute()
 
     async def _probe(self, function: str, paths: list[str], escape: Callable[[str], str]) -> list[int]:
         # Relative paths start at the working directory, which may not have been made yet.
-        anchored = [p if p.startswith(("/", "~/")) else f"{escape(self._folder)}/{p}" for p in paths]
+        anchored = [on_cluster(escape(self._folder), path) for path in paths]
         distinct = list(dict.fromkeys(anchored))
         stdin = "".join(f".{path[1:]}\0" if path.startswith("~/") else f"{path}\0" for path in distinct)
         script = f"{shell_file(__package__, 'probe.sh')}cd ~ && {function}"

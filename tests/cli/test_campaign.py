@@ -1,0 +1,132 @@
+"""`cerulean campaign`, as a user's shell runs it."""
+
+import csv
+import io
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+AWKWARD = ["=1+1", "-0.5", "\x1b[31m[bold]red", "Lübeck"]
+
+
+class Sweep:
+    def __init__(self, folder):
+        self.folder = folder
+        self.file = folder / "sweep.yaml"
+
+    def write(self, command, params, **properties):
+        stage = {"name": "work", "command": command, "params": params}
+        cluster = {"url": "direct", "state_directory": str(self.folder / "state"), "max_active": 8}
+        document = {"clusters": {"here": cluster}, "jobs": [stage], "properties": {"poll_interval": 0.5, **properties}}
+        self.file.write_text(json.dumps(document))
+
+    def start(self, verb, *arguments, env=(), **streams):
+        command = [sys.executable, "-m", "cerulean_async", "campaign", verb, self.file, *arguments]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+        return subprocess.Popen(command, cwd=REPOSITORY, text=True, env={**os.environ, **dict(env)}, **streams)
+
+    def __call__(self, verb, *arguments, code=0, **options):
+        with self.start(verb, *arguments, **options) as process:
+            stdout, stderr = process.communicate()
+        assert process.returncode == code, (stdout, stderr)
+        assert "Traceback" not in stderr
+        return subprocess.CompletedProcess(verb, code, stdout, stderr)
+
+    def wait_for(self, name):
+        deadline = time.monotonic() + 90
+        while not (self.folder / name).exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+
+@pytest.fixture
+def sweep(folder):
+    return Sweep(folder)
+
+
+def test_a_run_its_failures_their_logs_and_a_retry(sweep):
+    sweep.write("echo out {{i}}; echo err {{i}} >&2; [[ -e mended || {{i}} = 1 ]] || exit 3", {"i": [1, 2, 3]})
+    lines = sweep("run", code=1).stdout
+    assert "work #1 i=1: succeeded on here" in lines
+    assert "work #3 i=3: failed on here: exit code 3" in lines
+    assert "2 of 3 tasks failed" in lines
+    assert "\x1b" not in lines
+
+    status = json.loads(sweep("status", "--json").stdout)
+    assert (status["stages"][0]["succeeded"], status["failures"][0]["tasks"]) == (1, [2, 3])
+    first_failure = sweep("logs")
+    assert first_failure.stdout == "out 2\n"
+    assert first_failure.stderr.endswith("\nerr 2\n")
+    assert sweep("logs", "--param", "i=1", "--stderr").stdout == "err 1\n"
+    assert "no task 9" in sweep("logs", "9", code=2).stderr
+
+    (sweep.folder / "mended").touch()
+    assert json.loads(sweep("retry", "--json").stdout)["succeeded"]
+    assert sweep("logs", "3", "--attempt", "1", "--stdout").stdout == "out 3\n"
+
+
+def test_parameters_stay_data_on_the_screen_and_in_exports(sweep):
+    sweep.write("true {{state}}", {"state": AWKWARD})
+    for output in (sweep("run", "--dry-run").stdout, sweep("run", env={"LC_ALL": "C", "PYTHONUTF8": "0"}).stdout):
+        assert "\\x1b[31m[bold]red" in output
+    rows = list(csv.DictReader(io.StringIO(sweep("export").stdout)))
+    assert [row["params.state"] for row in rows] == ["'=1+1", *AWKWARD[1:]]
+    assert {(row["cluster"], row["outcome"], row["attempts"]) for row in rows} == {("here", "SUCCEEDED", "1")}
+    assert rows[0]["started_at"] <= rows[0]["ended_at"]
+    sweep("export", "-o", sweep.folder / "tasks.json")
+    assert [task["params"]["state"] for task in json.loads((sweep.folder / "tasks.json").read_text())] == AWKWARD
+
+
+def test_a_dry_run_counts_what_is_left_and_writes_nothing(sweep):
+    sweep.write("echo {{i}}", {"i": [1]})
+    assert "echo 1" in sweep("run", "--dry-run").stdout
+    assert list(sweep.folder.iterdir()) == [sweep.file]
+    sweep("run")
+    sweep.write("echo {{i}}", {"i": [1, 2, 3]})
+    (stage,) = json.loads(sweep("run", "--dry-run", "--json").stdout)["stages"]
+    assert (stage["total"], stage["succeeded"], stage["pending"], stage["commands"]) == (3, 1, 2, ["echo 2", "echo 3"])
+
+
+def test_wrong_use_exits_with_2_and_says_why(sweep):
+    sweep.write("echo {{sede}}", {"seed": [1]})
+    assert f"{sweep.file}: jobs[0].command: {{{{sede}}}} is not a parameter" in sweep("run", code=2).stderr
+    assert "has not been run yet" in sweep("status", code=2).stderr
+    assert list(sweep.folder.iterdir()) == [sweep.file]
+
+
+def test_ctrl_c_detaches_and_cancel_ends_the_jobs(sweep):
+    sweep.write("echo begun; touch begun; while [[ -e begun ]]; do sleep 0.1; done", {"i": [1]}, log_level="DEBUG")
+    with sweep.start("run") as run:
+        assert any("started on here" in line for line in run.stdout)
+        sweep.wait_for("begun")
+        assert f"process {run.pid} " in sweep("run", code=2).stderr
+        assert f"process {run.pid} " in sweep("status").stdout
+        run.send_signal(signal.SIGINT)
+        assert "Detached, with 1 under way" in run.communicate()[0]
+    assert run.returncode == 130
+    with sweep.start("logs", "-f") as follower:
+        assert follower.stdout.readline() == "begun\n"
+        assert json.loads(sweep("cancel", "--json").stdout)["stages"][0]["cancelled"] == 1
+        assert follower.wait() == 0
+
+
+def test_a_terminal_gets_live_progress_by_stage_and_cluster(sweep):
+    sweep.write("true", {"i": [1, 2]})
+    ours, theirs = pty.openpty()
+    with sweep.start("run", stdout=theirs, env={"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1"}) as run:
+        os.close(theirs)
+        screen = b""
+        with open(ours, "rb", buffering=0) as terminal:
+            while b"Every task is done" not in screen:
+                screen += terminal.read(4096)
+            assert run.wait() == 0
+    assert all(part in screen.decode() for part in ("━", "2/2", "  here"))
+    assert b"succeeded on" not in screen
