@@ -220,14 +220,24 @@ class Scheduler:
                 yield (await finished.get()).result().info(self._dialect)
 
     async def follow(
-        self, job_id: str, stream: Literal["stdout", "stderr"] = "stdout", *, offset: int = 0
+        self,
+        job_id: str,
+        stream: Literal["stdout", "stderr"] = "stdout",
+        *,
+        offset: int = 0,
+        errors: Literal["replace", "surrogateescape"] = "replace",
     ) -> AsyncIterator[str]:
-        """The job's output as it is written, from `offset` bytes in. It ends with the job."""
+        """The job's output as it is written, from `offset` bytes in. It ends with the job.
+
+        Bytes that are not UTF-8 read as U+FFFD, or with `errors="surrogateescape"` can be encoded back exactly.
+        """
+        if errors not in ("replace", "surrogateescape"):
+            raise InvalidInputError("errors", 'must be "replace" or "surrogateescape"')
         if stream not in ("stdout", "stderr"):
             raise InvalidInputError("stream", 'must be "stdout" or "stderr"')
         if isinstance(offset, bool) or not isinstance(offset, int) or offset < 0:
             raise InvalidInputError("offset", "must be a number of bytes")
-        texts = self._engines.get().follower.follow(self._target(job_id).job, stream, offset)
+        texts = self._engines.get().follower.follow(self._target(job_id).job, stream, offset, errors)
         async with contextlib.aclosing(texts):
             async for text in texts:
                 yield text

@@ -37,9 +37,9 @@ class Follower:
         self._surveyor, self._watcher, self._cluster = surveyor, watcher, surveyor.cluster
         self._reads: Batcher[_Read, bytes | int] = Batcher(self._cluster.tasks, self._read, capacity=500)
 
-    async def follow(self, job: JobId, stream: str, offset: int) -> AsyncGenerator[str, None]:
+    async def follow(self, job: JobId, stream: str, offset: int, errors: str = "replace") -> AsyncGenerator[str, None]:
         entry = await self._entry(job)
-        path, decoder = entry.output(stream), codecs.getincrementaldecoder("utf-8")("replace")
+        path, decoder = entry.output(stream), codecs.getincrementaldecoder("utf-8")(errors)
         pauses, absent_until = Backoff(_BEAT, 4 * _BEAT), None
         with self._watcher.watching(Target(job, entry.record.tag)) as ended:
             while True:
