@@ -20,6 +20,7 @@ from cerulean_async.errors import (
 )
 from cerulean_async.files.copying import copy
 from cerulean_async.files.path import RemotePath
+from cerulean_async.jobs.current import CurrentJob, current_job
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.schedulers.kinds import (
@@ -42,6 +43,7 @@ __all__ = [
     "CommandResult",
     "CondorScheduler",
     "ConnectionLostError",
+    "CurrentJob",
     "DeadlineError",
     "DirectScheduler",
     "GridEngineScheduler",
@@ -72,4 +74,5 @@ __all__ = [
     "UnknownJobError",
     "connect",
     "copy",
+    "current_job",
 ]

@@ -27,6 +27,8 @@ if [[ ${1-} == launch ]]; then
 
     cr_rerun=${CERULEAN_RERUN-}
     unset CERULEAN_RERUN CERULEAN_ARRAY_INDEX CERULEAN_SLOTS
+    # By these, current_job() tells this job from one that has only inherited its variables.
+    export CERULEAN_NATIVE_MARKERS="${SLURM_JOB_ID-}|${PBS_JOBID-}|${SGE_JOB_SPOOL_DIR-}|${_CONDOR_JOB_AD-}"
     eval "$(sed -n "$((cr_task + 1)){s/^[^"$'\t'"]*//p;q;}" "$cr_root/jobs/$cr_tag/tasks")"
     [[ $cr_command ]] || cr_fail "the job's record is damaged: it holds no command"
 
