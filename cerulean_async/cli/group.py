@@ -14,7 +14,7 @@ _COMMANDS = {
     "submit": ("starting", "Submit a job, and print its id."),
     "status": ("jobs", "Show jobs, or list all that are on record."),
     "wait": ("jobs", "Wait for jobs to end."),
-    "logs": ("jobs", "Print a job's output."),
+    "logs": ("streaming", "Print a job's output."),
     "cancel": ("jobs", "Cancel jobs."),
     "prune": ("jobs", "Remove the records and default output of old jobs."),
     "doctor": ("doctor", "Check that a cluster is ready for jobs."),

@@ -37,8 +37,10 @@ class Connection:
                 "Say where: pass --on URL or set CERULEAN_ON, such as to slurm+ssh://HOST, "
                 "or to direct for this machine."
             )
-        asks = "+ssh://" in self.url.lower() and prompt.is_possible()
-        return connect(**self.given(), **({"prompt": prompt.ask} if asks else {}))
+        settings = self.given()
+        if "+ssh://" in self.url.lower() and prompt.is_possible():
+            settings["prompt"] = prompt.ask
+        return connect(**settings)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:

@@ -48,6 +48,6 @@ def print_json(value: object) -> None:
 
 
 def _plain(value: object) -> object:
-    if attrs.has(type(value)):
-        return {field.name: getattr(value, field.name) for field in attrs.fields(type(value))}
+    if attrs.has(kind := type(value)):
+        return {field.name: getattr(value, field.name) for field in attrs.fields(kind)}
     return value.isoformat() if isinstance(value, datetime) else str(value)

@@ -24,7 +24,8 @@ _REPEAT_AFTER = 300
 # The library's advice names keywords, where a shell has options.
 _IN_SHELL_TERMS = {
     r'prefix=(".*?")': r"--prefix \1",
-    r"\bstate_directory\b": "--state-directory",
+    r"\bkey=('.*?')": r"--key \1",
+    r"or forget that job": "or free this one with: cerulean prune --key KEY",
     r"pass password= or prompt=": "run this on a terminal",
     r"pass its passphrase=": "run this on a terminal",
     r"pass password= instead": "it is asked for on the terminal",

@@ -1,0 +1,140 @@
+"""`doctor`: each thing that a job needs, in the order in which it needs them."""
+
+import asyncio
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import AsyncIterator
+from typing import Any, Literal
+
+import attrs
+import click
+
+from cerulean_async.cli import views
+from cerulean_async.cli.description import placement_options
+from cerulean_async.cli.options import Connection, connection_options, json_option
+from cerulean_async.cli.output import one_line, print_json
+from cerulean_async.cli.running import WORK_FAILED, execute, explain
+from cerulean_async.cli.starting import abandon
+from cerulean_async.cli.values import read_duration
+from cerulean_async.errors import CeruleanError, InvalidInputError, SetupError, SubmitRefusedError
+from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.info import Outcome
+from cerulean_async.schedulers.scheduler import Scheduler
+
+_CHECKS = ("login", "bash", "scheduler", "state directory", "test job")
+_TOOLS = ["cat", "date", "find", "grep", "head", "ln", "mkdir", "mv", "rm", "tail", "tar", "wc", "xargs"]
+_LOOK_AROUND = 'echo "${USER:-$UID}@$HOSTNAME"; echo "$BASH_VERSION"; for t; do type -P "$t" >&2 || echo "$t"; done; :'
+_TRY_WRITING = 'umask 077; mkdir -p "$1" && f=$(mktemp "$1/doctor.XXXXXX") && echo >"$f"; c=$?; rm -f "$f"; exit $c; :'
+_SHARED_FOLDER = "Pass a --state-directory that both the login node and the compute nodes can write."
+_MARKS = {"ok": ("ok", "green"), "failed": ("FAILED", "red"), "skipped": ("skipped", "yellow")}
+_MARGIN = 26
+
+
+@attrs.frozen
+class _Finding:
+    check: str
+    result: Literal["ok", "failed", "skipped"]
+    detail: str = ""
+
+
+@click.command()
+@placement_options
+@click.option(
+    "--timeout", type=read_duration, default="2m", metavar="DURATION", help="For the test job to end. Default: 2m."
+)
+@click.option("--no-job", is_flag=True, help="Submit no test job.")
+@json_option
+@connection_options
+def doctor(timeout: float, no_job: bool, as_json: bool, **placement: Any) -> None:
+    """Check the login, bash, the scheduler and the state directory, and with a test job that the nodes see it."""
+    job = None if no_job else JobDescription(name="cerulean-doctor", command="true", time_reserved=60, **placement)
+    findings: list[_Finding] = []
+
+    def record(result: Literal["ok", "failed", "skipped"], detail: str = "") -> None:
+        findings.append(_Finding(_CHECKS[len(findings)], result, one_line(detail)))
+        if not as_json:
+            _print(findings[-1])
+
+    async def work() -> None:
+        async with Connection.current().open() as scheduler:
+            try:
+                async for detail in _examine(scheduler, job, timeout):
+                    record("ok", detail)
+            except InvalidInputError:
+                raise
+            except CeruleanError as error:
+                record("failed", explain(error))
+
+    execute(work())
+    while len(findings) < len(_CHECKS):
+        record("skipped")
+    if as_json:
+        print_json(findings)
+    if any(finding.result == "failed" for finding in findings):
+        sys.exit(WORK_FAILED)
+
+
+async def _examine(scheduler: Scheduler, job: JobDescription | None, timeout: float) -> AsyncIterator[str]:
+    """What each of `_CHECKS` found. The first that fails raises an error which says what to do."""
+    try:
+        around = await scheduler.terminal.run(_LOOK_AROUND, _TOOLS)
+    except SetupError as error:
+        if str(error).startswith("bash"):
+            yield "accepted"
+        raise
+    account, version, *missing = around.stdout.splitlines()
+    yield account
+    if missing:
+        raise SetupError(f"{', '.join(missing)}: not on PATH. See what the account's login profile does to PATH.")
+    yield version
+
+    cluster = await scheduler.describe()
+    yield f"{cluster.scheduler} {cluster.version}".rstrip() + f", cluster {cluster.cluster}"
+
+    written = await scheduler.terminal.run(_TRY_WRITING, [cluster.state_directory])
+    if written.exit_code:
+        raise SetupError(f"cannot write to {cluster.state_directory} ({written.stderr.strip()}). {_SHARED_FOLDER}")
+    yield cluster.state_directory
+
+    if job:
+        yield await _try_a_job(scheduler, job, timeout)
+
+
+async def _try_a_job(scheduler: Scheduler, description: JobDescription, timeout: float) -> str:
+    """A job runs only if its node can read and write its record, so success is the proof."""
+    began = time.monotonic()
+    try:
+        job_id = await scheduler.submit(description)
+    except SubmitRefusedError as error:
+        raise SetupError(f"{error} Pass the --queue, --account or --extra options that the site asks for.") from error
+    try:
+        job = await scheduler.wait(job_id, timeout=timeout)
+    except TimeoutError:
+        try:
+            job = await scheduler.get_info(job_id)
+        finally:
+            await scheduler.cancel(job_id)
+        raise SetupError(
+            f"job {job_id} had not ended after {timeout:g} s ({views.summary(job)}), and was cancelled. "
+            "Try a --queue that has room, or a longer --timeout."
+        ) from None
+    except asyncio.CancelledError:
+        await abandon(scheduler, job_id)
+        raise
+    if job.outcome is not Outcome.SUCCEEDED:
+        advice = _SHARED_FOLDER if "state_directory" in (job.reason or "") else f"See: cerulean logs {job_id}"
+        raise SetupError(f"job {job_id} ended as {views.summary(job)}. {advice}")
+    await scheduler.forget(job_id)
+    return f"job {job_id} ran on {', '.join(job.nodes)}, and was back in {time.monotonic() - began:.1f} s"
+
+
+def _print(finding: _Finding) -> None:
+    mark, colour = _MARKS[finding.result]
+    lines = [finding.detail]
+    if sys.stdout.isatty():
+        width = max(shutil.get_terminal_size().columns - _MARGIN, 20)
+        lines = textwrap.wrap(finding.detail, width, break_long_words=False, break_on_hyphens=False)
+    detail = ("\n" + " " * _MARGIN).join(lines)
+    click.echo(f"{click.style(f'{mark:<9}', fg=colour)}{finding.check:<17}{detail}".rstrip())
