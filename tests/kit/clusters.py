@@ -60,6 +60,13 @@ class Cluster:
         wait = f"echo >>{gate}.reached; while [[ -e {gate}.reached && ! -e {gate} ]]; do sleep 0.2; done"
         return self.job(f"{wait}; {then}", **fields)
 
+    async def parked(self, scheduler):
+        """Fields that keep a job in the queue for ever."""
+        if self.kind == "direct":
+            return {"after": [await scheduler.submit(self.gated_job("parking"))]}
+        hold = {"slurm": "--hold", "condor": "hold = true", "torque": "-h", "gridengine": "-h"}
+        return {"extra_scheduler_options": hold[self.kind]}
+
     async def open_gate(self, gate="gate"):
         await self.shell(f"touch {gate}")
 

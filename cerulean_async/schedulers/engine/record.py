@@ -211,4 +211,5 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
             if re.fullmatch("[A-Z_]+", words[0]) and words[0] not in Outcome.__members__:
                 raise RecordError(f"the record in {folder} has the outcome {words[0]}; upgrade cerulean_async")
             fields = _known(Ending, json.loads(" ".join(words[1:])))
-            events.ending = Ending(**fields | {"outcome": Outcome(words[0]), "nodes": tuple(fields.get("nodes", ()))})
+            fields.update(outcome=Outcome(words[0]), nodes=tuple(fields.get("nodes", ())))
+            events.ending = Ending(**fields)

@@ -6,7 +6,7 @@ cr_read() (
     if ! cd "$cr_root" 2>/dev/null; then
         cat >/dev/null
         # Nothing was ever submitted, unless some folder on the way is closed to us.
-        ! (LC_ALL=C cd "$cr_root") 2>&1 | grep -v -e 'No such file' -e 'Not a directory' >&2
+        ! (LC_ALL=C cd "$cr_root" || exit) 2>&1 | grep -v -e 'No such file' -e 'Not a directory' >&2
         return
     fi
     LC_ALL=C awk -v host="$HOSTNAME" '

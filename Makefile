@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+URL ?= direct
+BIN := $(VENV)/bin
+# Most tests wait for jobs, so there are more workers than cores.
+WORKERS ?= 8
+
+.PHONY: demo test quick lint docs bench testbed testbed-down
+
+demo: $(VENV)/.runtime
+	$(BIN)/python examples/demo.py '$(URL)'
+
+test: $(VENV)/.dev testbed
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -q $(ARGS)
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest -n 4 --dist worksteal -q -m 'not daemon and not slow' $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	shellcheck .ci/run $$(git ls-files '*.sh')
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict --quiet
+
+bench: $(VENV)/.dev testbed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+testbed:
+	@if [ "$(TESTBED)" != off ] && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release; then \
+		tests/testbed/all.sh up; \
+	fi
+
+testbed-down:
+	tests/testbed/all.sh down
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
