@@ -1,0 +1,88 @@
+"""A web service that runs countdowns on a cluster. All requests share one scheduler, and so one SSH connection.
+
+    pip install starlette uvicorn
+    CERULEAN_ON=slurm+ssh://alpha uvicorn --app-dir examples/service app:app
+
+    curl localhost:8000/jobs -H 'Idempotency-Key: first' -d '{"seconds": 5}'
+    curl localhost:8000/jobs/first
+    curl -N localhost:8000/jobs/first/log
+
+It needs no database: the key finds the job, after a restart too. It has no login, so keep it on localhost.
+CERULEAN_PREFIX, CERULEAN_SSH_CONFIG and CERULEAN_STATE_DIRECTORY are passed on to `connect`.
+"""
+
+import contextlib
+import os
+import re
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, StreamingResponse
+from starlette.routing import Route
+
+from cerulean_async import CeruleanError, JobDescription, KeyConflictError, SubmitRefusedError, connect
+
+COUNTDOWN = 'for ((left = SECONDS_LEFT; left > 0; left--)); do echo "$left"; sleep 1; done; echo lift-off'
+
+
+@contextlib.asynccontextmanager
+async def lifespan(app):
+    async with connect(
+        os.environ.get("CERULEAN_ON", "direct"),
+        prefix=os.environ.get("CERULEAN_PREFIX", ""),
+        ssh_config=os.environ.get("CERULEAN_SSH_CONFIG") or None,
+        state_directory=os.environ.get("CERULEAN_STATE_DIRECTORY", "~/.cerulean"),
+    ) as scheduler:
+        yield {"scheduler": scheduler}
+
+
+def own_key(key):
+    """The prefix keeps callers away from the account's other jobs."""
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", key):
+        raise HTTPException(400, "The Idempotency-Key must be 1 to 64 letters, digits, hyphens or underscores.")
+    return f"countdown-{key}"
+
+
+async def find(request):
+    if info := await request.state.scheduler.find(own_key(request.path_params["key"])):
+        return info
+    raise HTTPException(404, "No job has this key.")
+
+
+async def submit(request):
+    key = request.headers.get("Idempotency-Key", "")
+    try:
+        seconds = (await request.json())["seconds"]
+    except (ValueError, LookupError, TypeError):
+        seconds = None
+    if type(seconds) is not int or not 0 <= seconds <= 600:
+        raise HTTPException(400, 'The body must be {"seconds": N}, with N from 0 to 600.')
+    # What a caller sends goes in as data, never into `command`.
+    job = JobDescription(command=COUNTDOWN, environment={"SECONDS_LEFT": seconds}, time_reserved=seconds + 120)
+    job_id = await request.state.scheduler.submit(job, key=own_key(key))
+    return JSONResponse({"job_id": job_id}, 202, {"Location": f"/jobs/{key}"})
+
+
+async def status(request):
+    info = await find(request)
+    return JSONResponse(
+        {"job_id": info.job_id, "status": info.status.name, "outcome": info.outcome, "exit_code": info.exit_code}
+    )
+
+
+async def log(request):
+    info = await find(request)
+    return StreamingResponse(request.state.scheduler.follow(info.job_id), media_type="text/plain")
+
+
+async def explain(request, error):
+    """After a 503 the caller repeats the request, which cannot run the job twice."""
+    code = 409 if isinstance(error, KeyConflictError) else 502 if isinstance(error, SubmitRefusedError) else 503
+    return JSONResponse({"error": str(error)}, code)
+
+
+app = Starlette(
+    routes=[Route("/jobs", submit, methods=["POST"]), Route("/jobs/{key}", status), Route("/jobs/{key}/log", log)],
+    exception_handlers={CeruleanError: explain},
+    lifespan=lifespan,
+)
