@@ -1,0 +1,59 @@
+"""`cerulean doctor`."""
+
+import pytest
+
+from tests.cli.shell import Shell
+from tests.kit.relay import Relay
+from tests.kit.sshd import private_sshd
+
+
+async def failure(cerulean, *options):
+    findings = await cerulean.json("doctor", *options, code=1)
+    results = [finding["result"] for finding in findings]
+    at = results.index("failed")
+    assert results == ["ok"] * at + ["failed"] + ["skipped"] * (4 - at)
+    return f"{findings[at]['check']}: {findings[at]['detail']}"
+
+
+@pytest.mark.on("slurm+ssh", "direct")
+async def test_a_healthy_cluster_passes_and_keeps_no_trace(cerulean, scheduler):
+    report = (await cerulean("doctor")).stdout
+    assert [line.split()[0] for line in report.splitlines()] == ["ok"] * 5
+    assert (await scheduler.describe()).version in report
+    assert await scheduler.list_jobs() == []
+
+
+@pytest.mark.on("slurm+ssh")
+@pytest.mark.parametrize(
+    ("options", "check", "advice"),
+    [
+        (["--prefix", "PATH=/nowhere"], "scheduler", '--prefix "module load slurm;"'),
+        (["--state-directory", "/usr/cerulean"], "state directory", "Pass a --state-directory"),
+        (["--queue", "nowhere"], "test job", "Pass the --queue"),
+    ],
+)
+async def test_each_failure_says_what_to_do(cerulean, options, check, advice):
+    found = await failure(cerulean, *options)
+    assert found.startswith(f"{check}: ")
+    assert advice in found
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_a_test_job_that_does_not_start_is_cancelled(cerulean, scheduler):
+    assert "JobHeldUser" in await failure(cerulean, "--extra=--hold", "--timeout", "1s")
+    (job,) = await scheduler.list_jobs()
+    assert (await scheduler.wait(job.job_id)).outcome == "CANCELLED"
+
+
+@pytest.mark.daemon("sshd")
+async def test_a_host_that_cannot_be_reached_fails_the_login(folder):
+    with Relay() as relay:
+        relay.refuse()
+        found = await failure(Shell(folder, f"slurm+ssh://{relay.alias}", ssh_config=relay.ssh_config))
+    assert found.startswith("login: cannot connect")
+
+
+async def test_an_account_without_a_shell_fails_at_bash(folder):
+    with private_sshd(shell="/usr/sbin/nologin") as sshd:
+        found = await failure(Shell(folder, f"direct+ssh://{sshd.alias}", ssh_config=sshd.ssh_config))
+    assert found.startswith("bash: bash did not start")
