@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 
 # Prints "STATE TAG ID" for each parent of this job that has not succeeded. STATE is failed; stopped, if the parent was
-# signalled and may yet run again; or pending.
+# signalled or is being cancelled, and may yet run again or finish; or pending.
 cr_unmet_parents() (
     cd "$cr_root/jobs" && awk '{
         file = $1 "/" $2 ".events"; state = ($1 == "-") ? "failed" : "pending"; cancelled = 0
@@ -16,7 +16,7 @@ cr_unmet_parents() (
             else if (word[1] ~ /^(withdrawn|skipped|failed|restarted)$/) state = "failed"
         }
         close(file)
-        if (state == "stopped" && cancelled) state = "failed"
+        if (cancelled && state != "met") state = (state == "pending") ? "stopped" : "failed"
         if (state != "met") print state, $1, $3
     }' "$cr_tag/parents"
 )
