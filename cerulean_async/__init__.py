@@ -20,6 +20,9 @@ from cerulean_async.errors import (
 )
 from cerulean_async.files.copying import copy
 from cerulean_async.files.path import RemotePath
+from cerulean_async.functions.errors import RemoteError, RemoteTraceback, WorkerDiedError
+from cerulean_async.functions.pool import FunctionPool
+from cerulean_async.functions.progress import MapProgress
 from cerulean_async.jobs.current import CurrentJob, current_job
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
@@ -46,6 +49,7 @@ __all__ = [
     "CurrentJob",
     "DeadlineError",
     "DirectScheduler",
+    "FunctionPool",
     "GridEngineScheduler",
     "HostKeyError",
     "InvalidInputError",
@@ -55,13 +59,16 @@ __all__ = [
     "KeyConflictError",
     "LocalTerminal",
     "LoginError",
+    "MapProgress",
     "OpenSshTerminal",
     "Outcome",
     "OutputLimitError",
     "PartialSubmitError",
     "QueueFullError",
     "RecordError",
+    "RemoteError",
     "RemotePath",
+    "RemoteTraceback",
     "Scheduler",
     "SchedulerUnavailableError",
     "SetupError",
@@ -72,6 +79,7 @@ __all__ = [
     "Terminal",
     "TorqueScheduler",
     "UnknownJobError",
+    "WorkerDiedError",
     "connect",
     "copy",
     "current_job",

@@ -82,7 +82,7 @@ class Scheduler:
         )
         dialect = self._dialect
         dialect.check_path(settings.state_directory, "state_directory")
-        self._terminal = terminal
+        self._terminal, self._settings = terminal, settings
         self._owns_terminal = False
         self._engines = LoopLocal(lambda: Engine(terminal, dialect, settings))
 
@@ -266,6 +266,10 @@ class Scheduler:
         """Forget the jobs that ended at least so many seconds ago, and return their ids."""
         age = _span(older_than, "older_than")
         return [self._dialect.format_id(sighting.job) for sighting in await self._engines.get().archive.prune(age)]
+
+    async def _retract(self, key: str, count: int) -> None:
+        """For the layers above: cancel what came of a `submit_many` of `count` jobs, even if it was interrupted."""
+        await self._engines.get().retract_and_wait(key, range(count))
 
     def _snapshot(self, description: JobDescription) -> JobSpec:
         spec = snapshot(description)

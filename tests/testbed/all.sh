@@ -6,6 +6,7 @@ cd "$(dirname "$0")"
 
 # What tests start for themselves: private Slurm clusters with accounting, and logins with tcsh or one-time codes.
 extras=(slurmdbd mariadb-server tcsh libpam-oath openssl procps)
+extras+=(pypy3) # A Python of another version than the client's, for FunctionPool to refuse.
 
 case ${1:-} in
 up)

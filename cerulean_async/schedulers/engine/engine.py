@@ -40,8 +40,8 @@ class Engine:
         """Cancel, in the background, the jobs of a caller who has gone and whose key nobody else knows."""
         return self._retractions.start(self._retract(key, list(positions)))
 
-    async def retract_and_wait(self, key: str) -> None:
-        await asyncio.wait([self.retract(key)], timeout=_FAREWELL)
+    async def retract_and_wait(self, key: str, positions: Iterable[int] = (0,)) -> None:
+        await asyncio.wait([self.retract(key, positions)], timeout=_FAREWELL)
 
     async def _retract(self, key: str, positions: list[int]) -> None:
         deadline, pauses = time.monotonic() + self.cluster.settings.submit_timeout, Backoff(0.5, 8)

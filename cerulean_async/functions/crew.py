@@ -1,0 +1,222 @@
+"""The jobs of one map: submitting them in rounds, watching them, and calling them off."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from cerulean_async.concurrency import Backoff, OwnedTasks
+from cerulean_async.errors import (
+    TRANSIENT_ERRORS,
+    DeadlineError,
+    KeyConflictError,
+    PartialSubmitError,
+    QueueFullError,
+    SubmitRefusedError,
+    SubmitUnsettledError,
+    UnknownJobError,
+)
+from cerulean_async.functions import worker
+from cerulean_async.functions.folder import Folder
+from cerulean_async.functions.packing import Manifest
+from cerulean_async.functions.patience import log, patiently
+from cerulean_async.functions.tasks import Nodes, Task
+from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs.spec import snapshot
+from cerulean_async.schedulers.engine.pacing import politely
+from cerulean_async.schedulers.scheduler import Scheduler
+
+QUIT_EARLY = 88
+"""The exit code of a job whose worker exited with 0 before it had finished."""
+_LEAST_WAIT_FOR_A_NODE = 10
+
+
+def command(python: str) -> str:
+    """The result file is made first, so that one which is missing afterwards is known to be late."""
+    return (
+        f'_work() {{ local code=0; true >>"$1/$2.out"\n{python} "$1/worker.zip" "$@" || code=$?\n'
+        f"return $((code == {worker.FINISHED} ? 0 : code ? code : {QUIT_EARLY})); }}; _work"
+    )
+
+
+@attrs.define(eq=False)
+class Round:
+    """One `submit_many`. With a key it is stored first, so that a later process can repeat it word for word."""
+
+    number: int
+    key: str
+    job: Mapping[str, Any]
+    max_running: int | None
+    tasks: Sequence[Task]
+    submitted: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        for position, task in enumerate(self.tasks):
+            task.name, task.key = f"{self.number}-{position}", self.key
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "job": self.job,
+            "max_running": self.max_running,
+            "avoided": sorted(self.tasks[0].avoided),
+            "tasks": [[task.items.start, task.items.stop] for task in self.tasks],
+        }
+
+
+class Crew:
+    def __init__(self, scheduler: Scheduler, folder: Folder, manifest: Manifest, job: JobDescription) -> None:
+        self._scheduler, self._folder, self._manifest = scheduler, folder, manifest
+        self._background = OwnedTasks()
+        self._room = asyncio.Event()
+        self.nodes = Nodes(job, can_exclude=scheduler.supports("exclude_nodes"))
+        self.rounds: list[Round] = []
+        self.news = asyncio.Event()
+        self.error: Exception | None = None
+        """What time cannot mend."""
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for round_ in self.rounds for task in round_.tasks]
+
+    def recall(self, history: Mapping[str, Any]) -> None:
+        """Learn of the rounds of earlier processes."""
+        for number in itertools.takewhile(lambda number: f"{number}.round" in history, itertools.count()):
+            stored, job_ids = history[f"{number}.round"], history.get(f"{number}.jobs")
+            avoided = frozenset(stored["avoided"])
+            tasks = [
+                Task(range(*span), failed_on=tuple(avoided), avoided=avoided, inherited=True)
+                for span in stored["tasks"]
+            ]
+            round_ = self._add_round(stored["job"], stored["max_running"], tasks)
+            if job_ids is not None:
+                round_.submitted = True
+                for task, job_id in zip(tasks, job_ids, strict=True):
+                    task.job_id, task.unplaceable = job_id, job_id is None
+
+    async def resume(self) -> None:
+        for round_ in self.rounds:
+            if not round_.submitted:
+                self._start(self._submit(round_))
+                continue
+            async for task in politely(round_.tasks):
+                if task.job_id:
+                    self._start(self._watch(task))
+
+    async def launch(self, tasks: Sequence[Task], max_running: int | None) -> None:
+        groups: dict[frozenset[str], list[Task]] = {}
+        for task in tasks:
+            task.avoided = self.nodes.to_avoid(task)
+            groups.setdefault(task.avoided, []).append(task)
+        for avoided, group in groups.items():
+            round_ = self._add_round(snapshot(self.nodes.job_without(avoided)).set_fields, max_running, group)
+            key = self._folder.key
+            if key is not None and not await self._folder.put(f"{round_.number}.round", round_.stored()):
+                raise KeyConflictError(f"another process is running the map with the key {key!r}; let it finish", key)
+            self._start(self._submit(round_))
+
+    def _add_round(self, job: Mapping[str, Any], max_running: int | None, tasks: Sequence[Task]) -> Round:
+        number = len(self.rounds)
+        self.rounds.append(Round(number, f"map-{self._manifest.identity}-{number}", job, max_running, tasks))
+        return self.rounds[-1]
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.start(work).add_done_callback(self._hear)
+
+    def _hear(self, done: asyncio.Task[None]) -> None:
+        if not done.cancelled() and isinstance(error := done.exception(), Exception):
+            self.error = self.error or error
+        self.news.set()
+
+    def _describe(self, round_: Round, task: Task) -> JobDescription:
+        chunk, start = divmod(task.items.start, self._manifest.chunk_size)
+        place = self._manifest.offsets[chunk], start, start + len(task.items)
+        log_file = str(self._folder.path / task.log_file)
+        arguments = [str(self._folder.path), task.name, self._manifest.python, *place]
+        return JobDescription(**round_.job, arguments=arguments, stdout_file=log_file, stderr_file=log_file)
+
+    async def _submit(self, round_: Round) -> None:
+        pauses, refusal = Backoff(0.5, self._scheduler._settings.poll_interval), None
+        while trouble := await self._try_submit(round_):
+            if isinstance(trouble, SubmitRefusedError):
+                refusal = trouble
+                break
+            if not isinstance(trouble, (QueueFullError, SubmitUnsettledError, *TRANSIENT_ERRORS)):
+                raise trouble
+            log.warning("The map will submit its other jobs later: %s", trouble)
+            self._room.clear()
+            await asyncio.sleep(0.5)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._room.wait(), pauses.next())
+        if self._folder.key is not None:
+            await self._folder.put(f"{round_.number}.jobs", [task.job_id for task in round_.tasks])
+        round_.submitted = True
+        if refusal and not (round_.tasks[0].avoided or round_.tasks[0].inherited):
+            raise refusal
+        for task in round_.tasks:
+            task.unplaceable |= task.job_id is None
+
+    async def _try_submit(self, round_: Round) -> BaseException | None:
+        descriptions = (self._describe(round_, task) for task in round_.tasks)
+        limit = round_.max_running if (round_.max_running or 0) < len(round_.tasks) else None
+        job_ids: Sequence[str | None]
+        try:
+            job_ids, trouble = await self._scheduler.submit_many(descriptions, key=round_.key, max_running=limit), None
+        except PartialSubmitError as error:
+            job_ids, trouble = error.job_ids, error.__cause__ or error
+        except Exception as error:
+            return error
+        async for task, job_id in politely(zip(round_.tasks, job_ids, strict=True)):
+            if job_id and not task.job_id:
+                task.job_id = job_id
+                self._start(self._watch(task))
+        return trouble
+
+    async def _watch(self, task: Task) -> None:
+        assert task.job_id
+        info = None
+        with contextlib.suppress(UnknownJobError):
+            if task.avoided:
+                await self._withdraw_if_stranded(task, task.job_id)
+            info = await self._scheduler.wait(task.job_id)
+        if not info or info.key != task.key:
+            reason = "its record has been removed"
+            info = JobInfo(job_id=task.job_id, status=JobStatus.DONE, outcome=Outcome.LOST, reason=reason)
+        task.unplaceable &= info.outcome is Outcome.CANCELLED
+        task.info, task.ended_at = info, time.monotonic()
+        self.nodes.note(info.nodes)
+        self._room.set()
+
+    async def _withdraw_if_stranded(self, task: Task, job_id: str) -> None:
+        """Some schedulers keep a job for ever that no node can take, and the avoided ones may be all there are."""
+        try:
+            await self._scheduler.wait(job_id, timeout=_LEAST_WAIT_FOR_A_NODE + 2 * task.queued_for)
+        except DeadlineError:
+            if not self.nodes.any_besides(task.avoided):
+                task.unplaceable = True  # Beforehand, as the answer may be lost with the link.
+                await patiently(lambda: self._scheduler.withdraw(job_id))
+
+    async def aclose(self) -> None:
+        """Stop submitting and watching. The jobs go on."""
+        await self._background.aclose()
+
+    async def cancel(self) -> None:
+        """Also the jobs whose submit was under way."""
+        live = [round_ for round_ in self.rounds if not all(task.info for task in round_.tasks)]
+        await asyncio.gather(*(self._scheduler._retract(round_.key, len(round_.tasks)) for round_ in live))
+
+    async def await_endings(self) -> None:
+        await asyncio.gather(*(self._watch(task) for task in self.tasks if task.job_id))
+
+    async def forget(self) -> None:
+        """Remove the records of the jobs that were seen to end."""
+
+        async def forget(job_id: str) -> None:
+            with contextlib.suppress(UnknownJobError):
+                await patiently(lambda: self._scheduler.forget(job_id))
+
+        await asyncio.gather(*(forget(task.info.job_id) for task in self.tasks if task.info and task.info.key))

@@ -1,0 +1,225 @@
+"""One map from start to end: collecting results, and deciding what to do about the items that have none."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from collections.abc import AsyncGenerator, Awaitable, Sequence
+
+import attrs
+
+from cerulean_async.errors import CeruleanError, RecordError
+from cerulean_async.functions.crew import QUIT_EARLY, Crew
+from cerulean_async.functions.errors import WorkerDiedError
+from cerulean_async.functions.folder import Folder
+from cerulean_async.functions.packing import Package
+from cerulean_async.functions.patience import log
+from cerulean_async.functions.results import HOW_TO_CHOOSE, Reader, Result, UnfitPythonError
+from cerulean_async.functions.tasks import Task
+from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.schedulers.scheduler import Scheduler
+
+_QUICKEST_LOOK, _SLOWEST_LOOK = 0.5, 5
+_TIDYING_DEADLINE = 20
+_CANNOT_EXECUTE = (126, 127)
+_NEVER_RAN = (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED)
+_MEANT_TO_END = (Outcome.CANCELLED, Outcome.DEPENDENCY_FAILED)
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    job: JobDescription
+    python: str
+    max_running: int | None
+    retries: int
+    return_exceptions: bool
+
+
+class Mapping:
+    """An item belongs to one task at a time, and passes to another only once that task's job has ended."""
+
+    def __init__(self, scheduler: Scheduler, folder: Folder, package: Package, options: Options) -> None:
+        self._scheduler, self._folder, self._package, self._options = scheduler, folder, package, options
+        self._reader = Reader(folder, package.classes)
+        self._owners: list[Task | None] = [None] * package.manifest.count
+        self._settled = bytearray(package.manifest.count)
+        self._open: dict[Task, None] = {}
+        self._any_failed = self._hopeless = False
+
+    async def results(self) -> AsyncGenerator[list[Result], None]:
+        """In batches, each item once."""
+        keyed, crew = self._folder.key is not None, None
+        try:
+            manifest = await self._folder.establish(self._package)
+            crew = Crew(self._scheduler, self._folder, manifest, self._options.job)
+            history = await self._folder.history() if keyed else {}
+            crew.recall(history)
+            self._assign(crew.tasks)
+            if "finished" in history:
+                yield await self._stored_results(crew)
+                return
+            await crew.resume()
+            if not crew.rounds:
+                everything, size = range(manifest.count), manifest.chunk_size
+                await self._launch(crew, [Task(everything[at : at + size]) for at in everything[::size]])
+            started = time.monotonic()
+            while self._open:
+                crew.news.clear()
+                if batch := await self._advance(crew):
+                    yield [result for result in batch if self._options.return_exceptions or not result.failed]
+                    self._stop_at_failure(batch)
+                await self._pause(crew, started)
+        except BaseException as error:
+            await self._abandon(crew, error)
+            raise
+        await crew.aclose()
+        if not self._any_failed:
+            await _tidy(crew.forget(), self._folder.finish() if keyed else self._folder.remove())
+
+    def _stop_at_failure(self, batch: Sequence[Result]) -> None:
+        for result in batch:
+            self._any_failed |= result.failed
+            if result.failed and not self._options.return_exceptions:
+                self._hopeless = True
+                raise result.value
+
+    async def _abandon(self, crew: Crew | None, error: BaseException) -> None:
+        keyed = self._folder.key is not None
+        if crew:
+            await crew.aclose()
+            if not keyed or self._hopeless or isinstance(error, UnfitPythonError):
+                await crew.cancel()
+        has_logs = isinstance(error, Exception) and crew and any(task.job_id for task in crew.tasks)
+        if not keyed and not has_logs:
+            await _tidy(self._folder.remove())
+
+    async def _stored_results(self, crew: Crew) -> list[Result]:
+        results = self._new(await self._reader.read(crew.tasks))
+        if not all(self._settled):
+            raise RecordError(
+                f"results are missing from {self._folder.path}; pool.forget({self._folder.key!r}) lets it run again"
+            )
+        self._stop_at_failure(results)
+        return results
+
+    def _assign(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            self._owners[task.items.start : task.items.stop] = [task] * len(task.items)
+            self._open[task] = None
+
+    async def _launch(self, crew: Crew, tasks: Sequence[Task]) -> None:
+        self._assign(tasks)
+        await crew.launch(tasks, self._options.max_running)
+
+    async def _pause(self, crew: Crew, started: float) -> None:
+        if self._open:
+            pause = min(max((time.monotonic() - started) / 10, _QUICKEST_LOOK), _SLOWEST_LOOK)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(crew.news.wait(), pause)
+
+    async def _advance(self, crew: Crew) -> list[Result]:
+        if crew.error:
+            raise crew.error
+        # Noted before the files are read, so that all which these jobs wrote is seen.
+        now, over = (
+            time.monotonic(),
+            [task for task in self._open if task.info or (task.unplaceable and not task.job_id)],
+        )
+        # A job with one item has nothing to tell until it ends.
+        telling = [task for task in self._open if task.info or (task.job_id and len(task.items) > 1)]
+        results = self._new(await self._reader.read(telling))
+        successors: list[Task] = []
+        for task in over:
+            left = self._left_by(task)
+            if left and self._may_be_late(task) and now - task.ended_at < self._scheduler._settings.grace_period:
+                continue
+            del self._open[task]
+            if left:
+                retried, failures = await self._review(crew, task, left)
+                successors += retried
+                results += self._new(failures)
+        if successors and (self._options.return_exceptions or not any(result.failed for result in results)):
+            await self._launch(crew, successors)
+        return results
+
+    def _new(self, results: Sequence[Result]) -> list[Result]:
+        fresh = []
+        for result in results:
+            if not self._settled[result.position]:
+                self._settled[result.position] = True
+                fresh.append(result)
+        return fresh
+
+    def _left_by(self, task: Task) -> range:
+        left = [at for at in task.items[task.answered :] if self._owners[at] is task and not self._settled[at]]
+        return range(left[0], left[-1] + 1) if left else range(0)
+
+    def _may_be_late(self, task: Task) -> bool:
+        """Over NFS a file can show up well after its job has ended."""
+        if not task.info or task.unplaceable or task.info.outcome in (*_NEVER_RAN, Outcome.CANCELLED):
+            return False
+        return task.info.outcome is Outcome.SUCCEEDED or (not task.visible and task.info.started_at is not None)
+
+    async def _review(self, crew: Crew, task: Task, left: range) -> tuple[list[Task], list[Result]]:
+        """The tasks that take over from one that has left items undone, and the items that are given up."""
+        info = task.info
+        if task.unplaceable or not info:
+            crew.nodes.give_up_avoiding(task.avoided)
+            return [task.successor(left, blamed=False)], []
+        if info.outcome is Outcome.SUCCEEDED:  # The items have run, so they must not run again.
+            return [], await self._failures(task, info, left)
+        if task.inherited and (info.outcome in _MEANT_TO_END or not task.ready):
+            return [Task(left)], []
+        if info.exit_code in _CANNOT_EXECUTE and not task.host:
+            raise UnfitPythonError(
+                f"job {info.job_id} could not start `{self._options.python}` "
+                f"({await self._folder.last_words(task.log_file)}). {HOW_TO_CHOOSE}."
+            )
+        if info.outcome in _MEANT_TO_END:
+            return [], await self._failures(task, info, left)
+        suspect, *others = task.after_death(left)
+        if suspect.deaths > self._options.retries:
+            return others, await self._failures(task, info, suspect.items)
+        log.warning("Trying again from item %d, as job %s %s", left[0], info.job_id, _ending(info))
+        return [suspect, *others], []
+
+    async def _failures(self, task: Task, info: JobInfo, items: range) -> list[Result]:
+        story = f"job {info.job_id} {_ending(info)}"
+        if info.outcome is Outcome.SUCCEEDED:
+            story += (
+                f", but {self._folder.path / task.result_file} did not show it within the grace_period of "
+                f"{self._scheduler._settings.grace_period:g} s"
+            )
+        elif task.deaths:
+            story += f", on the last of {task.deaths + 1} tries"
+        story += f". Its log is {self._folder.path / task.log_file}"
+        if last_words := await self._folder.last_words(task.log_file):
+            story += f", which ends:\n{last_words}"
+        return [
+            Result(at, WorkerDiedError(f"item {at} has no result: {story}", index=at, info=info), failed=True)
+            for at in items
+        ]
+
+
+def _ending(info: JobInfo) -> str:
+    code, details = info.exit_code, [info.reason]
+    if code == QUIT_EARLY:
+        details = ["the worker exited with 0 before it had finished"]
+    elif code and code - 128 in set(signal.Signals):
+        details.append(signal.Signals(code - 128).name)
+    elif code:
+        details.append(f"exit code {code}")
+    where, why = ", ".join(info.nodes), "; ".join(filter(None, details))
+    return f"ended as {info.outcome}" + (f" on {where}" if where else "") + (f" ({why})" if why else "")
+
+
+async def _tidy(*steps: Awaitable[None]) -> None:
+    """Results are worth more than a clean folder, so this neither fails nor waits long."""
+    try:
+        async with asyncio.timeout(_TIDYING_DEADLINE):
+            errors = await asyncio.gather(*steps, return_exceptions=True)
+    except TimeoutError:
+        errors = [CeruleanError("the cluster does not answer")]
+    for error in filter(None, errors):
+        log.warning("Some of a map's working files are left: %s", error)

@@ -1,0 +1,106 @@
+"""Pickling for a Python that has none of the caller's own modules."""
+
+import collections
+import functools
+import inspect
+import marshal
+import random
+import sys
+import threading
+import types
+from typing import Any, BinaryIO
+
+import cloudpickle
+
+from cerulean_async.functions.own_code import imported_by, instructions, is_own_module
+
+_CACHED_FUNCTION = type(functools.cache(len))
+_SHARED_GENERATOR = inspect.getattr_static(random, "_inst")
+_registry_lock = threading.Lock()
+
+
+class Needs:
+    """What the pickles of one map rely on."""
+
+    def __init__(self) -> None:
+        self.classes: dict[type, None] = {}
+        """Those that travel by value, in the order met."""
+        self.imports: set[str] = set()
+        """The top-level modules that functions import when they run."""
+
+    def named_classes(self) -> dict[str, type]:
+        """Under names that hold in a restarted program."""
+        named, counts = {}, collections.Counter[str]()
+        for kind in self.classes:
+            name = f"{kind.__module__}:{kind.__qualname__}"
+            counts[name] += 1
+            named[f"{name}#{counts[name]}"] = kind
+        return named
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: BinaryIO, needs: Needs) -> None:
+        super().__init__(file, protocol=5)
+        self._needs = needs
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.FunctionType | type):
+            reduced = self._reduce_definition(value)
+            if reduced is not NotImplemented:
+                self._note(value)
+            return reduced
+        if isinstance(value, types.CodeType):  # cloudpickle would drop the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, types.ModuleType) and is_own_module(value.__name__):
+            # The content comes as state, as modules may refer to each other.
+            return types.ModuleType, (value.__name__,), public_part(value)
+        if isinstance(value, _CACHED_FUNCTION) and is_own_module(value.__module__):
+            return functools.lru_cache(**value.cache_parameters()), (value.__wrapped__,)
+        if value is _SHARED_GENERATOR:  # After `from random import gauss`, a copy would give every job equal numbers.
+            return getattr, (random, "_inst")
+        return NotImplemented
+
+    def _reduce_definition(self, value: types.FunctionType | type) -> Any:
+        if not is_own_module(value.__module__):
+            return super().reducer_override(value)
+        # cloudpickle's registry is global, so it is left as it was found.
+        with _registry_lock:
+            if value.__module__ in cloudpickle.list_registry_pickle_by_value():
+                return super().reducer_override(value)
+            cloudpickle.register_pickle_by_value(module := sys.modules[value.__module__])
+            try:
+                return super().reducer_override(value)
+            finally:
+                cloudpickle.unregister_pickle_by_value(module)
+
+    def _note(self, value: types.FunctionType | type) -> None:
+        if isinstance(value, types.FunctionType):
+            package = (value.__globals__.get("__package__") or "").partition(".")[0]
+            self._needs.imports |= {name or package for name in imported_by(value.__code__)}
+        elif value.__module__ != "builtins":
+            self._needs.classes[value] = None
+
+
+def public_part(module: types.ModuleType) -> dict[str, Any]:
+    """Less what the import system and pytest put there."""
+    machinery = {"__builtins__", "__cached__", "__loader__", "__spec__", "__path__", "__warningregistry__"}
+    return {name: value for name, value in vars(module).items() if name.isidentifier() and name not in machinery}
+
+
+def used_globals(function: types.FunctionType) -> dict[str, Any]:
+    return {name: function.__globals__[name] for name in _read_by(function.__code__) if name in function.__globals__}
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_by(code: types.CodeType) -> list[str]:
+    return sorted({step.argval for step in instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+
+
+def closed_over(function: types.FunctionType) -> dict[str, Any]:
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            variables[name] = cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            continue
+    return variables

@@ -1,0 +1,248 @@
+"""The public face of this layer."""
+
+import asyncio
+import contextlib
+import importlib
+import math
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
+
+import attrs
+
+from cerulean_async.errors import InvalidInputError, WrongTypeError
+from cerulean_async.functions.patience import patiently
+from cerulean_async.functions.progress import ProgressCallback
+from cerulean_async.jobs import checks
+from cerulean_async.jobs.description import JobDescription, StrPath
+from cerulean_async.jobs.spec import shell_command
+from cerulean_async.schedulers.engine.pacing import politely
+from cerulean_async.schedulers.kinds import DirectScheduler
+from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.terminals.local import LocalTerminal
+
+if TYPE_CHECKING:
+    from cerulean_async.functions.results import Result
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+_DEFAULT_JOBS = 32
+_JOBS_PER_CORE = 4  # So that one slow chunk does not leave the other cores idle for long.
+_DEFAULT_RETRIES = 2
+_MAX_JOBS = 100_000
+_NOT_FOR_A_POOL = {
+    "command": "the pool runs its own worker",
+    "arguments": "the pool runs its own worker",
+    "launcher": "each item would run on every slot",
+    "rerunnable": "`retries` does this, and only for the unfinished items",
+    **dict.fromkeys(
+        ("stdin_file", "stdout_file", "stderr_file", "system_out_file", "system_err_file"),
+        "each job has a log of its own",
+    ),
+}
+
+
+class FunctionPool:
+    """Runs Python functions as jobs. The nodes need only the same minor version of Python as this program.
+
+    It holds nothing open, so there is nothing to close. Results are unpickled: the cluster account is trusted.
+
+    Args:
+        scheduler: Where the jobs go.
+        python: Bash code that starts Python on a node, or a `pathlib` path. The default is `python3`, and this
+            program's own interpreter with `DirectScheduler(LocalTerminal())`.
+        job: What each job asks for, and its `setup`, `environment` and `working_directory`.
+        max_running: How many jobs of one map, and how many calls of `run`, work at once. The default is no limit,
+            and with `DirectScheduler` as many as its machine has cores for.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        *,
+        python: StrPath | None = None,
+        job: JobDescription | None = None,
+        max_running: int | None = None,
+    ) -> None:
+        if not isinstance(scheduler, Scheduler):
+            raise WrongTypeError("scheduler", "a Scheduler", scheduler)
+        if python is None:
+            here = isinstance(scheduler, DirectScheduler) and isinstance(scheduler.terminal, LocalTerminal)
+            python = Path(sys.executable) if here else "python3"
+        self._scheduler = scheduler
+        self._python = shell_command(python, "python")
+        self._job = _template(scheduler, JobDescription() if job is None else job)
+        self._max_running = None if max_running is None else checks.count(max_running, "max_running")
+        self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
+
+    def __repr__(self) -> str:
+        return f"<FunctionPool with {self._scheduler!r}>"
+
+    @overload
+    async def run(self, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    async def run(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    async def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call the function in one job, and return what it returns. Cancelling the task cancels the job."""
+        parts = {"function": _callable(function), **{f"args[{at}]": value for at, value in enumerate(args)}}
+        parts |= {f"kwargs[{name!r}]": value for name, value in kwargs.items()}
+        async with await self._turn():
+            batches = self._results(lambda call: function(*call[0], **call[1]), [(args, kwargs)], parts=parts)
+            (result,) = [result async for batch in batches for result in batch]
+        return result.value
+
+    @overload
+    async def map(
+        self,
+        function: Callable[[T], Awaitable[R]] | Callable[[T], R],
+        items: Iterable[T],
+        *,
+        chunk_size: int | None = ...,
+        return_exceptions: Literal[False] = ...,
+        retries: int = ...,
+        key: str | None = ...,
+        progress: ProgressCallback | bool | None = ...,
+    ) -> list[R]: ...
+    @overload
+    async def map(
+        self,
+        function: Callable[[T], Awaitable[R]] | Callable[[T], R],
+        items: Iterable[T],
+        *,
+        chunk_size: int | None = ...,
+        return_exceptions: bool,
+        retries: int = ...,
+        key: str | None = ...,
+        progress: ProgressCallback | bool | None = ...,
+    ) -> list[R | Exception]: ...
+    async def map(
+        self,
+        function: Callable[[Any], Any],
+        items: Iterable[Any],
+        *,
+        chunk_size: int | None = None,
+        return_exceptions: bool = False,
+        retries: int = _DEFAULT_RETRIES,
+        key: str | None = None,
+        progress: ProgressCallback | bool | None = None,
+    ) -> list[Any]:
+        """Call the function on each item, and return the results in the order of the items.
+
+        Args:
+            chunk_size: How many items one job takes. The default spreads them over 32 jobs at most.
+            return_exceptions: Put exceptions in the place of results. Otherwise the first cancels the rest.
+            retries: How often an item is tried again after its worker has died. Exceptions are not retried.
+            key: Makes the map outlive this task and this program. The same call picks it up again, until `forget`.
+            progress: `True` for a bar on standard error, or a plain or async function that takes a `MapProgress`.
+        """
+        values = {}
+        batches = self._results(function, items, chunk_size, return_exceptions, retries, key, progress)
+        async with contextlib.aclosing(batches):
+            async for batch in batches:
+                values.update({result.position: result.value async for result in politely(batch)})
+        return [values[position] for position in range(len(values))]
+
+    async def map_unordered(
+        self,
+        function: Callable[[T], Any],
+        items: Iterable[T],
+        *,
+        chunk_size: int | None = None,
+        return_exceptions: bool = False,
+        retries: int = _DEFAULT_RETRIES,
+        key: str | None = None,
+        progress: ProgressCallback | bool | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """Like `map`, but it yields the results as they come. Closing it early is like cancelling."""
+        batches = self._results(function, items, chunk_size, return_exceptions, retries, key, progress)
+        async with contextlib.aclosing(batches):
+            async for batch in batches:
+                async for result in politely(batch):
+                    yield result.value
+
+    async def forget(self, key: str) -> bool:
+        """Cancel the jobs of the map with this key, and remove its files. `False` if there is no such map."""
+        checks.filled(key, "key")
+        await _load_machinery()
+        from cerulean_async.functions import calls
+
+        return await calls.forget(self._scheduler, key)
+
+    async def _results(
+        self,
+        function: Callable[[Any], Any],
+        items: Iterable[object],
+        chunk_size: int | None = None,
+        return_exceptions: bool = False,
+        retries: int = _DEFAULT_RETRIES,
+        key: str | None = None,
+        progress: ProgressCallback | bool | None = None,
+        parts: Mapping[str, object] | None = None,
+    ) -> AsyncGenerator[list["Result"], None]:
+        _callable(function)
+        chunk_size = None if chunk_size is None else checks.count(chunk_size, "chunk_size")
+        retries = checks.count(retries, "retries", least=0)
+        key = None if key is None else checks.filled(key, "key")
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            raise WrongTypeError("progress", "True or a function", progress)
+        if not isinstance(items, Iterable):
+            raise WrongTypeError("items", "an iterable", items)
+        if not (listed := [item async for item in politely(items)]):
+            return
+        if chunk_size and len(listed) > chunk_size * _MAX_JOBS:
+            raise InvalidInputError("chunk_size", f"would make more than {_MAX_JOBS:,} jobs; choose a larger one")
+        await _load_machinery()
+        from cerulean_async.functions import calls
+
+        limit = await self._limit()
+        direct = isinstance(self._scheduler, DirectScheduler)
+        jobs = _JOBS_PER_CORE * limit if direct and limit else max(_DEFAULT_JOBS, limit or 0)
+        options = calls.Options(
+            job=self._job, python=self._python, max_running=limit, retries=retries, return_exceptions=return_exceptions
+        )
+        work, size = calls.Work(function, listed, parts), chunk_size or math.ceil(len(listed) / min(jobs, _MAX_JOBS))
+        batches = calls.results(self._scheduler, work, options, chunk_size=size, key=key, progress=progress)
+        async with contextlib.aclosing(batches):
+            async for batch in batches:
+                yield batch
+
+    async def _limit(self) -> int | None:
+        """With no batch system, nothing else keeps the jobs from swamping the machine."""
+        if self._max_running is None and isinstance(self._scheduler, DirectScheduler):
+            count = "unset OMP_NUM_THREADS; nproc || getconf _NPROCESSORS_ONLN"
+            answer = await patiently(
+                lambda: self._scheduler.terminal.run(count), self._scheduler._settings.submit_timeout
+            )
+            self._max_running = max(1, int(answer.stdout) // (self._job.cpus_per_process or 1))
+        return self._max_running
+
+    async def _turn(self) -> contextlib.AbstractAsyncContextManager[None]:
+        if not (limit := await self._limit()):
+            return contextlib.nullcontext()
+        if not self._turns or self._turns[0] is not asyncio.get_running_loop():
+            self._turns = asyncio.get_running_loop(), asyncio.Semaphore(limit)
+        return self._turns[1]
+
+
+async def _load_machinery() -> None:
+    """On first use, so that importing the package stays quick; and in a thread, so that the loop goes on."""
+    await asyncio.to_thread(importlib.import_module, "cerulean_async.functions.calls")
+
+
+def _callable(function: object) -> object:
+    if not callable(function):
+        raise WrongTypeError("function", "a function", function)
+    return function
+
+
+def _template(scheduler: Scheduler, job: object) -> JobDescription:
+    """A checked copy."""
+    if not isinstance(job, JobDescription):
+        raise WrongTypeError("job", "a JobDescription", job)
+    for field, reason in _NOT_FOR_A_POOL.items():
+        if getattr(job, field):
+            raise InvalidInputError(f"job.{field}", f"must be left out: {reason}")
+    return JobDescription(**scheduler._snapshot(attrs.evolve(job, command="true")).set_fields)

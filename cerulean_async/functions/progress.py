@@ -1,0 +1,59 @@
+"""Telling the caller how far a map has come."""
+
+import asyncio
+import contextlib
+import importlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class MapProgress:
+    """How far a map has come, in items."""
+
+    done: int
+    """Those that failed count too."""
+    failed: int
+    total: int
+
+
+ProgressCallback = Callable[[MapProgress], object]
+
+
+@contextlib.asynccontextmanager
+async def reporter(
+    progress: ProgressCallback | bool | None, label: str
+) -> AsyncIterator[Callable[[MapProgress], Awaitable[None]]]:
+    async with contextlib.AsyncExitStack() as exits:
+        callback = await exits.enter_async_context(_bar(label)) if progress is True else progress
+
+        async def report(state: MapProgress) -> None:
+            if callback and inspect.isawaitable(answer := callback(state)):
+                await answer
+
+        yield report
+
+
+@contextlib.asynccontextmanager
+async def _bar(label: str) -> AsyncIterator[ProgressCallback]:
+    await asyncio.to_thread(importlib.import_module, "rich.progress")
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[failures]}", style="red"),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        redirect_stdout=False,  # Or what the program prints would go to standard error.
+    )
+    row = bar.add_task(label, total=None, failures="")
+    with bar:
+        yield lambda state: bar.update(
+            row, completed=state.done, total=state.total, failures=f"{state.failed} failed" if state.failed else ""
+        )
