@@ -92,3 +92,14 @@ def test_a_request_cut_at_any_byte_never_runs(tmp_path):
         whole.stdin.flush()
         assert [whole.stdout.readline(), whole.stdout.readline()] == [NONCE + b"\n", NONCE + b" 0\n"]
     assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("size", [0, 4])
+def test_input_cut_short_does_not_end_before_the_command_does_however_slow_the_kill(tmp_path, size):
+    script = (
+        f"{shell_file('cerulean_async.terminals', 'serve.sh')}"
+        'kill() { sleep 0.3; builtin kill "$@"; }\n'
+        "_cerulean_feed 5 | { cat; : >whole; }"
+    )
+    feed = subprocess.run(["bash", "-c", script], input=bytes(size), cwd=tmp_path, start_new_session=True)
+    assert (feed.returncode, os.listdir(tmp_path)) == (-9, [])
