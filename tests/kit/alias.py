@@ -1,0 +1,22 @@
+"""A user's machine as the docs assume it: `ssh alpha` leads to a cluster."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from tests.kit import testbed
+
+
+def environment_with_aliases(home):
+    """Variables for a process whose home is the folder `home`, and for which `alpha` and `beta` are the testbed."""
+    config = home / ".ssh/config"
+    config.parent.mkdir(parents=True)
+    config.write_text(testbed.SSH_CONFIG.read_text().replace(f"Host {testbed.SSH_HOST}\n", "Host alpha beta\n"))
+    # ssh looks for its configuration by the password file, not by HOME.
+    ssh = home / "bin/ssh"
+    ssh.parent.mkdir()
+    ssh.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {config} "$@"\n')
+    ssh.chmod(0o755)
+    path = os.pathsep.join([str(ssh.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+    return {**os.environ, "HOME": str(home), "PATH": path}
