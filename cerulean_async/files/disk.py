@@ -90,7 +90,7 @@ def _walk(root: str) -> Iterator[tuple[str, tuple[str, ...], os.stat_result]]:
 def _entry(parts: tuple[str, ...], kind: Kind, status: os.stat_result) -> Entry:
     # Windows has no modes, and calls everything writable for all.
     mode = status.st_mode & (0o755 if os.name == "nt" else 0o777)
-    return Entry(parts, kind, mode, status[stat.ST_MTIME], status.st_size if kind is Kind.FILE else 0)
+    return Entry(parts, kind, mode, int(status.st_mtime), status.st_size if kind is Kind.FILE else 0)
 
 
 def _read_file(path: str, parts: tuple[str, ...]) -> Iterator[Piece]:

@@ -6,7 +6,6 @@ A copy is a series of pieces: an `Entry` for each file, folder and link, parents
 import enum
 import errno
 import secrets
-import stat
 import tarfile
 from collections.abc import Generator, Iterable
 from datetime import UTC, datetime, timedelta
@@ -119,7 +118,7 @@ class Decoder:
                 yield from self._take(-entry.size % _BLOCK)
         else:
             status = parse_stat(line.removeprefix(b"file"))
-            self._pieces.append(Entry((), Kind.FILE, status.st_mode & 0o777, status[stat.ST_MTIME], self.total))
+            self._pieces.append(Entry((), Kind.FILE, status.st_mode & 0o777, int(status.st_mtime), self.total))
             yield from self._content(self.total)
         self._whole = True
         while True:

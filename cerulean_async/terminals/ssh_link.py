@@ -16,6 +16,7 @@ class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
+        chan.set_write_buffer_limits(2 * 2**20, 2**20)  # So that data is at hand whenever the server has room.
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         self._on_data(datatype == asyncssh.EXTENDED_DATA_STDERR, data)

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 _DEFAULT_KEYS = [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")]
 _DEFAULT_KNOWN_HOSTS = ["~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts"]
 _MAX_HOPS = 8
+# asyncssh's defaults, but with ChaCha20 no longer first: it costs several times the CPU of AES-GCM there.
+_CIPHERS = [
+    *(f"{name}@openssh.com" for name in ("aes256-gcm", "aes128-gcm", "chacha20-poly1305")),
+    *(f"aes{bits}-ctr" for bits in (256, 192, 128)),
+]
 
 
 class _Answers(asyncssh.SSHClient):
@@ -113,6 +118,7 @@ class Login:
                 "keepalive_interval": self._terminal._keepalive,
                 "keepalive_count_max": MISSED_KEEPALIVES - 1,
                 "known_hosts": await asyncio.to_thread(_known_hosts, config),
+                "encryption_algs": () if config.get("Ciphers") else _CIPHERS,
                 "tunnel": self._hops[-1] if self._hops else None,
                 **given,
                 **await self._keys(config, given, answers),
