@@ -69,7 +69,10 @@ class Campaign:
             with under("properties"):
                 properties = to_properties(keys.get("properties", {}))
             with under("clusters"):
-                clusters = to_clusters(keys.get("clusters", on))
+                clusters = to_clusters(keys["clusters"]) if "clusters" in keys else {}
+        if not clusters:  # A mistake in `on` is not the file's.
+            clusters = to_clusters(on)
+            scheduler_for(next(iter(clusters.values())), {})
         directory = path.absolute().parent
         defaults = {key: connect_options.pop(key, None) for key in ("prefix", "ssh_config", "state_directory")}
         base = directory if "clusters" in keys else Path.cwd()

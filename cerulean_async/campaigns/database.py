@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import getpass
 import os
 import secrets
 import socket
@@ -170,9 +169,8 @@ class Database:
                 )
                 db.execute("INSERT INTO campaign (id) VALUES (?)", [secrets.token_hex(6)])
                 db.commit()
-            owner = (
-                f"process {os.getpid()} of {getpass.getuser()} on {socket.gethostname()}, "
-                f"since {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-            )
+            user = os.environ.get("USER") or f"user {os.getuid()}"
+            since = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+            owner = f"process {os.getpid()} of {user} on {socket.gethostname()}, since {since}"
             db.execute("UPDATE campaign SET owner = ?", [owner])
             self.campaign_id = db.execute("SELECT id FROM campaign").fetchone()[0]

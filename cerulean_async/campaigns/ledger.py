@@ -87,7 +87,7 @@ class Ledger:
             chosen = random.sample(pending, count) if properties.canary_selector == "random" else pending[:count]
             self._canaries = {number for number, _ in chosen}
             await self.database.call(store.set_canaries, self.plan.name, list(self._canaries))
-        if self._canaries and properties.canary_wait_time is not None:
+        if self._canaries and properties.canary_wait_time:
             self._canary_deadline = time.monotonic() + properties.canary_wait_time
         self._held_back = [task for task in pending if task[0] not in self._canaries]
         self._release(task for task in pending if task[0] in self._canaries)

@@ -48,12 +48,16 @@ def parameter_sets(stage: Stage, directory: Path) -> Iterator[Params]:
                 yield from itertools.islice(_rows(path), stage.n or None)
 
 
-def _product(grid: Grid) -> Iterator[Params]:
-    # len() overflows on a huge range.
-    sizes = [len(values[: MAX_TASKS + 1]) for values in grid.values()]
-    if (total := math.prod(sizes)) > MAX_TASKS:
+def grid_size(grid: Grid, room: int = MAX_TASKS) -> int:
+    sizes = [len(values[: MAX_TASKS + 1]) for values in grid.values()]  # len() overflows on a huge range.
+    if (total := math.prod(sizes)) > room:
         shape = " x ".join(f"{size:,}" for size in sizes)
-        raise ValueError(f"{shape} values make more tasks than the limit of {MAX_TASKS:,}")
+        raise ValueError(f"{shape} values take the campaign past the limit of {MAX_TASKS:,} tasks")
+    return total
+
+
+def _product(grid: Grid) -> Iterator[Params]:
+    total = grid_size(grid)
     size = 0
     for name, values in grid.items():
         with under(name):

@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from cerulean_async.campaigns.model import Cluster, Properties, Stage
-from cerulean_async.campaigns.parameters import MAX_TASKS, parameter_files, parameter_sets
+from cerulean_async.campaigns.parameters import MAX_TASKS, grid_size, parameter_files, parameter_sets
 from cerulean_async.campaigns.settings import suggestion, under
 from cerulean_async.campaigns.templates import placeholders, shell_template
 from cerulean_async.campaigns.transfers import download_paths, upload_paths
@@ -52,6 +52,11 @@ def plan_stage(
 
 def expand_all(plans: list[StagePlan]) -> Iterator[tuple[StagePlan, Tasks | None]]:
     """Yield each stage's tasks, or `None` for one whose input an earlier stage may yet write."""
+    room = MAX_TASKS
+    for plan in plans:  # Grids that are too large together are refused before any is expanded.
+        if isinstance(plan.stage.params, dict):
+            with under(f"{plan.label}.params"):
+                room -= grid_size(plan.stage.params, room)
     room = MAX_TASKS
     may_be_written = False
     for plan in plans:

@@ -61,6 +61,8 @@ def ending(outcome: str | None, exit_code: int | None, reason: str | None) -> st
     words = (outcome or "").lower().replace("_", " ")
     if outcome == "FAILED" and exit_code is not None:
         words = f"exit code {exit_code}"
+        if reason and reason.endswith(f"exited with code {exit_code}"):
+            return words
     return f"{words} ({reason})" if words and reason and reason != words else words or reason or ""
 
 

@@ -61,7 +61,7 @@ def status(file: Path, as_json: bool) -> None:
 @click.argument("task", type=click.IntRange(min=1), required=False)
 @click.option("--stage", metavar="NAME", help="Choose among the tasks of this stage.")
 @click.option("--param", "params", metavar="NAME=VALUE", multiple=True, help="Choose by a parameter. Repeatable.")
-@click.option("--attempt", type=click.IntRange(min=1, max=2**31), metavar="N", help="Default: the latest.")
+@click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Default: the latest.")
 @click.option("--stdout", "stream", flag_value="stdout", help="Only standard output.")
 @click.option("--stderr", "stream", flag_value="stderr", help="Only standard error.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")

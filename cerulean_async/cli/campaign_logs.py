@@ -36,7 +36,7 @@ def choose(file: Path, number: int | None, stage: str | None, params: tuple[str,
 def show(file: Path, task: Task, which: int | None, stream: str | None, follow: bool) -> None:
     path, which = database.state_file_for(file), which or task.attempts
     title = f"{task.stage} #{task.number} {summary(task.params)}"
-    if not (attempt := database.read(path, queries.attempt, task.number, which)):
+    if which > task.attempts or not (attempt := database.read(path, queries.attempt, task.number, which)):
         why = ending(task.outcome, None, task.reason) or task.state.lower()
         raise Failure(f"{title} has had {task.attempts} attempts, so there is no such output: {why}")
     outcome = ending(attempt["outcome"], attempt["exit_code"], attempt["reason"]) or "under way"

@@ -137,6 +137,8 @@ class _Screen:
             if not self._questions:
                 self._live = self._live or Live(console=self.console, auto_refresh=False, transient=True)
                 self._live.start()
-                self._live.update(Group(campaign_view.progress(status), "", *lines, plain(hint, "dim")), refresh=True)
+                self._live.update(
+                    Group(campaign_view.progress(status, brief=True), "", *lines, plain(hint, "dim")), refresh=True
+                )
             # A large campaign's status takes a while to read, and must not keep the database from the run.
             await asyncio.sleep(max(_REFRESH, 10 * (time.monotonic() - asked)))

@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -27,7 +26,8 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def progress(status: Status, *, bars: bool = True) -> RenderableType:
+def progress(status: Status, *, bars: bool = True, brief: bool = False) -> RenderableType:
+    """`brief` leaves out the clusters of stages that are done, so that a live table fits the screen."""
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("stage", no_wrap=True, overflow="ellipsis", max_width=20)
     if bars:
@@ -39,7 +39,7 @@ def progress(status: Status, *, bars: bool = True) -> RenderableType:
         table.add_row(
             plain(stage.name, "bold"), *[bar] * bars, f"{stage.done:,}/{stage.total:,}", *_cells(stage.counts)
         )
-        for name, counts in stage.clusters.items():
+        for name, counts in () if brief and stage.done == stage.total else stage.clusters.items():
             note = plain("unreachable" if name in status.cluster_problems else "", "red")
             table.add_row(plain(f"  {name}"), *[note] * bars, f"{counts[TaskState.SUCCEEDED]:,}", *_cells(counts))
     problems = [plain(f"{name}: {problem}", "yellow") for name, problem in status.cluster_problems.items()]
@@ -83,8 +83,7 @@ def verdict(status: Status) -> Text:
 
 
 def report(status: Status, *, bars: bool) -> RenderableType:
-    tables = [progress(status, bars=bars), *([failures(status)] if status.failures else [])]
-    return Group(*(Padding(table, (1, 0, 0, 0), expand=False) for table in tables), "")
+    return Group("", progress(status, bars=bars), *(["", failures(status)] if status.failures else []), "")
 
 
 def counts_json(counts: Counter[TaskState]) -> dict[str, int]:

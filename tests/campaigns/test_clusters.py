@@ -34,6 +34,14 @@ on_slurm = pytest.mark.on("slurm+ssh")
 without_queue = pytest.mark.on("direct+ssh")
 
 
+async def test_every_scheduler_runs_a_stage_and_reports_its_failures(cluster):
+    value = 'it\'s "$(Process)" `a`, * é\n\\'
+    work = Stage(name="a b", command="printf %s {{v}}; exit {{code}}", params={"v": [value], "code": [0, 3]})
+    sweep = campaign(cluster.folder, work, clusters={"only": site(cluster)})
+    assert [(failure.reason, failure.tasks) for failure in (await sweep.run()).failures] == [("exit code 3", (2,))]
+    assert [Path(task.stdout_file).read_text() for task in await sweep.tasks()] == [value, value]
+
+
 @on_slurm
 async def test_a_task_that_runs_out_of_memory_succeeds_with_more(cluster):
     work = stage(1, "/usr/bin/python3 -c 'x = b\"x\" * (120 << 20)'", resources=Resources(mem=60))
@@ -86,6 +94,20 @@ async def test_a_move_that_a_crash_cut_short_is_completed(cluster):
     assert await cluster.connect().withdraw((await sweep.tasks())[0].job_id)
     assert (await campaign(cluster.folder, stage(2), clusters={"slurm": site(cluster)}).run()).succeeded
     assert runs(cluster.folder) == once(2)
+
+
+@on_slurm
+async def test_a_submit_whose_answer_was_lost_can_be_cancelled_and_then_runs_once(cluster):
+    slow = 'id=$(/usr/bin/sbatch "$@"); touch submitted; until [[ -e answer ]]; do sleep 0.1; done; echo $id'
+    parked = site(cluster, partition="parked", prefix=shim(cluster.folder, "sbatch", slow))
+    sweep = campaign(cluster.folder, stage(3), clusters={"slurm": parked})
+    async with running(sweep):
+        await until((cluster.folder / "submitted").exists)
+    (cluster.folder / "answer").touch()
+    assert query(sweep.state_file, "SELECT DISTINCT job_id FROM attempts") == [(None,)]
+    assert (await sweep.cancel()).stages[0].counts == {TaskState.CANCELLED: 3}
+    assert (await campaign(cluster.folder, stage(3), clusters={"slurm": site(cluster)}).run()).succeeded
+    assert runs(cluster.folder) == once(3)
 
 
 @on_slurm

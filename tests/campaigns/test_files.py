@@ -176,6 +176,11 @@ HUNDRED = str(list(range(100)))
         ("jobs: " + "[" * 100, "line 1", "nested"),
         ("jobs: !!python/name:os.getcwd x", "line 1: jobs", "has the tag"),
         ("jobs:\n- name: a\n  n:\xa01\n  command: x\n", "line", "no-break space"),
+        (
+            with_stage(f"params: &p {{a: &h {HUNDRED}, b: *h, c: *h}}") + "  - {name: b, command: x, params: *p}",
+            "jobs[1].params",
+            "limit of 1,000,000",
+        ),
         ("jobs: []", "jobs", "at least one stage"),
         ("", "sweep.yaml", "must be a mapping"),
     ],

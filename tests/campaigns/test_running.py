@@ -95,7 +95,7 @@ async def test_a_missing_conda_environment_fails_the_task_before_its_command(fol
 async def test_a_plain_failure_is_run_again_only_on_request(folder):
     sweep = campaign(folder, stage(4, f"{RECORD}; [[ -e mended ]] || exit $(( {{{{i}}}} ? 3 : 0 ))"))
     status = await sweep.run()
-    assert [(f.reason[:11], f.tasks) for f in status.failures] == [("exit code 3", (2, 3, 4))]
+    assert [(f.reason, f.tasks) for f in status.failures] == [("exit code 3", (2, 3, 4))]
     (folder / "mended").touch()
     assert not (await sweep.run()).succeeded
     assert runs(folder) == once(4)
@@ -144,6 +144,18 @@ async def test_detaching_leaves_the_jobs_for_the_next_run(folder):
     (folder / "gate").touch()
     assert (await sweep.run()).succeeded
     assert runs(folder) == once(3)
+
+
+async def test_a_task_whose_record_was_pruned_meanwhile_is_not_run_again(folder):
+    sweep = campaign(folder, stage(1, GATED))
+    await detach_after(sweep, "started")
+    (folder / "gate").touch()
+    async with connect("direct", state_directory=folder / "state") as scheduler:
+        await scheduler.wait(job_id := (await sweep.tasks())[0].job_id)
+        assert await scheduler.forget(job_id)
+    (failure,) = (await sweep.run()).failures
+    assert "record has been removed" in failure.reason
+    assert runs(folder) == once(1)
 
 
 async def test_a_name_that_now_leads_elsewhere_is_refused_while_it_has_tasks(folder):

@@ -98,6 +98,8 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(sweep):
 def test_wrong_use_exits_with_2_and_says_why(sweep):
     sweep.write("echo {{sede}}", {"seed": [1]})
     assert f"{sweep.file}: jobs[0].command: {{{{sede}}}} is not a parameter" in sweep("run", code=2).stderr
+    sweep.file.write_text("jobs: [{name: a, command: x, params: {i: [1]}}]")
+    assert sweep("run", "--on", "slrum", code=2).stderr.startswith("Error: --on: must be")
     assert "has not been run yet" in sweep("status", code=2).stderr
     assert list(sweep.folder.iterdir()) == [sweep.file]
 
