@@ -143,6 +143,7 @@ _duplicate() {
     _stage "$kind" "$2" "$3"
     if [[ $kind == tree ]]; then
         { mkdir "$staging/item" && (cd "$1" && _pack) | _unpack "$staging/item"; } | _report || exit
+        touch -r "$1" "$staging/item" # BSD tar sets no time on a folder that was there.
         _merge "$staging/item" "$target" ''
     else
         cp -p "$1" "$staging/item" | _report && chmod a-s "$staging/item" && _move "$staging/item" "$target"
