@@ -99,7 +99,8 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
         """Each submission has its own log, so the pool's history is needed only for other jobs, and only its end."""
         commands = [
-            f"cd {quote(folder)} && if [[ -s userlog ]]; then condor_history -userlog userlog {_FORMAT}; fi"
+            f"cd {quote(folder)} && if [[ -s userlog ]]; then condor_history -userlog userlog {_FORMAT}; "
+            "else echo '<classads></classads>'; fi"
             for folder in dict.fromkeys(inquiry.folder for inquiry in inquiries if inquiry.folder)
         ]
         for ids in in_chunks((self.format_id(inquiry.job) for inquiry in inquiries if not inquiry.folder), 200):
@@ -114,11 +115,10 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
         rows: list[Row] = []
         flaw = None
         for position, reply in enumerate(replies):
-            if position >= logs or reply.stdout or reply.exit_code:
-                in_queue = position >= logs and (position - logs) % 2 == 0
-                answer = _parse_ads(reply, "condor_q" if in_queue else "condor_history", in_queue=in_queue)
-                rows += (row for row in answer.rows if in_queue or row.outcome)  # A log can stop short of the end.
-                flaw = answer.flaw or flaw
+            in_queue = position >= logs and (position - logs) % 2 == 0
+            answer = _parse_ads(reply, "condor_q" if in_queue else "condor_history", in_queue=in_queue)
+            rows += (row for row in answer.rows if in_queue or row.outcome)  # A log can stop short of the end.
+            flaw = answer.flaw or flaw
         return Answer(rows, flaw)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:

@@ -190,7 +190,8 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
         stuck = [inquiry.job.number for inquiry in inquiries if inquiry.stuck]
         return [
             f"[[ -r {_COMMON}/accounting ]] || exit 0\n"
-            f'cr_lines=$({pick}) && if [[ $cr_lines ]]; then TZ=UTC0 qacct -f - -j <<<"$cr_lines"; fi',
+            f"cr_lines=$({pick}) && if [[ $cr_lines ]]; then\n"
+            'echo "expecting $(grep -c . <<<"$cr_lines")"; TZ=UTC0 qacct -f - -j <<<"$cr_lines"; fi',
             "\n".join([*(f"qstat -j {','.join(numbers)}" for numbers in in_chunks(stuck)), "true"]),
             *[_qstat("'*'")] * any(inquiry.folder is None for inquiry in inquiries),
         ]
@@ -199,10 +200,13 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
         accounts, details, *everybody = replies
         listing = self.parse_listing(everybody[0]) if everybody else Answer([])
         rows = [*_parse_errors(details.stdout, inquiries), *listing.rows]
-        runs = [dict(re.findall(r"^(\w+) +(.*?) *\n", run, re.M)) for run in re.split(r"={20,}\n", accounts.stdout)[1:]]
+        records = re.split(r"(?m)^Total System Usage$", accounts.stdout)[0]  # The totals have a rule of their own.
+        runs = [dict(re.findall(r"^(\w+) +(.*?) *\n", run, re.M)) for run in re.split(r"={20,}\n", records)[1:]]
         whole = [run for run in runs if run.keys() >= {"jobnumber", "failed", "exit_status", "ru_wallclock", "maxvmem"}]
         rows += filter(None, map(self._parse_run, reversed(whole)))  # The last run counts.
-        flaw = accounts.unusable("qacct") if accounts.exit_code or len(whole) < len(runs) else None
+        announced = re.match(r"expecting (\d+)\n", accounts.stdout)
+        expected = max(len(runs), int(announced[1]) if announced else 0)
+        flaw = accounts.unusable("qacct") if accounts.exit_code or len(whole) < expected else None
         return Answer(rows, flaw or listing.flaw)
 
     # jobname      sim                 failed       100 : assumedly after job       ru_wallclock 3s

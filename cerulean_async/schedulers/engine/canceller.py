@@ -29,7 +29,8 @@ class Canceller:
     async def _cancel(self, targets: list[Target]) -> Sequence[Exception | None]:
         # The look comes first, as the id may have passed to another job.
         found = await self._surveyor.survey(targets)
-        doomed = [sighting for sighting in found if isinstance(sighting, Sighting) and not _finished(sighting)]
+        unfinished = (sighting for sighting in found if isinstance(sighting, Sighting) and not _finished(sighting))
+        doomed = [sighting for sighting in unfinished if not _out_of_reach(sighting)]
         entries = [sighting.entry for sighting in doomed if sighting.entry]
         # Marked before the signal, so that the record knows why the job died.
         marks = f"cr_root={quote((await self._cluster.facts()).root)}\n{library('record.sh', 'cancel.sh')}"
@@ -65,7 +66,7 @@ def _name(entry: Entry) -> str:
 
 def _finished(sighting: Sighting) -> bool:
     receipt = sighting.entry and sighting.entry.events.receipt
-    return sighting.status is JobStatus.DONE or bool(receipt and receipt.clean)
+    return sighting.status is JobStatus.DONE or sighting.superseded or bool(receipt and receipt.clean)
 
 
 def _out_of_reach(sighting: Sighting) -> SetupError | None:

@@ -43,7 +43,8 @@ class Evidence:
 def judge(evidence: Evidence) -> Ending | None:
     """`None` if it is too early to say."""
     events, receipt = evidence.events, evidence.events.receipt
-    verdict = _weightiest(evidence.verdicts, finished=bool(receipt and receipt.clean))
+    finished = receipt is not None and (receipt.clean or (events.runs > 1 and not receipt.cause))
+    verdict = _weightiest(evidence.verdicts, finished=finished)
     ruling = _rule(evidence, verdict)
     if not ruling:
         return None
@@ -62,7 +63,10 @@ def judge_stranger(rows: Sequence[Row]) -> Ending | None:
     verdict = _weightiest(rows, finished=False)
     if not verdict or not verdict.outcome:
         return None
-    return _ending(verdict.outcome, verdict.reason, verdict.exit_code, Events(), rows)
+    reason = verdict.reason
+    if verdict.tag and (verdict.outcome is Outcome.START_FAILURE or verdict.exit_code == _NO_RECORD):
+        reason = f"{reason or verdict.state}; its record is not in state_directory, and it cannot start without one"
+    return _ending(verdict.outcome, reason, verdict.exit_code, Events(), rows)
 
 
 def _weightiest(rows: Sequence[Row], *, finished: bool) -> Row | None:

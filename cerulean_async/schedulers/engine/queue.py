@@ -71,8 +71,9 @@ class Queue:
         commands = self._dialect.history_commands(inquiries) if inquiries else []
         if not commands:
             return Answer([])
+        # If the whole request fails, even a receipt of 0 cannot be checked against the job's log.
+        replies = (await self._cluster.ask_scheduler(commands)).replies
         try:
-            replies = (await self._cluster.ask_scheduler(commands)).replies
             size = sum(len(reply.stdout) for reply in replies)
             return await in_thread_if_large(size, lambda: self._dialect.parse_history(replies, inquiries))
         except SchedulerUnavailableError as error:

@@ -33,9 +33,9 @@ class Header:
 
     key: str
     fingerprint: str
-    position: int = 0
-    count: int = 1
-    depth: int = 0
+    position: int = attrs.field(default=0, validator=attrs.validators.ge(0))
+    count: int = attrs.field(default=1, validator=attrs.validators.ge(1))
+    depth: int = attrs.field(default=0, validator=attrs.validators.ge(0))
     """The length of the longest chain of parents."""
     log: str | None = None
     """Where the scheduler's own errors go, if not into the record."""
@@ -159,6 +159,7 @@ class Events:
     started_at: int | None = None
     host: str | None = None
     alias: str | None = None
+    runs: int = 0
     launched: bool = False
     """Setup was over, and the command began."""
     receipt: Receipt | None = None
@@ -182,6 +183,8 @@ def parse_events(lines: Sequence[str], folder: str) -> Events:
             _apply(events, kind, int(words[0]), words[1:], folder)
         except (ValueError, TypeError, IndexError, AttributeError):
             events.damaged = True
+    if events.damaged and events.receipt and not events.failure:  # The line that was lost may have said so.
+        events.launched = True
     return events
 
 
@@ -190,7 +193,7 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
     match kind:
         case "start":
             events.started_at, events.host, events.alias = at, words[0], words[1]
-            events.launched, events.receipt = False, None
+            events.runs, events.launched, events.receipt = events.runs + 1, False, None
         case "launched":
             events.launched = True
         case "exit":

@@ -40,6 +40,8 @@ class Sighting:
     """Why a job that is not in the queue is not `DONE` either."""
     elsewhere: bool = False
     """Its queue cannot be seen from this host."""
+    superseded: bool = False
+    """A newer job has its id."""
 
     @property
     def tag(self) -> str | None:

@@ -140,9 +140,14 @@ class _Files:
             tag = pointer.removeprefix("jobs/")
         else:
             tag = (self._lines.get(f"{pointer}@{self._host}") or self._lines.get(pointer) or [""])[0]
-        if f"jobs/{tag}/record" not in self._lines:
-            return None
         folder = f"{self._root}/jobs/{tag}"
+        for name in ("record", f"{task}.events"):
+            if f"!jobs/{tag}/{name}" in self._lines:
+                raise RecordError(f"{folder}/{name} cannot be read; mend its permissions")
+        if f"jobs/{tag}/record" not in self._lines:
+            if pointer.startswith("ids/") and self._lines.get(pointer) == []:
+                raise RecordError(f"{self._root}/{pointer} is empty, as if its disk was full; find the job by its key")
+            return None
         if tag not in self._records:
             self._records[tag] = parse_record(
                 tag, self._lines[f"jobs/{tag}/record"], self._lines.get(f"jobs/{tag}/parents", ()), folder

@@ -14,9 +14,11 @@ from cerulean_async.errors import (
     InvalidInputError,
     PartialSubmitError,
     QueueFullError,
+    SchedulerUnavailableError,
     SubmitUnsettledError,
 )
 from cerulean_async.jobs.spec import JobSpec, fingerprint
+from cerulean_async.schedulers.engine.cluster import Facts, log
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large, politely
 from cerulean_async.schedulers.engine.placement import Order, Placement, Settler
 from cerulean_async.schedulers.engine.record import Record
@@ -45,8 +47,20 @@ class Submitter:
 
     async def submit(self, spec: JobSpec, key: str) -> Target:
         order = Order(key=key, fingerprint=fingerprint([spec]), specs=[spec])
-        record = await Placement(self._settler, order, await self._cluster.facts()).carry_out()
+        record = await Placement(self._settler, order, await self._facts()).carry_out()
         return Target(self._store.job_of(record, 0), record.tag)
+
+    async def _facts(self) -> Facts:
+        """The first contact may fall into an outage too. A host that cannot be reached is reported at once."""
+        deadline, pauses = time.monotonic() + self._cluster.settings.submit_timeout, Backoff(0.25, 8)
+        while True:
+            try:
+                return await self._cluster.facts()
+            except SchedulerUnavailableError as error:
+                if time.monotonic() > deadline:
+                    raise
+                log.warning("Trying the submit again: %s", error)
+            await asyncio.sleep(pauses.next())
 
     async def submit_many(self, batch: Batch) -> list[str]:
         groups = await _group(batch.specs)
@@ -72,7 +86,7 @@ class Submitter:
 
     async def _submit_group(self, batch: Batch, positions: Sequence[int], digest: str) -> None:
         """The records say how the jobs were split, so a repeat follows them even if the site's limits have changed."""
-        facts = await self._cluster.facts()
+        facts = await self._facts()
         resources = batch.specs[positions[0]].resources
         # Schedulers differ too much in what they do when an array's tasks share one such file.
         size = 1 if resources.system_out_file or resources.system_err_file else facts.site.max_array_size

@@ -31,6 +31,8 @@ class Surveyor:
     def __init__(self, cluster: Cluster, queue: Queue, store: Store) -> None:
         self.cluster, self.queue, self.store = cluster, queue, store
         self._looks: Batcher[Target, Sighting] = Batcher(cluster.tasks, self.survey, capacity=50_000)
+        self.unnoted: dict[tuple[str, int], int] = {}
+        """Since when tasks have been missing, where the state directory is too full or protected to say so."""
 
     async def look(self, target: Target) -> Sighting:
         """It shares its round trips with whoever else asks."""
@@ -110,6 +112,8 @@ class _Inquest:
         self._writes: list[str] = []
         self._doomed: list[_Case] = []
         self._now = 0
+        self._unnoted = surveyor.unnoted
+        self._newly_missing: list[tuple[str, int]] = []
 
     async def hold(self, targets: Sequence[Target]) -> list[Sighting | CeruleanError | None]:
         """`None` where it takes a fresh listing to tell."""
@@ -216,7 +220,9 @@ class _Inquest:
         if not row and job.index is None and not case.target.tag:  # The id of a whole array: the least finished task.
             ranked = sorted(self._listing.rows_of_array(job.number), key=_progress)
             row = ranked[0] if ranked else None
-        if row and row.phase is not Phase.ENDED:  # Even if it is stuck: it is not ours to remove.
+        if row and row.tag and row.phase is Phase.STUCK and row is self._listing.row(job):  # Its record has gone.
+            self._doomed.append(case)
+        elif row and row.phase is not Phase.ENDED:  # Even if it is stuck: it is not ours to remove.
             return Sighting(attrs.evolve(job, server=row.server), _status(row), row)
         rows = [row] if row else [row for row in case.history if row.phase is Phase.ENDED]
         if ending := judge_stranger(rows):
@@ -239,12 +245,15 @@ class _Inquest:
         if row and case.alive and not (hopeless and row.phase in _WAITING):
             if record.missing_since.pop(entry.task, None):
                 self._note(entry, f"found {entry.task}")
+            self._unnoted.pop((record.tag, entry.task), None)
             return Sighting(job, _status(row), row, entry)
         if not row and not self._absence_counts:
             return self._listing.flaw if self._fresh else None
 
         elsewhere = not row and self._dialect.bound_to_host and record.host not in (None, self._listing.host)
-        missing_since = record.missing_since.get(entry.task)
+        # After a signal, a batch system may be about to run it again.
+        over = events.receipt is not None and (events.receipt.clean or self._dialect.name == "direct")
+        missing_since = self._unnoted.get((record.tag, entry.task)) or record.missing_since.get(entry.task)
         if missing_since and missing_since < events.latest and events.latest != events.cancelled_at:
             missing_since = None  # It has shown life since.
         overdue = missing_since is not None and self._now - missing_since > self._grace
@@ -255,16 +264,19 @@ class _Inquest:
                 verdicts=[verdict for verdict in verdicts if verdict.outcome],
                 failed_parent=failed_parent,
                 missing_since=missing_since,
-                overdue=overdue and not self._history_flaw and (not elsewhere or events.receipt is not None),
+                overdue=overdue and not self._history_flaw and (not elsewhere or over),
             )
         )
-        if elsewhere and not (events.receipt or hopeless or case.history):
+        # The mark of a cancel, which may not have worked, is not enough while the job could still be alive.
+        doubtful = (elsewhere and not over) or (self._history_flaw and not events.receipt)
+        if doubtful and not (hopeless or verdicts):
             ending = None
         if ending:
             return self._end(case, entry, ending)
         if self._history_flaw:
             return self._history_flaw
-        if missing_since is None and not (elsewhere and not events.receipt):
+        if missing_since is None and (over or not elsewhere):
+            self._newly_missing.append((record.tag, entry.task))
             self._note(entry, f"found {entry.task}", f"missing {entry.task} {self._now}")
         note = (
             f"it belongs to {record.host}, whose jobs cannot be seen from {self._listing.host}"
@@ -272,7 +284,10 @@ class _Inquest:
             else "it is not in the queue, and its ending is not known yet"
         )
         status = JobStatus.RUNNING if events.started_at else JobStatus.WAITING
-        return Sighting(job, status, None, entry, note=note, elsewhere=elsewhere)
+        superseded = any(other.tag != record.tag for other in self._listing.rows_of_array(job.number))
+        return Sighting(
+            job, status, None, entry, note=note, elsewhere=elsewhere, superseded=superseded and not elsewhere
+        )
 
     def _failed_parent(self, record: Record) -> str | None:
         if record.tag not in self._failed_parents:
@@ -305,6 +320,7 @@ class _Inquest:
                 await self._store.write(self._writes)
         except (RecordError, *TRANSIENT_ERRORS) as error:
             log.warning("Could not write to the record: %s", error)
+            self._unnoted.update(dict.fromkeys(self._newly_missing, self._now))
         try:
             if self._doomed:
                 await self._queue.remove([case.target.job for case in self._doomed])

@@ -2,6 +2,7 @@
 
 # Reads lines of "POINTER TASK", where POINTER is jobs/TAG, keys/KEY or ids/NUMBER, and prints what the record holds
 # on that task: each file's name, then its lines behind a space. One awk does it, as bash would take ten times as long.
+# A name behind "!" is that of a file that exists and cannot be read, which must not pass for one that is missing.
 cr_read() (
     if ! cd "$cr_root" 2>/dev/null; then
         cat >/dev/null
@@ -14,6 +15,7 @@ cr_read() (
             if (file in first) return first[file]
             first[file] = ""
             if ((status = (getline line < file)) >= 0) print file
+            else if (file ~ /^jobs/) unopened[file]
             if (status > 0) first[file] = line
             for (; status > 0; status = (getline line < file)) if (line != "") print " " line
             close(file)
@@ -36,5 +38,7 @@ cr_read() (
                     if ((folder, task) in wanted) print file ":" task "\n " substr(line, 1, index(line, "\t") - 1)
                 close(file)
             }
+            fflush()
+            for (file in unopened) print file | "while read -r f; do [ -r $f ] || [ ! -e $f ] || echo !$f; done"
         }'
 )

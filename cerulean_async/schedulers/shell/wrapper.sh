@@ -28,12 +28,17 @@ cr_claim() {
     # A submit that timed out may have made two jobs. Only the one on record goes on.
     cr_settle "$cr_tag" "$cr_native" || cr_without_record
     [[ ${cr_owner%%[!0-9]*} == "${cr_native%%[!0-9]*}" ]] || exit "$cr_declined"
+    local pointer=$cr_root/ids/${cr_native%%[!0-9]*}
+    [[ -s $pointer ]] || printf '%s\n' "$cr_tag" >>"$pointer" # The disk may have been full at the submit.
     if ! cr_create "$cr_events"; then
         [[ -e $cr_events ]] || cr_without_record
         local past finished=$'\nexit [0-9]+ ([0-9]+) - \\.' closed=$'\n(cancel|end|failed|skipped|restarted) '
         past=$(<"$cr_events")
         [[ $CERULEAN_SCHEDULER != direct && $past == *$'\nstart '* ]] || exit "$cr_declined"
-        [[ $past =~ $finished ]] && cr_leave "${BASH_REMATCH[1]}"
+        # A command that died of a signal has not finished: the scheduler may have killed it before it got to us.
+        if [[ ${past##*$'\nstart '} =~ $finished ]] && ((BASH_REMATCH[1] <= 128 || BASH_REMATCH[1] > 192)); then
+            cr_leave "${BASH_REMATCH[1]}"
+        fi
         [[ $past =~ $closed ]] && exit "$cr_declined"
         [[ $cr_rerunnable ]] || cr_decline restarted
         export CERULEAN_RERUN=1
