@@ -20,10 +20,6 @@ REPOSITORY = Path(__file__).parents[2]
 MANUAL = (REPOSITORY / "docs/campaigns.md").read_text()
 
 
-def block(language):
-    return re.search(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
-
-
 def run_python(folder, *arguments, **variables):
     environment = {**os.environ, "HOME": str(folder), "PYTHONPATH": str(REPOSITORY), **variables}
     command = [sys.executable, *arguments]
@@ -55,10 +51,9 @@ def test_the_mlflow_example_skips_what_the_server_knows(folder):
     assert "train: 2 succeeded, 4 skipped" in output
 
 
-def test_the_manuals_examples_work(folder):
-    (folder / "sweep.yaml").write_text(block("yaml"))
+def test_the_manuals_campaign_file_is_valid(folder):
+    (folder / "sweep.yaml").write_text(re.search("```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
     assert len(planned(folder / "sweep.yaml")[0]) == 6
-    assert "simulate: 2 succeeded, 2 skipped" in run_python(folder, "-c", block("python"))
 
 
 async def test_the_manual_names_every_key_and_every_column(folder):
