@@ -1,9 +1,7 @@
 """`doctor`: each thing that a job needs, in the order in which it needs them."""
 
 import asyncio
-import shutil
 import sys
-import textwrap
 import time
 from collections.abc import AsyncIterator
 from typing import Any, Literal
@@ -14,7 +12,7 @@ import click
 from cerulean_async.cli import views
 from cerulean_async.cli.description import placement_options
 from cerulean_async.cli.options import Connection, connection_options, json_option
-from cerulean_async.cli.output import one_line, print_json
+from cerulean_async.cli.output import one_line, print_json, wrapped
 from cerulean_async.cli.running import WORK_FAILED, execute, explain
 from cerulean_async.cli.starting import abandon
 from cerulean_async.cli.values import read_duration
@@ -108,7 +106,8 @@ async def _try_a_job(scheduler: Scheduler, description: JobDescription, timeout:
     try:
         job_id = await scheduler.submit(description)
     except SubmitRefusedError as error:
-        raise SetupError(f"{error} Pass the --queue, --account or --extra options that the site asks for.") from error
+        advice = "Pass the --queue, --account or --extra options that the site asks for."
+        raise SetupError(f"{str(error).rstrip('.')}. {advice}") from error
     try:
         job = await scheduler.wait(job_id, timeout=timeout)
     except TimeoutError:
@@ -132,9 +131,5 @@ async def _try_a_job(scheduler: Scheduler, description: JobDescription, timeout:
 
 def _print(finding: _Finding) -> None:
     mark, colour = _MARKS[finding.result]
-    lines = [finding.detail]
-    if sys.stdout.isatty():
-        width = max(shutil.get_terminal_size().columns - _MARGIN, 20)
-        lines = textwrap.wrap(finding.detail, width, break_long_words=False, break_on_hyphens=False)
-    detail = ("\n" + " " * _MARGIN).join(lines)
+    detail = wrapped(finding.detail, _MARGIN, sys.stdout)
     click.echo(f"{click.style(f'{mark:<9}', fg=colour)}{finding.check:<17}{detail}".rstrip())

@@ -1,15 +1,16 @@
 """Options that several subcommands share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import click
 from click.core import ParameterSource
 
 from cerulean_async.cli import prompt
-from cerulean_async.schedulers.scheduler import Scheduler
-from cerulean_async.schedulers.urls import connect
+
+if TYPE_CHECKING:
+    from cerulean_async.schedulers.scheduler import Scheduler
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -31,7 +32,9 @@ class Connection:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in attrs.asdict(self).items() if value is not None}
 
-    def open(self) -> Scheduler:
+    def open(self) -> "Scheduler":
+        from cerulean_async.schedulers.urls import connect  # `--help` does without the engine.
+
         if self.url is None:
             raise click.UsageError(
                 "Say where: pass --on URL or set CERULEAN_ON, such as to slurm+ssh://HOST, "

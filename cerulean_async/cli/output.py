@@ -2,9 +2,11 @@
 
 import io
 import json
+import shutil
 import sys
+import textwrap
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import attrs
 import click
@@ -30,9 +32,17 @@ def one_line(message: object) -> str:
     return printable(" ".join(str(message).split()))
 
 
+def wrapped(text: str, margin: int, stream: TextIO) -> str:
+    """For a terminal, text that starts `margin` columns in and stays there. For a pipe, still one line."""
+    if not stream.isatty():
+        return text
+    width = max(shutil.get_terminal_size().columns - margin, 20)
+    return ("\n" + " " * margin).join(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False))
+
+
 def note(message: object) -> None:
     """Tell the person something, apart from the results. A live display that has taken `sys.stderr` shows it too."""
-    print(f"cerulean: {one_line(message)}", file=sys.stderr, flush=True)
+    print("cerulean:", wrapped(one_line(message), len("cerulean: "), sys.stderr), file=sys.stderr, flush=True)
 
 
 def console(*, stderr: bool = False) -> "Console":

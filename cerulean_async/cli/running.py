@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import click
 
-from cerulean_async.cli.output import note, one_line
+from cerulean_async.cli.output import note, one_line, wrapped
 from cerulean_async.errors import CeruleanError, InvalidInputError, KeyConflictError, UnknownJobError
 
 _Result = TypeVar("_Result")
@@ -25,6 +25,8 @@ _REPEAT_AFTER = 300
 _IN_SHELL_TERMS = {
     r'prefix=(".*?")': r"--prefix \1",
     r"\bkey=('.*?')": r"--key \1",
+    r"^job_id: ": "",
+    r"cluster and state_directory": "cluster and --state-directory",
     r"or forget that job": "or free this one with: cerulean prune --key KEY",
     r"pass password= or prompt=": "run this on a terminal",
     r"pass its passphrase=": "run this on a terminal",
@@ -36,7 +38,7 @@ class Failure(click.ClickException):
     """Ends the command with a message, and no usage text."""
 
     def __init__(self, message: object, exit_code: int = WORK_FAILED) -> None:
-        super().__init__(one_line(message))
+        super().__init__(wrapped(one_line(message), len("Error: "), sys.stderr))
         self.exit_code = exit_code  # type: ignore[misc]
 
 

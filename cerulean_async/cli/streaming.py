@@ -97,7 +97,7 @@ def logs(ids: Sequence[str], keys: Sequence[str], follow: bool, stdout: bool, st
             if stdout != stderr:
                 routes = {"stdout" if stdout else "stderr": 1}
             if job.status is JobStatus.WAITING or (job.outcome and not job.started_at):
-                note(f"Job {job_id} has not started. {views.summary(job)}")
+                note(f"Job {job_id} has not started ({views.summary(job)}).")
             if follow and job.status is not JobStatus.DONE:
                 await relay(scheduler, job_id, routes)
             elif job.status is not JobStatus.WAITING:
