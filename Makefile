@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 # Most tests wait for jobs, so there are more workers than cores.
 WORKERS ?= 8
 
-.PHONY: demo test quick lint docs bench testbed testbed-down
+.PHONY: demo test test-oldest quick lint docs bench testbed testbed-down
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py '$(URL)'
 
 test: $(VENV)/.dev testbed
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -q $(ARGS)
+
+test-oldest: $(VENV)-oldest/.pinned
+	$(MAKE) test VENV=$(VENV)-oldest
 
 quick: $(VENV)/.dev
 	$(BIN)/pytest -n 4 --dist worksteal -q -m 'not daemon and not slow' $(ARGS)
@@ -24,10 +27,10 @@ lint: $(VENV)/.dev
 	shellcheck .ci/run $$(git ls-files '*.sh')
 
 docs: $(VENV)/.dev
-	$(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-bench: $(VENV)/.dev testbed
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: $(VENV)-bench/.peers testbed
+	$(VENV)-bench/bin/python -m benchmarks $(ARGS)
 
 testbed:
 	@if [ "$(TESTBED)" != off ] && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release; then \
@@ -47,3 +50,15 @@ $(VENV)/.runtime: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
+
+$(VENV)-bench/.peers: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	touch $@
+
+# Each "NAME>=VERSION" of the dependencies becomes NAME==VERSION.
+$(VENV)-oldest/.pinned: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	sed -nE '/^dependencies/,/^dev/s/.*"([[:alnum:]-]+)[^">]*>=([^",]+).*/\1==\2/p' pyproject.toml >$(@D)/pins.txt
+	$(@D)/bin/python -m pip install --quiet --editable '.[dev]' --constraint $(@D)/pins.txt
+	touch $(@D)/.dev $@

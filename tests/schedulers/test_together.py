@@ -49,6 +49,6 @@ async def test_what_a_direct_job_leaves_in_the_background_ends_with_it(tmp_path)
 
 def test_importing_the_package_is_silent_and_light():
     heavy = "{'asyncssh', 'click', 'rich', 'yaml', 'apprise', 'sqlite3', 'cloudpickle'} & set(sys.modules)"
-    script = f"import cerulean_async, logging, sys; print({heavy}, logging.root.handlers)"
+    script = f"from cerulean_async import *; import logging, sys; print({heavy}, logging.root.handlers)"
     result = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("set() []\n", "")

@@ -1,0 +1,86 @@
+"""All that `cerulean_async` exports. Import it from there."""
+
+from cerulean_async.errors import (
+    CeruleanError,
+    ConnectionLostError,
+    DeadlineError,
+    HostKeyError,
+    InvalidInputError,
+    KeyConflictError,
+    LoginError,
+    OutputLimitError,
+    PartialSubmitError,
+    QueueFullError,
+    RecordError,
+    SchedulerUnavailableError,
+    SetupError,
+    SubmitRefusedError,
+    SubmitUnsettledError,
+    UnknownJobError,
+)
+from cerulean_async.files.copying import copy
+from cerulean_async.files.path import RemotePath
+from cerulean_async.functions.errors import RemoteError, RemoteTraceback, WorkerDiedError
+from cerulean_async.functions.pool import FunctionPool
+from cerulean_async.functions.progress import MapProgress
+from cerulean_async.jobs.current import CurrentJob, current_job
+from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.schedulers.kinds import (
+    CondorScheduler,
+    DirectScheduler,
+    GridEngineScheduler,
+    SlurmScheduler,
+    TorqueScheduler,
+)
+from cerulean_async.schedulers.scheduler import ClusterInfo, Scheduler
+from cerulean_async.schedulers.urls import connect
+from cerulean_async.terminals.local import LocalTerminal
+from cerulean_async.terminals.openssh import OpenSshTerminal
+from cerulean_async.terminals.ssh import SshTerminal
+from cerulean_async.terminals.terminal import CommandResult, Terminal
+
+__all__ = [
+    "CeruleanError",
+    "ClusterInfo",
+    "CommandResult",
+    "CondorScheduler",
+    "ConnectionLostError",
+    "CurrentJob",
+    "DeadlineError",
+    "DirectScheduler",
+    "FunctionPool",
+    "GridEngineScheduler",
+    "HostKeyError",
+    "InvalidInputError",
+    "JobDescription",
+    "JobInfo",
+    "JobStatus",
+    "KeyConflictError",
+    "LocalTerminal",
+    "LoginError",
+    "MapProgress",
+    "OpenSshTerminal",
+    "Outcome",
+    "OutputLimitError",
+    "PartialSubmitError",
+    "QueueFullError",
+    "RecordError",
+    "RemoteError",
+    "RemotePath",
+    "RemoteTraceback",
+    "Scheduler",
+    "SchedulerUnavailableError",
+    "SetupError",
+    "SlurmScheduler",
+    "SshTerminal",
+    "SubmitRefusedError",
+    "SubmitUnsettledError",
+    "Terminal",
+    "TorqueScheduler",
+    "UnknownJobError",
+    "WorkerDiedError",
+    "connect",
+    "copy",
+    "current_job",
+]
