@@ -15,7 +15,7 @@ class OwnedTasks:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, name="cerulean", context=contextvars.Context())
+        task = asyncio.create_task(work, name="cerulean:worker", context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._release)
         return task
