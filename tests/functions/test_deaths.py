@@ -1,0 +1,105 @@
+"""Workers that die, and nodes that fail."""
+
+import asyncio
+import ctypes
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from cerulean_async import Outcome, WorkerDiedError
+from tests.functions.kit import gated_from, note, once_each, pass_gate, pool_on, runs
+from tests.kit.waiting import until
+
+
+def die_once_on_one(item):
+    if note(item) == 1 and item == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return item
+
+
+def crash_on_one(item):
+    note(item)
+    return ctypes.string_at(0) if item == 1 else item
+
+
+async def test_dead_worker_is_retried_for_its_unfinished_items_only(cluster, scheduler):
+    """HTCondor and Grid Engine have one node here, so the retry has to come back to it."""
+    assert await pool_on(cluster, scheduler).map(die_once_on_one, range(3), chunk_size=3) == [0, 1, 2]
+
+    assert runs(cluster) == {0: 1, 1: 2, 2: 1}
+    assert await scheduler.list_jobs() == []
+
+
+@pytest.mark.on("slurm+ssh", "direct+ssh")
+@pytest.mark.parametrize("retries", [0, 2])
+async def test_item_that_always_kills_its_worker_fails_alone(cluster, retries):
+    results = await pool_on(cluster).map(crash_on_one, range(5), chunk_size=5, retries=retries, return_exceptions=True)
+
+    error = results.pop(1)
+    assert results == [0, 2, 3, 4]
+    assert isinstance(error, WorkerDiedError)
+    assert (error.index, error.info.exit_code) == (1, 128 + signal.SIGSEGV)
+    assert "SIGSEGV" in str(error)
+    assert "in crash_on_one" in str(error)
+    assert runs(cluster) == once_each(5) | {1: 1 + retries}
+
+
+@pytest.mark.on("slurm+ssh")
+@pytest.mark.parametrize("include_nodes", [[], ["n1", "n2"]])
+async def test_retry_avoids_the_node_that_fails_every_job(cluster, include_nodes):
+    spoil_first_node = "[[ -e bad ]] || echo $SLURMD_NODENAME >bad; [[ $(<bad) != $SLURMD_NODENAME ]]"
+    pool = pool_on(cluster, setup=spoil_first_node, include_nodes=include_nodes)
+
+    nodes = await pool.map(lambda _: os.environ["SLURMD_NODENAME"], range(2), chunk_size=2, retries=1)
+
+    assert {*nodes, (await cluster.read("bad")).strip()} == {"n1", "n2"}
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_item_that_runs_out_of_memory_is_named_with_the_outcome(cluster):
+    with pytest.raises(WorkerDiedError, match=r"item 1 .*OUT_OF_MEMORY") as raised:
+        await pool_on(cluster, memory="60M").map(lambda size: len(b"x" * size), [1, 2**29], chunk_size=2, retries=0)
+
+    assert raised.value.info.outcome is Outcome.OUT_OF_MEMORY
+
+
+@pytest.mark.on("direct+ssh")
+async def test_chunk_that_runs_out_of_time_goes_on_where_it_stopped(cluster):
+    def hang_once_on_one(item):
+        if note(item) == 1 and item == 1:
+            pass_gate()
+        return item
+
+    assert await pool_on(cluster, time_reserved=8).map(hang_once_on_one, range(3), chunk_size=3) == [0, 1, 2]
+    assert runs(cluster) == {0: 1, 1: 2, 2: 1}
+
+
+@pytest.mark.on("direct+ssh")
+async def test_worker_that_exits_with_zero_is_no_success(cluster):
+    with pytest.raises(WorkerDiedError, match="exited with 0 before it had finished"):
+        await pool_on(cluster).map(os._exit, [0], retries=0)
+
+
+@pytest.mark.on("direct+ssh")
+async def test_failing_setup_is_reported_in_its_own_words(cluster):
+    with pytest.raises(WorkerDiedError, match=r"START_FAILURE.*no such module") as raised:
+        await pool_on(cluster, setup="echo no such module >&2; false").map(abs, [1], retries=1)
+
+    assert "last of 2 tries" in str(raised.value)
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_job_that_somebody_cancels_is_not_retried(cluster, scheduler):
+    mapping = asyncio.create_task(
+        pool_on(cluster, scheduler).map(gated_from(1), range(3), chunk_size=3, return_exceptions=True)
+    )
+    await until(Path(cluster.folder, "gate.reached").exists)
+
+    await cluster.shell("scancel", (await scheduler.list_jobs())[0].job_id)
+
+    first, *errors = await mapping
+    assert first == 0
+    assert [(error.index, error.info.outcome) for error in errors] == [(1, Outcome.CANCELLED), (2, Outcome.CANCELLED)]
+    assert runs(cluster) == once_each(2)
