@@ -3,6 +3,8 @@
 import asyncio
 import collections
 import gc
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -153,3 +155,39 @@ async def test_a_long_lived_service_does_not_grow_with_the_jobs_it_has_finished(
     # Sixty jobs lie between the two, and a few shells more or fewer.
     assert last[0] - first[0] < 40
     assert last[1] - first[1] < 40
+
+
+PROGRAM = """
+import asyncio, os, signal, sys
+from cerulean_async import JobDescription, connect
+
+scheduler = connect({url!r}, **{options!r})
+job = JobDescription(command={command!r}, working_directory={folder!r})
+
+async def main():
+    run = asyncio.create_task(scheduler.run(job))
+    while not os.path.exists({folder!r} + "/gate.reached"):
+        await asyncio.sleep(0.05)
+    if sys.argv[1] == "interrupted":
+        signal.raise_signal(signal.SIGINT)
+        await asyncio.gather(run)
+
+try:
+    asyncio.run(main())
+except KeyboardInterrupt:
+    pass
+assert not scheduler.terminal._pools._held
+"""
+
+
+@pytest.mark.on("direct", "direct+ssh", "direct+openssh")
+@pytest.mark.parametrize("how", ["interrupted", "returns"])
+async def test_a_program_that_ends_unclosed_during_a_run_cancels_the_job_and_exits_quietly(cluster, scheduler, how):
+    options = {name: str(value) if isinstance(value, Path) else value for name, value in cluster.options.items()}
+    text = PROGRAM.format(
+        url=cluster.url, options=options, command=cluster.gated_job().command, folder=str(cluster.folder)
+    )
+    result = subprocess.run([sys.executable, "-W", "error", "-c", text, how], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    [job] = await scheduler.list_jobs()
+    assert (await scheduler.wait(job.job_id, timeout=30)).outcome is Outcome.CANCELLED

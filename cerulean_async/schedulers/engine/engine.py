@@ -60,7 +60,11 @@ class Engine:
                 log.warning("Could not cancel the job of a cancelled call; find it by its key, %s", key)
 
     async def aclose(self) -> None:
+        await asyncio.sleep(0)  # Callers who were cancelled in this turn of the loop have yet to say so.
         await self._retractions.finish(_FAREWELL)
         self.cluster.closed = True
         await self._retractions.aclose()
         await self.cluster.tasks.aclose()
+        if (task := asyncio.current_task()) and task.cancelling():
+            # The loop is winding down, and will not close a connection that a retraction has opened since.
+            await self.cluster.terminal._pools.aclose()
