@@ -33,13 +33,17 @@ from cerulean_async.schedulers.scheduler import Scheduler
 
 QUIT_EARLY = 88
 """The exit code of a job whose worker exited with 0 before it had finished."""
-_LEAST_WAIT_FOR_A_NODE = 10
+_WAIT_FOR_ANY_NODE, _WAIT_FOR_A_KNOWN_NODE = 10, 600
 
 
 def command(python: str) -> str:
-    """The result file is made first, so that one which is missing afterwards is known to be late."""
+    """The result file is made first, so that one which is missing afterwards is known to be late.
+
+    If it has content, the task has run before, in a job whose id was never stored and whose record has been pruned.
+    """
     return (
-        f'_work() {{ local code=0; true >>"$1/$2.out"\n{python} "$1/worker.zip" "$@" || code=$?\n'
+        '_work() { local code=0; [[ -s $1/$2.out ]] && return 1; true >>"$1/$2.out"\n'
+        f'{python} "$1/worker.zip" "$@" || code=$?\n'
         f"return $((code == {worker.FINISHED} ? 0 : code ? code : {QUIT_EARLY})); }}; _work"
     )
 
@@ -193,12 +197,14 @@ class Crew:
 
     async def _withdraw_if_stranded(self, task: Task, job_id: str) -> None:
         """Some schedulers keep a job for ever that no node can take, and the avoided ones may be all there are."""
-        try:
-            await self._scheduler.wait(job_id, timeout=_LEAST_WAIT_FOR_A_NODE + 2 * task.queued_for)
-        except DeadlineError:
+        for least in (_WAIT_FOR_ANY_NODE, _WAIT_FOR_A_KNOWN_NODE):
+            with contextlib.suppress(DeadlineError):
+                await self._scheduler.wait(job_id, timeout=least + 2 * task.queued_for)
+                return
             if not self.nodes.any_besides(task.avoided):
-                task.unplaceable = True  # Beforehand, as the answer may be lost with the link.
-                await patiently(lambda: self._scheduler.withdraw(job_id))
+                break
+        task.unplaceable = True  # Beforehand, as the answer may be lost with the link.
+        await patiently(lambda: self._scheduler.withdraw(job_id))
 
     async def aclose(self) -> None:
         """Stop submitting and watching. The jobs go on."""

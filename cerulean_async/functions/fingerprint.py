@@ -9,7 +9,7 @@ import io
 import pickle
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from cerulean_async.functions.own_code import is_own_module
 from cerulean_async.functions.pickling import Needs, Pickler, closed_over, public_part, used_globals
@@ -76,6 +76,8 @@ class _Walk:
                 self._define(
                     value.__name__, {name: part for name, part in public_part(value).items() if name[:2] != "__"}
                 )
+            return [value.__name__]
+        if isinstance(value, TypeVar):
             return [value.__name__]
         reduced = self._pickler.reducer_override(value)
         if isinstance(value, types.FunctionType | type):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import signal
 import time
-from collections.abc import AsyncGenerator, Awaitable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 import attrs
 
@@ -21,7 +21,7 @@ from cerulean_async.jobs.info import JobInfo, Outcome
 from cerulean_async.schedulers.scheduler import Scheduler
 
 _QUICKEST_LOOK, _SLOWEST_LOOK = 0.5, 5
-_TIDYING_DEADLINE = 20
+_TIME_TO_TIDY, _TIME_TO_TIDY_WHEN_CANCELLED = 20, 5
 _CANNOT_EXECUTE = (126, 127)
 _NEVER_RAN = (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED)
 _MEANT_TO_END = (Outcome.CANCELLED, Outcome.DEPENDENCY_FAILED)
@@ -46,6 +46,7 @@ class Mapping:
         self._settled = bytearray(package.manifest.count)
         self._open: dict[Task, None] = {}
         self._any_failed = self._hopeless = False
+        self._started = self._next_look = time.monotonic()
 
     async def results(self) -> AsyncGenerator[list[Result], None]:
         """In batches, each item once."""
@@ -63,19 +64,21 @@ class Mapping:
             if not crew.rounds:
                 everything, size = range(manifest.count), manifest.chunk_size
                 await self._launch(crew, [Task(everything[at : at + size]) for at in everything[::size]])
-            started = time.monotonic()
             while self._open:
                 crew.news.clear()
                 if batch := await self._advance(crew):
                     yield [result for result in batch if self._options.return_exceptions or not result.failed]
                     self._stop_at_failure(batch)
-                await self._pause(crew, started)
+                await self._pause(crew)
         except BaseException as error:
             await self._abandon(crew, error)
             raise
         await crew.aclose()
         if not self._any_failed:
-            await _tidy(crew.forget(), self._folder.finish() if keyed else self._folder.remove())
+            async with _tidying(_TIME_TO_TIDY):
+                # The folder first: once the records have gone, only it keeps a key from running its items again.
+                await (self._folder.finish() if keyed else self._folder.remove())
+                await crew.forget()
 
     def _stop_at_failure(self, batch: Sequence[Result]) -> None:
         for result in batch:
@@ -92,7 +95,8 @@ class Mapping:
                 await crew.cancel()
         has_logs = isinstance(error, Exception) and crew and any(task.job_id for task in crew.tasks)
         if not keyed and not has_logs:
-            await _tidy(self._folder.remove())
+            async with _tidying(_TIME_TO_TIDY_WHEN_CANCELLED):
+                await self._folder.remove()
 
     async def _stored_results(self, crew: Crew) -> list[Result]:
         results = self._new(await self._reader.read(crew.tasks))
@@ -112,23 +116,30 @@ class Mapping:
         self._assign(tasks)
         await crew.launch(tasks, self._options.max_running)
 
-    async def _pause(self, crew: Crew, started: float) -> None:
+    async def _pause(self, crew: Crew) -> None:
         if self._open:
-            pause = min(max((time.monotonic() - started) / 10, _QUICKEST_LOOK), _SLOWEST_LOOK)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(crew.news.wait(), pause)
+                await asyncio.wait_for(crew.news.wait(), self._next_look - time.monotonic())
+
+    async def _read(self) -> list[Result]:
+        """The files of the jobs that have ended, and now and then those of the others."""
+        due = time.monotonic() >= self._next_look
+        # A job with one item has nothing to tell until it ends.
+        results = await self._reader.read(
+            [task for task in self._open if task.info or (due and task.job_id and len(task.items) > 1)]
+        )
+        if due:
+            now = time.monotonic()
+            self._next_look = now + min(max(_QUICKEST_LOOK, (now - self._started) / 10), _SLOWEST_LOOK)
+        return self._new(results)
 
     async def _advance(self, crew: Crew) -> list[Result]:
         if crew.error:
             raise crew.error
         # Noted before the files are read, so that all which these jobs wrote is seen.
-        now, over = (
-            time.monotonic(),
-            [task for task in self._open if task.info or (task.unplaceable and not task.job_id)],
-        )
-        # A job with one item has nothing to tell until it ends.
-        telling = [task for task in self._open if task.info or (task.job_id and len(task.items) > 1)]
-        results = self._new(await self._reader.read(telling))
+        now = time.monotonic()
+        over = [task for task in self._open if task.info or (task.unplaceable and not task.job_id)]
+        results = await self._read()
         successors: list[Task] = []
         for task in over:
             left = self._left_by(task)
@@ -164,7 +175,7 @@ class Mapping:
     async def _review(self, crew: Crew, task: Task, left: range) -> tuple[list[Task], list[Result]]:
         """The tasks that take over from one that has left items undone, and the items that are given up."""
         info = task.info
-        if task.unplaceable or not info:
+        if (task.unplaceable and not task.host) or not info:
             crew.nodes.give_up_avoiding(task.avoided)
             return [task.successor(left, blamed=False)], []
         if info.outcome is Outcome.SUCCEEDED:  # The items have run, so they must not run again.
@@ -214,12 +225,11 @@ def _ending(info: JobInfo) -> str:
     return f"ended as {info.outcome}" + (f" on {where}" if where else "") + (f" ({why})" if why else "")
 
 
-async def _tidy(*steps: Awaitable[None]) -> None:
+@contextlib.asynccontextmanager
+async def _tidying(seconds: float) -> AsyncIterator[None]:
     """Results are worth more than a clean folder, so this neither fails nor waits long."""
     try:
-        async with asyncio.timeout(_TIDYING_DEADLINE):
-            errors = await asyncio.gather(*steps, return_exceptions=True)
-    except TimeoutError:
-        errors = [CeruleanError("the cluster does not answer")]
-    for error in filter(None, errors):
-        log.warning("Some of a map's working files are left: %s", error)
+        async with asyncio.timeout(seconds):
+            yield
+    except (CeruleanError, OSError) as error:
+        log.warning("Some of a map's working files are left: %s", str(error) or "the cluster does not answer")

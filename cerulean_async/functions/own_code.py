@@ -80,6 +80,8 @@ def _files_of(name: str) -> Iterator[tuple[str, Path]]:
         return
     if spec and spec.submodule_search_locations is not None:
         for folder in map(Path, filter(_is_own_path, spec.submodule_search_locations)):
+            if any(folder.rglob("*.so")):  # Its Python half would only hide a whole copy that the nodes may have.
+                return
             for path in folder.rglob("*.py"):
                 relative = path.relative_to(folder)
                 if path.is_file() and all(part.isidentifier() for part in relative.parent.parts):

@@ -8,6 +8,8 @@ import random
 import sys
 import threading
 import types
+import typing
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import cloudpickle
@@ -45,7 +47,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.FunctionType | type):
-            reduced = self._reduce_definition(value)
+            reduced = self._by_value_if_own(value, super().reducer_override)
             if reduced is not NotImplemented:
                 self._note(value)
             return reduced
@@ -56,20 +58,26 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return types.ModuleType, (value.__name__,), public_part(value)
         if isinstance(value, _CACHED_FUNCTION) and is_own_module(value.__module__):
             return functools.lru_cache(**value.cache_parameters()), (value.__wrapped__,)
+        if isinstance(value, typing.TypeVar):
+            return self._by_value_if_own(value, self.dispatch_table[typing.TypeVar])
+        if isinstance(value, typing.ParamSpec | typing.TypeVarTuple):
+            return type(value), (value.__name__,)
+        if type(value) is typing.NewType:
+            return typing.NewType, (value.__name__, value.__supertype__)
         if value is _SHARED_GENERATOR:  # After `from random import gauss`, a copy would give every job equal numbers.
             return getattr, (random, "_inst")
         return NotImplemented
 
-    def _reduce_definition(self, value: types.FunctionType | type) -> Any:
+    def _by_value_if_own(self, value: Any, reduce: Callable[[Any], Any]) -> Any:
         if not is_own_module(value.__module__):
-            return super().reducer_override(value)
+            return reduce(value)
         # cloudpickle's registry is global, so it is left as it was found.
         with _registry_lock:
             if value.__module__ in cloudpickle.list_registry_pickle_by_value():
-                return super().reducer_override(value)
+                return reduce(value)
             cloudpickle.register_pickle_by_value(module := sys.modules[value.__module__])
             try:
-                return super().reducer_override(value)
+                return reduce(value)
             finally:
                 cloudpickle.unregister_pickle_by_value(module)
 

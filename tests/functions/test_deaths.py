@@ -10,12 +10,19 @@ import pytest
 
 from cerulean_async import Outcome, WorkerDiedError
 from tests.functions.kit import gated_from, note, once_each, pass_gate, pool_on, runs
+from tests.kit.private import private_cluster
 from tests.kit.waiting import until
 
 
 def die_once_on_one(item):
     if note(item) == 1 and item == 1:
         os.kill(os.getpid(), signal.SIGKILL)
+    return item
+
+
+def hang_once_on_one(item):
+    if note(item) == 1 and item == 1:
+        pass_gate()
     return item
 
 
@@ -65,13 +72,20 @@ async def test_item_that_runs_out_of_memory_is_named_with_the_outcome(cluster):
     assert raised.value.info.outcome is Outcome.OUT_OF_MEMORY
 
 
+async def test_chunk_whose_node_is_lost_goes_on_on_another():
+    async with private_cluster("slurm") as (cluster, daemons):
+        mapping = asyncio.create_task(pool_on(cluster).map(hang_once_on_one, range(3), chunk_size=3, retries=1))
+        await until(Path(cluster.folder, "gate.reached").exists)
+        (node,) = (await cluster.shell("squeue -ho %N")).split()
+
+        await daemons.admin(f"scontrol update nodename={node} state=down reason=test")
+
+        assert await mapping == [0, 1, 2]
+        assert runs(cluster) == {0: 1, 1: 2, 2: 1}
+
+
 @pytest.mark.on("direct+ssh")
 async def test_chunk_that_runs_out_of_time_goes_on_where_it_stopped(cluster):
-    def hang_once_on_one(item):
-        if note(item) == 1 and item == 1:
-            pass_gate()
-        return item
-
     assert await pool_on(cluster, time_reserved=8).map(hang_once_on_one, range(3), chunk_size=3) == [0, 1, 2]
     assert runs(cluster) == {0: 1, 1: 2, 2: 1}
 

@@ -49,7 +49,7 @@ def helper(n):
     return n and SCALE * helper(n - 1)
 
 def work(item, power=3):
-    log.info(pattern, options)
+    log.info(pattern, options, T)
     return item in {"x", "y", "z"}, Box().size, Point(), Pair(1), Colour.RED, gauss(0, 1)
 
 words = {"cerulean", "azure", "cobalt", "indigo"}

@@ -42,6 +42,22 @@ async def main(url, options, folder):
 asyncio.run(main(*sys.argv[1:]))
 """
 
+FORMAT_1 = {
+    "0-0.out": (
+        b"H\x02\x00\x00\x00\x00\x00\x00\x00j\xd1\xbf\x0bvmR\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+        b"=\x05\x00\x00\x00\x00\x00\x00\x00\x12\xe9\x18\xf9\x80\x05K\x01.=\x05\x00\x00\x00\x00\x00\x00\x00\xd1"
+        b"\xba5\xd2\x80\x05K\x02."
+    ),
+    "0.jobs": (b'["86906100762499"]'),
+    "0.round": (b'{"job": {"name": "abs", "command": "..."}, "max_running": 2, "avoided": [], "tasks": [[0, 2]]}'),
+    "finished": (b""),
+    "manifest": (
+        b'{"format": 1, "identity": "4059eecef4405a63529f", "python": "PYTHON", "count": 2, "chunk_size": 2, "'
+        b'offsets": [0], "function": "b92aec2351b0e74b3ce0d091e50c415b", "items": "1c805dd69aa196193d8cbfab98f'
+        b'6b0b3"}'
+    ),
+}
+
 
 def start_program(cluster, seed, **overrides):
     """Each start has another order of sets, and other line numbers."""
@@ -164,12 +180,15 @@ async def test_items_that_a_failure_cut_off_are_done_on_resuming_and_the_failure
 
 
 @pytest.mark.on("direct+ssh")
-async def test_pruned_job_records_do_not_make_items_run_again(cluster, scheduler):
+@pytest.mark.parametrize("ids_stored", [True, False])
+async def test_pruned_job_records_do_not_make_items_run_again(cluster, scheduler, ids_stored):
     def note_and_fail(item):
         raise ValueError(note(item))
 
     await pool_on(cluster).map(note_and_fail, [0], key="k", return_exceptions=True)
     assert len(await scheduler.prune(0)) == 1
+    if not ids_stored:
+        next(Path(cluster.folder).glob("state/functions/*/0.jobs")).unlink()
 
     (error,) = await pool_on(cluster).map(note_and_fail, [0], key="k", return_exceptions=True)
     assert (error.args, runs(cluster)) == ((1,), once_each(1))
@@ -186,3 +205,15 @@ async def test_map_in_a_later_format_or_a_damaged_one_is_refused(cluster):
         with pytest.raises(RecordError, match=words):
             await pool.map(note, [0], key="k")
     assert runs(cluster) == once_each(1)
+
+
+@pytest.mark.on("direct")
+async def test_map_stored_in_format_1_opens(cluster):
+    """If this fails, users' stored maps do too: raise the format's version, and go on reading this one."""
+    folder = Path(cluster.folder, "state/functions/key-6abd0e1753dc8e2b9782b804884cc8b5")
+    folder.mkdir(parents=True)
+    python = f"CPython 3.{sys.version_info.minor}"
+    for name, content in FORMAT_1.items():
+        (folder / name).write_bytes(content.replace(b"PYTHON", python.encode()))
+
+    assert await pool_on(cluster).map(abs, [-1, -2], key="stored") == [1, 2]

@@ -20,16 +20,18 @@ from tests.functions.kit import pool_on
 OWN_CODE = {
     "lab/__init__.py": "from lab import shapes",
     "lab/shapes.py": """
-import dataclasses, enum, functools
+import dataclasses, enum, functools, typing
 import lab
+
+T, P, Metres = typing.TypeVar("T"), typing.ParamSpec("P"), typing.NewType("Metres", int)
 
 class Kind(enum.Enum):
     SQUARE = 4
 
 @dataclasses.dataclass
-class Shape:
+class Shape(typing.Generic[T]):
     kind: Kind
-    side: int
+    side: Metres
 
     def grown(self):
         from .deep.sums import double
