@@ -13,6 +13,7 @@ from cerulean_async.terminals.channel import START_BASH, Channel, Link, SessionR
 
 class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
     _channel: asyncssh.SSHClientChannel[bytes]
+    _resuming = False
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
@@ -36,7 +37,16 @@ class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
         self._channel.write_eof()
 
     def _set_reading(self, reading: bool) -> None:
-        self._channel.resume_reading() if reading else self._channel.pause_reading()
+        # asyncssh grants a whole new window as soon as it delivers anything, however much it still holds.
+        # So take all that it holds before pausing again, or its buffer grows without bound behind a slow reader.
+        if reading:
+            self._resuming = True
+            try:
+                self._channel.resume_reading()
+            finally:
+                self._resuming = False
+        if self._paused and not self._resuming:
+            self._channel.pause_reading()
 
     def _terminate(self) -> None:
         with contextlib.suppress(OSError):

@@ -138,3 +138,22 @@ async def test_every_route_works_at_once_with_one_session_tcsh_and_a_chatty_prof
             ]
             await asyncio.gather(*(copy(*route(source, folder / str(n))) for n, route in enumerate(routes)))
     assert all(describe(folder / str(n)) == describe(source) for n in range(len(routes)))
+
+
+@over_ssh
+async def test_a_download_does_not_run_far_ahead_of_a_slow_disk(kind, folder):
+    (folder / "large").touch()
+    os.truncate(folder / "large", 80 * MB)
+    with Relay() as relay:
+        leads = []
+
+        async def dawdle(done, total):
+            """Go on only when the link has fallen still."""
+            before = None
+            while before != (before := relay.passed[DOWN]):
+                await asyncio.sleep(0.02)
+            leads.append(before - done)
+
+        async with kind(relay.alias, ssh_config=relay.ssh_config) as terminal:
+            await copy(RemotePath(terminal, folder / "large"), folder / "target", progress=dawdle)
+    assert max(leads) < 24 * MB
