@@ -114,6 +114,16 @@ async def test_jobs_submitted_by_other_means_can_be_queried_and_cancelled(cluste
     assert (await scheduler.wait(child)).outcome is Outcome.DEPENDENCY_FAILED
 
 
+async def test_queued_tasks_that_scancel_picks_by_a_filter_end_as_cancelled(cluster, scheduler):
+    name = cluster.folder.name
+    jobs = [cluster.job("true", name=name), *[cluster.gated_job(name=name)] * 3]
+    job_ids = await scheduler.submit_many(jobs, max_running=1)
+    await until(lambda: cluster.exists("gate.reached"))
+    await cluster.shell("scancel --name", name)
+    endings = await asyncio.gather(*map(scheduler.wait, job_ids))
+    assert [info.outcome for info in endings] == [Outcome.SUCCEEDED, *[Outcome.CANCELLED] * 3]
+
+
 async def test_a_warning_signal_reaches_the_program(cluster, scheduler):
     await cluster.shell("cat >program", stdin="trap 'echo warned; exit 0' USR1; touch ready; sleep 600 & wait")
     job_id = await scheduler.submit(cluster.job("bash program"))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from cerulean_async.errors import SchedulerUnavailableError
+from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects.base import WHOLE, Answer, Inquiry, JobId, Phase, Row
 from cerulean_async.schedulers.engine.batcher import Batcher
 from cerulean_async.schedulers.engine.cluster import Cluster, log
@@ -33,6 +34,11 @@ class Listing:
 
     def rows_of_array(self, number: str) -> Iterable[Row]:
         return self._rows.get(number, {}).values()
+
+    def cancelled_rest(self, number: str, tag: str) -> list[Row]:
+        """After `scancel -u`, Slurm shows all the tasks of an array that had not started as one job with no index."""
+        row = self._rows.get(number, {}).get(None)
+        return [row] if row and row.tag == tag and row.outcome is Outcome.CANCELLED else []
 
     def tagged(self, tag: str) -> list[Row]:
         """One row, alive if any is, for each job that was made for a submission."""

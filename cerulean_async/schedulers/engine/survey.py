@@ -258,6 +258,8 @@ class _Inquest:
             missing_since = None  # It has shown life since.
         overdue = missing_since is not None and self._now - missing_since > self._grace
         verdicts = [*case.history, row] if row and row.phase is Phase.STUCK else [*filter(None, [row]), *case.history]
+        if not verdicts and not events.started_at:
+            verdicts = self._listing.cancelled_rest(job.number, record.tag)
         ending = judge(
             Evidence(
                 events=events,
