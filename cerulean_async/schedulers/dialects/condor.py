@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Sequence
+from xml.etree.ElementTree import Element
 
 from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs.info import Outcome
@@ -35,6 +36,7 @@ _WILLED_HOLDS = (1, 15, 16)  # By the user, from the start, and while spooling.
 _START_HOLDS = {6, 7, 8, 9, 10, 11, 13, 14, 35}
 _HELD_BY_ERROR = " && ".join(["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in _WILLED_HOLDS)])
 _HISTORY_SCAN_LIMIT = 10_000
+_NO_ADS = "echo '<classads></classads>'"
 
 
 class Condor(Dialect):
@@ -97,21 +99,28 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
         return _parse_ads(reply, "condor_q", in_queue=True)
 
     def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
-        """Each submission has its own log, so the pool's history is needed only for other jobs, and only its end."""
-        commands = [
-            f"cd {quote(folder)} && if [[ -s userlog ]]; then condor_history -userlog userlog {_FORMAT}; "
-            "else echo '<classads></classads>'; fi"
-            for folder in dict.fromkeys(inquiry.folder for inquiry in inquiries if inquiry.folder)
-        ]
+        """Each submission has its own log, so the pool's history is seldom needed, and only its end."""
+        ours: dict[str, list[Inquiry]] = {}
+        for inquiry in inquiries:
+            if inquiry.folder:
+                ours.setdefault(inquiry.folder, []).append(inquiry)
+        commands = []
+        for folder, asked in ours.items():
+            path = quote(f"{folder}/userlog")
+            usable = f"[[ -s {path} && -w {path} ]]"  # condor_history opens it for writing.
+            commands.append(f"if {usable}; then condor_history -userlog {path} {_FORMAT}; else {_NO_ADS}; fi")
+            # On a full disk, the log lacks the events for "terminated" and "aborted".
+            gone = [inquiry.job for inquiry in asked if not inquiry.stuck][:200]
+            events = "\n".join(f"{event} ({job.number:0>3}.{job.index:03}." for job in gone for event in ("005", "009"))
+            logged = f"{usable} && (($(grep -cF -e {quote(events)} {path}) >= {len(gone)}))"
+            search = _search_history([*map(self.format_id, gone)])
+            commands.append(f"if {logged}; then {_NO_ADS}; else {search}; fi" if gone else _NO_ADS)
         for ids in in_chunks((self.format_id(inquiry.job) for inquiry in inquiries if not inquiry.folder), 200):
-            commands.append(f"condor_q -allusers {' '.join(ids)} {_FORMAT}")
-            commands.append(
-                f"condor_history {' '.join(ids)} -limit {len(ids)} -scanlimit {_HISTORY_SCAN_LIMIT} {_FORMAT}"
-            )
+            commands += [f"condor_q -allusers {' '.join(ids)} {_FORMAT}", _search_history(ids)]
         return commands
 
     def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
-        logs = len({inquiry.folder for inquiry in inquiries if inquiry.folder})
+        logs = 2 * len({inquiry.folder for inquiry in inquiries if inquiry.folder})
         rows: list[Row] = []
         flaw = None
         for position, reply in enumerate(replies):
@@ -126,6 +135,10 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
 
     def check_cancel(self, reply: Reply) -> None:
         check_complaints(reply, "condor_rm", r"marked for removal|Job \S+ not found|Couldn't find|no jobs in the queue")
+
+
+def _search_history(ids: Sequence[str]) -> str:
+    return f"condor_history {' '.join(ids)} -limit {len(ids)} -scanlimit {_HISTORY_SCAN_LIMIT} {_FORMAT}"
 
 
 def _submit_file(submission: Submission) -> str:
@@ -181,11 +194,16 @@ def _host_requirement(wanted: Resources) -> str:
 # </classads>
 def _parse_ads(reply: Reply, command: str, *, in_queue: bool) -> Answer:
     rows = [
-        ad if ad is None else _parse_ad({a.get("n", ""): "".join(a.itertext()) for a in ad}, in_queue=in_queue)
+        ad if ad is None else _parse_ad(_attributes(ad), in_queue=in_queue)
         for ad in elements(reply.stdout, "c", command)
     ]
     whole = not reply.exit_code and reply.stdout.rstrip().endswith("</classads>") and all(rows)
     return Answer([row for row in rows if row], None if whole else reply.unusable(command))
+
+
+def _attributes(ad: Element) -> dict[str, str]:
+    """Less those that are undefined, as a release leaves HoldReasonCode."""
+    return {a.get("n", ""): "".join(a.itertext()) for a in ad if a.find("un") is None}
 
 
 def _parse_ad(ad: dict[str, str], *, in_queue: bool) -> Row | None:
