@@ -20,8 +20,16 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
 
     @classmethod
     async def start(cls, *command: str) -> Self:
-        try:  # In a session of its own, so that Ctrl-C reaches the program and not its shells.
-            _, channel = await asyncio.get_running_loop().subprocess_exec(cls, *command, start_new_session=True)
+        loop = asyncio.get_running_loop()
+        # In a session of its own, so that Ctrl-C reaches the program and not its shells.
+        starting = loop.create_task(loop.subprocess_exec(cls, *command, start_new_session=True))
+        try:
+            _, channel = await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            # asyncio's own clean-up would wait for the pipes to close, and a frozen ControlMaster may hold them.
+            with contextlib.suppress(OSError):
+                await (await starting)[1]._release()
+            raise
         except FileNotFoundError:
             raise SetupError(f"{command[0]} is not on this machine's PATH; install it") from None
         return channel

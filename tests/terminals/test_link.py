@@ -180,3 +180,25 @@ async def test_a_terminal_outlives_a_restart_of_sshd(reach, sshd):
             await terminal.run("true")
         sshd.start()
         assert await answers(terminal)
+
+
+@pytest.mark.parametrize("turns", range(3))
+async def test_closing_does_not_wait_for_an_ssh_that_is_just_starting_on_a_frozen_link(relay, turns):
+    async def keep_the_loop_busy():
+        """So that a new ssh hands its pipes to the master before asyncio has taken them up."""
+        for _ in range(8):
+            time.sleep(0.08)
+            await asyncio.sleep(0)
+
+    async def close():
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await terminal.aclose()
+
+    terminal = OpenSshTerminal(relay.alias, ssh_config=relay.ssh_config)
+    await terminal.run("true")
+    relay.freeze()
+    calls = asyncio.gather(terminal.run("true"), terminal.run("true"), return_exceptions=True)
+    async with asyncio.timeout(25):  # Keep-alives would end it after 45 s.
+        await asyncio.gather(keep_the_loop_busy(), close())
+    assert {type(error) for error in await calls} == {ConnectionLostError}
