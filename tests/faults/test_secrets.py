@@ -14,8 +14,8 @@ from cerulean_async import CeruleanError, Outcome
 from tests.kit import testbed
 from tests.kit.clusters import ONE_OF_EACH
 from tests.kit.processes import command_lines
+from tests.kit.shims import SUBMIT, Shims
 from tests.kit.waiting import until
-from tests.kit.witness import SUBMIT_COMMANDS
 
 FULL_LISTINGS = {
     "direct": "ps -A -ww -o args=",
@@ -38,14 +38,10 @@ def others_can_read(path, top):
 
 def recording_shim(cluster):
     """The submit command is over too soon for `ps`, so this notes its arguments and its environment."""
-    if not (name := SUBMIT_COMMANDS.get(cluster.kind)):
-        return cluster.options["prefix"]
-    (folder := Path(cluster.folder, "shim")).mkdir()
-    (folder / name).write_text(
-        f'#!/bin/bash\n{{ echo "$@"; env; }} >>{cluster.folder}/submitted\nPATH=${{PATH#*:}} exec {name} "$@"\n'
-    )
-    (folder / name).chmod(0o755)
-    return f"{cluster.options['prefix']} PATH={folder}:$PATH"
+    shims = Shims(cluster)
+    if name := SUBMIT.get(cluster.kind):
+        shims.replace(name, '{ echo "$@"; env; } >>"$here/submitted"; real "$@"')
+    return shims.prefix
 
 
 @pytest.mark.on(*ONE_OF_EACH, "direct", "slurm+openssh")

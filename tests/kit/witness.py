@@ -6,10 +6,10 @@ import contextlib
 from pathlib import Path
 
 from tests.kit.relay import Relay
+from tests.kit.shims import SUBMIT, Shims
 from tests.kit.waiting import until
 
-SUBMIT_COMMANDS = {"slurm": "sbatch", "condor": "condor_submit", "gridengine": "qsub", "torque": "qsub"}
-BATCH_SYSTEMS = [f"{kind}+ssh" for kind in SUBMIT_COMMANDS]
+BATCH_SYSTEMS = [f"{kind}+ssh" for kind in SUBMIT]
 
 
 def witness_fields(cluster, name):
@@ -47,32 +47,25 @@ def relayed(cluster):
 
 
 class HeldSubmit:
-    """A shim that stops the scheduler's submit command, before or after it has made the job, until `release`."""
+    """Stops the scheduler's submit command, before or after it has made the job, until `release`."""
 
     def __init__(self, cluster, when):
-        self._folder = folder = Path(cluster.folder, "held")
-        folder.mkdir()
-        folder.chmod(0o777)
-        name = SUBMIT_COMMANDS[cluster.kind]
-        hold = f"echo >>{folder}/reached; while [[ -d {folder} && ! -e {folder}/released ]]; do sleep 0.1; done"
-        real = f'answer=$(PATH=${{PATH#*:}} {name} "$@"); code=$?'
-        steps = [hold, real] if when == "before" else [real, hold]
-        (folder / name).write_text("\n".join(["#!/bin/bash", *steps, 'echo "$answer"; exit $code\n']))
-        (folder / name).chmod(0o755)
-        self.prefix = f"{cluster.options['prefix']} echo >>{folder}/requests; PATH={folder}:$PATH"
+        self._shims, self._name = Shims(cluster), SUBMIT[cluster.kind]
+        self._shims.block(self._name, after=when == "after")
+        self._requests = self._shims.folder / "requests"
+        self.prefix = f"{self._shims.prefix} echo >>{self._requests}"
 
     @property
     def calls(self):
-        return len((self._folder / "reached").read_text())
+        return self._shims.calls(self._name)
 
     async def reached(self):
-        await until((self._folder / "reached").exists)
+        await self._shims.blocked(self._name)
 
     async def more_requests(self, count, call):
         """Wait while `call` comes back so many times, unless it ends or runs the command again."""
-        requests = self._folder / "requests"
-        enough = requests.stat().st_size + count
-        await until(lambda: requests.stat().st_size >= enough or call.done() or self.calls > 1)
+        enough = self._requests.stat().st_size + count
+        await until(lambda: self._requests.stat().st_size >= enough or call.done() or self.calls > 1)
 
     def release(self):
-        (self._folder / "released").touch()
+        self._shims.release(self._name)
