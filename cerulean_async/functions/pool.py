@@ -15,8 +15,8 @@ from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.functions.patience import patiently
 from cerulean_async.functions.progress import ProgressCallback
 from cerulean_async.jobs import checks
+from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import JobDescription, StrPath
-from cerulean_async.jobs.spec import shell_command
 from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.kinds import DirectScheduler
 from cerulean_async.schedulers.scheduler import Scheduler
@@ -74,6 +74,7 @@ class FunctionPool:
             python = Path(sys.executable) if here else "python3"
         self._scheduler = scheduler
         self._python = shell_command(python, "python")
+        check_takes_arguments(self._python, "python")
         self._job = _template(scheduler, JobDescription() if job is None else job)
         self._max_running = None if max_running is None else checks.count(max_running, "max_running")
         self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None

@@ -3,16 +3,15 @@
 import hashlib
 import json
 import math
-import os
 import re
-import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
+from cerulean_async.jobs.code import check_takes_arguments, code, shell_command
 from cerulean_async.jobs.description import JobDescription
 
 MAX_DESCRIPTION_SIZE = 2**20
@@ -77,10 +76,14 @@ def snapshot(description: object) -> JobSpec:
     fields = {}
     for field, check in _CHECKS.items():
         value = getattr(description, field)
+        if isinstance(value, Iterator):  # Or a second submit would find it used up, and run without.
+            setattr(description, field, value := list(value))
         if value is not None and (checked := check(value, field)):
             fields[field] = checked
     if "command" not in fields:
         raise InvalidInputError("command", "a job needs a command")
+    if "arguments" in fields:
+        check_takes_arguments(fields["command"], "command")
     size = sum(map(_size, fields.values()))
     if size > MAX_DESCRIPTION_SIZE:
         largest = max(fields, key=lambda field: _size(fields[field]))
@@ -110,14 +113,10 @@ def _size(value: object) -> int:
     return len(value) if isinstance(value, str) else 0
 
 
-def shell_command(value: object, field: str) -> str:
-    """Code as it stands, or a path as one word."""
-    if not isinstance(value, os.PathLike):
-        return checks.filled(value, field).strip()
-    program = checks.path(value, field)
-    if program.startswith("~/"):
-        return "~/" + shlex.quote(program[2:])
-    return shlex.quote(program if "/" in program else f"./{program}")  # pathlib drops the "./".
+def _ordered(value: object, field: str) -> object:
+    if isinstance(value, set | frozenset):
+        raise InvalidInputError(field, "is a set, whose order changes from run to run; give a list")
+    return value
 
 
 def _passable(word: str, field: str) -> None:
@@ -126,7 +125,7 @@ def _passable(word: str, field: str) -> None:
 
 
 def _arguments(value: object, field: str) -> tuple[str, ...]:
-    arguments = checks.words(value, field)
+    arguments = checks.words(_ordered(value, field), field)
     for position, argument in enumerate(arguments):
         _passable(argument, f"{field}[{position}]")
     return arguments
@@ -146,8 +145,8 @@ def _environment(value: object, field: str) -> dict[str, str]:
 
 
 def _lines(value: object, field: str) -> str:
-    lines = [value] if isinstance(value, str) else checks.items(value, field)
-    return "\n".join(checks.text(line, field) for line in lines).strip()
+    lines = [value] if isinstance(value, str) else checks.items(_ordered(value, field), field)
+    return code("\n".join(checks.text(line, field) for line in lines), field).strip()
 
 
 def _matching(pattern: str, kind: str) -> Callable[[object, str], str]:
@@ -161,7 +160,12 @@ def _matching(pattern: str, kind: str) -> Callable[[object, str], str]:
 
 
 def _list_of(check: Callable[[object, str], str]) -> Callable[[object, str], tuple[str, ...]]:
-    return lambda value, field: tuple(dict.fromkeys(check(item, field) for item in checks.items(value, field)))
+    def check_each(value: object, field: str) -> tuple[str, ...]:
+        names = dict.fromkeys(check(item, field) for item in checks.items(value, field))
+        # A key must fit again in the next process, where a set has another order.
+        return tuple(sorted(names) if isinstance(value, set | frozenset) else names)
+
+    return check_each
 
 
 def _flag(value: object, field: str) -> bool:

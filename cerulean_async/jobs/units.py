@@ -1,6 +1,7 @@
 """Sizes and durations as callers write them."""
 
 import math
+import numbers
 from datetime import timedelta
 
 import humanfriendly
@@ -31,8 +32,10 @@ def seconds(value: object, field: str) -> float:
 
 
 def _positive(value: object, field: str, expected: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    # NumPy's timedelta64 passes for a number, but has a unit of its own.
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or type(value).__name__ == "timedelta64":
         raise WrongTypeError(field, expected, value)
-    if not 0 < value <= _LARGEST:
+    number = int(value) if isinstance(value, numbers.Integral) else float(value)
+    if not 0 < number <= _LARGEST:
         raise InvalidInputError(field, f"must be more than 0 and at most {_LARGEST}, not {value}")
-    return value
+    return number

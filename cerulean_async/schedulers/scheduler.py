@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import numbers
 import uuid
 from collections.abc import AsyncIterator, Iterable
 from datetime import timedelta
@@ -10,8 +11,9 @@ from typing import Literal, Self
 import attrs
 
 from cerulean_async.concurrency import LoopLocal
-from cerulean_async.errors import DeadlineError, InvalidInputError, WrongTypeError
+from cerulean_async.errors import TRANSIENT_ERRORS, DeadlineError, InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
+from cerulean_async.jobs.code import code
 from cerulean_async.jobs.description import JobDescription, StrPath
 from cerulean_async.jobs.info import JobInfo, JobStatus
 from cerulean_async.jobs.spec import JobSpec, snapshot
@@ -73,7 +75,7 @@ class Scheduler:
         if not isinstance(terminal, Terminal):
             raise WrongTypeError("terminal", "a Terminal", terminal)
         settings = Settings(
-            prefix=checks.text(prefix, "prefix"),
+            prefix=code(prefix, "prefix"),
             state_directory=checks.path(state_directory, "state_directory"),
             poll_interval=units.seconds(poll_interval, "poll_interval"),
             command_timeout=units.seconds(command_timeout, "command_timeout"),
@@ -201,7 +203,13 @@ class Scheduler:
         Running out of `timeout` raises `DeadlineError`, a `TimeoutError`. That, like cancelling, leaves the job be.
         """
         target, seconds = self._target(job_id), None if timeout is None else _span(timeout, "timeout")
+        if seconds == 0:  # No time at all still allows one look.
+            with contextlib.suppress(*TRANSIENT_ERRORS):
+                if (info := await self.get_info(job_id)).status is JobStatus.DONE:
+                    return info
         with self._engines.get().watcher.watching(target) as ended:
+            if seconds is None:
+                return (await ended).info(self._dialect)
             try:
                 async with asyncio.timeout(seconds):
                     return (await ended).info(self._dialect)
@@ -235,9 +243,9 @@ class Scheduler:
             raise InvalidInputError("errors", 'must be "replace" or "surrogateescape"')
         if stream not in ("stdout", "stderr"):
             raise InvalidInputError("stream", 'must be "stdout" or "stderr"')
-        if isinstance(offset, bool) or not isinstance(offset, int) or offset < 0:
+        if isinstance(offset, bool) or not isinstance(offset, numbers.Integral) or offset < 0:
             raise InvalidInputError("offset", "must be a number of bytes")
-        texts = self._engines.get().follower.follow(self._target(job_id).job, stream, offset, errors)
+        texts = self._engines.get().follower.follow(self._target(job_id).job, stream, int(offset), errors)
         async with contextlib.aclosing(texts):
             async for text in texts:
                 yield text

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 from cerulean_async.concurrency import LoopLocal
 from cerulean_async.errors import DeadlineError, InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
+from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import StrPath
-from cerulean_async.jobs.spec import shell_command
 from cerulean_async.terminals.channel import Link
 from cerulean_async.terminals.pool import MAX_SHELLS, ShellPool
 from cerulean_async.terminals.quoting import encode, join, quote_path
@@ -69,6 +69,8 @@ class Terminal(abc.ABC):
         for field, word in (("command", code), *((f"arguments[{n}]", word) for n, word in enumerate(words))):
             if len(encode(word)) > _MAX_WORD_SIZE:
                 raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; use stdin")
+        if words:
+            check_takes_arguments(code, "command")
         # A bash of its own, so that not even `$$` reaches the warm shell.
         script = 'exec "$BASH" --norc -c ' + join([f'{code} "$@"' if words else code, "bash", *words])
         if working_directory is not None:

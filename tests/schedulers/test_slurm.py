@@ -32,7 +32,7 @@ async def test_resources_are_read_back_from_slurm(cluster, scheduler):
         gpus_per_node=1,
         memory="1.5G",
         notify_email="me@example.org",
-        extra_scheduler_options=["--comment='a,b'", "--nice=5"],
+        extra_scheduler_options=["--comment='a,b'  # why", "##SBATCH --nice=9", "#SBATCH --nice=5"],
     )
     job_id = await scheduler.submit(job)
     expected = {

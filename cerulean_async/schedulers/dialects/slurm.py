@@ -1,5 +1,6 @@
 """Slurm, with or without accounting."""
 
+import functools
 import math
 import re
 import secrets
@@ -89,7 +90,7 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
         (Failure.TRANSIENT, r"connect failure|backup controller in standby|Resource temporarily unavailable"),
         (Failure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
     )
-    forbidden_options = r"(?:^|\s)(?:--(?:array|wait|wrap|clusters?|test-only)(?![\w-])|-[aWM])"
+    forbidden_options = r"(?:^|\s)(?:--(?:array|wait|wrap|clusters?|test-only|help|usage|version)(?![\w-])|-[aWM])"
     inherits_environment = True
     trusts_receipts = False  # A child can be killed for memory, and the command still exit with 0.
     trusts_dependencies = True
@@ -287,6 +288,7 @@ def _accounted_code(text: str) -> int | None:
     return 128 + signal if signal and signal < 53 else None
 
 
+@functools.lru_cache
 def _memory_per_node(granted: str) -> int | None:
     memory, nodes = re.search(r"\bmem=(\d+\.?\d*)([MGT])", granted), re.search(r"\bnode=([1-9]\d*)", granted)
     if not memory or not nodes:

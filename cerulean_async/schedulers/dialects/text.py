@@ -1,11 +1,15 @@
 """Reading and writing the bits of text that several schedulers have in common."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
+from cerulean_async.jobs.code import without_comments
 from cerulean_async.schedulers.dialects.base import Reply
 
 _MAX_INDICES = 5_000_000
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:SBATCH|PBS|\$)[ \t]", re.MULTILINE)
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _TAG_IN_PATH = re.compile(r"/jobs/([0-9a-f]{20})(?:/job\.sh)?$")
 
 
@@ -15,20 +19,21 @@ def tag_in(path: str) -> str:
 
 
 def whole_number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"-?[0-9]{1,18}", text) else None
+    return int(text) if text and _WHOLE_NUMBER.fullmatch(text) else None
 
 
 def clock_time(seconds: int) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
+@functools.lru_cache
 def parse_clock_time(text: str | None) -> int | None:
     """`[[[days-]hours:]minutes:]seconds`."""
     match = re.fullmatch(r"(?:(?:(?:([0-9]+)[-:])?([0-9]+):)?([0-9]+):)?([0-9]+)", text or "")
     return match and sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
 
 
-def parse_indices(text: str) -> list[int]:
+def parse_indices(text: str) -> tuple[int, ...]:
     """Such as `1,3,6-10:2%4`. Raises `ValueError` on anything else."""
     indices: list[int] = []
     for part in text.partition("%")[0].split(","):
@@ -38,12 +43,13 @@ def parse_indices(text: str) -> list[int]:
         if run.stop > 2**32 or len(indices) + len(run) > _MAX_INDICES:
             raise ValueError(text)
         indices += run
-    return indices
+    return tuple(indices)
 
 
 def option_text(extra: str | None) -> str:
-    """The caller's own options, as words of a command line."""
-    return " ".join(line.rstrip("\\ ") for line in (extra or "").splitlines())
+    """The caller's own options, as words of a command line. They may be pasted from the head of a job script."""
+    options = without_comments(_DIRECTIVE.sub("", extra or ""))  # A comment would swallow the words that follow.
+    return " ".join(line.rstrip("\\ ") for line in options.splitlines())
 
 
 def in_chunks(words: Iterable[str], size: int = 2000) -> Iterator[list[str]]:

@@ -135,8 +135,11 @@ async def test_a_wait_that_runs_out_leaves_the_job_be(cluster, scheduler):
     job_id = await scheduler.submit(cluster.gated_job())
     with pytest.raises(TimeoutError, match="has not ended"):
         await scheduler.wait(job_id, timeout=0.2)
+    with pytest.raises(TimeoutError):
+        await scheduler.wait(job_id, timeout=0)
     await cluster.open_gate()
     assert (await scheduler.wait(job_id)).outcome is Outcome.SUCCEEDED
+    assert (await scheduler.wait(job_id, timeout=0)).outcome is Outcome.SUCCEEDED
 
 
 async def test_cancelling_run_cancels_the_job_unless_it_has_a_key(cluster, scheduler):
