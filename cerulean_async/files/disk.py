@@ -148,6 +148,8 @@ class DiskSink:
                     self._file.write(piece)
 
     def _stage(self, kind: Kind) -> None:
+        if kind is not Kind.FOLDER and self._path.endswith(("/", os.sep)):  # It means a folder, even a missing one.
+            raise os_error(errno.EISDIR, self._path)
         self._target = os.path.realpath(self._path)
         beside = os.path.dirname(self._target)
         with contextlib.suppress(FileNotFoundError):

@@ -181,3 +181,10 @@ async def test_both_ends_may_be_local(folder):
 async def test_bad_arguments_are_named(folder, arguments, field):
     with pytest.raises(InvalidInputError, match=f"^{field}:"):
         await copy(**{"source": folder, "target": RemotePath(LocalTerminal(), folder / "new"), **arguments})
+
+
+async def test_a_file_does_not_take_the_name_of_a_missing_folder(tmp_path):
+    (tmp_path / "result").write_text("1")
+    with pytest.raises(IsADirectoryError):
+        await copy(tmp_path / "result", f"{tmp_path}/results/")
+    assert not (tmp_path / "results").exists()
