@@ -105,6 +105,19 @@ async def test_disk_that_fills_at_any_point_of_a_submit_gives_an_error_or_the_tr
     assert outcomes[0] is None
 
 
+@pytest.mark.on("direct+ssh")
+async def test_job_whose_id_could_not_be_noted_on_a_full_disk_notes_it_when_it_starts(cluster, scheduler):
+    job_id = await scheduler.submit(cluster.job("echo >>gate.reached; exit 3", **await cluster.parked(scheduler)))
+    (pointer,) = Path(cluster.folder).glob(f"state/v1/*/ids/{job_id}")
+    pointer.write_text("")
+
+    await cluster.open_gate("parking")
+    await until(lambda: starts(cluster))
+    await left_the_queue(cluster, job_id)
+
+    assert (await cluster.connect().wait(job_id)).exit_code == 3
+
+
 async def test_job_whose_record_turns_read_only_gets_the_schedulers_verdict(cluster, disk):
     scheduler = cluster.connect(grace_period=1 if cluster.kind == "direct" else 60)
     job_id = await start_gated(cluster, scheduler, then="exit 3")

@@ -215,7 +215,7 @@ async def test_output_that_shows_after_the_job_has_ended_is_waited_for(cluster, 
     async def read(follower):
         return "".join([text async for text in follower.follow(info.job_id)])
 
-    async with in_background(read(scheduler)) as patient:
+    async with in_background(read(cluster.connect(grace_period=60))) as patient:
         with pytest.raises(FileNotFoundError, match="missing"):
             await read(cluster.connect(grace_period=2))
         await cluster.shell("mv hidden out")
