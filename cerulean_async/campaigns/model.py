@@ -27,6 +27,7 @@ from cerulean_async.campaigns.settings import (
 )
 from cerulean_async.campaigns.values import Params
 from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs.code import shell_command
 
 
 def _url(value: str) -> str:
@@ -51,7 +52,7 @@ class Cluster:
     max_queued: int | None = attrs.field(default=None, converter=optional(positive), kw_only=True)
     partition: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
     account: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
-    setup: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    setup: str | None = attrs.field(default=None, converter=settings.lines, kw_only=True)
     working_directory: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
     extra_scheduler_options: str | tuple[str, ...] = attrs.field(default=(), converter=_options, kw_only=True)
     max_time: timedelta | None = attrs.field(default=None, converter=duration, kw_only=True)
@@ -111,6 +112,11 @@ class Transfer:
 
     source: str = attrs.field(converter=word)
     target: str | None = attrs.field(default=None, converter=optional_text)
+
+    def __attrs_post_init__(self) -> None:
+        if self.target and self.target.endswith("/") and not self.source.endswith("/"):
+            name = self.source.rpartition("/")[2]
+            raise InvalidInputError("target", f"names the copy itself, not its folder; write {self.target + name!r}")
 
 
 def _selector(value: str) -> str:
@@ -200,6 +206,10 @@ def _transfers(values: str | Iterable[str | os.PathLike[str] | Transfer]) -> tup
     return each(transfer, values)
 
 
+def _command(value: str | os.PathLike[str]) -> str:
+    return shell_command(value, "") if isinstance(value, os.PathLike) else word(value)
+
+
 def _environment(value: Mapping[str, Any]) -> dict[str, str]:
     environment = {}
     for name, item in settings.mapping(value).items():
@@ -215,7 +225,7 @@ class Stage:
     """One command, run once for each set of parameters."""
 
     name: str = attrs.field(converter=word)
-    command: str | None = attrs.field(default=None, converter=optional(word))
+    command: str | None = attrs.field(default=None, converter=optional(_command))
     script: str | None = attrs.field(default=None, converter=optional(word))
     params: Grid | tuple[Params, ...] | None = attrs.field(default=None, converter=_params, repr=False)
     param_generator_file: str | None = attrs.field(default=None, converter=optional_text)
@@ -225,7 +235,7 @@ class Stage:
     special_cases: tuple[SpecialCase, ...] = attrs.field(default=(), converter=_special_cases)
     log_dir: str | None = attrs.field(default=None, converter=optional_text)
     environment: dict[str, str] = attrs.field(factory=dict, converter=_environment, repr=False)
-    setup: str | None = attrs.field(default=None, converter=optional_text)
+    setup: str | None = attrs.field(default=None, converter=settings.lines)
     notify_email: str | None = attrs.field(default=None, converter=optional_text)
     clusters: tuple[str, ...] = attrs.field(default=(), converter=words)
     upload: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -97,7 +98,7 @@ def each(convert: Callable[[Any], T], values: object) -> tuple[T, ...]:
 
 
 def text(value: str | os.PathLike[str]) -> str:
-    if not isinstance(value, str | os.PathLike | int | float):
+    if not isinstance(value, str | os.PathLike | numbers.Real):
         raise ValueError(f"must be text, not {_kind(value)}; put it in quotes")
     return checks.text(as_text(value), "")
 
@@ -114,6 +115,11 @@ def words(values: str | Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
 
 def optional_text(value: str | os.PathLike[str] | None) -> str | None:
     return None if value is None else text(value) or None
+
+
+def lines(value: str | list[str] | tuple[str, ...] | None) -> str | None:
+    """Text, or a list of its lines."""
+    return optional_text("\n".join(each(text, value)) if isinstance(value, list | tuple) else value)
 
 
 def _number(value: object, low: float, high: float = 1e18) -> float:

@@ -4,7 +4,9 @@ import hashlib
 import json
 import textwrap
 from datetime import timedelta
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -265,3 +267,14 @@ def test_a_tasks_identity_is_fixed_by_the_databases_format(tmp_path):
     stage = Stage(name="a", command="x", params=[{"z": 0.5, "b": "é"}])
     (tasks,) = checked_tasks(Campaign([stage], state_file=tmp_path / "db")._plans()).values()
     assert list(tasks) == [hashlib.sha256(b'["a","x",null]{"b":"\\u00e9","z":0.5}').digest()[:16]]
+
+
+def test_a_stage_takes_what_a_job_description_takes():
+    resources = Resources(cpus=np.int64(2), mem=np.int64(100))
+    stage = Stage(name="a", command=Path("my tool"), setup=["A=1", "B=2"], params={"x": [1]}, resources=resources)
+    assert (stage.command, stage.setup, resources) == ("'./my tool'", "A=1\nB=2", Resources(cpus=2, mem=100))
+
+
+def test_a_target_that_is_written_as_a_folder_is_refused():
+    with pytest.raises(InvalidInputError, match=r"download\[0\].target: .* write 'results/\{\{x\}\}.txt'"):
+        Stage(name="a", command="true", params={"x": [1]}, download=[{"source": "out/{{x}}.txt", "target": "results/"}])
