@@ -20,6 +20,7 @@ class Listing:
         self.flaw, self.host = answer.flaw, host
         self._rows: dict[str, dict[int | None, Row]] = {}
         self._tagged: dict[str, dict[str, Row]] = {}
+        self._tags: dict[str, set[str | None]] = {}
         for row in answer.rows:
             self._rows.setdefault(row.number, {}).update(dict.fromkeys(row.indices, row))
             if row.tag:
@@ -34,6 +35,11 @@ class Listing:
 
     def rows_of_array(self, number: str) -> Iterable[Row]:
         return self._rows.get(number, {}).values()
+
+    def tags_of(self, number: str) -> set[str | None]:
+        if number not in self._tags:  # Every task of a large array may ask.
+            self._tags[number] = {row.tag for row in self.rows_of_array(number)}
+        return self._tags[number]
 
     def cancelled_rest(self, number: str, tag: str) -> list[Row]:
         """After `scancel -u`, Slurm shows all the tasks of an array that had not started as one job with no index."""

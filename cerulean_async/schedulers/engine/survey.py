@@ -1,6 +1,7 @@
 """Finding out where many jobs stand: the queue first, the record second, history third."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import TypeVar
 
 import attrs
 
@@ -22,9 +23,11 @@ from cerulean_async.schedulers.engine.record import Ending, Record
 from cerulean_async.schedulers.engine.sighting import Depth, Sighting, Target
 from cerulean_async.schedulers.engine.store import Address, Entry, Store, announce_command, event_command
 
+Asker = TypeVar("Asker")
+
 _WAITING = (Phase.QUEUED, Phase.HELD)
 _ALIVE = (*_WAITING, Phase.RUNNING)
-_CHUNK = 5000  # Keeps each answer well within what a terminal holds.
+_CHUNK = 2000  # Keeps each answer well within what a terminal holds, and quick to go through.
 
 
 class Surveyor:
@@ -38,33 +41,46 @@ class Surveyor:
         """It shares its round trips with whoever else asks."""
         return await self._looks.call(target)
 
-    async def survey(self, targets: Sequence[Target], *, fresh: bool = False) -> list[Sighting | CeruleanError]:
+    async def survey(self, targets: Sequence[Target]) -> list[Sighting | CeruleanError]:
         await self.cluster.facts()
         results: dict[int, Sighting | CeruleanError] = {}
-        if not fresh and (recent := self.queue.recent_listing()):
-            await self._fill(results, targets, recent, fresh=False)
+        if recent := self.queue.recent_listing():
+            results = {at: result async for at, result in self._sift(enumerate(targets), recent, fresh=False)}
         if len(results) < len(targets):
-            try:
-                listing = await self.queue.fresh_listing()
-            except SchedulerUnavailableError as error:  # Endings on record can still be given.
-                listing = Listing(Answer([], error))
-            await self._fill(results, targets, listing, fresh=True)
-        return [results[position] for position in range(len(targets))]
+            rest = ((at, target) for at, target in enumerate(targets) if at not in results)
+            async for at, result in self.survey_afresh(rest):
+                results[at] = result
+        return [results[at] for at in range(len(targets))]
 
-    async def _fill(
-        self, results: dict[int, Sighting | CeruleanError], targets: Sequence[Target], listing: Listing, *, fresh: bool
-    ) -> None:
-        unclear = []
-        async for position, target in politely(enumerate(targets)):
-            if position not in results:
-                if sighting := _plainly_alive(target, listing):
-                    results[position] = sighting
-                else:
-                    unclear.append(position)
-        for start in range(0, len(unclear), _CHUNK):
-            chunk = unclear[start : start + _CHUNK]
-            found = await _Inquest(self, listing, fresh).hold([targets[position] for position in chunk])
-            results.update((position, result) for position, result in zip(chunk, found, strict=True) if result)
+    async def survey_afresh(
+        self, targets: Iterable[tuple[Asker, Target]]
+    ) -> AsyncIterator[tuple[Asker, Sighting | CeruleanError]]:
+        """From a new listing. Results come as they are known, so that those of a large survey are never all held."""
+        await self.cluster.facts()
+        try:
+            listing = await self.queue.fresh_listing()
+        except SchedulerUnavailableError as error:  # Endings on record can still be given.
+            listing = Listing(Answer([], error))
+        async for answer in self._sift(targets, listing, fresh=True):
+            yield answer
+
+    async def _sift(
+        self, targets: Iterable[tuple[Asker, Target]], listing: Listing, *, fresh: bool
+    ) -> AsyncIterator[tuple[Asker, Sighting | CeruleanError]]:
+        askers: list[Asker] = []
+        unclear: list[Target] = []
+        async for asker, target in politely(targets):
+            if sighting := _plainly_alive(target, listing):
+                yield asker, sighting
+            else:
+                askers.append(asker)
+                unclear.append(target)
+        while unclear:
+            found = await _Inquest(self, listing, fresh).hold(unclear[:_CHUNK])
+            async for asker, result in politely(zip(askers, found, strict=False)):
+                if result:
+                    yield asker, result
+            del askers[:_CHUNK], unclear[:_CHUNK], found
 
 
 def _status(row: Row) -> JobStatus:
@@ -286,7 +302,7 @@ class _Inquest:
             else "it is not in the queue, and its ending is not known yet"
         )
         status = JobStatus.RUNNING if events.started_at else JobStatus.WAITING
-        superseded = any(other.tag != record.tag for other in self._listing.rows_of_array(job.number))
+        superseded = bool(self._listing.tags_of(job.number) - {record.tag})
         return Sighting(
             job, status, None, entry, note=note, elsewhere=elsewhere, superseded=superseded and not elsewhere
         )

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
 
 import attrs
 
@@ -12,7 +11,6 @@ from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, UnknownJobErr
 from cerulean_async.jobs.info import JobStatus, Outcome
 from cerulean_async.schedulers.engine.batcher import ClosedError, settle
 from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.engine.record import Ending
 from cerulean_async.schedulers.engine.sighting import Depth, Sighting, Target
 from cerulean_async.schedulers.engine.survey import Surveyor
@@ -26,6 +24,9 @@ _JOURNAL_LIMIT = 2**22
 
 @attrs.define(eq=False)
 class _Watch:
+    """Its own context manager, as each further object that 20,000 waiters hold makes garbage collections longer."""
+
+    watcher: "Watcher"
     target: Target
     future: asyncio.Future[Sighting]
     since: float
@@ -36,21 +37,30 @@ class _Watch:
     missing: bool = False
     unknown_since: float | None = None
 
+    def __enter__(self) -> asyncio.Future[Sighting]:
+        return self.future
+
+    def __exit__(self, *exception: object) -> None:
+        self.watcher._drop(self)
+
+    def look(self, now: float) -> Target:
+        depth = Depth.FULL if self.missing else Depth.STATUS if self.due <= now else Depth.GLANCE
+        return Target(self.target.job, self.target.tag, depth)
+
 
 class Watcher:
     def __init__(self, surveyor: Surveyor) -> None:
         self._surveyor, self._cluster = surveyor, surveyor.cluster
         self._watches: set[_Watch] = set()
-        self._by_task: dict[str, set[_Watch]] = {}
+        self._by_task: dict[str, list[_Watch]] = {}
         self._clock: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
         self._next_due = self._last_news = self._credit_until = 0.0
         self._journal_offset: int | None = None
 
-    @contextlib.contextmanager
-    def watching(self, target: Target) -> Iterator[asyncio.Future[Sighting]]:
+    def watching(self, target: Target) -> contextlib.AbstractContextManager[asyncio.Future[Sighting]]:
         """A future of the job's last sighting."""
-        watch = _Watch(target, asyncio.get_running_loop().create_future(), time.monotonic())
+        watch = _Watch(self, target, asyncio.get_running_loop().create_future(), time.monotonic())
         self._watches.add(watch)
         self._index(watch)
         self._next_due, self._last_news = 0, watch.since
@@ -58,10 +68,7 @@ class Watcher:
         if not self._clock or self._clock.done():
             self._clock = self._cluster.tasks.start(self._keep_time())
             self._clock.add_done_callback(self._stopped)
-        try:
-            yield watch.future
-        finally:
-            self._drop(watch)
+        return watch
 
     def _task_name(self, watch: _Watch) -> str:
         """As the journal writes it."""
@@ -70,14 +77,17 @@ class Watcher:
 
     def _index(self, watch: _Watch) -> None:
         if watch.target.tag:
-            self._by_task.setdefault(self._task_name(watch), set()).add(watch)
+            self._by_task.setdefault(self._task_name(watch), []).append(watch)
 
     def _drop(self, watch: _Watch) -> None:
-        self._watches.discard(watch)
-        name = self._task_name(watch)
-        self._by_task.get(name, set()).discard(watch)
-        if not self._by_task.get(name):
-            self._by_task.pop(name, None)
+        if watch not in self._watches:
+            return
+        self._watches.remove(watch)
+        if watch.target.tag:
+            name = self._task_name(watch)
+            self._by_task[name].remove(watch)
+            if not self._by_task[name]:
+                del self._by_task[name]
         if not self._watches:
             self._woken.set()
 
@@ -142,27 +152,22 @@ class Watcher:
 
     async def _poll(self) -> None:
         now = time.monotonic()
-        watches, targets = list(self._watches), []
-        async for watch in politely(watches):
-            depth = Depth.FULL if watch.missing else Depth.STATUS if watch.due <= now else Depth.GLANCE
-            targets.append(watch.target._replace(depth=depth))
-        self._next_due = float("inf")
+        self._next_due, outage = float("inf"), None
+        targets = ((watch, watch.look(now)) for watch in list(self._watches))
         try:
             # Always fresh: a listing from before the journal was read could miss an ending that it missed too.
-            results = await self._surveyor.survey(targets, fresh=True)
+            async for watch, result in self._surveyor.survey_afresh(targets):
+                if watch not in self._watches:
+                    continue
+                if isinstance(result, TRANSIENT_ERRORS):
+                    outage, self._next_due = result, 0
+                elif isinstance(result, CeruleanError):
+                    self._take_error(watch, result)
+                else:
+                    self._take(watch, result)
         except TRANSIENT_ERRORS:
             self._next_due = 0
             raise
-        outage = None
-        async for watch, result in politely(zip(watches, results, strict=True)):
-            if watch not in self._watches:
-                continue
-            if isinstance(result, TRANSIENT_ERRORS):
-                outage, self._next_due = result, 0
-            elif isinstance(result, CeruleanError):
-                self._take_error(watch, result)
-            else:
-                self._take(watch, result)
         if outage:
             raise outage
 

@@ -191,6 +191,6 @@ def test_gridengine_states(state, phase):
 
 def test_ranges_gaps_steps_and_throttles_are_understood():
     (row,) = Slurm().parse_listing(Reply(0, squeue(("117_[0-2,4,7-11:2%2]", "PENDING", "x")), "")).rows
-    assert attrs.asdict(row)["indices"] == [0, 1, 2, 4, 7, 9, 11]
+    assert list(attrs.asdict(row)["indices"]) == [0, 1, 2, 4, 7, 9, 11]
     with pytest.raises(ValueError, match="99999999999"):
         parse_indices("0-99999999999")
