@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.14"]
+        python: ["3.11", "3.15"]
     container:
       image: python:${{ matrix.python }}-bookworm
       # The daemons need a process that reaps orphans, and some tests mount a small file system.
