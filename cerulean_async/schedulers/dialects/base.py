@@ -9,7 +9,7 @@ from typing import ClassVar
 import attrs
 
 from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs.info import JobStatus, Outcome
 from cerulean_async.jobs.spec import JobSpec, Resources
 
 WHOLE = -1
@@ -79,6 +79,19 @@ class Row:
     memory: int | None = None
     from_log: bool = False
     """It was read from the job's log, and so may concern an earlier run."""
+
+    @property
+    def alive(self) -> bool:
+        return self.phase is not Phase.ENDED and self.phase is not Phase.STUCK
+
+    @property
+    def status(self) -> JobStatus:
+        """Of a job that has not ended."""
+        return JobStatus.RUNNING if self.phase is Phase.RUNNING else JobStatus.WAITING
+
+    @property
+    def for_whole_array(self) -> bool:
+        return WHOLE in self.indices[:1]
 
 
 @attrs.frozen
@@ -172,6 +185,9 @@ class Dialect(abc.ABC):
     unsafe_in_paths: ClassVar[str] = ""
     """The body of a character class: what the scheduler would misread in the paths that it is given."""
 
+    is_batch_system: ClassVar[bool] = True
+    """If not, our own scripts start the tasks and keep their time, and no job is ever run again."""
+    launchers: ClassVar[Sequence[str]] = ("mpirun",)
     gate: ClassVar[str | None] = None
     """For a scheduler without dependencies: the shell file that completes gate.sh."""
     inherits_environment: ClassVar[bool] = False
@@ -193,8 +209,8 @@ class Dialect(abc.ABC):
         for field, advice in self.unsupported().items():
             if field in spec.set_fields:
                 raise InvalidInputError(field, f"{self.title} cannot honour this; {advice}")
-        if spec.launcher == "srun" and self.name != "slurm":
-            raise InvalidInputError("launcher", f'{self.title} has no srun; use "mpirun"')
+        if spec.launcher and spec.launcher not in self.launchers:
+            raise InvalidInputError("launcher", f'{self.title} has no {spec.launcher}; use "mpirun"')
         for job_id in spec.resources.after:
             self.parse_id(job_id, "after")
         for field in ("system_out_file", "system_err_file"):

@@ -22,6 +22,7 @@ cr_native=$((16#${{cr_tag:0:{_ID_DIGITS}}})) cr_task=$1
 CERULEAN_JOB_ID=$cr_native
 ((cr_count == 1)) || CERULEAN_JOB_ID+=_$cr_task
 """
+    is_batch_system = False
     gate = "direct_gate.sh"
     inherits_environment = True
     bound_to_host = True

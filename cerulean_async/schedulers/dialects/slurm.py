@@ -91,6 +91,7 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
         (Failure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
     )
     forbidden_options = r"(?:^|\s)(?:--(?:array|wait|wrap|clusters?|test-only|help|usage|version)(?![\w-])|-[aWM])"
+    launchers = ("mpirun", "srun")
     inherits_environment = True
     trusts_receipts = False  # A child can be killed for memory, and the command still exit with 0.
     trusts_dependencies = True

@@ -46,7 +46,7 @@ class Dispatcher:
         self._opening = (
             f"cr_timeout={round(cluster.settings.command_timeout) or 1}\n"
             f"cr_accepted={quote(f'{chr(10)}{dialect.accepted}{chr(10)}')}\n"
-            f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.name != 'direct' else ''}\n"
+            f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.is_batch_system else ''}\n"
             f"{library('record.sh', 'discard.sh', 'submit.sh')}"
         )
         # In single quotes it travels as it is; `quote` would make it half as long again.

@@ -89,6 +89,6 @@ def _task_line(spec: JobSpec, position: int | None, dialect: Dialect, facts: Fac
     line = " ".join(f"cr_{name}={quote(value)}" for name, value in values.items())
     if position is not None:
         line += f"; export CERULEAN_ARRAY_INDEX={position}"
-    if dialect.name == "direct":
+    if not dialect.is_batch_system:
         line += f"; export CERULEAN_SLOTS={spec.resources.nodes * spec.resources.cpus_per_node}"
     return f"{json.dumps(attrs.asdict(label, filter=lambda _, value: value is not None))}\t{line}\n"

@@ -175,7 +175,7 @@ class Placement:
             tag=record.tag,
             count=header.count,
             rerunnable=first.resources.rerunnable,
-            time_limit=dialect.name == "direct" and first.resources.time_reserved,
+            time_limit=None if dialect.is_batch_system else first.resources.time_reserved,
             has_parents=bool(dependencies.parents),
             grace=round(self._settings.grace_period),
             behind=" ".join(dependencies.behind_tags),
@@ -194,7 +194,7 @@ class Placement:
 
     def _gated(self, record: Record) -> bool:
         # With no batch system, even an array that is not throttled needs something to start its tasks.
-        at_once = 1 if self._dialect.name == "direct" else self._order.max_running or record.header.count
+        at_once = (self._order.max_running or record.header.count) if self._dialect.is_batch_system else 1
         waits = record.header.depth or self._order.earlier or record.header.count > at_once
         return bool(self._dialect.gate and waits)
 

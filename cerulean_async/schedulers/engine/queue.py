@@ -28,10 +28,14 @@ class Listing:
                 if row.number not in by_number or row.phase is not Phase.ENDED:
                     by_number[row.number] = row
 
-    def row(self, job: JobId) -> Row | None:
-        """A row for the WHOLE array means that the task itself is not listed, but that others may yet start."""
+    def row(self, job: JobId, tag: str | None = None) -> Row | None:
+        """The job's row, unless it belongs to another submission than `tag`.
+
+        One for the WHOLE array means that the task itself is not listed, but that others may yet start.
+        """
         rows = self._rows.get(job.number)
-        return (rows.get(job.index) or rows.get(WHOLE)) if rows else None
+        row = (rows.get(job.index) or rows.get(WHOLE)) if rows else None
+        return row if row and tag in (None, row.tag) else None
 
     def rows_of_array(self, number: str) -> Iterable[Row]:
         return self._rows.get(number, {}).values()
