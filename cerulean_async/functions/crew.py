@@ -76,6 +76,7 @@ class Crew:
     def __init__(self, scheduler: Scheduler, folder: Folder, manifest: Manifest, job: JobDescription) -> None:
         self._scheduler, self._folder, self._manifest = scheduler, folder, manifest
         self._background = OwnedTasks()
+        self._engine = scheduler._engines.get()
         self._room = asyncio.Event()
         self.nodes = Nodes(job, can_exclude=scheduler.supports("exclude_nodes"))
         self.rounds: list[Round] = []
@@ -86,6 +87,11 @@ class Crew:
     @property
     def tasks(self) -> list[Task]:
         return [task for round_ in self.rounds for task in round_.tasks]
+
+    @property
+    def outlived(self) -> bool:
+        """Whether the scheduler has been closed under it, which cancels the jobs of a map without a key."""
+        return self._engine.closing
 
     def recall(self, history: Mapping[str, Any]) -> None:
         """Learn of the rounds of earlier processes."""
@@ -121,6 +127,9 @@ class Crew:
             key = self._folder.key
             if key is not None and not await self._folder.put(f"{round_.number}.round", round_.stored()):
                 raise KeyConflictError(f"another process is running the map with the key {key!r}; let it finish", key)
+            if key is None:
+                self._engine = self._scheduler._engines.get()
+                self._engine.owed[round_.key] = range(len(group))
             self._start(self._submit(round_))
 
     def _add_round(self, job: Mapping[str, Any], max_running: int | None, tasks: Sequence[Task]) -> Round:
@@ -209,6 +218,9 @@ class Crew:
     async def aclose(self) -> None:
         """Stop submitting and watching. The jobs go on."""
         await self._background.aclose()
+        for round_ in self.rounds:
+            if all(task.info or (round_.submitted and not task.job_id) for task in round_.tasks):
+                self._engine.owed.pop(round_.key, None)
 
     async def cancel(self) -> None:
         """Also the jobs whose submit was under way."""

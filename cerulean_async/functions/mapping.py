@@ -91,10 +91,12 @@ class Mapping:
         keyed = self._folder.key is not None
         if crew:
             await crew.aclose()
+            if crew.outlived and not keyed:  # To tidy up would open a connection that nobody closes.
+                return
             if not keyed or self._hopeless or isinstance(error, UnfitPythonError):
                 await crew.cancel()
         has_logs = isinstance(error, Exception) and crew and any(task.job_id for task in crew.tasks)
-        if not keyed and not has_logs:
+        if not keyed and not has_logs and not (crew and crew.outlived):
             async with _tidying(_TIME_TO_TIDY_WHEN_CANCELLED):
                 await self._folder.remove()
 

@@ -159,10 +159,26 @@ class FunctionPool:
     ) -> AsyncGenerator[Any, None]:
         """Like `map`, but it yields the results as they come. Closing it early is like cancelling."""
         batches = self._results(function, items, chunk_size, return_exceptions, retries, key, progress)
-        async with contextlib.aclosing(batches):
-            async for batch in batches:
+        handed: asyncio.Queue[list[Result] | None] = asyncio.Queue()
+
+        async def hand_over() -> None:
+            async with contextlib.aclosing(batches):
+                async for batch in batches:
+                    handed.put_nowait(batch)
+                    await handed.join()
+
+        # In a task, which a loop that winds down ends in good order. Generators that were left it closes all at once.
+        mapping = asyncio.create_task(hand_over(), name="cerulean:map")
+        mapping.add_done_callback(lambda _: handed.put_nowait(None))
+        try:
+            while (batch := await handed.get()) is not None:
                 async for result in politely(batch):
                     yield result.value
+                handed.task_done()
+            await mapping
+        finally:
+            if mapping.cancel():
+                await asyncio.wait([mapping])
 
     async def forget(self, key: str) -> bool:
         """Cancel the jobs of the map with this key, and remove its files. `False` if there is no such map."""
