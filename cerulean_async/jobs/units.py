@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from datetime import timedelta
 
 import humanfriendly
@@ -9,6 +10,8 @@ import humanfriendly
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 
 _LARGEST = 2**31 - 1  # Schedulers keep both in 32 bits.
+# humanfriendly looks only at a unit's first letter, and would take "4 monkeys".
+_SIZE = re.compile(r"\s*[0-9]{1,20}(\.[0-9]+)?\s*([KMGTP](i?B)?|B)\s*", re.IGNORECASE)
 
 
 def megabytes(value: object, field: str) -> int:
@@ -17,10 +20,9 @@ def megabytes(value: object, field: str) -> int:
         try:
             value = float(value)
         except ValueError:
-            try:
-                value = humanfriendly.parse_size(str(value), binary=True) / 2**20
-            except (humanfriendly.InvalidSize, OverflowError):
+            if not _SIZE.fullmatch(str(value)):
                 raise InvalidInputError(field, f'cannot read {value!r} as a size; write "4G" or "512M"') from None
+            value = humanfriendly.parse_size(str(value), binary=True) / 2**20
     return math.ceil(_positive(value, field, 'a size such as "4G", or a number of megabytes'))
 
 

@@ -33,7 +33,10 @@ async def refusal(kind, **fields):
         ("arguments", ["x" * 100_000] * 11),
         *(("environment", value) for value in ({"1A": ""}, {"A-B": ""}, {"A\n": ""}, {"A": None}, {"A": "\0"}, ["A"])),
         *(("time_reserved", value) for value in (-1, 0, "1h", True, float("nan"), float("inf"), timedelta())),
-        *(("memory", value) for value in ("lots", "4X", "", "-4G", "0G", 0, -1, "nan", "1,5G", "9999999T", [4])),
+        *(
+            ("memory", value)
+            for value in ("lots", "4 monkeys", "4X", "", "-4G", "0G", 0, -1, "nan", "1,5G", "9999999T", [4])
+        ),
         *(("num_nodes", value) for value in (0, 1.5, "2", True)),
         ("gpus_per_node", -1),
         ("working_directory", 7),
