@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The loop of a warm shell. Like every shell file here, it must run on bash 3.2.
 #
-# Request:  "NONCE SIZE\n", the script, a NUL, then SIZE bytes of input ("-": all that follows).
+# Request:  "NONCE SIZE LENGTH\n", a script of LENGTH bytes, a NUL, then SIZE bytes of input ("-": all that follows).
 # Reply:    on both streams "NONCE\n" and the output; then "NONCE CODE\n" on stdout and "NONCE\n" on stderr.
 # The client then acknowledges with a newline. A script cut short by a disconnect has no NUL, and never runs.
 
@@ -39,6 +39,14 @@ _cerulean_answer() {
     printf '%s\n' "$_cerulean_nonce" >&2
 }
 
+# Reading up to the NUL takes a system call for each byte, so a newer bash is told how many there are.
+_cerulean_read_request() {
+    local length bulk=
+    IFS=' ' read -r _cerulean_nonce _cerulean_size length || return
+    ((BASH_VERSINFO[0] < 5 || length == 0)) || LC_ALL=C IFS='' read -r -N "$length" bulk || return
+    LC_ALL=C IFS='' read -r -d '' _cerulean_script && _cerulean_script=$bulk$_cerulean_script
+}
+
 _cerulean_serve() {
     # Undo what a profile may have set. Job control gives each request a process group of its own.
     set +aefuvxC +o pipefail +o posix -m
@@ -54,7 +62,7 @@ _cerulean_serve() {
     # Commands and jobs run in child shells, which need the profile's functions, such as `module`.
     # shellcheck disable=SC2046
     export -f $(compgen -A function -X '_cerulean_*') >/dev/null 2>&1
-    while IFS=' ' read -r _cerulean_nonce _cerulean_size && LC_ALL=C IFS='' read -r -d '' _cerulean_script; do
+    while _cerulean_read_request; do
         _cerulean_feed "$_cerulean_size" | _cerulean_answer 4>&2 &
         wait %% 2>/dev/null || exit
         # What is left of a stream that the command did not read to its end is data, not requests.

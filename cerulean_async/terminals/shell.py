@@ -63,7 +63,8 @@ class Exchange:
         self._errors = bytearray()
         self._acknowledged = False
         size = b"-" if stdin is None else b"%d" % len(stdin)
-        channel.write(b"%s%s %s\n%s\0%s" % (encode(preamble), nonce, size, encode(script), stdin or b""))
+        code = encode(script)
+        channel.write(b"%s%s %s %d\n%s\0%s" % (encode(preamble), nonce, size, len(code), code, stdin or b""))
 
     @property
     def finished(self) -> bool:

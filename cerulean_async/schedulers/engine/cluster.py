@@ -18,7 +18,7 @@ from cerulean_async.terminals.terminal import Terminal
 log = logging.getLogger("cerulean_async")
 
 FORMAT_VERSION = 1
-_SHORT_SCRIPT = 12_000  # Bash reads a request byte by byte. Beyond this, two more processes are quicker.
+_SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte. Beyond this, three more processes are quicker.
 
 
 @attrs.frozen
