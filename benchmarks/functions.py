@@ -20,7 +20,7 @@ import numpy as np
 from cerulean_async import FunctionPool, JobDescription, connect
 from tests.kit import testbed
 
-PYTHON = "/usr/bin/python3"
+PYTHON = testbed.bare_python()
 MAX_SECONDS, MAX_FILES, MAX_STALL = 16.5, 500, 0.1
 TICK = 0.005
 

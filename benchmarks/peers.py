@@ -19,7 +19,7 @@ from benchmarks.functions import PYTHON
 from tests.kit import testbed
 from tests.kit.relay import ALIAS
 
-CERULEAN_THREADS = 10
+CERULEAN_THREADS = 9
 SLURMLY_COMMANDS = 5
 
 SUBMITIT_MAP = """
@@ -35,7 +35,7 @@ print(json.dumps([time.perf_counter() - began, results]))
 
 def _address(bench):
     """Neither peer reads an ssh_config."""
-    lines = subprocess.check_output(["ssh", "-G", "-F", bench.ssh_config, ALIAS], text=True).splitlines()
+    lines = subprocess.check_output(["ssh", "-TG", "-F", bench.ssh_config, ALIAS], text=True).splitlines()
     settings = dict(line.split(" ", 1) for line in lines)
     return settings["hostname"], int(settings["port"]), settings["identityfile"]
 
@@ -84,7 +84,7 @@ async def open_slurmly(bench, commands=SLURMLY_COMMANDS):
     transport.prefix = bench.slurm.prefix
     await transport.run("true")
     settings = {"remote_base_dir": f"{bench.folder}/slurmly", "max_concurrent_commands": commands}
-    async with slurmly.SlurmSSHClient(transport=transport, **settings) as client:
+    async with slurmly.SlurmSSHClient(transport=transport, account="bench", **settings) as client:
 
         async def submit(number):
             job = await client.submit(slurmly.JobSpec(name="job", command=["echo", str(number)], partition=PARKED))

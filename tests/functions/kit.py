@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 
 from cerulean_async import FunctionPool, JobDescription
+from tests.kit import testbed
 
-BARE_PYTHON = "/usr/bin/python3"
+BARE_PYTHON = testbed.bare_python()
 
 
 def pool_on(cluster, scheduler=None, *, python=BARE_PYTHON, max_running=8, **fields):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import KeyConflictError, RecordError, SetupError, SubmitRefusedError, WorkerDiedError
-from tests.functions.kit import gated_from, note, once_each, pass_gate, pool_on, runs, working_files
+from tests.functions.kit import BARE_PYTHON, gated_from, note, once_each, pass_gate, pool_on, runs, working_files
 from tests.kit.waiting import until
 from tests.kit.witness import HeldSubmit
 
@@ -32,10 +32,10 @@ def vowels(word):
         time.sleep(0.1)
     return Word(word.number, word.letters & VOWELS)
 
-async def main(url, options, folder):
+async def main(url, options, folder, python):
     words = [Word(number, frozenset(text)) for number, text in enumerate(["cerulean", "azure", "cobalt", "indigo"])]
     async with connect(url, **json.loads(options)) as scheduler:
-        pool = FunctionPool(scheduler, python="/usr/bin/python3", job=JobDescription(working_directory=folder))
+        pool = FunctionPool(scheduler, python=python, job=JobDescription(working_directory=folder))
         found = await pool.map(vowels, words, chunk_size=2, key="vowels", retries=0)
     print(found == [Word(word.number, word.letters & VOWELS) for word in words])
 
@@ -61,7 +61,7 @@ FORMAT_1 = {
 
 def start_program(cluster, seed, **overrides):
     """Each start has another order of sets, and other line numbers."""
-    arguments = cluster.url, json.dumps(cluster.options | overrides, default=str), cluster.folder
+    arguments = cluster.url, json.dumps(cluster.options | overrides, default=str), cluster.folder, BARE_PYTHON
     return asyncio.create_subprocess_exec(
         *(sys.executable, "-c", "\n" * seed + PROGRAM, *arguments),
         env={**os.environ, "PYTHONHASHSEED": str(seed)},

@@ -23,7 +23,17 @@ from cerulean_async import (
     RemoteError,
     RemoteTraceback,
 )
-from tests.functions.kit import gated_from, note, once_each, outcomes, pass_gate, pool_on, runs, working_files
+from tests.functions.kit import (
+    BARE_PYTHON,
+    gated_from,
+    note,
+    once_each,
+    outcomes,
+    pass_gate,
+    pool_on,
+    runs,
+    working_files,
+)
 from tests.kit.waiting import until
 
 
@@ -160,7 +170,7 @@ async def test_job_carries_resources_setup_and_environment(cluster):
     pool = pool_on(
         cluster,
         python="$CHOSEN",
-        setup="CHOSEN=/usr/bin/python3; set -eu",
+        setup=f"CHOSEN={BARE_PYTHON}; set -eu",
         environment={"GREETING": "a 'b' $c"},
         queue_name="short",
         memory="150M",

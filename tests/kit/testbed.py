@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -48,6 +49,13 @@ def need(*daemons):
         if not is_up(daemon):
             give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
             give_up(f"{SKIP_REASON} {daemon}")
+
+
+@functools.cache
+def bare_python():
+    """One with no packages and this process's minor version. The system's comes first, as any user can run it."""
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    return shutil.which(name, path=f"/usr/bin:{sys.base_prefix}/bin")
 
 
 @contextlib.contextmanager
