@@ -1,15 +1,14 @@
 """`current_job` inside real jobs."""
 
 import asyncio
+import importlib.util
 import json
 import shlex
 import shutil
-import sysconfig
 from pathlib import Path
 
 import pytest
 
-import cerulean_async
 from tests.kit.clusters import EXTERNAL_URL
 
 pytestmark = pytest.mark.skipif(bool(EXTERNAL_URL), reason="the jobs need this machine's packages")
@@ -24,9 +23,11 @@ print(json.dumps({**job.summary(), "slots": job.slots, "cluster_id": job.job_ad.
 @pytest.fixture
 def report(cluster):
     """A command that prints what `current_job` finds."""
-    shutil.copytree(Path(cerulean_async.__file__).parent, cluster.folder / "cerulean_async")
+    # Copied, as the testbed's user may not be able to read the checkout.
+    for name in ("cerulean_async", "attr", "attrs", "defusedxml", "humanfriendly"):
+        shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, cluster.folder / name)
     script = cluster.folder / "report.py"
-    script.write_text(f"import sys; sys.path.append({sysconfig.get_path('purelib')!r}){REPORT}")
+    script.write_text(REPORT)
     return f"/usr/bin/python3 {script}"
 
 
