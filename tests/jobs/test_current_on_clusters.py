@@ -1,7 +1,7 @@
 """`current_job` inside real jobs."""
 
 import asyncio
-import importlib.util
+import importlib
 import json
 import shlex
 import shutil
@@ -25,7 +25,7 @@ def report(cluster):
     """A command that prints what `current_job` finds."""
     # Copied, as the testbed's user may not be able to read the checkout.
     for name in ("cerulean_async", "attr", "attrs", "defusedxml", "humanfriendly"):
-        shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, cluster.folder / name)
+        shutil.copytree(Path(importlib.import_module(name).__file__).parent, cluster.folder / name)
     script = cluster.folder / "report.py"
     script.write_text(REPORT)
     return f"/usr/bin/python3 {script}"
