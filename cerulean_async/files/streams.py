@@ -183,7 +183,7 @@ async def duplicate(
                     total, stream.path = announced_size(line), target
                 elif line and int(line) * 1024 != staged:
                     staged, moved = int(line) * 1024, time.monotonic()
-                    await report(min(staged, total), total)
+                    await report(min(staged, max(total - 1, 0)), total)  # The total means that it is in place.
                 elif time.monotonic() - moved > STALL_DEADLINE:
                     raise stream.stalled()
     await report(total or 0, total or 0)
