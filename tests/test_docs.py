@@ -11,7 +11,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 from tests.kit import testbed
 from tests.kit.alias import environment_with_aliases
@@ -60,9 +59,7 @@ def test_the_examples_run(page, language, tmp_path):
         for number, code in enumerate(examples(page, language), 1):
             (block := tmp_path / f"block_{number}.py").write_text(code)
             command.append(block)
-    # The examples use the default state directory, and some of them prune it.
-    with FileLock(testbed.TESTBED / "default-state.lock"):
-        result = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, input="")
+    result = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, input="")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
@@ -75,7 +72,6 @@ def test_links_lead_somewhere():
 @pytest.mark.on("direct", "slurm+ssh")
 def test_the_demo_shows_states_output_and_outcomes(cluster, tmp_path):
     environment = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "CERULEAN_SSH_CONFIG": str(testbed.SSH_CONFIG)}
-    with FileLock(testbed.TESTBED / "default-state.lock" if "ssh" in cluster.url else tmp_path / "lock"):
-        shown = subprocess.check_output([sys.executable, ROOT / "examples/demo.py", cluster.url], env=environment)
+    shown = subprocess.check_output([sys.executable, ROOT / "examples/demo.py", cluster.url], env=environment)
     expected = ["RUNNING", "greet: SUCCEEDED", "it's $literal", "fail: FAILED, exit code 3", "dawdle: CANCELLED"]
     assert [text for text in expected if text not in shown.decode()] == []

@@ -116,8 +116,9 @@ async def open_cluster(route, **options):
 
 
 async def _cancel_leftovers(cluster):
-    options = {**cluster.options, "command_timeout": 20}
+    kind = type(cerulean_async.connect(cluster.kind))
+    settings = {name: cluster.options[name] for name in ("prefix", "state_directory")}
     with contextlib.suppress(cerulean_async.CeruleanError):
-        async with cerulean_async.connect(cluster.url, **options) as scheduler:
+        async with kind(cluster.terminal, command_timeout=20, **settings) as scheduler:
             jobs = await scheduler.list_jobs()
             await asyncio.gather(*(scheduler.cancel(job.job_id) for job in jobs if job.outcome is None))
