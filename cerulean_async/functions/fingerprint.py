@@ -15,6 +15,8 @@ from cerulean_async.functions.own_code import is_own_module
 from cerulean_async.functions.pickling import Needs, Pickler, closed_over, public_part, used_globals
 
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
+# A generated `__hash__` has a salt. Since Python 3.14 annotations are a function, which holds the whole class body.
+_INCIDENTAL = ("__hash__", "__annotate__", "__annotate_func__")
 
 
 def fingerprint(value: object) -> str:
@@ -96,11 +98,11 @@ class _Walk:
             if is_own_module(home := value.__globals__.get("__name__")) or value.__module__ is None:
                 self._define(str(home), used_globals(value))
             return value.__code__, value.__defaults__, value.__kwdefaults__, closed_over(value)
-        # What else a class holds are caches and bookkeeping. A generated `__hash__` has a salt.
+        # What else a class holds are caches and bookkeeping.
         members = {
             name: member
             for name, member in vars(value).items()
-            if name != "__hash__" and (isinstance(member, _METHODS) or not _is_bookkeeping(name))
+            if name not in _INCIDENTAL and (isinstance(member, _METHODS) or not _is_bookkeeping(name))
         }
         self._define(value.__qualname__, members)
         return value.__qualname__, value.__bases__
