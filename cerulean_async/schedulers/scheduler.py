@@ -221,11 +221,19 @@ class Scheduler:
         targets = [self._target(job_id) async for job_id in politely(checks.items(job_ids, "job_ids"))]
         finished: asyncio.Queue[asyncio.Future[Sighting]] = asyncio.Queue()
         watcher = self._engines.get().watcher
-        with contextlib.ExitStack() as watches:
+        watches = {}  # Unlike an ExitStack, it lets go of each ending once that has been handed over.
+        try:
             async for target in politely(targets):
-                watches.enter_context(watcher.watching(target)).add_done_callback(finished.put_nowait)
+                ended = (watch := watcher.watching(target)).__enter__()
+                watches[ended] = watch
+                ended.add_done_callback(finished.put_nowait)
             async for _ in politely(targets):
-                yield (await finished.get()).result().info(self._dialect)
+                ended = await finished.get()
+                watches.pop(ended).__exit__(None, None, None)
+                yield ended.result().info(self._dialect)
+        finally:
+            for watch in watches.values():
+                watch.__exit__(None, None, None)
 
     async def follow(
         self,

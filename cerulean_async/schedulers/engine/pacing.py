@@ -6,7 +6,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_ITEMS_PER_TURN = 200
+_ITEMS_PER_TURN = 50  # A task that wakes may wait for three turns.
 _SMALL_TEXT = 200_000
 
 
