@@ -51,12 +51,13 @@ async def concurrent(ssh_config, repeats):
                 lambda: timed(cerulean.map(cerulean.submit, ["true"] * 200), 200),
                 lambda: timed(bare(loops), 200),
             )
+            five = await timed(cerulean.map(cerulean.submit, ["true"] * 200, threads=5), 200)
             slurmly = await timed(asyncio.gather(*map(slurmly_submit, range(200))), 200)
-    best = min(threaded, slurmly)
+    best = min(threaded, five, slurmly)
     yield Line(
         "200 concurrent submits",
         ours=span(ours),
-        peers=f"Cerulean {span(threaded)}, slurmly {span(slurmly)}",
+        peers=f"Cerulean {span(threaded)} (5 threads: {span(five)}), slurmly {span(slurmly)}",
         floor=span(floor),
         ratio=f"{best / ours:.1f}× the best",
         target="4×",
