@@ -9,7 +9,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 from tests.kit import testbed
 from tests.kit.alias import environment_with_aliases
@@ -85,8 +84,7 @@ def test_a_fresh_install_runs_the_readme_and_the_command(source, request, reposi
     elsewhere = {"cwd": tmp_path, "env": environment_with_aliases(tmp_path / "home") | {"PYTHONPATH": ""}}
     origin = run(python, "-c", "import cerulean_async; print(cerulean_async.__file__)", **elsewhere)
     assert Path(origin).is_relative_to(tmp_path / "venv")
-    with FileLock(testbed.TESTBED / "default-state.lock"):
-        outcome, exit_code, _ = run(python, "-c", examples(ROOT / "README.md", "python")[0], **elsewhere).split()
-        printed = run(cerulean, "run", "--on", "slurm+ssh://alpha", "--", "printenv", "SLURM_JOB_USER", **elsewhere)
+    outcome, exit_code, _ = run(python, "-c", examples(ROOT / "README.md", "python")[0], **elsewhere).split()
+    printed = run(cerulean, "run", "--on", "slurm+ssh://alpha", "--", "printenv", "SLURM_JOB_USER", **elsewhere)
     assert (outcome, exit_code) == ("SUCCEEDED", "0")
     assert printed == f"{testbed.USER}\n"
