@@ -5,6 +5,8 @@ schedulers over SSH. `@pytest.mark.on("slurm+ssh", "direct")` names other routes
 what a test needs beyond its fixtures.
 """
 
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -14,6 +16,11 @@ from tests.kit.clusters import EXTERNAL_URL, ONE_OF_EACH, daemons_for, open_clus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A suite that is started in the background ignores these, and so would every program and job that a test signals.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler if number is signal.SIGINT else signal.SIG_DFL)
 
 
 def pytest_generate_tests(metafunc):
