@@ -20,4 +20,5 @@ up)
 down) ;;
 *) echo "usage: $0 up | down" >&2 && exit 2 ;;
 esac
-for daemon in sshd slurm condor gridengine; do "./$daemon.sh" "$1"; done
+# Signals that a background shell ignores would stay ignored in every job.
+for daemon in sshd slurm condor gridengine; do env --default-signal "./$daemon.sh" "$1"; done
