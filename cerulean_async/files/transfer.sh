@@ -11,6 +11,11 @@ _members() {
     find . -name '.cerulean-part-*' -prune -o \( -type f -o -type d -o -type l \) "$@"
 }
 
+# Holds a command's complaints back until it ends. find and tar write theirs word by word, and would mix them.
+_in_one_piece() {
+    { "$@" 2>&1 >&5 5>&- | tail -n 50 >&2 5>&-; } 5>&1
+}
+
 _pack() {
     if [[ $OSTYPE == darwin* ]]; then
         _members -print0 | COPYFILE_DISABLE=1 tar -cf - --format gnutar --no-recursion --null -T -
@@ -19,8 +24,8 @@ _pack() {
     # Exit code 1 stands both for a log that grew, which is harmless, and for a file that was padded with zeros.
     local complaints
     {
-        complaints=$({ _members -ignore_readdir_race -print0 |
-            tar -cf - -b 128 --format=gnu --hard-dereference --mode=a-s --numeric-owner --no-recursion --null \
+        complaints=$({ _in_one_piece _members -ignore_readdir_race -print0 |
+            _in_one_piece tar -cf - -b 128 --format=gnu --hard-dereference --mode=a-s --numeric-owner --no-recursion --null \
                 --warning=no-file-changed --warning=no-file-removed -T - >&3; } 2>&1)
     } 3>&1 || [[ $? == 1 && ! $complaints ]] || { printf '%s\n' "$complaints" >&2 && false; }
 }
