@@ -4,6 +4,7 @@ URL ?= direct
 BIN := $(VENV)/bin
 # Most tests wait for jobs, so there are more workers than cores.
 WORKERS ?= 8
+QUICK := jobs terminals/test_contract.py files/test_path.py schedulers campaigns/test_files.py campaigns/test_templates.py
 
 .PHONY: demo test test-oldest quick lint docs bench testbed testbed-down
 
@@ -17,7 +18,7 @@ test-oldest: $(VENV)-oldest/.pinned
 	$(MAKE) test VENV=$(VENV)-oldest
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest -n 4 --dist worksteal -q -m 'not daemon and not slow' $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -q -m 'not daemon' $(addprefix tests/,$(QUICK)) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
