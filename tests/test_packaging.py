@@ -14,7 +14,6 @@ from tests.kit import testbed
 from tests.kit.alias import environment_with_aliases
 from tests.test_docs import ROOT, examples
 
-
 STRAY_FILES = ["notes.txt", "sweep.yaml.db", "examples/campaign.yaml.db", "cerulean_async/__pycache__/old.pyc"]
 
 
