@@ -78,6 +78,7 @@ _stage() {
         set -m
         { cat; _discard; } <&0 &
     )
+    printf '%70000s' '' >&9 # More than a pipe holds, so this returns only once the janitor is out of reach.
     mkdir -m 700 "$staging" || exit
 }
 

@@ -70,7 +70,8 @@ async def test_a_cancelled_copy_leaves_nothing_and_does_not_hold_up_other_calls(
 
 
 async def test_a_receiver_that_is_killed_is_cleaned_up_after(terminal, folder):
-    request = streams.script("transfer.sh", f"_stage file {folder}/target .cerulean-part-1; sleep 300")
+    busy_host = 'set() { sleep 1; builtin set "$@"; }'  # The janitor is slow to leave the process group.
+    request = streams.script("transfer.sh", f"{busy_host}; _stage file {folder}/target .cerulean-part-1; sleep 300")
     task = asyncio.create_task(terminal._request(request, timeout=300))
     await until(lambda: litter(folder))
     task.cancel()  # Upon which the shell kills the request's process group.
