@@ -116,8 +116,8 @@ class _Condor(Native):
 
     def hosts(self, environment: Environment) -> dict[str, int]:
         machine = _parse_ad(_read(environment, "_CONDOR_MACHINE_AD"))
-        # A request can be an expression. The slot has the result.
-        counts = machine.get("Cpus"), self.job_ad(environment).get("RequestCpus")
+        # A slot may be left over from a larger job, so it counts only where the request is an expression.
+        counts = self.job_ad(environment).get("RequestCpus"), machine.get("Cpus")
         cpus = next((count for count in counts if isinstance(count, int)), None)
         return {str(machine.get("Machine") or socket.gethostname()): cpus} if cpus else {}
 

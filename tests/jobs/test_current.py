@@ -82,6 +82,11 @@ def test_htcondors_ads_are_parsed(inside):
     assert values == [False, r'a "q" b\c = d', '"a" == "b"', "Memory", 1.5, None]
 
 
+def test_an_htcondor_job_in_a_slot_left_by_a_larger_one_has_the_cpus_that_it_asked_for(inside):
+    job_ad = "ClusterId = 48\nProcId = 0\nRequestCpus = 1"
+    assert inside({}, _CONDOR_JOB_AD=job_ad, _CONDOR_MACHINE_AD='Machine = "m"\nCpus = 2').hosts == {"m": 1}
+
+
 @pytest.mark.parametrize(
     ("variables", "gpus"),
     [
