@@ -11,6 +11,7 @@ from cerulean_async.errors import TRANSIENT_ERRORS, InvalidInputError, RecordErr
 from cerulean_async.schedulers.dialects.base import JobId
 from cerulean_async.schedulers.engine.batcher import Batcher
 from cerulean_async.schedulers.engine.cluster import log
+from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.engine.sighting import Target
 from cerulean_async.schedulers.engine.store import Entry
 from cerulean_async.schedulers.engine.survey import Surveyor
@@ -19,7 +20,7 @@ from cerulean_async.terminals.quoting import encode, quote
 
 _MAX_READ, _MAX_TRIP = 2**20, 8 * 2**20
 _BEAT = 0.25  # Followers read on the beat, and so share round trips.
-_NOT_OPENED, _ABSENT = 3, 4
+_NOT_OPENED, _ABSENT, _UNREADABLE = _MISHAPS = 3, 4, 5
 
 
 class _Read(NamedTuple):
@@ -29,6 +30,10 @@ class _Read(NamedTuple):
 
 
 class MissingOutputError(RecordError, FileNotFoundError):
+    pass
+
+
+class UnreadableOutputError(RecordError, PermissionError):
     pass
 
 
@@ -56,6 +61,8 @@ class Follower:
                         yield text
                     if over or len(data) >= _MAX_TRIP // 500:
                         continue
+                elif data == _UNREADABLE:
+                    raise UnreadableOutputError(f"the job's output file {path} cannot be read; mend its permissions")
                 elif over and data == _ABSENT:  # NFS may not show it yet.
                     absent_until = absent_until or time.monotonic() + self._cluster.settings.grace_period
                     if time.monotonic() > absent_until:
@@ -69,14 +76,7 @@ class Follower:
             yield text
 
     async def _entry(self, job: JobId) -> Entry:
-        pauses = Backoff(0.5, 10)
-        while True:
-            try:
-                entry = (await self._surveyor.look(Target(job))).entry
-                break
-            except TRANSIENT_ERRORS as error:
-                log.warning("Still looking for the job to follow: %s", error)
-                await asyncio.sleep(pauses.next())
+        entry = (await patiently(lambda: self._surveyor.look(Target(job)))).entry
         if not entry:
             raise InvalidInputError("job_id", "the job has no record, so where its output goes is not known")
         return entry
@@ -87,10 +87,9 @@ class Follower:
         commands = [
             f'[[ $(<"$cr_root/jobs/{entry.record.tag}/{entry.task}.events") == *opened* ]] || exit {_NOT_OPENED}\n'
             f"[[ -e {quote(path)} ]] || exit {_ABSENT}\n"
+            f"[[ -r {quote(path)} ]] || exit {_UNREADABLE}\n"
             f"tail -c +{offset + 1} {quote(path)} | head -c {size}"
             for entry, path, offset in reads
         ]
         replies = (await self._cluster.ask_files(*commands)).replies
-        return [
-            reply.exit_code if reply.exit_code in (_NOT_OPENED, _ABSENT) else encode(reply.stdout) for reply in replies
-        ]
+        return [reply.exit_code if reply.exit_code in _MISHAPS else encode(reply.stdout) for reply in replies]

@@ -18,8 +18,9 @@ from cerulean_async.errors import (
     SubmitUnsettledError,
 )
 from cerulean_async.jobs.spec import JobSpec, fingerprint
-from cerulean_async.schedulers.engine.cluster import Facts, log
+from cerulean_async.schedulers.engine.cluster import Facts
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large, politely
+from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.engine.placement import Order, Placement, Settler
 from cerulean_async.schedulers.engine.record import Record
 from cerulean_async.schedulers.engine.sighting import Target
@@ -52,15 +53,8 @@ class Submitter:
 
     async def _facts(self) -> Facts:
         """The first contact may fall into an outage too. A host that cannot be reached is reported at once."""
-        deadline, pauses = time.monotonic() + self._cluster.settings.submit_timeout, Backoff(0.25, 8)
-        while True:
-            try:
-                return await self._cluster.facts()
-            except SchedulerUnavailableError as error:
-                if time.monotonic() > deadline:
-                    raise
-                log.warning("Trying the submit again: %s", error)
-            await asyncio.sleep(pauses.next())
+        limit = self._cluster.settings.submit_timeout
+        return await patiently(self._cluster.facts, limit, despite=(SchedulerUnavailableError,))
 
     async def submit_many(self, batch: Batch) -> list[str]:
         groups = await _group(batch.specs)

@@ -40,6 +40,13 @@ async def test_following_a_job_that_never_starts_ends_with_it(cluster, scheduler
     assert await output == ""
 
 
+@pytest.mark.on("direct+ssh")
+async def test_output_that_cannot_be_read_is_an_error_and_not_empty(cluster, scheduler):
+    info = await scheduler.run(cluster.job("echo text; chmod 0 out", stdout_file="out"))
+    with pytest.raises(PermissionError, match="out cannot be read"):
+        await gathered(scheduler.follow(info.job_id))
+
+
 @pytest.mark.skipif(bool(EXTERNAL_URL), reason="the relay leads to the testbed")
 async def test_nothing_is_lost_or_repeated_across_reconnects(cluster):
     with Relay() as relay:
