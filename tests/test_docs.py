@@ -1,7 +1,7 @@
 """Every example in the README and the manual runs, on the testbed's Slurm.
 
 A page's `python` blocks run in order as one program, in which `await` works as in a notebook. Its `bash` blocks run in
-order in one shell. A block with `title="NAME"` is first saved as that file.
+order in one shell. A block with `title="NAME"` is first saved as that file. `sh` blocks have tests of their own.
 """
 
 import re
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import torque_standin
 from tests.kit import testbed
 from tests.kit.alias import environment_with_aliases
 
@@ -69,9 +70,64 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.on("direct", "slurm+ssh")
-def test_the_demo_shows_states_output_and_outcomes(cluster, tmp_path):
-    environment = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "CERULEAN_SSH_CONFIG": str(testbed.SSH_CONFIG)}
-    shown = subprocess.check_output([sys.executable, ROOT / "examples/demo.py", cluster.url], env=environment)
+def shell_lines(page, containing):
+    """From the page's `sh` blocks, with comments left aside."""
+    lines = "".join(examples(page, "sh")).replace("\\\n", "").splitlines()
+    return [line for line in lines if containing in line.partition("#")[0]]
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", pytest.param("docs/contributing.md", marks=pytest.mark.daemon("sshd", "slurm"))]
+)
+def test_the_demo_shows_states_output_and_outcomes(page, tmp_path):
+    (line,) = shell_lines(ROOT / page, "make demo")
+    (tmp_path / "bin").mkdir()  # An environment that is set up already: this one.
+    (tmp_path / "bin/python").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    (tmp_path / "bin/python").chmod(0o755)
+    (tmp_path / ".runtime").touch()
+    environment = {"HOME": str(tmp_path), "VENV": str(tmp_path), "PATH": "/usr/bin:/bin"}
+    line = line.replace("/var/tmp/testbed", str(testbed.TESTBED))
+    shown = subprocess.check_output(line, shell=True, cwd=ROOT, env=environment, text=True)
     expected = ["RUNNING", "greet: SUCCEEDED", "it's $literal", "fail: FAILED, exit code 3", "dawdle: CANCELLED"]
-    assert [text for text in expected if text not in shown.decode()] == []
+    assert [text for text in expected if text not in shown] == []
+
+
+@pytest.mark.daemon("sshd")
+def test_a_master_opened_as_the_manual_says_is_borrowed(folder):
+    page, environment = ROOT / "docs/connecting.md", environment_with_aliases(folder)
+    (settings,) = (text for text in examples(page, "text") if "ControlPath" in text)
+    config = folder / ".ssh/config"
+    config.write_text(settings.replace("~", str(folder)) + config.read_text())
+    quietly = {"env": environment, "check": True, "stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.run(*shell_lines(page, "ssh"), shell=True, stdout=subprocess.DEVNULL, **quietly)
+    try:
+        config.write_text("ProxyCommand false\n" + config.read_text())  # No other login can work.
+        command = ["cerulean", "--on", "direct+openssh://alpha", "--state-directory", folder, "status", "--json"]
+        assert subprocess.run(command, stdout=subprocess.PIPE, **quietly).stdout.strip() == b"[]"
+    finally:
+        subprocess.run(["ssh", "-O", "exit", "alpha"], **quietly)
+
+
+@pytest.mark.daemon("sshd")
+def test_the_contract_suite_runs_on_a_cluster_of_ones_own(folder):
+    (line,) = shell_lines(ROOT / "docs/contributing.md", "CERULEAN_TEST_URL")
+    line = line.replace("module load torque;", torque_standin.install(folder / "torque"))
+    line = line.replace(".venv/bin/pytest", f"{sys.executable} -m pytest")
+    environment = environment_with_aliases(folder / "home")
+    try:
+        one_test = f"{line} -n 0 -p no:cacheprovider -k test_following_a_job_that_never_starts"
+        result = subprocess.run(one_test, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True)
+    finally:
+        torque_standin.uninstall(folder / "torque")
+    assert re.search(r"=+ 1 passed, \d+ deselected", result.stdout), result.stdout + result.stderr
+
+
+def test_the_commands_that_start_tests_and_benchmarks_exist():
+    """They take too long, or would start this very test, so they are only checked."""
+    made = [line for page in PAGES for line in shell_lines(page, "make ")]
+    modules = [line.split()[2] for page in PAGES for line in shell_lines(page, "python -m benchmarks")]
+    assert made
+    assert modules
+    for line in made:
+        subprocess.run(line.replace("make ", "make --dry-run ", 1), shell=True, cwd=ROOT, check=True)
+    assert [name for name in modules if not (ROOT / f"{name.replace('.', '/')}.py").exists()] == []

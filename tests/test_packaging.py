@@ -12,7 +12,7 @@ import pytest
 
 from tests.kit import testbed
 from tests.kit.alias import environment_with_aliases
-from tests.test_docs import ROOT, examples
+from tests.test_docs import ROOT, examples, shell_lines
 
 STRAY_FILES = ["notes.txt", "sweep.yaml.db", "examples/campaign.yaml.db", "cerulean_async/__pycache__/old.pyc"]
 
@@ -86,3 +86,12 @@ def test_a_fresh_install_runs_the_readme_and_the_command(source, request, reposi
     printed = run(cerulean, "run", "--on", "slurm+ssh://alpha", "--", "printenv", "SLURM_JOB_USER", **elsewhere)
     assert (outcome, exit_code) == ("SUCCEEDED", "0")
     assert printed == f"{testbed.USER}\n"
+
+
+def test_the_manuals_install_commands_work_in_a_clone(repository, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    pip = f"{sys.executable} -m pip --python {tmp_path}/bin/python install --no-compile"
+    for line in shell_lines(ROOT / "docs/index.md", "pip install"):
+        run("sh", "-c", line.replace("pip install", pip), cwd=repository)
+    run(tmp_path / "bin/python", "-c", "import apprise, cerulean_async", cwd=tmp_path)
+    assert "campaign" in run(tmp_path / "bin/cerulean", "--help")
