@@ -4,6 +4,7 @@
 export LC_ALL=C
 unset -f du readlink rmdir touch wc xargs
 shopt -s dotglob nullglob
+set -P # Or `cd link/..` would lead elsewhere than every other call does.
 
 # _describe [-L] [PATH] prints the fields of a stat_result, with no path those of standard input.
 # _move is rename(2): it never moves a thing into a folder.

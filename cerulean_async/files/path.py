@@ -193,7 +193,7 @@ class RemotePath:
 
     async def iterdir(self) -> AsyncIterator[Self]:
         for count, name in enumerate(_names(await self._call("_list")), 1):
-            yield self._at(f"{self}/{name}")
+            yield self / name
             await _give_way(count)
 
     async def glob(self, pattern: str) -> AsyncIterator[Self]:

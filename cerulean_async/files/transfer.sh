@@ -143,7 +143,7 @@ _report() {
 
 # _duplicate SOURCE TARGET NAME MEASURE copies within this machine.
 _duplicate() {
-    local kind=file
+    local kind=file size
     [[ ! -d $1 ]] || kind=tree
     (_announce "$1" "$4") || exit
     _stage "$kind" "$2" "$3"
@@ -152,6 +152,11 @@ _duplicate() {
         touch -r "$1" "$staging/item" # BSD tar sets no time on a folder that was there.
         _merge "$staging/item" "$target" ''
     else
-        cp -p "$1" "$staging/item" | _report && chmod a-s "$staging/item" && _move "$staging/item" "$target"
+        size=$(wc -c <"$1") && cp -p "$1" "$staging/item" | _report || exit
+        if (($(wc -c <"$staging/item") < size)); then
+            echo 'The source shrank while it was being copied' >&2
+            exit 1
+        fi
+        chmod a-s "$staging/item" && _move "$staging/item" "$target"
     fi
 }

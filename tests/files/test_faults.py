@@ -100,6 +100,15 @@ async def test_a_file_that_shrinks_meanwhile_is_an_error_and_one_that_grows_is_n
     await until(lambda: sorted(os.listdir(folder)) == ["grown", "source"])
 
 
+async def test_a_file_that_shrinks_during_a_copy_within_one_host_does_not_replace_the_target(folder):
+    make_tree(folder, {"source": "new", "target": "old"})
+    shrinking = 'cp() { : >"$2"; command cp "$@"; }'
+    request = streams.script("transfer.sh", f"{shrinking}; _duplicate {folder}/source {folder}/target .cerulean-part-1")
+    async with LocalTerminal() as terminal:
+        assert b"shrank" in (await terminal._request(request, timeout=60))[2]
+    assert texts(folder) == {"source": "", "target": "old"}
+
+
 async def test_a_write_that_the_host_refuses_halfway_is_its_error(folder):
     (folder / "large").write_bytes(noise(8 * MB))
     with private_sshd(profile="ulimit -f 2048; trap '' XFSZ\n") as sshd:

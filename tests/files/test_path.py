@@ -7,7 +7,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
 
-from cerulean_async import ConnectionLostError, InvalidInputError, LocalTerminal, RemotePath, SshTerminal
+from cerulean_async import ConnectionLostError, InvalidInputError, LocalTerminal, RemotePath, SshTerminal, copy
 from tests.files.trees import AWKWARD_NAMES, hand_over, litter, make_tree, noise
 from tests.kit.relay import Relay
 
@@ -106,6 +106,17 @@ async def test_glob_finds_what_pathlib_finds(remote, folder):
     assert [path async for path in (remote / "missing").glob("*")] == []
     with pytest.raises(InvalidInputError, match="pattern"):
         await anext(remote.glob("/etc/*"))
+
+
+async def test_the_root_and_the_parent_of_a_link_are_the_folders_that_pathlib_means(folder):
+    make_tree(folder, {"scratch/run/log": "", "scratch/data/right": "", "data/wrong": ""})
+    (folder / "link").symlink_to("scratch/run")
+    async with LocalTerminal() as terminal:
+        assert RemotePath(terminal, "/usr") in [path async for path in RemotePath(terminal, "/").iterdir()]
+        data = RemotePath(terminal, folder / "link/../data")
+        assert [path.name async for path in data.iterdir()] == [path.name async for path in data.glob("*")] == ["right"]
+        await copy(data, folder / "copied")
+    assert os.listdir(folder / "copied") == ["right"]
 
 
 async def test_awkward_names_and_text_arrive_byte_for_byte(remote, folder):
