@@ -14,7 +14,11 @@ import attrs
 import pytest
 
 from cerulean_async.campaigns import Campaign, Cluster, Properties, Resources, Stage
-from tests.campaigns.kit import campaign, here, planned, query, stage
+from tests.campaigns.kit import campaign, here, query, stage
+from tests.files.trees import make_tree, texts
+from tests.kit import testbed
+from tests.kit.alias import environment_with_aliases
+from tests.kit.sshd import private_sshd
 
 REPOSITORY = Path(__file__).parents[2]
 MANUAL = (REPOSITORY / "docs/campaigns.md").read_text()
@@ -51,9 +55,19 @@ def test_the_mlflow_example_skips_what_the_server_knows(folder):
     assert "train: 2 succeeded, 4 skipped" in output
 
 
-def test_the_manuals_campaign_file_is_valid(folder):
-    (folder / "sweep.yaml").write_text(re.search("```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    assert len(planned(folder / "sweep.yaml")[0]) == 6
+@pytest.mark.daemon("sshd", "slurm", "condor")
+def test_the_manuals_campaign_runs_on_slurm_and_htcondor(folder, tmp_path):
+    profile = f"module() {{ :; }}; {testbed.PREFIXES['condor']} cd"
+    make_tree(folder, {".bashrc": profile, ".bash_profile": profile, "simulate": '#!/bin/sh\necho "$@"'})
+    (folder / "simulate").chmod(0o755)
+    (tmp_path / "sweep.yaml").write_text(re.search("```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
+    commands = re.findall(r"^\$ (.*)", MANUAL, re.MULTILINE)
+    with private_sshd(user=testbed.USER, SetEnv=f"HOME={folder}") as sshd:
+        environment = environment_with_aliases(tmp_path / "home", sshd)
+        subprocess.run(["bash", "-ec", "\n".join(commands)], cwd=tmp_path, env=environment, check=True)
+    assert texts(tmp_path / "out") == {
+        f"{rate}-{seed}.csv": f"--rate {rate} --seed {seed}\n" for rate in (0.1, 0.2) for seed in (1, 2, 3)
+    }
 
 
 async def test_the_manual_names_every_key_and_every_column(folder):

@@ -8,11 +8,12 @@ from pathlib import Path
 from tests.kit import testbed
 
 
-def environment_with_aliases(home):
-    """Variables for a process whose home is the folder `home`, and for which `alpha` and `beta` are the testbed."""
+def environment_with_aliases(home, sshd=None):
+    """Variables for a process with this `home`, for which `alpha` and `beta` are the testbed, or a private `sshd`."""
     config = home / ".ssh/config"
     config.parent.mkdir(parents=True)
-    config.write_text(testbed.SSH_CONFIG.read_text().replace(f"Host {testbed.SSH_HOST}\n", "Host alpha beta\n"))
+    shared = testbed.SSH_CONFIG.read_text().replace(f"Host {testbed.SSH_HOST}\n", "Host alpha beta\n")
+    config.write_text(sshd.host_entry("alpha beta") if sshd else shared)
     # ssh looks for its configuration by the password file, not by HOME.
     ssh = home / "bin/ssh"
     ssh.parent.mkdir()
