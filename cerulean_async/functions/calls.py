@@ -13,10 +13,10 @@ from cerulean_async.functions.crew import Crew, command
 from cerulean_async.functions.folder import Folder
 from cerulean_async.functions.mapping import Mapping, Options
 from cerulean_async.functions.packing import Work, pack
-from cerulean_async.functions.patience import patiently
 from cerulean_async.functions.progress import MapProgress, ProgressCallback, reporter
 from cerulean_async.functions.results import Result
 from cerulean_async.jobs.description import JobDescription
+from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.scheduler import Scheduler
 
 __all__ = ["Options", "Work", "forget", "results"]

@@ -23,12 +23,13 @@ from cerulean_async.errors import (
 from cerulean_async.functions import worker
 from cerulean_async.functions.folder import Folder
 from cerulean_async.functions.packing import Manifest
-from cerulean_async.functions.patience import log, patiently
 from cerulean_async.functions.tasks import Nodes, Task
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.jobs.spec import snapshot
+from cerulean_async.schedulers.engine.cluster import log
 from cerulean_async.schedulers.engine.pacing import politely
+from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.scheduler import Scheduler
 
 QUIT_EARLY = 88

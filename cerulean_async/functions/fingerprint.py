@@ -4,9 +4,12 @@ Pickles will not do: they differ with the order of sets, with which equal object
 line numbers. Keyed maps store these digests, so the method is part of their format.
 """
 
+import collections
+import functools
 import hashlib
 import io
 import pickle
+import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -14,9 +17,16 @@ from typing import Any, TypeVar
 from cerulean_async.functions.own_code import is_own_module
 from cerulean_async.functions.pickling import Needs, Pickler, closed_over, public_part, used_globals
 
-_METHODS = (types.FunctionType, staticmethod, classmethod, property)
-# A generated `__hash__` has a salt. Since Python 3.14 annotations are a function, which holds the whole class body.
-_INCIDENTAL = ("__hash__", "__annotate__", "__annotate_func__")
+_METHODS = (
+    *(types.FunctionType, staticmethod, classmethod, property),
+    *(type(functools.cache(len)), functools.partialmethod, functools.singledispatchmethod),
+)
+_FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__")
+_INCIDENTAL = (
+    *("__file__", "__firstlineno__", "__module__", "__doc__", "_abc_impl"),
+    "__hash__",  # A generated one has a salt.
+    *("__annotate__", "__annotate_func__"),  # Since Python 3.14 a function, which holds the whole class body.
+)
 
 
 def fingerprint(value: object) -> str:
@@ -37,6 +47,7 @@ class _Walk:
         self._known: dict[int, tuple[object, bytes]] = {}  # It holds the objects, so that no id is used again.
         # Definitions refer to each other freely. They count by name where they are met, and by content afterwards.
         self._definitions: list[tuple[str, object]] = []
+        self._namesakes = collections.Counter[str]()
 
     def total(self, value: object) -> bytes:
         root, definitions = self._digest(value), set()
@@ -74,10 +85,8 @@ class _Walk:
             signature = value.co_argcount, value.co_kwonlyargcount, value.co_varnames
             return value.co_code, value.co_consts, value.co_names, value.co_exceptiontable, signature
         if isinstance(value, types.ModuleType):
-            if is_own_module(value.__name__):
-                self._define(
-                    value.__name__, {name: part for name, part in public_part(value).items() if name[:2] != "__"}
-                )
+            if _travels(value.__name__):
+                self._define(value.__name__, _without_bookkeeping(public_part(value)))
             return [value.__name__]
         if isinstance(value, TypeVar):
             return [value.__name__]
@@ -95,21 +104,34 @@ class _Walk:
 
     def _definition(self, value: types.FunctionType | type) -> Iterable[object]:
         if isinstance(value, types.FunctionType):
-            if is_own_module(home := value.__globals__.get("__name__")) or value.__module__ is None:
+            if _travels(home := value.__globals__.get("__name__")) or value.__module__ is None:
                 self._define(str(home), used_globals(value))
-            return value.__code__, value.__defaults__, value.__kwdefaults__, closed_over(value)
-        # What else a class holds are caches and bookkeeping.
-        members = {
-            name: member
-            for name, member in vars(value).items()
-            if name not in _INCIDENTAL and (isinstance(member, _METHODS) or not _is_bookkeeping(name))
-        }
-        self._define(value.__qualname__, members)
-        return value.__qualname__, value.__bases__
+            variables = closed_over(value)
+            if home == "functools":  # What `singledispatch` has been called with is no part of it.
+                variables |= {"dispatch_cache": None, "cache_token": None}
+            return value.__code__, value.__defaults__, value.__kwdefaults__, variables, vars(value)
+        label = f"{value.__module__}:{value.__qualname__}"
+        self._namesakes[label] += 1  # A factory gives all its classes one name.
+        owner = f"{label}#{self._namesakes[label]}"
+        self._define(owner, _without_bookkeeping(vars(value)))
+        return owner, value.__bases__, type(value)
 
     def _define(self, owner: str, members: Mapping[str, object]) -> None:
         self._definitions += [(f"{owner}.{name}", member) for name, member in members.items()]
 
 
-def _is_bookkeeping(name: str) -> bool:
-    return name == "_abc_impl" or name[0] == name[-1] == "_"
+def _travels(module: object) -> bool:
+    """Code that was loaded from a path, as by `runpy`, is in no module that could be imported."""
+    return module not in sys.modules or is_own_module(module)
+
+
+def _without_bookkeeping(members: Mapping[str, object]) -> dict[str, object]:
+    """Under a special name only methods, constants and fields count. The rest are caches, and often hold addresses."""
+    return {
+        name: member
+        for name, member in members.items()
+        if name not in _INCIDENTAL
+        and (
+            not name[0] == name[-1] == "_" or name in _FIELD_TABLES or isinstance(member, (*_METHODS, str, int, float))
+        )
+    }

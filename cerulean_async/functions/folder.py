@@ -20,7 +20,7 @@ from cerulean_async.files.entries import BATCH_SIZE
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.streams import STALL_DEADLINE, Stream
 from cerulean_async.functions.packing import FORMAT_VERSION, Manifest, Package
-from cerulean_async.functions.patience import patiently
+from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.scheduler import ClusterInfo
 from cerulean_async.terminals.quoting import encode, join, shell_file
 from cerulean_async.terminals.terminal import Terminal

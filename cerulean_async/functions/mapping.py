@@ -13,11 +13,11 @@ from cerulean_async.functions.crew import QUIT_EARLY, Crew
 from cerulean_async.functions.errors import WorkerDiedError
 from cerulean_async.functions.folder import Folder
 from cerulean_async.functions.packing import Package
-from cerulean_async.functions.patience import log
 from cerulean_async.functions.results import HOW_TO_CHOOSE, Reader, Result, UnfitPythonError
 from cerulean_async.functions.tasks import Task
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.schedulers.engine.cluster import log
 from cerulean_async.schedulers.scheduler import Scheduler
 
 _QUICKEST_LOOK, _SLOWEST_LOOK = 0.5, 5

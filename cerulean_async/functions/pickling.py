@@ -2,13 +2,12 @@
 
 import collections
 import functools
-import inspect
 import marshal
-import random
 import sys
 import threading
 import types
 import typing
+import weakref
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -17,7 +16,9 @@ import cloudpickle
 from cerulean_async.functions.own_code import imported_by, instructions, is_own_module
 
 _CACHED_FUNCTION = type(functools.cache(len))
-_SHARED_GENERATOR = inspect.getattr_static(random, "_inst")
+# Each process has its own. After `from random import gauss`, a copy would give every job equal numbers, and after
+# `from os import environ` it would take the caller's secrets along and hide the job's variables.
+_PER_PROCESS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("os", "environ"), ("os", "environb"))
 _registry_lock = threading.Lock()
 
 
@@ -44,6 +45,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: BinaryIO, needs: Needs) -> None:
         super().__init__(file, protocol=5)
         self._needs = needs
+        self._per_process = {
+            id(getattr(module, name)): (module, name)
+            for home, name in _PER_PROCESS
+            if hasattr(module := sys.modules.get(home), name)
+        }
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.FunctionType | type):
@@ -64,8 +70,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return type(value), (value.__name__,)
         if type(value) is typing.NewType:
             return typing.NewType, (value.__name__, value.__supertype__)
-        if value is _SHARED_GENERATOR:  # After `from random import gauss`, a copy would give every job equal numbers.
-            return getattr, (random, "_inst")
+        if type(value) is functools.cached_property:  # Before Python 3.12 it holds a lock.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is weakref.WeakKeyDictionary:  # `functools.singledispatch` has one.
+            return weakref.WeakKeyDictionary, (), None, None, iter(list(value.items()))
+        if place := self._per_process.get(id(value)):
+            return getattr, place
         return NotImplemented
 
     def _by_value_if_own(self, value: Any, reduce: Callable[[Any], Any]) -> Any:

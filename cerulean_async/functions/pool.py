@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 import attrs
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.functions.patience import patiently
 from cerulean_async.functions.progress import ProgressCallback
 from cerulean_async.jobs import checks
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import JobDescription, StrPath
 from cerulean_async.schedulers.engine.pacing import politely
+from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.kinds import DirectScheduler
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.terminals.local import LocalTerminal
@@ -205,7 +205,7 @@ class FunctionPool:
         key = None if key is None else checks.filled(key, "key")
         if not (progress is None or isinstance(progress, bool) or callable(progress)):
             raise WrongTypeError("progress", "True or a function", progress)
-        if not isinstance(items, Iterable):
+        if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
             raise WrongTypeError("items", "an iterable", items)
         if not (listed := [item async for item in politely(items)]):
             return

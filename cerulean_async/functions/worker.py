@@ -131,6 +131,7 @@ def _load(folder: str, offset: int) -> tuple[Callable[[Any], Any], list[Any]]:
 
 
 def _attempt(function: Callable[[Any], Any], item: object) -> tuple[bytes, list[bytes]]:
+    pid = os.getpid()  # A child that the function forks must neither answer nor go on to the other items.
     try:
         result = function(item)
         if isinstance(result, types.CoroutineType):
@@ -138,7 +139,11 @@ def _attempt(function: Callable[[Any], Any], item: object) -> tuple[bytes, list[
 
             result = asyncio.run(result)
     except BaseException as error:
+        if os.getpid() != pid:
+            raise
         return ERROR, _report(error)
+    if os.getpid() != pid:
+        sys.exit()
     try:
         return VALUE, _pickled(result)
     except Exception as error:

@@ -6,6 +6,7 @@ import functools
 import os
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -48,8 +49,12 @@ class Pair(typing.NamedTuple):
 def helper(n):
     return n and SCALE * helper(n - 1)
 
+@functools.singledispatch
+def show(value):
+    return value
+
 def work(item, power=3):
-    log.info(pattern, options, T)
+    log.info(pattern, options, T, show)
     return item in {"x", "y", "z"}, Box().size, Point(), Pair(1), Colour.RED, gauss(0, 1)
 
 words = {"cerulean", "azure", "cobalt", "indigo"}
@@ -65,7 +70,8 @@ def digests(script, seed=1):
 
 
 def test_restart_with_other_hashes_comments_and_unused_variables_changes_nothing():
-    edited = "# A comment.\n\n" + SCRIPT.replace("2, object()", "2, 'other'").replace("words = ", "helper(3)\nwords = ")
+    edited = "# A comment.\n\n" + SCRIPT.replace("2, object()", "2, 'other'")
+    edited = edited.replace("words = ", "show(helper(3))\nwords = ")
 
     assert digests(edited, seed=2) == digests(SCRIPT)
 
@@ -76,6 +82,27 @@ def test_restart_with_other_hashes_comments_and_unused_variables_changes_nothing
 )
 def test_change_in_anything_that_the_function_uses_is_noticed(old, new):
     assert digests(SCRIPT.replace(old, new))[0] != digests(SCRIPT)[0]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "K = {}\ndef work(): return K",
+        "def work(): return work.scale\nwork.scale = {}",
+        "class work: __version__ = {}",
+        "class work:\n @functools.cache\n def __call__(self): return {}",
+        "class Meta(type): scale = {}\nclass work(metaclass=Meta): pass",
+        "@dataclasses.dataclass\nclass work: x: int = dataclasses.field(metadata=dict(unit={}))",
+        "work = [type('Model', (), dict(k=k)) for k in ({0}, 3 - {0})]",
+    ],
+)
+def test_change_is_noticed_in_odd_corners_and_in_code_that_was_loaded_from_a_path(source):
+    first, second = modules = types.ModuleType("plug_in"), types.ModuleType("plug_in")
+    for number, module in enumerate(modules, 1):
+        exec("import dataclasses, functools\n" + source.format(number), vars(module))
+
+    assert fingerprint(first.work) != fingerprint(second.work)
+    assert fingerprint(first) != fingerprint(second)
 
 
 def test_different_values_have_different_digests():

@@ -98,7 +98,7 @@ async def test_first_failure_cancels_the_rest_and_keeps_private_files(cluster, s
 
 async def test_cancelling_the_task_cancels_the_jobs(cluster, scheduler):
     mapping = asyncio.create_task(pool_on(cluster, scheduler).map(gated_from(0), range(2)))
-    await until(lambda: runs(cluster))
+    await until(lambda: len(runs(cluster)) == 2)  # A job that is just starting could make the folder again.
 
     mapping.cancel()
     await asyncio.wait([mapping])
@@ -163,6 +163,24 @@ async def test_awkward_exceptions_and_results_stay_readable(cluster):
     assert errors[5].filename == "/no/such/file"
     assert errors[6].__notes__ == ["The function returned a lock, which cannot be pickled."]
     assert [error.__cause__.index for error in errors] == list(range(7))
+
+
+@pytest.mark.on("direct")
+async def test_children_that_the_function_forks_neither_answer_nor_take_items(cluster):
+    class Dataset:
+        """It can be iterated, but has no `__iter__`."""
+
+        def __getitem__(self, position):
+            return range(3)[position]
+
+    def fork(item):
+        note(item)
+        if child := os.fork():
+            return os.waitpid(child, 0)[1]
+        return sys.exit() if item else "from the child"
+
+    assert await pool_on(cluster).map(fork, Dataset(), chunk_size=3) == [0, 0, 0]
+    assert runs(cluster) == once_each(3)
 
 
 @pytest.mark.on("slurm+ssh")

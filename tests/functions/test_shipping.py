@@ -35,7 +35,17 @@ class Shape(typing.Generic[T]):
 
     def grown(self):
         from .deep.sums import double
-        return Shape(self.kind, double(fibonacci(self.side)))
+        return Shape(self.kind, double(self.next_side))
+
+    @functools.cached_property
+    def next_side(self):
+        return grow(self.side)
+
+@functools.singledispatch
+def grow(side):
+    raise TypeError
+
+grow.register(int, lambda side: fibonacci(side))
 
 @functools.cache
 def fibonacci(n):
@@ -81,6 +91,18 @@ async def test_functions_of_a_notebook_travel_and_jobs_draw_their_own_random_num
 
     assert type(die) is cell["Die"]
     assert first != second
+
+
+@pytest.mark.on("direct")
+async def test_environment_and_numpys_generator_are_the_jobs_own_however_they_were_imported(cluster):
+    environ, rand = os.environ, np.random.rand
+    pool = pool_on(cluster, python=sys.executable, environment={"WHOSE": "the job's"})
+
+    def look():
+        np.random.seed(1)
+        return environ.get("WHOSE"), rand()
+
+    assert await pool.run(look) == ("the job's", np.random.RandomState(1).rand())
 
 
 @pytest.mark.on("slurm+ssh")
