@@ -9,12 +9,11 @@ import functools
 import hashlib
 import io
 import pickle
-import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from cerulean_async.functions.own_code import is_own_module
+from cerulean_async.functions.own_code import travels
 from cerulean_async.functions.pickling import Needs, Pickler, closed_over, public_part, used_globals
 
 _METHODS = (
@@ -85,7 +84,7 @@ class _Walk:
             signature = value.co_argcount, value.co_kwonlyargcount, value.co_varnames
             return value.co_code, value.co_consts, value.co_names, value.co_exceptiontable, signature
         if isinstance(value, types.ModuleType):
-            if _travels(value.__name__):
+            if travels(value.__name__):
                 self._define(value.__name__, _without_bookkeeping(public_part(value)))
             return [value.__name__]
         if isinstance(value, TypeVar):
@@ -104,12 +103,11 @@ class _Walk:
 
     def _definition(self, value: types.FunctionType | type) -> Iterable[object]:
         if isinstance(value, types.FunctionType):
-            if _travels(home := value.__globals__.get("__name__")) or value.__module__ is None:
+            if travels(home := value.__globals__.get("__name__")) or value.__module__ is None:
                 self._define(str(home), used_globals(value))
-            variables = closed_over(value)
-            if home == "functools":  # What `singledispatch` has been called with is no part of it.
-                variables |= {"dispatch_cache": None, "cache_token": None}
-            return value.__code__, value.__defaults__, value.__kwdefaults__, variables, vars(value)
+            if home == "functools" and hasattr(value, "registry"):  # The rest of a `singledispatch` is its cache.
+                return [dict(value.registry)]
+            return value.__code__, value.__defaults__, value.__kwdefaults__, closed_over(value), vars(value)
         label = f"{value.__module__}:{value.__qualname__}"
         self._namesakes[label] += 1  # A factory gives all its classes one name.
         owner = f"{label}#{self._namesakes[label]}"
@@ -118,11 +116,6 @@ class _Walk:
 
     def _define(self, owner: str, members: Mapping[str, object]) -> None:
         self._definitions += [(f"{owner}.{name}", member) for name, member in members.items()]
-
-
-def _travels(module: object) -> bool:
-    """Code that was loaded from a path, as by `runpy`, is in no module that could be imported."""
-    return module not in sys.modules or is_own_module(module)
 
 
 def _without_bookkeeping(members: Mapping[str, object]) -> dict[str, object]:

@@ -33,6 +33,11 @@ def is_own_module(name: object) -> bool:
     return name == "__main__" or any(map(_is_own_path, attributes.get("__path__", ())))
 
 
+def travels(module: object) -> bool:
+    """Also true of code that was loaded from a path, as by `runpy`: it is in no module that could be imported."""
+    return module not in sys.modules or is_own_module(module)
+
+
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
     """With those of nested functions and classes."""
     yield from dis.get_instructions(code)

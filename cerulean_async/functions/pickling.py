@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import cloudpickle
 
-from cerulean_async.functions.own_code import imported_by, instructions, is_own_module
+from cerulean_async.functions.own_code import imported_by, instructions, is_own_module, travels
 
 _CACHED_FUNCTION = type(functools.cache(len))
 # Each process has its own. After `from random import gauss`, a copy would give every job equal numbers, and after
@@ -62,7 +62,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, types.ModuleType) and is_own_module(value.__name__):
             # The content comes as state, as modules may refer to each other.
             return types.ModuleType, (value.__name__,), public_part(value)
-        if isinstance(value, _CACHED_FUNCTION) and is_own_module(value.__module__):
+        if isinstance(value, _CACHED_FUNCTION) and travels(value.__module__):
             return functools.lru_cache(**value.cache_parameters()), (value.__wrapped__,)
         if isinstance(value, typing.TypeVar):
             return self._by_value_if_own(value, self.dispatch_table[typing.TypeVar])

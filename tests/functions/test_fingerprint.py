@@ -91,6 +91,7 @@ def test_change_in_anything_that_the_function_uses_is_noticed(old, new):
         "def work(): return work.scale\nwork.scale = {}",
         "class work: __version__ = {}",
         "class work:\n @functools.cache\n def __call__(self): return {}",
+        "@functools.singledispatch\ndef work(x): pass\nwork.register(int, lambda x: {})",
         "class Meta(type): scale = {}\nclass work(metaclass=Meta): pass",
         "@dataclasses.dataclass\nclass work: x: int = dataclasses.field(metadata=dict(unit={}))",
         "work = [type('Model', (), dict(k=k)) for k in ({0}, 3 - {0})]",
