@@ -40,6 +40,14 @@ def _options(value: str | Iterable[str]) -> str | tuple[str, ...]:
     return value if isinstance(value, str) else words(value)
 
 
+def _texts(value: Mapping[str, Any]) -> dict[str, str]:
+    texts = {}
+    for name, item in settings.mapping(value).items():
+        with under(name):
+            texts[name] = text(item)
+    return texts
+
+
 @attrs.frozen(field_transformer=named)
 class Cluster:
     """Where tasks can run, how many at a time, and what is particular to that site."""
@@ -57,6 +65,7 @@ class Cluster:
     extra_scheduler_options: str | tuple[str, ...] = attrs.field(default=(), converter=_options, kw_only=True)
     max_time: timedelta | None = attrs.field(default=None, converter=duration, kw_only=True)
     max_mem: int | None = attrs.field(default=None, converter=memory, kw_only=True)
+    settings: dict[str, str] = attrs.field(factory=dict, converter=_texts, kw_only=True, hash=False)
 
 
 def host_of(cluster: Cluster) -> str | None:
@@ -211,12 +220,9 @@ def _command(value: str | os.PathLike[str]) -> str:
 
 
 def _environment(value: Mapping[str, Any]) -> dict[str, str]:
-    environment = {}
-    for name, item in settings.mapping(value).items():
-        with under(name):
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                raise ValueError("is no variable name; use letters, digits and underscores")
-            environment[name] = text(item)
+    for name in (environment := _texts(value)):
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise InvalidInputError(name, "is no variable name; use letters, digits and underscores")
     return environment
 
 

@@ -12,10 +12,16 @@ from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.reports import Event
 from cerulean_async.concurrency import Backoff
-from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, SubmitUnsettledError, UnknownJobError
+from cerulean_async.errors import (
+    TRANSIENT_ERRORS,
+    CeruleanError,
+    InvalidInputError,
+    SubmitUnsettledError,
+    UnknownJobError,
+)
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.schedulers.scheduler import Scheduler
-from cerulean_async.schedulers.urls import connect
+from cerulean_async.schedulers.urls import connect, read_settings
 
 T = TypeVar("T")
 
@@ -28,7 +34,12 @@ def scheduler_for(cluster: Cluster, options: Mapping[str, Any]) -> Scheduler:
     own = {key: value for key in store.CONNECTION_KEYS if (value := getattr(cluster, key))}
     if "+ssh://" not in cluster.url.lower():  # One campaign's options serve all its clusters.
         options = {key: value for key, value in options.items() if key not in _LOGIN_OPTIONS}
-    return connect(**{**options, **own})
+    try:
+        return connect(**{**options, **own, **read_settings(cluster.url, cluster.settings)})
+    except InvalidInputError as error:
+        if error.field not in cluster.settings:
+            raise
+        raise InvalidInputError(f"settings.{error.field}", error.problem) from None
 
 
 class Site:

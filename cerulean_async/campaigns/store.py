@@ -60,7 +60,7 @@ def begin_run(db: Connection, plans: list[StagePlan], clusters: dict[str, Cluste
 
 
 def _settings(cluster: Cluster) -> str:
-    return json.dumps({key: getattr(cluster, key) for key in CONNECTION_KEYS})
+    return json.dumps({key: getattr(cluster, key) for key in (*CONNECTION_KEYS, "settings")})
 
 
 def sync_stage(db: Connection, stage: str, tasks: Tasks) -> None:

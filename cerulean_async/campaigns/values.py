@@ -53,6 +53,8 @@ def encode(value: object, *, sort: bool = False) -> str:
         return "[" + ",".join(encode(item, sort=sort) for item in value) + "]"
     if isinstance(value, os.PathLike):
         return encode(os.fspath(value))
+    if getattr(value, "shape", None) == () and getattr(value, "dtype", None) == "bool":  # NumPy's is no `bool`.
+        return json.dumps(bool(value))
     raise ValueError(f"holds a {type(value).__name__}; use text, numbers, lists and mappings")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console, Group
 from rich.live import Live
 
-from cerulean_async.campaigns import Campaign, CampaignBusyError, CampaignStateError, Event, queries
+from cerulean_async.campaigns import Campaign, CampaignBusyError, CampaignStateError, Cluster, Event, queries
 from cerulean_async.campaigns.preview import preview
 from cerulean_async.campaigns.reports import tally
 from cerulean_async.campaigns.runner import is_shown
@@ -29,8 +29,9 @@ _LATEST_LINES = 3
 
 
 def _load(file: Path, options: dict[str, Any]) -> Campaign:
-    given = Connection.current().given()
-    return Campaign.load(file, on=given.pop("url", "direct"), **given, **options)
+    given = (connection := Connection.current()).given()
+    on = Cluster(given.pop("url", "direct"), settings=connection.settings)
+    return Campaign.load(file, on=on, **given, **options)
 
 
 @as_wrong_use()

@@ -23,6 +23,7 @@ class Connection:
     prefix: str | None = None
     ssh_config: str | None = None
     state_directory: str | None = None
+    settings: dict[str, str] = attrs.Factory(dict)
 
     @classmethod
     def current(cls) -> "Connection":
@@ -30,17 +31,18 @@ class Connection:
         return connection
 
     def given(self) -> dict[str, Any]:
-        return {name: value for name, value in attrs.asdict(self).items() if value is not None}
+        """All but `settings`."""
+        return {name: value for name, value in attrs.asdict(self).items() if isinstance(value, str)}
 
     def open(self) -> "Scheduler":
-        from cerulean_async.schedulers.urls import connect  # `--help` does without the engine.
+        from cerulean_async.schedulers.urls import connect, read_settings  # `--help` does without the engine.
 
         if self.url is None:
             raise click.UsageError(
                 "Say where: pass --on URL or set CERULEAN_ON, such as to slurm+ssh://HOST, "
                 "or to direct for this machine."
             )
-        settings = self.given()
+        settings = self.given() | read_settings(self.url, self.settings)
         if "+ssh://" in self.url.lower() and prompt.is_possible():
             settings["prompt"] = prompt.ask
         return connect(**settings)
@@ -64,6 +66,15 @@ def _note(context: click.Context, option: click.Parameter, value: str | None) ->
         setattr(connection, name, value)
 
 
+def _note_settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> None:
+    settings = Connection.current().settings
+    for name, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise click.BadParameter("write NAME=VALUE, such as command_timeout=120")
+        if name not in settings or context.get_parameter_source("settings") is ParameterSource.COMMANDLINE:
+            settings[name] = value
+
+
 def _connection_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], Any]:
     variable = "CERULEAN_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, name, metavar=metavar, help=text, envvar=variable, expose_value=False, callback=_note)
@@ -74,6 +85,16 @@ connection_options = together(
     _connection_option("--prefix", "prefix", "CODE", "Bash that puts the scheduler on PATH."),
     _connection_option("--ssh-config", "ssh_config", "FILE", "Read this in place of ~/.ssh/config."),
     _connection_option("--state-directory", "state_directory", "DIR", "Records on the cluster. Default: ~/.cerulean."),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="A scheduler setting, such as command_timeout=120.",
+        envvar="CERULEAN_SET",
+        expose_value=False,
+        callback=_note_settings,
+    ),
 )
 """For every group and command. They pass it no arguments: ask `Connection.current()`."""
 

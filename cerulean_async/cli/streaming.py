@@ -92,7 +92,7 @@ def logs(ids: Sequence[str], keys: Sequence[str], follow: bool, stdout: bool, st
             (job_id,) = await chosen(scheduler, ids, keys)
             job = await scheduler.get_info(job_id)
             if not job.stdout_file:
-                raise Failure(f"job {job_id} is not on record, so where its output goes is not known")
+                raise Failure(f"job {job_id} is not on record, so its output cannot be found; of an array, name a task")
             routes = routes_apart(job.stdout_file, job.stderr_file)
             if stdout != stderr:
                 routes = {"stdout" if stdout else "stderr": 1}

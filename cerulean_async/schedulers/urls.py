@@ -1,12 +1,12 @@
 """From a URL to a scheduler."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import checks
+from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.description import StrPath
 from cerulean_async.schedulers import kinds
 from cerulean_async.schedulers.scheduler import Scheduler
@@ -40,18 +40,11 @@ def connect(
             SCHEDULER is `direct`, `slurm`, `torque`, `condor` or `gridengine`.
         options: Any other keyword of that scheduler or that terminal.
     """
-    scheme, separator, address = checks.text(url, "url").strip().partition("://")
-    kind, plus, transport = scheme.lower().partition("+")
-    if kind not in _SCHEDULERS or ((plus or separator) and not (separator and transport in _TERMINALS)):
-        raise InvalidInputError(
-            "url",
-            f"must be SCHEDULER, SCHEDULER+ssh://HOST or SCHEDULER+openssh://HOST, "
-            f"where SCHEDULER is one of {', '.join(_SCHEDULERS)}",
-        )
+    kind, transport, address = _split(url)
     settings = _taken_by(_SCHEDULERS[kind], options) | _taken_by(Scheduler, options)
     for_terminal = _taken_by(_TERMINALS[transport], options) if transport else {}
     if unknown := options.keys() - settings.keys() - for_terminal.keys():
-        raise InvalidInputError(min(unknown), f"is no setting of {scheme}")
+        raise InvalidInputError(min(unknown), f"is no setting of {kind}{transport and '+'}{transport}")
     terminal: Terminal = LocalTerminal()
     if transport:
         terminal = _TERMINALS[transport](**{**_parse_address(address), **for_terminal}, ssh_config=ssh_config)
@@ -60,10 +53,42 @@ def connect(
     return scheduler
 
 
-def _taken_by(constructor: Callable[..., object], options: dict[str, Any]) -> dict[str, Any]:
+def read_settings(url: str, written: Mapping[str, str]) -> dict[str, Any]:
+    """Keywords for `connect`, from a file or a command line. Only the scheduler's count, so none is a secret."""
+    kind = _split(url)[0]
+    types = _keywords(Scheduler) | _keywords(_SCHEDULERS[kind])
+    del types["state_directory"]  # It has a key and an option of its own.
+    settings: dict[str, Any] = {}
+    for name, text in written.items():
+        if name not in types:
+            raise InvalidInputError(name, f"is no setting of {kind}, which has {', '.join(types)}")
+        try:
+            settings[name] = units.seconds(float(text), name) if types[name] is float else text
+        except ValueError:
+            raise InvalidInputError(name, f"must be a number of seconds above 0, not {text!r}") from None
+    return settings
+
+
+def _split(url: str) -> tuple[str, str, str]:
+    scheme, separator, address = checks.text(url, "url").strip().partition("://")
+    kind, plus, transport = scheme.lower().partition("+")
+    if kind not in _SCHEDULERS or ((plus or separator) and not (separator and transport in _TERMINALS)):
+        raise InvalidInputError(
+            "url",
+            f"must be SCHEDULER, SCHEDULER+ssh://HOST or SCHEDULER+openssh://HOST, "
+            f"where SCHEDULER is one of {', '.join(_SCHEDULERS)}",
+        )
+    return kind, transport, address
+
+
+def _keywords(constructor: Callable[..., object]) -> dict[str, object]:
+    """Their types, by name."""
     parameters = inspect.signature(constructor).parameters.values()
-    names = {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
-    return {name: value for name, value in options.items() if name in names}
+    return {each.name: each.annotation for each in parameters if each.kind is each.KEYWORD_ONLY}
+
+
+def _taken_by(constructor: Callable[..., object], options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in _keywords(constructor) if name in options}
 
 
 def _parse_address(address: str) -> dict[str, Any]:

@@ -164,6 +164,8 @@ HUNDRED = str(list(range(100)))
         (with_stage("params: {i: [1, 2]}, download: {source: '{{i}}', target: x}"), "download[0]", "both be saved"),
         (with_stage(f"{ONE}, clusters: [alfa]", top="clusters: {alpha: direct}"), "jobs[0].clusters", "'alpha'?"),
         (with_stage(ONE, top="clusters: {a: {url: slrum}}"), "clusters.a.url", "slurm"),
+        (with_stage(ONE, top="clusters: {a: {url: slurm, settings: {password: x}}}"), "a.settings.password", "is no"),
+        (with_stage(ONE, top="clusters: {a: {url: slurm, settings: {grace_period: 1m}}}"), "grace_period", "seconds"),
         (with_stage(ONE, top="clusters: {a: {prefix: x}}"), "clusters.a.url", "is required"),
         (with_stage(ONE, top="clusters: {a: {url: condor, partition: x}}"), "partition, on cluster a", "no such"),
         (with_stage(ONE, top="properties: {failure_threshold: 25}"), "properties.failure_threshold", "from 0 to 1"),
@@ -273,6 +275,12 @@ def test_a_stage_takes_what_a_job_description_takes():
     resources = Resources(cpus=np.int64(2), mem=np.int64(100))
     stage = Stage(name="a", command=Path("my tool"), setup=["A=1", "B=2"], params={"x": [1]}, resources=resources)
     assert (stage.command, stage.setup, resources) == ("'./my tool'", "A=1\nB=2", Resources(cpus=2, mem=100))
+
+
+def test_numpys_values_are_parameters_like_any_other(tmp_path):
+    stage = Stage(name="a", command="x", params={"b": np.array([True]), "i": np.arange(1), "f": np.array([0.5])})
+    (tasks,) = checked_tasks(Campaign([stage], state_file=tmp_path / "db")._plans()).values()
+    assert list(tasks.values()) == ['{"b":true,"i":0,"f":0.5}']
 
 
 def test_a_target_that_is_written_as_a_folder_is_refused():

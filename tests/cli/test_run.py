@@ -48,6 +48,17 @@ async def test_options_reach_the_scheduler_and_the_job(cerulean, cluster):
     assert (job["name"], job["time_reserved"], job["stdout_file"]) == ("sized", 5400, f"{cluster.folder}/log")
 
 
+@pytest.mark.on("gridengine+ssh")
+async def test_settings_reach_the_scheduler_and_a_typed_one_beats_the_variable(cerulean, cluster):
+    env = {"CERULEAN_SET": "command_timeout=90 parallel_environment=threads"}
+    assert '"threads" does not exist' in (await cerulean("submit", "--cpus", "2", "true", env=env, code=1)).stderr
+    await cerulean("--set", "parallel_environment=smp", "run", "--cpus", "2", "true", env=env)
+
+    stage = "{name: a, command: 'true', params: {i: [1]}, resources: {cpus: 2}}"
+    (cluster.folder / "sweep.yaml").write_text(f"jobs: [{stage}]")
+    assert '"threads" does not exist' in (await cerulean("campaign", "run", "sweep.yaml", env=env, code=1)).stdout
+
+
 @pytest.mark.on("direct")
 async def test_an_ending_that_the_command_did_not_choose_is_explained(cerulean):
     parent = await cerulean.submit("false")
