@@ -16,7 +16,11 @@ from cerulean_async.terminals.quoting import quote
 _PLACEHOLDER = re.compile(r"""\{\{\s*(?:(["'])\{\{\1|([^{}]*?))\s*\}\}""")
 _HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*((?:[^\s;&|<>()'"]|'[^']*'|"[^"]*")+)""")
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
+_MISREAD_AS_OCTAL = re.compile(r"[-+]?0+([89]|[1-9][0-9]+)")
 _HOLE = "\0"
+_CONDITION = re.compile(r"\[\[\s.*?[\s)]\]\]", re.S)
+_OPERAND = rf"""[-+*/%#\w"'{_HOLE}]*"""
+_COMPARISON = re.compile(rf"{_OPERAND}\s+-(?:eq|ne|lt|le|gt|ge)\s+{_OPERAND}")
 
 
 def placeholders(template: str) -> list[str]:
@@ -33,12 +37,15 @@ class ShellTemplate:
     code: str
     variables: dict[str, str]  # by parameter name
     in_arithmetic: frozenset[str]
+    without_base: frozenset[str]  # Those of them that start a number, unlike 10#{{name}}.
 
     def check(self, params: Params) -> None:
         # Bash evaluates the *contents* of a variable in arithmetic, commands included.
         for name in self.in_arithmetic:
             if not _WHOLE_NUMBER.fullmatch(text := as_text(params[name])):
                 raise ValueError(f"does arithmetic on {{{{{name}}}}}, but {text!r} is no whole number")
+            if name in self.without_base and _MISREAD_AS_OCTAL.fullmatch(text):
+                raise ValueError(f"does arithmetic on {text!r}, which bash takes for octal; write 10#{{{{{name}}}}}")
 
     def render(self, params: Params) -> str:
         self.check(params)
@@ -52,26 +59,39 @@ def shell_template(template: str) -> ShellTemplate:
     variables = {name: f"cerulean_param_{i}" for i, name in enumerate(dict.fromkeys(names), 1)}
     text = _PLACEHOLDER.sub(lambda match: "{{" if match[1] else _HOLE, template)
     pieces = text.split(_HOLE)
-    code, in_arithmetic = [], set()
-    for name, before, context in zip(names, pieces, _Scanner(text).contexts(), strict=False):
+    code, in_arithmetic, without_base = [], set(), set()
+    for name, before, context, compared in zip(names, pieces, _Scanner(text).contexts(), _compared(text), strict=False):
         if context == "literal":
             raise ValueError(
                 f"{{{{{name}}}}} cannot be filled in a here-document whose delimiter is quoted; "
                 "pass it as an argument, or unquote the delimiter"
             )
-        if context == "arithmetic":
+        if context == "arithmetic" or (compared and context != "comment"):
             in_arithmetic.add(name)
+            if not re.search(r"""[#0-9]["']?\Z""", before):
+                without_base.add(name)
         code += [_detach(before, context), _REFERENCES[context] % variables[name]]
-    return ShellTemplate("".join([*code, pieces[-1]]), variables, frozenset(in_arithmetic))
+    return ShellTemplate("".join([*code, pieces[-1]]), variables, frozenset(in_arithmetic), frozenset(without_base))
+
+
+def _compared(text: str) -> list[bool]:
+    """Whether each placeholder is an operand as in `[[ a -lt b ]]`, which is arithmetic even within quotes."""
+    spans = [
+        range(*comparison.span())
+        for condition in _CONDITION.finditer(text)
+        for comparison in _COMPARISON.finditer(text, *condition.span())
+    ]
+    return [any(hole.start() in span for span in spans) for hole in re.finditer(_HOLE, text)]
 
 
 _REFERENCES = {
     "bare": '"${%s}"',
     "double": "${%s}",
+    "pattern": "${%s}",
     "arithmetic": "${%s}",
     "single": "'\"${%s}\"'",
     "ansi": "'\"${%s}\"$'",
-    "comment": "%s",
+    "comment": '"${%s}"',  # It may be none, as in ${a:- #}.
 }
 
 
@@ -106,10 +126,17 @@ class _Scanner:
             ('"', "double", '"'),
         ),
         "double": _EXPANSIONS,
+        "pattern": (*_EXPANSIONS, ("${", "pattern", "}"), ("'", "single", "'"), ('"', "double", '"')),
         "arithmetic": (*_EXPANSIONS, ("(", "arithmetic", ")"), ("[", "arithmetic", "]")),
     }
     # A subscript or an offset, as in ${list[i]} and ${text:i:n}, is arithmetic too.
-    _INDEX = re.compile(r"\$\{[#!]?[\w@*]+(\[|:(?![-=?+]))")
+    _INDEX = re.compile(r"\$\{[#!]?[\w@*]+(?:\[[\w@*]+\](?=:[^-=?+]))?(\[|:(?![-=?+]))")
+    # Quotes start afresh in a pattern, as in "${file%"suffix"}".
+    _PATTERN = re.compile(r"\$\{\w+[#%/]")
+    # These count only as a command's first word. The ) of a pattern in `case` closes nothing.
+    _FIRST_WORD = re.compile(r"(?:^|[;&|(){`\n]|\b(?:then|do|else)\s)\s*\Z")
+    _CASE = re.compile(r"case\s")
+    _ELEMENT = re.compile(r"\w+\[(?=[^]\n]*\]\+?=)")
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -143,6 +170,10 @@ class _Scanner:
             self._at = index.end()
             self._scan("arithmetic", "]" if index[1] == "[" else "}")
             return True
+        if context == "double" and (pattern := self._PATTERN.match(self._text, self._at)):
+            self._at = pattern.end()
+            self._scan("pattern", "}")
+            return True
         for opener, inner, closer in self._OPENERS.get(context, ()):
             if self._take(opener):
                 self._scan(inner, closer)
@@ -150,10 +181,14 @@ class _Scanner:
         return False
 
     def _statement(self) -> bool:
-        """Step over a comment or a here-document, in which quotes mean nothing."""
+        """Step over what has rules of its own, such as a comment or a here-document, in which quotes mean nothing."""
         text, at = self._text, self._at
         if text[at] == "#" and (at == 0 or text[at - 1] in " \t\n;&|("):
             self._body(self._line_end(), "comment")
+        elif self._take_first_word(self._CASE):
+            self._scan("bare", "esac")
+        elif self._take_first_word(self._ELEMENT):
+            self._scan("arithmetic", "]")
         elif self._take("<<<"):
             pass
         elif (start := _HERE_DOCUMENT.match(text, at)) and _HOLE not in start[0]:
@@ -169,6 +204,12 @@ class _Scanner:
         else:
             return False
         return True
+
+    def _take_first_word(self, pattern: re.Pattern[str]) -> bool:
+        if (word := pattern.match(self._text, self._at)) and self._FIRST_WORD.search(self._text, 0, self._at):
+            self._at = word.end()
+            return True
+        return False
 
     def _line_end(self) -> int:
         return self._at + len(self._text[self._at :].partition("\n")[0])

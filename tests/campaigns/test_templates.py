@@ -28,6 +28,11 @@ COMMANDS = [
     "cat >/dev/null <<-END\n\t\"\n\tEND\nprintf '<%s>' {{v}}",
     "cat <<<x >/dev/null\nprintf '<%s>' {{v}}",
     "case a in a) printf '<%s>' {{v}};; esac",
+    "printf %s \"$(case a in b) ;; a) printf '<%s>' {{v}};; esac)\"",
+    'printf %s "$(: just in case a in b)<{{v}}>"',
+    ": ${unset:- #}; printf '<%s>' {{v}}",
+    "[[ {{v}} != x || $(wc -c <<<{{v}}) -gt 0 ]] && printf '<%s>' {{v}}",
+    ": [[ ]] -eq {{v}} a[{{v}}]; printf '<%s>' {{v}}",
 ]
 
 
@@ -64,12 +69,34 @@ def test_neighbouring_signs_do_not_act_on_a_parameter(command, printed):
 
 
 @pytest.mark.parametrize(
-    "command", ["echo $(( {{v}} + 1 ))", "(( x = {{v}} + 1 )); echo $x", "a=(0 0 3); echo ${a[{{v}}]}"]
+    "command",
+    [
+        "echo $(( {{v}} + 1 ))",
+        "(( x = {{v}} + 1 )); echo $x",
+        "a=(0 0 3); echo ${a[{{v}}]}",
+        "a=(0 0 3); echo ${a[@]:{{v}}}",
+        "a[{{v}}]=3; echo ${a[2]}",
+        "[[ {{v}} -gt 1 ]] && echo 3",
+        'if [[ -d . && 2 -eq "{{v}}" ]]; then echo 3; fi',
+        "[[ ('{{v}}' -le {{v}}) ]] && echo 3",
+    ],
 )
 def test_arithmetic_takes_only_whole_numbers(command):
     assert run(command, v=2) == "3\n"
     with pytest.raises(ValueError, match="no whole number"):
         run(command, v="a[$(echo 1)]")
+
+
+def test_arithmetic_does_not_read_a_padded_number_as_octal():
+    with pytest.raises(ValueError, match="write 10#"):
+        run("echo $(( {{v}} + 1 ))", v="010")
+    assert run("echo $(( 10#{{v}} + 1 )) $(( {{w}} + 1 ))", v="010", w="007") == "11 8\n"
+    assert run("[[ 10#{{v}} -eq 10 ]] && echo yes", v="010") == "yes\n"
+
+
+@pytest.mark.parametrize("word", ['${f%"{{v}}"}', "${f%'{{v}}'}", '${f/${unset}"{{v}}"}'])
+def test_quotes_within_an_expansion_keep_a_parameter_from_being_a_pattern(word):
+    assert run(f"""f='ab*'; printf %s "{word} {{{{v}}}}" """, v="*") == "ab *"
 
 
 def test_a_quoted_here_document_cannot_be_filled():
