@@ -9,7 +9,7 @@ import attrs
 from cerulean_async.campaigns.model import Cluster, Properties, Stage
 from cerulean_async.campaigns.parameters import MAX_TASKS, grid_size, parameter_files, parameter_sets
 from cerulean_async.campaigns.settings import suggestion, under
-from cerulean_async.campaigns.templates import placeholders, shell_template
+from cerulean_async.campaigns.templates import fill, placeholders, shell_template
 from cerulean_async.campaigns.transfers import download_paths, upload_paths
 from cerulean_async.campaigns.values import Params, encode, encode_twice, summary
 from cerulean_async.errors import InvalidInputError
@@ -72,6 +72,7 @@ def expand(plan: StagePlan, room: int = MAX_TASKS) -> Tasks:
     tasks: Tasks = {}
     with under(plan.label):
         _check_uploads(plan)
+        _check_downloads(stage)
         checker = _Checker(stage)
         stem = hashlib.sha256(encode([stage.name, stage.command, stage.script]).encode())
         for number, params in enumerate(parameter_sets(stage, plan.directory), 1):
@@ -94,6 +95,12 @@ def _check_uploads(plan: StagePlan) -> None:
                 raise ValueError("cannot hold a {{param}}: uploads are sent once, for all tasks")
             if not source.exists():
                 raise ValueError(f"there is no {source}")
+
+
+def _check_downloads(stage: Stage) -> None:
+    for index, transfer in enumerate(stage.download):
+        if "*" in fill(transfer.source, dict.fromkeys(placeholders(transfer.source), "")):
+            raise InvalidInputError(f"download[{index}]", "takes no glob; name each file, or their folder")
 
 
 def _templates(stage: Stage) -> Iterator[tuple[str, str | None]]:

@@ -83,7 +83,8 @@ def _kind(value: object) -> str:
 
 def mapping(value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise ValueError(f"must be a mapping of keys to values, not {_kind(value)}")
+        hint = "; put an ordinary space after each colon" if isinstance(value, str) and ":" in value else ""
+        raise ValueError(f"must be a mapping of keys to values, not {_kind(value)}{hint}")
     return {str(key): item for key, item in value.items()}
 
 

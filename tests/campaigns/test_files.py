@@ -286,3 +286,15 @@ def test_numpys_values_are_parameters_like_any_other(tmp_path):
 def test_a_target_that_is_written_as_a_folder_is_refused():
     with pytest.raises(InvalidInputError, match=r"download\[0\].target: .* write 'results/\{\{x\}\}.txt'"):
         Stage(name="a", command="true", params={"x": [1]}, download=[{"source": "out/{{x}}.txt", "target": "results/"}])
+
+
+def test_a_glob_among_the_downloads_is_refused_before_anything_runs(write):
+    with pytest.raises(InvalidInputError, match=r"download\[0\]: takes no glob"):
+        planned(write(with_stage("params: {i: [1]}, download: ['out/{{i}}/*.csv']")))
+    assert planned(write(with_stage("params: {i*: ['*']}, download: ['out/{{i*}}.csv']")))
+
+
+@pytest.mark.parametrize("gap", ["", "\N{NO-BREAK SPACE}"])
+def test_a_colon_without_its_space_is_named_as_the_cause(write, gap):
+    with pytest.raises(InvalidInputError, match=r"properties: .* an ordinary space after each colon"):
+        planned(write(with_stage("params: {i: [1]}", top=f"properties:\n  max_retries:{gap}3")))
