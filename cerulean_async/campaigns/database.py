@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import hashlib
 import os
 import secrets
 import socket
@@ -96,6 +97,8 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.campaign_id = ""
+        self.label = ""
+        """What new keys and log folders hold: the id, and a digest of the path, which sets a copy apart."""
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cerulean-database")
         self._held = contextlib.ExitStack()
         self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
@@ -174,3 +177,4 @@ class Database:
             owner = f"process {os.getpid()} of {user} on {socket.gethostname()}, since {since}"
             db.execute("UPDATE campaign SET owner = ?", [owner])
             self.campaign_id = db.execute("SELECT id FROM campaign").fetchone()[0]
+            self.label = self.campaign_id + hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:6]

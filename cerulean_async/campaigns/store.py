@@ -139,11 +139,10 @@ def unsettled(db: Connection, attempts: Iterable[Attempt]) -> list[Submission]:
     return list(submissions.values())
 
 
-def place(db: Connection, cluster: str, jobs: Sequence[tuple[Task, Needs, JobDescription]]) -> Submission:
+def place(db: Connection, label: str, cluster: str, jobs: Sequence[tuple[Task, Needs, JobDescription]]) -> Submission:
     """Commit tasks to a cluster and a key. The descriptions are kept, so that the very same request can be repeated."""
-    (campaign_id,) = db.execute("SELECT id FROM campaign").fetchone()
     (last_id,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'attempts'").fetchone()
-    submission = Submission(f"campaign-{campaign_id}-{last_id + 1}", [], [job for _, _, job in jobs])
+    submission = Submission(f"campaign-{label}-{last_id + 1}", [], [job for _, _, job in jobs])
     for attempt_id, (task, needs, job) in enumerate(jobs, last_id + 1):
         assert isinstance(job.time_reserved, int | None)
         assert isinstance(job.memory, int | None)

@@ -49,7 +49,8 @@ class Submitter:
                     unfit.update((task.number, problem) for task, _, _ in jobs)
                 elif not self._window.full and not ledger.stopped:
                     wishes = {task.number: taken.pop(task.number) for task, _, _ in jobs}
-                    await self.submit(await ledger.database.call(store.place, self._site.name, jobs), wishes)
+                    submission = await ledger.database.call(store.place, ledger.database.label, self._site.name, jobs)
+                    await self.submit(submission, wishes)
             await asyncio.gather(*(ledger.refused(self._site.name, n, taken.pop(n), why) for n, why in unfit.items()))
         finally:
             for number, wish in taken.items():
@@ -64,9 +65,7 @@ class Submitter:
         for task, *own_sizes in zip(tasks, *sizes, strict=True):
             needs = wishes[task.number].needs
             job = describe(plan, site.cluster, task.params, resources_for(plan.stage, own_sizes), needs)
-            folder = log_folder(
-                plan, site.cluster, task.params, site.state_directory, self._ledger.database.campaign_id
-            )
+            folder = log_folder(plan, site.cluster, task.params, site.state_directory, self._ledger.database.label)
             stem = f"{folder}/{task.number}.{task.attempts + 1}"
             job.stdout_file, job.stderr_file = f"{stem}.stdout", f"{stem}.stderr"
             if site.scheduler.supports("exclude_nodes"):

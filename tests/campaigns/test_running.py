@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
+import attrs
 import pytest
 
 from cerulean_async import InvalidInputError, Outcome, connect
@@ -62,6 +64,17 @@ async def test_a_campaign_started_afresh_meets_neither_the_old_jobs_nor_their_lo
     await sweep.run()
     assert runs(folder) == {0: 2}
     assert (await sweep.tasks())[0].stdout_file != before.stdout_file
+
+
+async def test_a_copy_of_a_campaign_shares_neither_new_jobs_nor_logs_with_the_original(folder):
+    await campaign(folder, stage(1)).run()
+    shutil.copy(folder / "campaign.db", folder / "copy.db")
+    original = campaign(folder, stage(1, "echo original; false"))
+    copy = attrs.evolve(campaign(folder, stage(1, "echo copy")), state_file=folder / "copy.db")
+    await original.run()
+    assert (await copy.run()).succeeded
+    for sweep, output in ((original, "original\n"), (copy, "copy\n")):
+        assert Path((await sweep.tasks())[0].stdout_file).read_text() == output
 
 
 async def test_parameters_reach_the_command_its_input_and_its_environment_as_data(folder):
