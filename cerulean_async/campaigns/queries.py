@@ -62,6 +62,12 @@ def clusters(db: Connection) -> dict[str, Cluster]:
     }
 
 
+def latest_url(db: Connection) -> str | None:
+    """Return the URL of the cluster that got the latest job."""
+    row = db.execute("SELECT cluster FROM attempts ORDER BY id DESC LIMIT 1").fetchone()
+    return clusters(db)[row[0]].url if row else None
+
+
 def attempt(db: Connection, number: int, which: int) -> Row | None:
     row: Row | None = db.execute("SELECT * FROM attempts WHERE task = ? AND attempt = ?", [number, which]).fetchone()
     return row

@@ -1,6 +1,7 @@
 """`cerulean campaign logs`."""
 
 import asyncio
+import contextlib
 import sys
 from pathlib import Path
 from sqlite3 import Row
@@ -13,8 +14,10 @@ from cerulean_async.campaigns.values import as_text, decode, summary
 from cerulean_async.cli.campaign_state import as_wrong_use, login_options
 from cerulean_async.cli.output import note
 from cerulean_async.cli.running import WRONG_USE, Failure, execute
+from cerulean_async.errors import InvalidInputError, UnknownJobError
 from cerulean_async.files.path import RemotePath
 from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.terminals.quoting import encode
 
 
 @as_wrong_use()
@@ -49,7 +52,7 @@ async def _print(cluster: Cluster, attempt: Row, only: str | None, follow: bool)
     sinks = {name: sys.stdout if only else sink for name, sink in sinks.items() if only in (None, name)}
     async with scheduler_for(cluster, login_options()) as scheduler:
         if follow and attempt["job_id"] and not attempt["outcome"]:
-            await asyncio.gather(*(_follow(scheduler, attempt["job_id"], *pair) for pair in sinks.items()))
+            await asyncio.gather(*(_follow(scheduler, attempt, *pair) for pair in sinks.items()))
             return
         for name, sink in sinks.items():
             path = attempt[f"{name}_file"]
@@ -60,6 +63,15 @@ async def _print(cluster: Cluster, attempt: Row, only: str | None, follow: bool)
                 raise Failure(f"there is no {path}: the job has not started, or the file was removed") from None
 
 
-async def _follow(scheduler: Scheduler, job_id: str, stream: Literal["stdout", "stderr"], sink: TextIO) -> None:
-    async for text in scheduler.follow(job_id, stream):
-        print(text, end="", file=sink, flush=True)
+async def _follow(scheduler: Scheduler, attempt: Row, stream: Literal["stdout", "stderr"], sink: TextIO) -> None:
+    shown = 0
+    # A run removes the job's record as soon as it has succeeded, and following stops there. The file stays.
+    with contextlib.suppress(InvalidInputError, UnknownJobError):
+        async for text in scheduler.follow(attempt["job_id"], stream, errors="surrogateescape"):
+            shown += sink.buffer.write(encode(text))
+            sink.buffer.flush()
+    path = RemotePath(scheduler.terminal, attempt[f"{stream}_file"])
+    with contextlib.suppress(FileNotFoundError):
+        if (await path.stat()).st_size > shown:
+            sink.buffer.write((await path.read_bytes())[shown:])
+            sink.buffer.flush()

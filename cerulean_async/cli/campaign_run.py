@@ -11,7 +11,8 @@ from typing import Any
 from rich.console import Console, Group
 from rich.live import Live
 
-from cerulean_async.campaigns import Campaign, CampaignBusyError, CampaignStateError, Cluster, Event, queries
+from cerulean_async.campaigns import Campaign, CampaignBusyError, CampaignStateError, Cluster, Event, database, queries
+from cerulean_async.campaigns.documents import read_document
 from cerulean_async.campaigns.preview import preview
 from cerulean_async.campaigns.reports import tally
 from cerulean_async.campaigns.runner import is_shown
@@ -31,7 +32,20 @@ _LATEST_LINES = 3
 def _load(file: Path, options: dict[str, Any]) -> Campaign:
     given = (connection := Connection.current()).given()
     on = Cluster(given.pop("url", "direct"), settings=connection.settings)
-    return Campaign.load(file, on=on, **given, **options)
+    campaign = Campaign.load(file, on=on, **given, **options)
+    if connection.url is None and list(campaign.clusters) == ["direct"]:
+        _check_it_runs_here(file, campaign.state_file)
+    return campaign
+
+
+def _check_it_runs_here(file: Path, state_file: Path) -> None:
+    """A forgotten --on must not start the rest of a cluster's work on a laptop or a login node."""
+    try:
+        url = database.read(state_file, queries.latest_url)
+    except CampaignStateError:
+        return
+    if url not in (None, "direct") and not read_document(file).get("clusters"):
+        raise Failure(f"the campaign last ran elsewhere. Pass --on {url}, or --on direct for this machine.", WRONG_USE)
 
 
 @as_wrong_use()

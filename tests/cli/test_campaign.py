@@ -120,6 +120,33 @@ def test_ctrl_c_detaches_and_cancel_ends_the_jobs(sweep):
         assert follower.wait() == 0
 
 
+def test_following_loses_no_output_when_the_run_tidies_the_job_away(sweep):
+    sweep.write(r"echo begun; while [[ -e sweep.yaml && ! -e gate ]]; do sleep 0.1; done; echo over", {"i": [1]})
+    with sweep.start("run", "--json") as run:
+        sweep.wait_for("state/campaign-logs")
+        while not json.loads(sweep("status", "--json").stdout)["stages"][0]["running"]:
+            assert run.poll() is None
+        with sweep.start("logs", "-f") as follower:
+            assert follower.stdout.readline() == "begun\n"
+            follower.send_signal(signal.SIGSTOP)
+            (sweep.folder / "gate").touch()
+            run.communicate()
+            follower.send_signal(signal.SIGCONT)
+            assert (follower.stdout.read(), follower.wait()) == ("over\n", 0)
+
+
+@pytest.mark.on("direct+ssh")
+async def test_a_campaign_that_ran_on_a_cluster_does_not_move_here_for_want_of_an_option(cerulean, cluster):
+    stage = {"name": "work", "command": f"echo >>{cluster.folder}/ran; false", "params": {"i": [1]}}
+    (file := cluster.folder / "sweep.yaml").write_text(json.dumps({"jobs": [stage]}))
+    await cerulean("campaign", "run", file, code=1)
+    del cerulean.variables["CERULEAN_ON"]
+    assert f"--on {cluster.url}" in (await cerulean("campaign", "retry", file, code=2)).stderr
+    assert await cluster.read("ran") == "\n"
+    await cerulean("campaign", "retry", file, "--on", "direct", "--state-directory", cluster.folder / "own", code=1)
+    assert await cluster.read("ran") == "\n\n"
+
+
 def test_a_terminal_gets_live_progress_by_stage_and_cluster(sweep):
     sweep.write("true", {"i": [1, 2]})
     ours, theirs = pty.openpty()
