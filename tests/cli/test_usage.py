@@ -95,6 +95,12 @@ def test_a_duration_that_is_ambiguous_or_malformed_is_refused(text):
         read_duration(text)
 
 
+@pytest.mark.parametrize("ending", ["s", ":00:00"])
+def test_a_duration_too_long_for_a_float_is_refused(ending):
+    with pytest.raises(click.BadParameter):
+        read_duration("9" * 400 + ending)
+
+
 def test_every_field_of_a_description_has_an_option():
     assert attrs.fields_dict(JobDescription).keys() - {option.name for option in run.params} == {"command", "arguments"}
 
