@@ -18,7 +18,7 @@ from cerulean_async.campaigns.store import Attempt
 from cerulean_async.campaigns.window import Window
 from cerulean_async.jobs.info import JobInfo, Outcome
 
-_RETRY_HINT = "Mend the cause, and retry the campaign's failed tasks."
+RETRY_HINT = "Mend the cause, and retry the campaign's failed tasks."
 
 
 class Ledger:
@@ -165,7 +165,7 @@ class Ledger:
 
     def _judge_canary(self, task: Task) -> None:
         if task.state is TaskState.FAILED:
-            self.stop(f"canary #{task.number} of {self.plan.name} failed. {_RETRY_HINT}")
+            self.stop(f"canary #{task.number} of {self.plan.name} failed. {RETRY_HINT}")
         else:
             self._canaries.discard(task.number)
 
@@ -180,7 +180,7 @@ class Ledger:
         ):
             self.stop(
                 f"{failed:,} of {ended:,} ended tasks of {self.plan.name} failed, which reaches "
-                f"the failure threshold of {properties.failure_threshold:g}. {_RETRY_HINT}"
+                f"the failure threshold of {properties.failure_threshold:g}. {RETRY_HINT}"
             )
 
 

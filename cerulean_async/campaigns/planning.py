@@ -1,6 +1,7 @@
 """Expand each stage into tasks, and find every mistake that can be found without a cluster."""
 
 import hashlib
+import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -121,6 +122,8 @@ class _Checker:
         self._stage = stage
         self._used = {name: key for key, template in _templates(stage) for name in placeholders(template or "")}
         self._sources: dict[str, str] = {}
+        name = posixpath.basename((stage.skip_if_exists or "").rstrip("/"))
+        self._result_name = name if placeholders(name) else None
         self._arithmetic = {}
         for key in ("command", "setup"):
             with under(key):
@@ -146,6 +149,9 @@ class _Checker:
         for key, template in self._arithmetic.items():
             with under(key):
                 template.check(params)
+        if self._result_name and posixpath.normpath(fill(self._result_name, params)) in (".", "..", "/"):
+            problem = f"names only a folder, which all tasks share, for task {number} ({summary(params)})"
+            raise InvalidInputError("skip_if_exists", problem)
         for index, transfer in enumerate(self._stage.download):
             with under(f"download[{index}]"):
                 source, target = download_paths(transfer, params)

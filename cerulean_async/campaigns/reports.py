@@ -66,6 +66,7 @@ def ending(outcome: str | None, exit_code: int | None, reason: str | None) -> st
     return f"{words} ({reason})" if words and reason and reason != words else words or reason or ""
 
 
+_SHORTEST_SUMMARY = 12
 _LEVELS = {
     "submitted": logging.DEBUG,
     "started": logging.DEBUG,
@@ -99,10 +100,19 @@ class Event:
         return _LEVELS.get(self.kind, logging.INFO)
 
     def __str__(self) -> str:
-        subject = [self.stage] if self.stage else []
-        if self.task:
-            subject.append(f"#{self.task.number} {summary(self.task.params)}".rstrip())
-        return printable(f"{' '.join(subject)}: {self.message}" if subject else self.message)
+        return event_line(self)
+
+
+def event_line(event: Event, width: int | None = None) -> str:
+    """To fit `width`, a task's parameters give way to the message."""
+    subject = [event.stage] if event.stage else []
+    if task := event.task:
+        params = summary(task.params)
+        if width:
+            room = width - len(f"{event.stage} #{task.number} : {event.message}")
+            params = summary(task.params, max(room, _SHORTEST_SUMMARY))
+        subject.append(f"#{task.number} {params}".rstrip())
+    return printable(f"{' '.join(subject)}: {event.message}" if subject else event.message)
 
 
 def task_event(kind: str, task: Task, message: str) -> Event:

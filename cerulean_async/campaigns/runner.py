@@ -12,7 +12,7 @@ import attrs
 from cerulean_async.campaigns import notifications, queries, store
 from cerulean_async.campaigns.database import cancel_request
 from cerulean_async.campaigns.descriptions import describe, overridden
-from cerulean_async.campaigns.ledger import Ledger
+from cerulean_async.campaigns.ledger import RETRY_HINT, Ledger
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.parameters import parameter_files
 from cerulean_async.campaigns.planning import StagePlan, Tasks, expand, expand_all
@@ -102,7 +102,7 @@ class Runner:
             stack.push_async_callback((helpers := OwnedTasks()).aclose)
             helpers.start(self._watch_for_cancel())
             for plan in self.plans:
-                if not await self._run_stage(session, plan):
+                if await self._starved(session, plan) or not await self._run_stage(session, plan):
                     break
             return await session.status()
 
@@ -123,6 +123,19 @@ class Runner:
         while not await asyncio.to_thread(cancel_request(self.state_file).exists):  # noqa: ASYNC110
             await asyncio.sleep(0.5)
         self._cancel.set()
+
+    async def _starved(self, session: Session, plan: StagePlan) -> bool:
+        """Stop if the stage lacks an input that a failed task may owe it, which is no mistake in the campaign."""
+        if not (missing := await asyncio.to_thread(plan.missing_inputs)):
+            return False
+        earlier = (await session.status()).stages[: self.plans.index(plan)]
+        if all(stage.done == stage.total for stage in earlier):
+            return False
+        reason = f"{plan.name} needs {missing[0]}, which the stages before it did not write. {RETRY_HINT}"
+        await session.database.call(store.set_stopped, reason)
+        self.emit(Event("stopped", f"stopped: {reason}", plan.name))
+        await self._notify(plan, f"{self.name} stopped", reason)
+        return True
 
     async def _run_stage(self, session: Session, plan: StagePlan) -> bool:
         """Return whether the campaign goes on."""

@@ -27,6 +27,12 @@ _PARALLEL_LOOKUPS = 16
 _SUBMIT_PATIENCE = 60
 
 
+def _wanted(attempts: list[store.Attempt]) -> list[store.Attempt]:
+    """Leave a cancelled submit in doubt while none of its tasks is planned, as settling it could start them."""
+    keys = {attempt.key for attempt in attempts if attempt.planned or attempt.job_id or not attempt.cancelling}
+    return [attempt for attempt in attempts if attempt.key in keys]
+
+
 class StageRun:
     def __init__(
         self, ledger: Ledger, site: Callable[[str], Site], already_done: AlreadyDone | None, cancel: asyncio.Event
@@ -44,7 +50,7 @@ class StageRun:
         """Return whether there was anything to do. If the ledger says `stopped`, jobs may be left to cancel."""
         ledger, name = self._ledger, self._plan.name
         await ledger.load()
-        attempts = await self._call(store.open_attempts, name)
+        attempts = _wanted(await self._call(store.open_attempts, name))
         fetching = await self._call(store.fetching, name)
         pending = await self._call(store.pending, name)
         ledger.holders = {a.task: a.cluster for a in attempts} | {t.number: t.cluster or "" for t in fetching}

@@ -14,7 +14,7 @@ from rich.live import Live
 from cerulean_async.campaigns import Campaign, CampaignBusyError, CampaignStateError, Cluster, Event, database, queries
 from cerulean_async.campaigns.documents import read_document
 from cerulean_async.campaigns.preview import preview
-from cerulean_async.campaigns.reports import tally
+from cerulean_async.campaigns.reports import event_line, tally
 from cerulean_async.campaigns.runner import is_shown
 from cerulean_async.cli import campaign_view, prompt
 from cerulean_async.cli.campaign_state import as_wrong_use, show
@@ -24,7 +24,7 @@ from cerulean_async.cli.output import console, print_json, printable
 from cerulean_async.cli.running import WORK_FAILED, WRONG_USE, Failure, execute
 
 _REFRESH = 0.5
-_ABOVE_THE_TABLE = {"warning": "yellow", "queue_full": "yellow"}
+_ABOVE_THE_TABLE = {"warning": "yellow", "queue_full": "yellow", "cluster_down": "yellow", "cluster_up": "dim"}
 _LATEST = {"failed": "red", "retrying": "yellow", "moved": "dim"}
 _LATEST_LINES = 3
 
@@ -145,7 +145,7 @@ class _Screen:
             asked = time.monotonic()
             status = await campaign.status()
             minutes, seconds = divmod(int(asked - began), 60)
-            lines = [plain(str(event), _LATEST[event.kind]) for event in self._latest]
+            lines = [plain(event_line(event, self.console.width), _LATEST[event.kind]) for event in self._latest]
             for line in lines:
                 line.truncate(self.console.width, overflow="ellipsis")
             hint = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}  Ctrl-C detaches, and the jobs go on."

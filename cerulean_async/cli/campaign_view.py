@@ -67,7 +67,8 @@ def failures(status: Status) -> RenderableType:
 
 def verdict(status: Status) -> Text:
     counts = sum((stage.counts for stage in status.stages), Counter[TaskState]())
-    failed, away = counts[TaskState.FAILED], counts[TaskState.QUEUED] + counts[TaskState.RUNNING]
+    failed = counts[TaskState.FAILED]
+    away = counts[TaskState.QUEUED] + counts[TaskState.RUNNING] + counts[TaskState.FETCHING]
     if status.owner:
         return plain(f"Being run by {status.owner}.")
     if status.succeeded:

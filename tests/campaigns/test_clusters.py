@@ -111,6 +111,21 @@ async def test_a_submit_whose_answer_was_lost_can_be_cancelled_and_then_runs_onc
 
 
 @on_slurm
+async def test_a_cancelled_submit_that_never_arrived_is_not_made_for_tasks_that_have_left(cluster):
+    full = 'touch tried; until [[ -e answer ]]; do sleep 0.1; done; echo "sbatch: error: no such luck" >&2; exit 1'
+    slow = {"slurm": site(cluster, prefix=shim(cluster.folder, "sbatch", full))}
+    before = stage(2, f"{RECORD}; touch old")
+    async with running(sweep := campaign(cluster.folder, before, clusters=slow)):
+        await until((cluster.folder / "tried").exists)
+    (cluster.folder / "answer").touch()
+    await sweep.cancel()
+    assert (await campaign(cluster.folder, stage(2), clusters={"slurm": site(cluster)}).run()).succeeded
+    assert (runs(cluster.folder), (cluster.folder / "old").exists()) == (once(2), False)
+    assert (await campaign(cluster.folder, before, clusters={"slurm": site(cluster)}).run()).succeeded
+    assert runs(cluster.folder) == once(2) + once(2)
+
+
+@on_slurm
 async def test_a_full_queue_is_waited_out_and_uses_no_retries(cluster):
     limit = """
         if [[ ! -e room || $* =~ --array=[0-9]+-([3-9]|[0-9][0-9]) ]]; then

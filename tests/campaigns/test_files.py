@@ -294,6 +294,18 @@ def test_a_glob_among_the_downloads_is_refused_before_anything_runs(write):
     assert planned(write(with_stage("params: {i*: ['*']}, download: ['out/{{i*}}.csv']")))
 
 
+@pytest.mark.parametrize("path", ["out/{{x}}", "out/{{x}}/", "{{x}}"])
+@pytest.mark.parametrize("value", ["", ".", "..", "a/.."])
+def test_a_parameter_that_names_no_result_cannot_make_a_task_look_done(write, path, value):
+    with pytest.raises(InvalidInputError, match=r"skip_if_exists: .* task 2"):
+        planned(write(with_stage(f"params: {{x: [a, '{value}']}}, skip_if_exists: '{path}'")))
+
+
+@pytest.mark.parametrize("path", ["out/{{x}}.csv", "out/{{x}}/done", "out/run{{x}}", "out/"])
+def test_a_blank_parameter_may_be_part_of_a_results_name(write, path):
+    assert planned(write(with_stage(f"params: {{x: ['']}}, skip_if_exists: '{path}'"))) == [[{"x": ""}]]
+
+
 @pytest.mark.parametrize("gap", ["", "\N{NO-BREAK SPACE}"])
 def test_a_colon_without_its_space_is_named_as_the_cause(write, gap):
     with pytest.raises(InvalidInputError, match=r"properties: .* an ordinary space after each colon"):

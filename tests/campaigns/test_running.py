@@ -270,6 +270,23 @@ async def test_an_earlier_stage_may_write_the_parameters_of_a_later_one(folder):
     assert runs(folder) == {5: 1, 6: 1}
 
 
+async def test_parameters_that_a_failed_task_did_not_write_stop_the_campaign_until_it_is_retried(folder):
+    first = stage(1, "[[ -e mended ]] && printf 'i\\n5\\n' >rows.csv", name="list", download="rows.csv")
+    sweep = campaign(folder, first, Stage(name="use", command=RECORD, param_files="rows.csv"))
+    status = await sweep.run()
+    assert status.stopped.startswith(f"use needs {folder}/rows.csv")
+    assert [failure.stage for failure in status.failures] == ["list"]
+    (folder / "mended").touch()
+    assert (await sweep.run(retry_failed=True)).succeeded
+    assert runs(folder) == {5: 1}
+
+
+async def test_parameters_that_no_stage_writes_are_a_mistake_in_the_campaign(folder):
+    first = stage(1, "touch other.csv", name="list", download="other.csv")
+    with pytest.raises(InvalidInputError, match=r"stages\[1\].*rows\.csv"):
+        await campaign(folder, first, Stage(name="use", command=RECORD, param_files="rows.csv")).run()
+
+
 async def test_the_database_is_private_versioned_and_has_no_write_ahead_log(folder):
     await (sweep := campaign(folder, stage(1, environment={"TOKEN": "hunter2"}))).run()
     assert sweep.state_file.stat().st_mode & 0o077 == 0

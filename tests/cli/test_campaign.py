@@ -1,5 +1,6 @@
 """`cerulean campaign`, as a user's shell runs it."""
 
+import contextlib
 import csv
 import io
 import json
@@ -39,6 +40,24 @@ class Sweep:
         assert process.returncode == code, (stdout, stderr)
         assert "Traceback" not in stderr
         return subprocess.CompletedProcess(verb, code, stdout, stderr)
+
+    @contextlib.contextmanager
+    def on_a_terminal(self):
+        """Yields a run, and a function that returns what it writes up to some text."""
+
+        def read_until(text):
+            screen = b""
+            while text.encode() not in screen:
+                screen += terminal.read(4096)
+            return screen.decode(errors="replace")
+
+        ours, theirs = pty.openpty()
+        with (
+            self.start("run", stdout=theirs, env={"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1"}) as run,
+            open(ours, "rb", buffering=0) as terminal,
+        ):
+            os.close(theirs)
+            yield run, read_until
 
     def wait_for(self, name):
         deadline = time.monotonic() + 90
@@ -149,13 +168,19 @@ async def test_a_campaign_that_ran_on_a_cluster_does_not_move_here_for_want_of_a
 
 def test_a_terminal_gets_live_progress_by_stage_and_cluster(sweep):
     sweep.write("true", {"i": [1, 2]})
-    ours, theirs = pty.openpty()
-    with sweep.start("run", stdout=theirs, env={"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1"}) as run:
-        os.close(theirs)
-        screen = b""
-        with open(ours, "rb", buffering=0) as terminal:
-            while b"Every task is done" not in screen:
-                screen += terminal.read(4096)
-            assert run.wait() == 0
-    assert all(part in screen.decode() for part in ("━", "2/2", "  here"))
-    assert b"succeeded on" not in screen
+    with sweep.on_a_terminal() as (run, read_until):
+        screen = read_until("Every task is done")
+        assert run.wait() == 0
+    assert all(part in screen for part in ("━", "2/2", "  here"))
+    assert "succeeded on" not in screen
+
+
+def test_long_parameters_do_not_push_a_failures_reason_off_the_screen(sweep):
+    command = "[[ {{i}} = 1 ]] && exit 3; while [[ -e sweep.yaml && ! -e gate ]]; do sleep 0.1; done"
+    sweep.write(command, {"i": [1, 2], "note": ["long " * 20]})
+    with sweep.on_a_terminal() as (run, read_until):
+        screen = read_until("i=1") + read_until("Ctrl-C detaches")
+        (sweep.folder / "gate").touch()
+        read_until("1 of 2 tasks failed")
+        assert run.wait() == 1
+    assert "...: failed on here: exit code 3" in screen
