@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import numbers
 import uuid
 from collections.abc import AsyncIterator, Iterable
@@ -222,12 +223,15 @@ class Scheduler:
         finished: asyncio.Queue[asyncio.Future[Sighting]] = asyncio.Queue()
         watcher = self._engines.get().watcher
         watches = {}  # Unlike an ExitStack, it lets go of each ending once that has been handed over.
+        # Shared, as each object that a job keeps lengthens garbage collections.
+        report, context = finished.put_nowait, contextvars.copy_context()
         try:
             async for target in politely(targets):
                 ended = (watch := watcher.watching(target)).__enter__()
                 watches[ended] = watch
-                ended.add_done_callback(finished.put_nowait)
-            async for _ in politely(targets):
+                ended.add_done_callback(report, context=context)
+            del targets
+            async for _ in politely(range(len(watches))):
                 ended = await finished.get()
                 watches.pop(ended).__exit__(None, None, None)
                 yield ended.result().info(self._dialect)

@@ -45,7 +45,9 @@ class _Watch:
 
     def look(self, now: float) -> Target:
         depth = Depth.FULL if self.missing else Depth.STATUS if self.due <= now else Depth.GLANCE
-        return Target(self.target.job, self.target.tag, depth)
+        if depth is not self.target.depth:
+            self.target = Target(self.target.job, self.target.tag, depth)
+        return self.target
 
 
 class Watcher:
