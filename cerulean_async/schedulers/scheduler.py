@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import numbers
 import uuid
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from datetime import timedelta
 from typing import Literal, Self
 
@@ -299,9 +299,9 @@ class Scheduler:
     def _target(self, job_id: str, depth: Depth = Depth.FULL) -> Target:
         return Target(self._dialect.parse_id(checks.text(job_id, "job_id")), depth=depth)
 
-    async def _look(self, job_id: str, depth: Depth) -> Sighting:
+    def _look(self, job_id: str, depth: Depth) -> Awaitable[Sighting]:
         target = self._target(job_id, depth)
-        return await self._engines.get().surveyor.look(target)
+        return self._engines.get().surveyor.look(target)
 
 
 def _key(key: str | None) -> str:

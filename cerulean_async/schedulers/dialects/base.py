@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import functools
 import re
 from collections.abc import Sequence
 from typing import ClassVar
@@ -224,8 +225,12 @@ class Dialect(abc.ABC):
         if character := re.search(f"[\\n{self.unsafe_in_paths}]", path):
             raise InvalidInputError(field, f"{self.title} cannot use a path with {character[0]!r} in it")
 
+    @functools.cached_property
+    def _id_form(self) -> re.Pattern[str]:
+        return re.compile(self.id_pattern, re.ASCII)
+
     def parse_id(self, text: str, field: str = "job_id") -> JobId:
-        match = re.fullmatch(self.id_pattern, text, re.ASCII)
+        match = self._id_form.fullmatch(text)
         if not match:
             raise InvalidInputError(field, f"{text[:80]!r} is not a {self.title} job id, such as {self.id_example}")
         index = self.lone_index if match["index"] is None else int(match["index"])

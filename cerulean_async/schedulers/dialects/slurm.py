@@ -46,6 +46,7 @@ _ENDINGS = {
     "PREEMPTED": Outcome.PREEMPTED,
 }
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_HELD = re.compile("Dependency|[Hh]eld")
 _HOPELESS = {
     "DependencyNeverSatisfied": Outcome.DEPENDENCY_FAILED,
     "launch failed requeued held": Outcome.START_FAILURE,
@@ -207,7 +208,8 @@ def _delimiter() -> str:
 def _squeue(selection: str) -> str:
     delimiter = _delimiter()
     fields = ",".join(f"{field}:{delimiter}" for field in _SQUEUE_FIELDS.split())
-    return f"{_FORMATS} squeue --all -t all {selection} -O {fields}"
+    # Times come in seconds whatever the zone. Naming one spares squeue a look at /etc/localtime for each.
+    return f"TZ=UTC0 {_FORMATS} squeue --all -t all {selection} -O {fields}"
 
 
 # JOBID|STATE|REASON|EXIT_CODE|SUBMIT_TIME|START_TIME|END_TIME|TIME_LIMIT|TRES_ALLOC|NODELIST|WORK_DIR|NAME|
@@ -254,7 +256,7 @@ def _parse_row(cells: Sequence[str], read_code: Callable[[str], int | None]) -> 
             reason = "None"
     elif state in _WAITING:
         outcome = _HOPELESS.get(reason)
-        phase = Phase.STUCK if outcome else Phase.HELD if re.search("Dependency|[Hh]eld", reason) else Phase.QUEUED
+        phase = Phase.STUCK if outcome else Phase.HELD if _HELD.search(reason) else Phase.QUEUED
     else:
         phase = Phase.RUNNING
     return Row(

@@ -1,6 +1,6 @@
 """Finding out where many jobs stand: the queue first, the record second, history third."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from typing import TypeVar
 
 from cerulean_async.errors import (
@@ -28,9 +28,9 @@ class Surveyor:
         self._unnoted: dict[tuple[str, int], int] = {}
         """Since when tasks have been missing, where the state directory is too full or protected to say so."""
 
-    async def look(self, target: Target) -> Sighting:
+    def look(self, target: Target) -> Awaitable[Sighting]:
         """It shares its round trips with whoever else asks."""
-        return await self._looks.call(target)
+        return self._looks.call(target)
 
     async def survey(self, targets: Sequence[Target]) -> list[Sighting | CeruleanError]:
         await self.cluster.facts()
