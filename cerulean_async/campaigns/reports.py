@@ -107,10 +107,11 @@ def event_line(event: Event, width: int | None = None) -> str:
     """To fit `width`, a task's parameters give way to the message."""
     subject = [event.stage] if event.stage else []
     if task := event.task:
-        params = summary(task.params)
         if width:
             room = width - len(f"{event.stage} #{task.number} : {event.message}")
             params = summary(task.params, max(room, _SHORTEST_SUMMARY))
+        else:
+            params = summary(task.params)
         subject.append(f"#{task.number} {params}".rstrip())
     return printable(f"{' '.join(subject)}: {event.message}" if subject else event.message)
 
