@@ -1,11 +1,9 @@
 """`cerulean campaign`, as a user's shell runs it."""
 
-import contextlib
 import csv
 import io
 import json
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -13,6 +11,9 @@ import time
 from pathlib import Path
 
 import pytest
+
+from tests.cli.shell import Shell
+from tests.kit.waiting import until
 
 REPOSITORY = Path(__file__).parents[2]
 AWKWARD = ["=1+1", "-0.5", "\x1b[31m[bold]red", "Lübeck"]
@@ -41,23 +42,10 @@ class Sweep:
         assert "Traceback" not in stderr
         return subprocess.CompletedProcess(verb, code, stdout, stderr)
 
-    @contextlib.contextmanager
-    def on_a_terminal(self):
-        """Yields a run, and a function that returns what it writes up to some text."""
-
-        def read_until(text):
-            screen = b""
-            while text.encode() not in screen:
-                screen += terminal.read(4096)
-            return screen.decode(errors="replace")
-
-        ours, theirs = pty.openpty()
-        with (
-            self.start("run", stdout=theirs, env={"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1"}) as run,
-            open(ours, "rb", buffering=0) as terminal,
-        ):
-            os.close(theirs)
-            yield run, read_until
+    def run_on_a_terminal(self):
+        shell = Shell(self.folder)
+        shell.variables |= {"TERM": "xterm", "NO_COLOR": "1"}
+        return shell.on_a_terminal("campaign", "run", self.file)
 
     def wait_for(self, name):
         deadline = time.monotonic() + 90
@@ -166,21 +154,21 @@ async def test_a_campaign_that_ran_on_a_cluster_does_not_move_here_for_want_of_a
     assert await cluster.read("ran") == "\n\n"
 
 
-def test_a_terminal_gets_live_progress_by_stage_and_cluster(sweep):
+async def test_a_terminal_gets_live_progress_by_stage_and_cluster(sweep):
     sweep.write("true", {"i": [1, 2]})
-    with sweep.on_a_terminal() as (run, read_until):
-        screen = read_until("Every task is done")
-        assert run.wait() == 0
-    assert all(part in screen for part in ("━", "2/2", "  here"))
-    assert "succeeded on" not in screen
+    async with sweep.run_on_a_terminal() as screen:
+        await until(lambda: "Every task is done" in screen.text)
+        assert await screen.process.wait() == 0
+        assert all(part in screen.text for part in ("━", "2/2", "  here"))
+        assert "succeeded on" not in screen.text
 
 
-def test_long_parameters_do_not_push_a_failures_reason_off_the_screen(sweep):
+async def test_long_parameters_do_not_push_a_failures_reason_off_the_screen(sweep):
     command = "[[ {{i}} = 1 ]] && exit 3; while [[ -e sweep.yaml && ! -e gate ]]; do sleep 0.1; done"
     sweep.write(command, {"i": [1, 2], "note": ["long " * 20]})
-    with sweep.on_a_terminal() as (run, read_until):
-        screen = read_until("i=1") + read_until("Ctrl-C detaches")
+    async with sweep.run_on_a_terminal() as screen:
+        await until(lambda: "Ctrl-C detaches" in screen.text.partition("i=1")[2])
+        assert "...: failed on here: exit code 3" in screen.text
         (sweep.folder / "gate").touch()
-        read_until("1 of 2 tasks failed")
-        assert run.wait() == 1
-    assert "...: failed on here: exit code 3" in screen
+        await until(lambda: "1 of 2 tasks failed" in screen.text)
+        assert await screen.process.wait() == 1
