@@ -36,26 +36,34 @@ def complaints(caplog):
     ]
 
 
-async def submit_through_a_cut(cluster, stage, submit):
+ACCEPTED = {"accepted": 0, "reply": 200}  # How many bytes of the reply get through.
+STAGES = ["before", "request", "begun", *ACCEPTED]
+
+
+async def submit_through_a_cut(cluster, stage, submit, logging_in):
     with relayed(cluster) as (relay, url, options):
         async with cluster.connect(url, **options) as scheduler:
-            await scheduler.describe()
+            async with logging_in:
+                await scheduler.describe()
             if stage == "before":
                 relay.cut()
-            elif stage == "accepted":
+            elif stage in ACCEPTED:
                 relay.freeze(DOWN, new_too=False)
             else:
-                relay.cut_after(*{"request": (3000, UP), "reply": (50, DOWN)}[stage])
+                relay.cut_after(*{"request": (3000, UP), "begun": (50, DOWN)}[stage])
             call = asyncio.create_task(submit(scheduler, stage))
-            if stage == "accepted":  # By the time the client looks, the job may be long over.
+            if stage in ACCEPTED:  # By the time the client looks, the job may be long over.
                 await until(lambda: any(name.startswith(stage) for name in runs(cluster)), timeout=200)
-                relay.cut()
+                relay.cut_after(ACCEPTED[stage], DOWN)
+                relay.thaw()
             result = await call
             assert relay.cuts == 1
             return result
 
 
-STAGES = ["before", "request", "accepted", "reply"]
+async def submit_at_each_stage(cluster, submit):
+    logging_in = asyncio.Lock()  # sshd drops logins beyond ten at once, and other tests share it.
+    return await asyncio.gather(*(submit_through_a_cut(cluster, stage, submit, logging_in) for stage in STAGES))
 
 
 @pytest.mark.on(*ONE_OF_EACH, "slurm+openssh")
@@ -63,7 +71,7 @@ async def test_a_cut_at_any_stage_of_a_submit_gives_one_job_that_runs_once(clust
     def submit(client, stage):
         return client.submit(witness(cluster, stage))
 
-    job_ids = await asyncio.gather(*(submit_through_a_cut(cluster, stage, submit) for stage in STAGES))
+    job_ids = await submit_at_each_stage(cluster, submit)
     infos = await asyncio.gather(*map(scheduler.wait, job_ids))
     assert [(info.name, info.outcome) for info in infos] == [(stage, Outcome.SUCCEEDED) for stage in STAGES]
     assert await final_runs(cluster) == dict.fromkeys(STAGES, 1)
@@ -74,7 +82,7 @@ async def test_a_cut_at_any_stage_of_an_array_runs_each_task_once(cluster):
     def submit(client, stage):
         return client.submit_many([witness(cluster, f"{stage}{task}") for task in range(2)])
 
-    await asyncio.gather(*(submit_through_a_cut(cluster, stage, submit) for stage in STAGES))
+    await submit_at_each_stage(cluster, submit)
     assert await final_runs(cluster) == {f"{stage}{task}": 1 for stage in STAGES for task in range(2)}
 
 
@@ -210,7 +218,7 @@ async def test_follow_loses_and_repeats_nothing_across_cuts(cluster, link):
     assert text.split() == [str(number) for number in range(1, 40001)]
 
 
-async def test_jobs_and_waiters_outlive_a_restart_of_sshd(cluster):
+async def test_jobs_and_waiters_outlive_a_restart_of_sshd(cluster, caplog):
     with private_sshd(user=testbed.USER) as sshd:
         async with cluster.connect(f"{cluster.kind}+ssh://{sshd.alias}", ssh_config=sshd.ssh_config) as scheduler:
             job_id = await scheduler.submit(cluster.gated_job(then="exit 3"))
@@ -219,6 +227,7 @@ async def test_jobs_and_waiters_outlive_a_restart_of_sshd(cluster):
             sshd.stop()
             meanwhile = asyncio.create_task(scheduler.run(witness(cluster, "meanwhile")))
             await cluster.open_gate()
+            await until(lambda: "Still waiting" in caplog.text and "Trying the submit again" in caplog.text)
             sshd.start()
             assert [info.exit_code for info in await asyncio.gather(waiter, meanwhile)] == [3, 0]
     assert runs(cluster) == {"meanwhile": 1}

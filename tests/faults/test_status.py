@@ -144,6 +144,8 @@ async def test_throttled_array_with_a_task_cancelled_keeps_its_tasks_apart(clust
         return statuses.count(JobStatus.RUNNING) == 2 and statuses.count(JobStatus.WAITING) == 3
 
     await until(settled, interval=0.5)
+    unfinished = await asyncio.gather(*map(scheduler.get_info, job_ids[:3] + job_ids[4:]))
+    assert all(info.native_state for info in unfinished), "the record alone would pass for a listing that was misread"
     await cluster.open_gate()
     infos = await asyncio.gather(*map(scheduler.wait, job_ids))
     assert [info.exit_code for info in infos] == [10, 11, 12, None, 14, 15]
@@ -157,14 +159,16 @@ async def test_torque_that_keeps_no_completed_jobs_answers_for_live_and_ended_on
         live = await start_gated(cluster, submitter)
         failed = await submitter.submit(cluster.job("exit 3"))
         late = await submitter.submit(cluster.job("sleep 600", time_reserved=3))
-        await left_the_queue(cluster, failed)
-        await left_the_queue(cluster, late)
+        silent = await submitter.submit(cluster.job(KILL_WRAPPER))  # It is asked for by id, so qstat exits with 153.
+        for job_id in (failed, late, silent):
+            await left_the_queue(cluster, job_id)
 
-        infos = await asyncio.gather(*map(cluster.connect().get_info, [live, failed, late]))
+        *infos, unsettled = await asyncio.gather(*map(cluster.connect().get_info, [live, failed, late, silent]))
 
         assert [info.status for info in infos] == [JobStatus.RUNNING, JobStatus.DONE, JobStatus.DONE]
         assert [info.outcome for info in infos] == [None, Outcome.FAILED, Outcome.TIMEOUT]
         assert infos[1].exit_code == 3
+        assert "not in the queue" in unsettled.reason
 
 
 async def test_idle_torque_that_prints_nothing_has_an_empty_queue():
