@@ -3,16 +3,12 @@
 import csv
 import io
 import json
-import os
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.cli.shell import Shell
+from tests.cli.shell import Shell, finish
 from tests.kit.waiting import until
 
 REPOSITORY = Path(__file__).parents[2]
@@ -23,6 +19,7 @@ class Sweep:
     def __init__(self, folder):
         self.folder = folder
         self.file = folder / "sweep.yaml"
+        self.shell = Shell(REPOSITORY)  # Not the file's folder, from which its paths count.
 
     def write(self, command, params, **properties):
         stage = {"name": "work", "command": command, "params": params}
@@ -30,28 +27,18 @@ class Sweep:
         document = {"clusters": {"here": cluster}, "jobs": [stage], "properties": {"poll_interval": 0.5, **properties}}
         self.file.write_text(json.dumps(document))
 
-    def start(self, verb, *arguments, env=(), **streams):
-        command = [sys.executable, "-m", "cerulean_async", "campaign", verb, self.file, *arguments]
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
-        return subprocess.Popen(command, cwd=REPOSITORY, text=True, env={**os.environ, **dict(env)}, **streams)
+    def start(self, verb, *arguments):
+        return self.shell.start("campaign", verb, self.file, *arguments)
 
-    def __call__(self, verb, *arguments, code=0, **options):
-        with self.start(verb, *arguments, **options) as process:
-            stdout, stderr = process.communicate()
-        assert process.returncode == code, (stdout, stderr)
-        assert "Traceback" not in stderr
-        return subprocess.CompletedProcess(verb, code, stdout, stderr)
+    def __call__(self, verb, *arguments, **options):
+        return self.shell("campaign", verb, self.file, *arguments, **options)
+
+    def json(self, verb, *arguments):
+        return self.shell.json("campaign", verb, self.file, *arguments)
 
     def run_on_a_terminal(self):
-        shell = Shell(self.folder)
-        shell.variables |= {"TERM": "xterm", "NO_COLOR": "1"}
-        return shell.on_a_terminal("campaign", "run", self.file)
-
-    def wait_for(self, name):
-        deadline = time.monotonic() + 90
-        while not (self.folder / name).exists():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        self.shell.variables |= {"TERM": "xterm", "NO_COLOR": "1"}
+        return self.shell.on_a_terminal("campaign", "run", self.file)
 
 
 @pytest.fixture
@@ -59,87 +46,87 @@ def sweep(folder):
     return Sweep(folder)
 
 
-def test_a_run_its_failures_their_logs_and_a_retry(sweep):
+async def test_a_run_its_failures_their_logs_and_a_retry(sweep):
     sweep.write("echo out {{i}}; echo err {{i}} >&2; [[ -e mended || {{i}} = 1 ]] || exit 3", {"i": [1, 2, 3]})
-    lines = sweep("run", code=1).stdout
+    lines = (await sweep("run", code=1)).stdout
     assert "work #1 i=1: succeeded on here" in lines
     assert "work #3 i=3: failed on here: exit code 3" in lines
     assert "2 of 3 tasks failed" in lines
     assert "\x1b" not in lines
 
-    status = json.loads(sweep("status", "--json").stdout)
+    status = await sweep.json("status")
     assert (status["stages"][0]["succeeded"], status["failures"][0]["tasks"]) == (1, [2, 3])
-    first_failure = sweep("logs")
+    first_failure = await sweep("logs")
     assert first_failure.stdout == "out 2\n"
     assert first_failure.stderr.endswith("\nerr 2\n")
-    assert sweep("logs", "--param", "i=1", "--stderr").stdout == "err 1\n"
-    assert "no task 9" in sweep("logs", "9", code=2).stderr
+    assert (await sweep("logs", "--param", "i=1", "--stderr")).stdout == "err 1\n"
+    assert "no task 9" in (await sweep("logs", "9", code=2)).stderr
 
     (sweep.folder / "mended").touch()
-    assert json.loads(sweep("retry", "--json").stdout)["succeeded"]
-    assert sweep("logs", "3", "--attempt", "1", "--stdout").stdout == "out 3\n"
+    assert (await sweep.json("retry"))["succeeded"]
+    assert (await sweep("logs", "3", "--attempt", "1", "--stdout")).stdout == "out 3\n"
 
 
-def test_parameters_stay_data_on_the_screen_and_in_exports(sweep):
+async def test_parameters_stay_data_on_the_screen_and_in_exports(sweep):
     sweep.write("true {{state}}", {"state": AWKWARD})
-    for output in (sweep("run", "--dry-run").stdout, sweep("run", env={"LC_ALL": "C", "PYTHONUTF8": "0"}).stdout):
-        assert "\\x1b[31m[bold]red" in output
-    rows = list(csv.DictReader(io.StringIO(sweep("export").stdout)))
+    for result in (await sweep("run", "--dry-run"), await sweep("run", env={"LC_ALL": "C", "PYTHONUTF8": "0"})):
+        assert "\\x1b[31m[bold]red" in result.stdout
+    rows = list(csv.DictReader(io.StringIO((await sweep("export")).stdout)))
     assert [row["params.state"] for row in rows] == ["'=1+1", *AWKWARD[1:]]
     assert {(row["cluster"], row["outcome"], row["attempts"]) for row in rows} == {("here", "SUCCEEDED", "1")}
     assert rows[0]["started_at"] <= rows[0]["ended_at"]
-    sweep("export", "-o", sweep.folder / "tasks.json")
+    await sweep("export", "-o", sweep.folder / "tasks.json")
     assert [task["params"]["state"] for task in json.loads((sweep.folder / "tasks.json").read_text())] == AWKWARD
 
 
-def test_a_dry_run_counts_what_is_left_and_writes_nothing(sweep):
+async def test_a_dry_run_counts_what_is_left_and_writes_nothing(sweep):
     sweep.write("echo {{i}}", {"i": [1]})
-    assert "echo 1" in sweep("run", "--dry-run").stdout
+    assert "echo 1" in (await sweep("run", "--dry-run")).stdout
     assert list(sweep.folder.iterdir()) == [sweep.file]
-    sweep("run")
+    await sweep("run")
     sweep.write("echo {{i}}", {"i": [1, 2, 3]})
-    (stage,) = json.loads(sweep("run", "--dry-run", "--json").stdout)["stages"]
+    (stage,) = (await sweep.json("run", "--dry-run"))["stages"]
     assert (stage["total"], stage["succeeded"], stage["pending"], stage["commands"]) == (3, 1, 2, ["echo 2", "echo 3"])
 
 
-def test_wrong_use_exits_with_2_and_says_why(sweep):
+async def test_wrong_use_exits_with_2_and_says_why(sweep):
     sweep.write("echo {{sede}}", {"seed": [1]})
-    assert f"{sweep.file}: jobs[0].command: {{{{sede}}}} is not a parameter" in sweep("run", code=2).stderr
+    refused = await sweep("run", code=2)
+    assert f"{sweep.file}: jobs[0].command: {{{{sede}}}} is not a parameter" in refused.stderr
     sweep.file.write_text("jobs: [{name: a, command: x, params: {i: [1]}}]")
-    assert sweep("run", "--on", "slrum", code=2).stderr.startswith("Error: --on: must be")
-    assert "has not been run yet" in sweep("status", code=2).stderr
+    assert (await sweep("run", "--on", "slrum", code=2)).stderr.startswith("Error: --on: must be")
+    assert "has not been run yet" in (await sweep("status", code=2)).stderr
     assert list(sweep.folder.iterdir()) == [sweep.file]
 
 
-def test_ctrl_c_detaches_and_cancel_ends_the_jobs(sweep):
+async def test_ctrl_c_detaches_and_cancel_ends_the_jobs(sweep):
     sweep.write("echo begun; touch begun; while [[ -e begun ]]; do sleep 0.1; done", {"i": [1]}, log_level="DEBUG")
-    with sweep.start("run") as run:
-        assert any("started on here" in line for line in run.stdout)
-        sweep.wait_for("begun")
-        assert f"process {run.pid} " in sweep("run", code=2).stderr
-        assert f"process {run.pid} " in sweep("status").stdout
+    async with sweep.start("run") as run:
+        assert await run.stdout.readuntil(b"started on here")
+        await until((sweep.folder / "begun").exists)
+        assert f"process {run.pid} " in (await sweep("run", code=2)).stderr
+        assert f"process {run.pid} " in (await sweep("status")).stdout
         run.send_signal(signal.SIGINT)
-        assert "Detached, with 1 under way" in run.communicate()[0]
-    assert run.returncode == 130
-    with sweep.start("logs", "-f") as follower:
-        assert follower.stdout.readline() == "begun\n"
-        assert json.loads(sweep("cancel", "--json").stdout)["stages"][0]["cancelled"] == 1
-        assert follower.wait() == 0
+        assert "Detached, with 1 under way" in (await finish(run, 130)).stdout
+    async with sweep.start("logs", "-f") as follower:
+        assert await follower.stdout.readline() == b"begun\n"
+        assert (await sweep.json("cancel"))["stages"][0]["cancelled"] == 1
+        assert await follower.wait() == 0
 
 
-def test_following_loses_no_output_when_the_run_tidies_the_job_away(sweep):
+async def test_following_loses_no_output_when_the_run_tidies_the_job_away(sweep):
     sweep.write(r"echo begun; while [[ -e sweep.yaml && ! -e gate ]]; do sleep 0.1; done; echo over", {"i": [1]})
-    with sweep.start("run", "--json") as run:
-        sweep.wait_for("state/campaign-logs")
-        while not json.loads(sweep("status", "--json").stdout)["stages"][0]["running"]:
-            assert run.poll() is None
-        with sweep.start("logs", "-f") as follower:
-            assert follower.stdout.readline() == "begun\n"
+    async with sweep.start("run", "--json") as run:
+        await until((sweep.folder / "state/campaign-logs").exists)
+        while not (await sweep.json("status"))["stages"][0]["running"]:
+            assert run.returncode is None
+        async with sweep.start("logs", "-f") as follower:
+            assert await follower.stdout.readline() == b"begun\n"
             follower.send_signal(signal.SIGSTOP)
             (sweep.folder / "gate").touch()
-            run.communicate()
+            await run.communicate()
             follower.send_signal(signal.SIGCONT)
-            assert (follower.stdout.read(), follower.wait()) == ("over\n", 0)
+            assert (await follower.stdout.read(), await follower.wait()) == (b"over\n", 0)
 
 
 @pytest.mark.on("direct+ssh")
