@@ -117,9 +117,13 @@ async def test_ctrl_c_detaches_and_cancel_ends_the_jobs(sweep):
 async def test_following_loses_no_output_when_the_run_tidies_the_job_away(sweep):
     sweep.write(r"echo begun; while [[ -e sweep.yaml && ! -e gate ]]; do sleep 0.1; done; echo over", {"i": [1]})
     async with sweep.start("run", "--json") as run:
-        await until((sweep.folder / "state/campaign-logs").exists)
-        while not (await sweep.json("status"))["stages"][0]["running"]:
+
+        async def running():
             assert run.returncode is None
+            return (await sweep.json("status"))["stages"][0]["running"]
+
+        await until((sweep.folder / "state/campaign-logs").exists)
+        await until(running)
         async with sweep.start("logs", "-f") as follower:
             assert await follower.stdout.readline() == b"begun\n"
             follower.send_signal(signal.SIGSTOP)

@@ -1,10 +1,8 @@
 """The promise of campaigns, against three real schedulers: whatever is killed or cut, each task runs once."""
 
-import asyncio
 import contextlib
 import json
 import signal
-import sys
 from pathlib import Path
 
 import attrs
@@ -12,6 +10,7 @@ import pytest
 
 from cerulean_async.campaigns import Campaign
 from tests.campaigns.kit import RECORD, once, query, runs, site
+from tests.cli.shell import Shell
 from tests.kit.clusters import open_cluster
 from tests.kit.relay import Relay
 from tests.kit.waiting import until
@@ -35,16 +34,8 @@ async def test_every_task_runs_once_through_three_kills_and_an_outage(folder):
         )
         campaign = Campaign.load(path)
 
-        @contextlib.asynccontextmanager
-        async def runner():
-            command = [sys.executable, "-m", "cerulean_async", "campaign", "run", path]
-            process = await asyncio.create_subprocess_exec(*command, cwd=Path(__file__).parents[2])
-            try:
-                yield process
-            finally:
-                if process.returncode is None:
-                    process.kill()
-                await process.wait()
+        def runner():  # Its output is not piped, as nothing reads it meanwhile.
+            return Shell(Path(__file__).parents[2]).start("campaign", "run", path, stdout=None, stderr=None)
 
         def submitting():
             tables = campaign.state_file.exists() and query(campaign.state_file, "SELECT 1 FROM sqlite_master")
