@@ -292,7 +292,7 @@ class Scheduler:
         await self._engines.get().retract_and_wait(key, range(count))
 
     def _snapshot(self, description: JobDescription) -> JobSpec:
-        spec = snapshot(description)
+        spec = self._dialect.interpret(snapshot(description))
         self._dialect.check(spec)
         return spec
 

@@ -100,6 +100,11 @@ class Answer:
     rows: Sequence[Row]
     flaw: SchedulerUnavailableError | None = None
     """Set if part of the answer is missing. The rows are true, but the lack of one means nothing."""
+    doubted: frozenset[str] | None = None
+    """The numbers of the only jobs that the flaw concerns. `None` if it concerns all."""
+
+    def flaw_for(self, number: str) -> SchedulerUnavailableError | None:
+        return self.flaw if self.doubted is None or number in self.doubted else None
 
 
 @attrs.frozen
@@ -205,6 +210,10 @@ class Dialect(abc.ABC):
     def unsupported(self) -> dict[str, str]:
         """The fields that it can never honour, each with advice."""
         return {}
+
+    def interpret(self, spec: JobSpec) -> JobSpec:
+        """The job with what its native options mean for its fields. `set_fields` stays as the caller wrote it."""
+        return spec
 
     def check(self, spec: JobSpec) -> None:
         for field, advice in self.unsupported().items():
