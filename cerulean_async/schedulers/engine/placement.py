@@ -167,6 +167,7 @@ class Placement:
             count=len(order.specs),
             depth=dependencies.depth,
             log=job_files.system_files(first, facts)[1],
+            rerunnable=first.resources.rerunnable and dialect.is_batch_system,
         )
         record = Record(secrets.token_hex(10), header)
         settings = job_files.settings_lines(

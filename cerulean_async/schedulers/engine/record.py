@@ -39,6 +39,8 @@ class Header:
     """The length of the longest chain of parents."""
     log: str | None = None
     """Where the scheduler's own errors go, if not into the record."""
+    rerunnable: bool = False
+    """Whether its job.sh runs the command each time that the scheduler starts the job."""
 
     def line(self) -> str:
         return f"{_MAGIC} {FORMAT_VERSION} {json.dumps(attrs.asdict(self))}\n"
