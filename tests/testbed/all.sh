@@ -7,6 +7,7 @@ cd "$(dirname "$0")"
 # What tests start for themselves: private Slurm clusters with accounting, and logins with tcsh or one-time codes.
 extras=(slurmdbd mariadb-server tcsh libpam-oath openssl procps)
 extras+=(pypy3) # A Python of another version than the client's, for FunctionPool to refuse.
+extras+=(busybox acl) # Other sites' tools and folders; see tests/kit/tools.py.
 
 case ${1:-} in
 up)
@@ -15,6 +16,11 @@ up)
         apt-get -qq update
         DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
             install --no-install-recommends "${extras[@]}" >/dev/null
+    fi
+    # Debian has no old bash. Where micromamba is missing, the tests make do with the system's.
+    old_bash=${TESTBED_DIR:-/var/tmp/testbed}/bash-4.4
+    if [[ ! -x $old_bash/bin/bash ]] && command -v micromamba >/dev/null; then
+        micromamba create -qy --always-copy -p "$old_bash" -c conda-forge bash=4.4 >/dev/null
     fi
     ;;
 down) ;;
