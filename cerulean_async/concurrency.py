@@ -1,11 +1,21 @@
 """Ownership of tasks, and of everything else that belongs to one event loop."""
 
 import asyncio
+import contextlib
 import contextvars
+import functools
+import logging
+import warnings
+import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, Protocol, TypeVar
 
+import anyio
+
 T = TypeVar("T")
+ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+_log = logging.getLogger("cerulean_async")
 
 
 class OwnedTasks:
@@ -14,16 +24,18 @@ class OwnedTasks:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def start(self, work: Coroutine[Any, Any, T], *, expected: ErrorTypes = ()) -> asyncio.Task[T]:
+        """Run `work` in a task. What it raises is logged, but for the `expected` errors, which the owner passes on."""
         task = asyncio.create_task(work, name="cerulean:worker", context=contextvars.Context())
         self._tasks.add(task)
-        task.add_done_callback(self._release)
+        task.add_done_callback(functools.partial(self._release, expected))
         return task
 
-    def _release(self, task: asyncio.Task[Any]) -> None:
+    def _release(self, expected: ErrorTypes, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled():
-            task.exception()  # Its callers may all have left, and then nobody needs to hear of it.
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Exception) and not isinstance(error, expected):
+            _log.error("A background task failed: %r", error, exc_info=error)
 
     async def finish(self, timeout: float | None = None) -> None:
         """Let the tasks end by themselves."""
@@ -31,14 +43,17 @@ class OwnedTasks:
             await asyncio.wait(self._tasks, timeout=timeout)
 
     async def aclose(self) -> None:
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await self.finish()
+        """Cancel the tasks and wait for them, even inside a cancelled anyio scope."""
+        with anyio.CancelScope(shield=True):
+            while self._tasks:
+                for task in self._tasks:
+                    task.cancel()
+                await self.finish()
 
 
 class Closeable(Protocol):
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """If it is cancelled, a second call must finish the work."""
 
 
 R = TypeVar("R", bound=Closeable)
@@ -47,36 +62,69 @@ _keepers: set[asyncio.Task[None]] = set()  # A loop holds its tasks weakly, and 
 
 
 class LoopLocal(Generic[R]):
-    """One resource for each event loop, made on first use and closed by `aclose` or when its loop winds down."""
+    """One resource for each event loop, made on first use.
 
-    def __init__(self, create: Callable[[], R]) -> None:
-        self._create = create
-        self._held: dict[asyncio.AbstractEventLoop, tuple[R, asyncio.Event, asyncio.Task[None]]] = {}
+    It is closed by `aclose`, when its loop winds down, or with a `ResourceWarning` when this object is dropped. For
+    the last, the resource must not refer to the object that holds this one, which the warning calls `owner`.
+    """
+
+    def __init__(self, create: Callable[[], R], owner: str = "an object of cerulean_async") -> None:
+        self._create, self._owner = create, owner
+        self._held: dict[asyncio.AbstractEventLoop, _Keeper[R]] = {}
 
     def get(self) -> R:
-        loop = asyncio.get_running_loop()
-        if loop not in self._held:
-            resource, released = self._create(), asyncio.Event()
-            keeper = loop.create_task(self._keep(resource, released), name="cerulean:keeper")
-            _keepers.add(keeper)
-            keeper.add_done_callback(_keepers.discard)
-            self._held[loop] = resource, released, keeper
-        return self._held[loop][0]
-
-    async def _keep(self, resource: R, released: asyncio.Event) -> None:
-        try:
-            await released.wait()
-        finally:  # `asyncio.run` cancels what is left, which is the last chance to close anything.
-            try:
-                await resource.aclose()
-            finally:
-                del self._held[asyncio.get_running_loop()]
+        loop, held = asyncio.get_running_loop(), self._held
+        if loop not in held:
+            keeper = held[loop] = _Keeper(self._create(), forget=lambda: held.pop(loop))
+            keeper.close_when_dropped(self, self._owner)
+        return held[loop].resource
 
     async def aclose(self) -> None:
-        if held := self._held.get(asyncio.get_running_loop()):
-            _, released, keeper = held
-            released.set()
-            await asyncio.shield(keeper)
+        """Close this loop's resource and wait for that, even inside a cancelled anyio scope."""
+        if keeper := self._held.get(asyncio.get_running_loop()):
+            keeper.released.set()
+            with anyio.CancelScope(shield=True):
+                await asyncio.shield(keeper.task)
+
+
+class _Keeper(Generic[R]):
+    """A task that waits until a resource is released, and then closes it."""
+
+    def __init__(self, resource: R, forget: Callable[[], object]) -> None:
+        self.resource, self.released = resource, asyncio.Event()
+        self._warning: str | None = None
+        self.task = asyncio.create_task(self._keep(), name="cerulean:keeper", context=contextvars.Context())
+        _keepers.add(self.task)
+        self.task.add_done_callback(_keepers.discard)
+        self._forget = forget
+
+    def close_when_dropped(self, holder: object, owner: str) -> None:
+        finalizer = weakref.finalize(holder, self._dropped, owner)
+        self.task.add_done_callback(lambda _: finalizer.detach())
+
+    def _dropped(self, owner: str) -> None:
+        """The garbage collector calls this, from any thread."""
+        self._warning = f"{owner} was dropped without being closed; use `async with`, or await its aclose()"
+        with contextlib.suppress(RuntimeError):  # The loop was closed with its tasks still pending.
+            self.task.get_loop().call_soon_threadsafe(self.released.set)
+
+    async def _keep(self) -> None:
+        try:
+            await self.released.wait()
+            await self._warn_and_close()
+        except asyncio.CancelledError:  # `asyncio.run` cancels what is left, which is the last chance to close.
+            await self.resource.aclose()
+            raise
+        finally:
+            self._forget()
+
+    async def _warn_and_close(self) -> None:
+        """What goes out of scope as `main` returns never gets here, so such a program ends quietly."""
+        try:
+            if self._warning:
+                warnings.warn(self._warning, ResourceWarning, stacklevel=1)
+        finally:  # The program may have made warnings into errors.
+            await self.resource.aclose()
 
 
 class Backoff:

@@ -110,7 +110,7 @@ class ShellPool:
         if not self._login or self._login.done():
             if self._link and self._link is not link and not self._link.closed:
                 return await self._open_shell_on(self._link)
-            self._login = self._tasks.start(self._reconnect())
+            self._login = self._tasks.start(self._reconnect(), expected=Exception)
         return await self._open_shell_on(await asyncio.shield(self._login))
 
     async def _reconnect(self) -> Link:
