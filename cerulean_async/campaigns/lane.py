@@ -71,7 +71,7 @@ class Lane:
         self._follow(attempt)
 
     def _spawn(self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: object) -> asyncio.Task[None]:
-        task = self._loops.start(work(*arguments))
+        task = self._loops.start(work(*arguments), expected=Exception)
         task.add_done_callback(self._reap)
         return task
 

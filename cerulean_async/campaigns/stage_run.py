@@ -70,7 +70,7 @@ class StageRun:
             for cluster, lane in self._lanes.items():
                 stack.push_async_callback(lane.aclose)
                 lane.start([a for a in attempts if a.cluster == cluster], [t for t in fetching if t.cluster == cluster])
-            await self._supervise(helpers.start(self._screen(pending)))
+            await self._supervise(helpers.start(self._screen(pending), expected=Exception))
             await self._finish_submitting()
         if self._stranded_by and not ledger.stopped:
             raise self._stranded_by
