@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import attrs
@@ -144,7 +144,12 @@ def _slack(value: Mapping[str, str | None] | None) -> dict[str, str] | None:
     return given if len(given) == 2 else None
 
 
-@attrs.frozen(kw_only=True, field_transformer=named)
+def _passed_on_only_if_given(cls: type, fields: list[Any]) -> list[Any]:
+    """`attrs.evolve` passes on each `init` field, and so would give every key. This makes it pass on just `_given`."""
+    return [field.evolve(init=field.name == "_given") for field in named(cls, fields)]
+
+
+@attrs.frozen(kw_only=True, field_transformer=_passed_on_only_if_given)
 class Properties:
     """How a campaign or one stage is run. A stage's override the campaign's, key by key."""
 
@@ -163,16 +168,22 @@ class Properties:
     log_level: str = attrs.field(default="INFO", converter=_log_level)
     slack: dict[str, str] | None = attrs.field(default=None, converter=_slack, repr=False)
     notify: tuple[str, ...] = attrs.field(default=(), converter=words, repr=False)
-    _given: frozenset[str] = attrs.field(init=False, repr=False)
+    _given: dict[str, Any] = attrs.field(factory=dict, alias="_given", eq=frozenset, repr=False)
+    """The keys that override, with their values. A key that is given does, even if its value is the default."""
 
-    def __new__(cls, **given: object) -> Self:
-        # A key that is given overrides, even if its value is the default.
-        properties = object.__new__(cls)
-        object.__setattr__(properties, "_given", frozenset(given))
-        return properties
+    if not TYPE_CHECKING:  # Type checkers go by the fields above.
+
+        def __init__(self, *, _given=(), **given):
+            self.__attrs_init__()
+            fields = attrs.fields_dict(Properties)
+            for key, value in dict(_given, **given).items():
+                if key not in fields:
+                    raise TypeError(f"Properties() got an unexpected keyword argument {key!r}")
+                self._given[key] = fields[key].converter(value)
+                object.__setattr__(self, key, self._given[key])
 
     def __or__(self, other: "Properties") -> "Properties":
-        return Properties(**{key: getattr(p, key) for p in (self, other) for key in p._given})
+        return Properties(**self._given | other._given)
 
 
 def to_properties(value: Properties | Mapping[str, Any]) -> Properties:

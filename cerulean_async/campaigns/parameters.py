@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cerulean_async.campaigns.documents import read_document
@@ -29,8 +29,8 @@ def parameter_files(stage: Stage, directory: Path) -> list[Path]:
     return [local_path(directory, name) for name in names]
 
 
-def parameter_sets(stage: Stage, directory: Path) -> Iterator[Params]:
-    """Yield the tasks' parameters in order. Errors name the stage's key that is at fault."""
+def parameter_sets(stage: Stage, directory: Path, used: Collection[str]) -> Iterator[Params]:
+    """Yield the tasks' parameters in order. `used` holds the stage's placeholders. Errors name the key at fault."""
     files = parameter_files(stage, directory)
     if isinstance(stage.params, tuple):
         yield from stage.params
@@ -45,7 +45,7 @@ def parameter_sets(stage: Stage, directory: Path) -> Iterator[Params]:
     else:
         for index, path in enumerate(files):
             with under(f"param_files[{index}]", ": "):
-                yield from itertools.islice(_rows(path), stage.n or None)
+                yield from itertools.islice(_rows(path, used), stage.n or None)
 
 
 def grid_size(grid: Grid, room: int = MAX_TASKS) -> int:
@@ -73,9 +73,9 @@ def _document(path: Path, suffixes: tuple[str, ...]) -> object:
     return read_document(path)
 
 
-def _rows(path: Path) -> Iterable[Params]:
+def _rows(path: Path, used: Collection[str]) -> Iterable[Params]:
     if path.suffix.lower() in _TABLES:
-        return read_table(path)
+        return read_table(path, used)
     rows = _document(path, _DOCUMENTS + _TABLES)
     if not isinstance(rows, list):
         hint = "; a mapping of lists belongs in param_generator_file" if isinstance(rows, dict) else ""

@@ -76,7 +76,7 @@ def expand(plan: StagePlan, room: int = MAX_TASKS) -> Tasks:
         _check_downloads(stage)
         checker = _Checker(stage)
         stem = hashlib.sha256(encode([stage.name, stage.command, stage.script]).encode())
-        for number, params in enumerate(parameter_sets(stage, plan.directory), 1):
+        for number, params in enumerate(parameter_sets(stage, plan.directory, checker.used), 1):
             if number > room:
                 raise ValueError(f"takes the campaign past the limit of {MAX_TASKS:,} tasks")
             text, canonical = checker.checked(number, params)
@@ -120,7 +120,7 @@ class _Checker:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._used = {name: key for key, template in _templates(stage) for name in placeholders(template or "")}
+        self.used = {name: key for key, template in _templates(stage) for name in placeholders(template or "")}
         self._sources: dict[str, str] = {}
         name = posixpath.basename((stage.skip_if_exists or "").rstrip("/"))
         self._result_name = name if placeholders(name) else None
@@ -139,7 +139,7 @@ class _Checker:
             raise ValueError(f"a parameter of task {number} {problem}") from None
         if len(text) > MAX_PARAMS_BYTES:
             raise ValueError(f"task {number} has over {MAX_PARAMS_BYTES // 1000} kB of parameters; pass them as a file")
-        for name, key in self._used.items():
+        for name, key in self.used.items():
             if name not in params:
                 raise InvalidInputError(
                     key,

@@ -2,9 +2,9 @@
 
 import contextlib
 import difflib
+import math
 import numbers
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -13,12 +13,10 @@ import attrs
 
 from cerulean_async.campaigns.values import as_text
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import checks
-from cerulean_async.jobs.units import megabytes
+from cerulean_async.jobs import checks, units
 
 T = TypeVar("T")
 
-_SLURM_TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,8})(?::([0-9]{1,8}))?(?::([0-9]{1,8}))?")
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -48,8 +46,9 @@ def named(_: type, fields: list[Any]) -> list[Any]:
 
 
 def suggestion(word: str, choices: Collection[str]) -> str:
-    if close := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"did you mean {close[0]!r}?"
+    lowered = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), lowered, n=1):
+        return f"did you mean {lowered[close[0]]!r}?"
     return "the choices are " + ", ".join(choices) if choices else "there are none"
 
 
@@ -64,7 +63,7 @@ def build(cls: type[T], given: object) -> T:
     """Return `given` if it is a `cls`, or else the `cls` that this mapping describes."""
     if isinstance(given, cls):
         return given
-    fields = {field.name: field for field in attrs.fields(cls) if field.init}  # type: ignore[arg-type]
+    fields = {field.name: field for field in attrs.fields(cls) if field.name[0] != "_"}  # type: ignore[arg-type]
     keys = check_keys(given, fields)
     for name, field in fields.items():
         if field.default is attrs.NOTHING and keys.get(name) is None:
@@ -153,12 +152,20 @@ def factor(value: float) -> float:
     return _number(value, 1, 1000)
 
 
-def seconds(value: float) -> float:
-    return _number(value, 0)
+def seconds(value: float | str | timedelta, low: float = 0, high: float = 1e18) -> float:
+    """Read a number of seconds, or a duration such as `5m`."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, str):
+        try:
+            float(value)
+        except ValueError:
+            value = units.read_duration(value, "")
+    return _number(value, low, high)
 
 
-def pause(value: float) -> float:
-    return _number(value, 0.1, 86_400)
+def pause(value: float | str | timedelta) -> float:
+    return seconds(value, 0.1, 86_400)
 
 
 def switch(value: bool) -> bool:
@@ -176,17 +183,16 @@ def choice(value: str, *choices: str) -> str:
 
 def memory(value: int | str | None) -> int | None:
     """Return megabytes. As in slurm-pipeline, 0 asks for nothing in particular."""
-    return None if value is None or str(value) == "0" else megabytes(value, "")
+    return None if value is None or str(value) == "0" else units.megabytes(value, "")
 
 
 def duration(value: timedelta | str | int | None) -> timedelta | None:
-    """Read Slurm's `days-hours:min:sec` and its shorter forms. A bare number is minutes."""
+    """Read a time limit. As in Slurm, a bare number is minutes."""
     if value is not None and not isinstance(value, timedelta):
-        if not (match := _SLURM_TIME.fullmatch(str(value).strip())):
-            raise ValueError(f"cannot be {value!r}; write minutes, min:sec, hours:min:sec or days-hours:min:sec")
-        parts = [int(part) for part in match.groups()[1:] if part]
-        units = ["hours", "minutes", "seconds"][0 if match[1] or len(parts) == 3 else 1 :]
-        value = timedelta(days=int(match[1] or 0), **dict(zip(units, parts, strict=False)))
+        length = units.read_duration(text(value), "", bare="slurm")  # type: ignore[arg-type]
+        if length >= timedelta.max.total_seconds():
+            raise ValueError(f"cannot be as long as {value}")
+        value = timedelta(seconds=math.ceil(round(length, 3)))
     if value is not None and value < timedelta(seconds=1):
         raise ValueError("must be at least a second; leave it out for the cluster's default")
     return value

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from cerulean_async.campaigns.documents import read_text
@@ -14,29 +15,80 @@ _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _EXCEL_HINT = re.compile(r"sep=(.)\n", re.IGNORECASE)
 _HEADER = re.compile(r'^.*[^\s,;|"].*$', re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9.]+,[0-9]+([eE][-+]?[0-9]+)?")
+_LONGEST_PREAMBLE = 100  # Lines.
 
 
-def read_table(path: Path) -> Iterator[dict[str, str]]:
-    """Yield each row as a mapping from the header's names to text."""
+def read_table(path: Path, used: Collection[str]) -> Iterator[dict[str, str]]:
+    """Yield each row as a mapping from the header's names to text. `used` holds the stage's placeholders."""
     text = read_text(path)
     if hint := _EXCEL_HINT.match(text):
         text = text[hint.end() - 1 :]
     if not (first := _HEADER.search(text)):
         raise InvalidInputError(str(path), "is empty; it needs a header row that names the parameters")
+    _refuse_preamble(path, text, used)
     delimiter = hint[1] if hint else _delimiter(path, first[0], text[first.end() :])
     # Values keep their spaces, unless the header shows that the file is padded for the eye.
     padded = f"{delimiter} " in first[0] or f" {delimiter}" in first[0]
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=padded, strict=True)
     rows = (row for row in reader if "".join(row).strip())
     try:
-        names = _names(next(rows, []))
+        header = _names(next(rows, []))
+        names = _respelt(header, used)
         for row in rows:
-            yield _row(names, [cell.strip() for cell in row] if padded else row, delimiter)
+            yield _row(header, names, [cell.strip() for cell in row] if padded else row, delimiter)
     except csv.Error as error:
         problem = f"is not valid CSV ({error}); check its quotes"
         raise InvalidInputError(f"{path}, line {reader.line_num}", problem) from None
     except ValueError as error:
         raise InvalidInputError(f"{path}, line {reader.line_num}", str(error)) from None
+
+
+def _refuse_preamble(path: Path, text: str, used: Collection[str]) -> None:
+    """Name comments or a title above the header as the cause, before they are taken for the columns' names."""
+    lines = [line[0] for line in itertools.islice(_HEADER.finditer(text), _LONGEST_PREAMBLE)]
+    wanted = set(map(_folded, used))
+    cells = [set(map(_folded, re.split(r"[,;\t|]", line))) for line in lines]
+    if wanted and wanted <= cells[0]:
+        return
+    if _is_comment(lines):
+        problem = (
+            f"starts with the comment {lines[0][:60]!r}; CSV has no comments, so remove the lines above the header"
+        )
+        raise InvalidInputError(str(path), problem)
+    if wanted.isdisjoint(cells[0]):
+        for line, names in zip(lines, cells, strict=True):
+            if wanted and wanted <= names:
+                problem = f"starts with {lines[0][:60]!r}; remove any title above the header, {line[:60]!r}"
+                raise InvalidInputError(str(path), problem)
+
+
+def _is_comment(lines: list[str]) -> bool:
+    """Whether the first line is a comment, and not a header such as `#,rate` or NumPy's `# rate,seed`."""
+
+    def width(line: str) -> int:
+        return len(re.findall(r"[,;\t|]", re.sub(r'"[^"]*"', "", line)))
+
+    marked = [line.lstrip(' "').startswith("#") for line in lines]
+    if not marked[0] or all(marked):
+        return False
+    return marked[1] or ": " in lines[0] or width(lines[0]) != width(lines[1])
+
+
+def _folded(name: str) -> str:
+    return re.sub(r'[\s_"#-]+', "_", name).strip("_").casefold()
+
+
+def _respelt(names: list[str], used: Collection[str]) -> list[str]:
+    """Give a placeholder that names no column the one that differs only in case or spacing, as `RATE` does."""
+    respelt = list(names)
+    for placeholder in used:
+        if placeholder not in names:
+            fitting = [name for name in respelt if name and name not in used and _folded(name) == _folded(placeholder)]
+            if len(fitting) > 1:
+                raise ValueError(f"{{{{{placeholder}}}}} could mean the column {fitting[0]!r} or {fitting[1]!r}")
+            if fitting:
+                respelt[respelt.index(fitting[0])] = placeholder
+    return respelt
 
 
 def _delimiter(path: Path, header: str, body: str) -> str:
@@ -69,7 +121,7 @@ def _names(header: list[str]) -> list[str]:
     return names
 
 
-def _row(names: list[str], cells: list[str], delimiter: str) -> dict[str, str]:
+def _row(header: list[str], names: list[str], cells: list[str], delimiter: str) -> dict[str, str]:
     if len(cells) < len(names):
         raise ValueError(f"has {len(cells)} of the header's {len(names)} columns")
     row = {}
@@ -86,6 +138,6 @@ def _row(names: list[str], cells: list[str], delimiter: str) -> dict[str, str]:
                 f"{cell!r} may be a number with a decimal comma; write it with a point, or, "
                 "if the comma is meant, separate the columns with commas"
             )
-    if all(name == cell.strip() for name, cell in row.items()):
+    if all(cell.strip() in spellings for cell, *spellings in zip(cells, header, names, strict=False)):
         raise ValueError("repeats the header; remove that row")
     return row

@@ -4,31 +4,19 @@ import os
 import re
 
 import click
-import humanfriendly
+
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs import units
 
 _NUMBER = r"(?:\d{1,30}(?:\.\d+)?|\.\d+)"
-_PART = re.compile(rf"({_NUMBER}) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)(?![a-z]) ?", re.I)
-_CLOCK = re.compile(r"(?:(\d{1,30})-)?(\d{1,30}):([0-5]\d):([0-5]\d)")
 
 
 def read_duration(text: str) -> float:
     """Seconds."""
-    text = text.strip()
-    if clock := _CLOCK.fullmatch(text):
-        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
-        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    if text == "0":
-        return 0
-    if re.fullmatch(_NUMBER, text):
-        raise click.BadParameter(f"{text} needs a unit, as in {text}s, {text}m, {text}h or {text}d")
-    if re.fullmatch(r"\d+:[0-5]\d", text):
-        raise click.BadParameter(f"{text} could be hours or minutes; write {text}:00 or 0:{text.zfill(5)}")
-    parts = _PART.findall(text)
-    if not parts or _PART.sub("", text):
-        raise click.BadParameter(f"cannot read {text!r}; write 90s, 10m, 1h30m, 7d, 1:30:00 or 2-12:00:00")
-    if any(unit == "M" for _, unit in parts):
-        raise click.BadParameter("M could be minutes or months; write m for minutes, or count in days")
-    return sum(humanfriendly.parse_timespan(f"{float(number):f}{unit}") for number, unit in parts)
+    try:
+        return units.read_duration(text, "")
+    except InvalidInputError as error:
+        raise click.BadParameter(error.problem) from None
 
 
 def read_size(text: str) -> str:

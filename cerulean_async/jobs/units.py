@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 from datetime import timedelta
+from typing import Literal
 
 import humanfriendly
 
@@ -12,6 +13,10 @@ from cerulean_async.errors import InvalidInputError, WrongTypeError
 _LARGEST = 2**31 - 1  # Schedulers keep both in 32 bits.
 # humanfriendly looks only at a unit's first letter, and would take "4 monkeys".
 _SIZE = re.compile(r"\s*[0-9]{1,20}(\.[0-9]+)?\s*([KMGTP](i?B)?|B)\s*", re.IGNORECASE)
+_NUMBER = r"(?:\d{1,30}(?:\.\d+)?|\.\d+)"
+_PART = re.compile(rf"({_NUMBER}) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)(?![a-z]) ?", re.I)
+_CLOCK = re.compile(r"(?:(\d{1,30})-)?(\d{1,30}):([0-5]\d):([0-5]\d)")
+_SLURM_TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,8})(?::([0-9]{1,8}))?(?::([0-9]{1,8}))?")
 
 
 def megabytes(value: object, field: str) -> int:
@@ -31,6 +36,31 @@ def seconds(value: object, field: str) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
     return _positive(value, field, "a number of seconds or a timedelta")
+
+
+def read_duration(text: str, field: str, *, bare: Literal["refused", "seconds", "slurm"] = "refused") -> float:
+    """Return the seconds in `90s`, `1h30m`, `1:30:00` or `2-12:00:00`.
+
+    `bare` says what a number without a unit is. With `"slurm"` it is minutes, and Slurm's other short forms are read.
+    """
+    text = text.strip()
+    if clock := (_SLURM_TIME if bare == "slurm" else _CLOCK).fullmatch(text):
+        days, *rest = clock.groups()
+        counts = [int(count) for count in rest if count]
+        lengths = (3600, 60, 1) if days or len(counts) == 3 else (60, 1)
+        return int(days or 0) * 86_400 + sum(count * length for count, length in zip(counts, lengths, strict=False))
+    if re.fullmatch(_NUMBER, text):
+        if bare == "seconds" or text == "0":
+            return float(text)
+        raise InvalidInputError(field, f"{text} needs a unit, as in {text}s, {text}m, {text}h or {text}d")
+    if re.fullmatch(r"\d+:[0-5]\d", text):
+        raise InvalidInputError(field, f"{text} could be hours or minutes; write {text}:00 or 0:{text.zfill(5)}")
+    parts = _PART.findall(text)
+    if not parts or _PART.sub("", text):
+        raise InvalidInputError(field, f"cannot read {text!r}; write 90s, 10m, 1h30m, 7d, 1:30:00 or 2-12:00:00")
+    if any(unit == "M" for _, unit in parts):
+        raise InvalidInputError(field, "M could be minutes or months; write m for minutes, or count in days")
+    return sum(humanfriendly.parse_timespan(f"{float(number):f}{unit}") for number, unit in parts)
 
 
 def _positive(value: object, field: str, expected: str) -> float:

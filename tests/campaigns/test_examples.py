@@ -72,7 +72,8 @@ def test_the_manuals_campaign_runs_on_slurm_and_htcondor(folder, tmp_path):
 
 async def test_the_manual_names_every_key_and_every_column(folder):
     await (sweep := campaign(folder, stage(1))).run()
-    keys = [field.name for cls in (Cluster, Stage, Resources, Properties) for field in attrs.fields(cls) if field.init]
+    keys = [field.name for cls in (Cluster, Stage, Resources, Properties) for field in attrs.fields(cls)]
+    keys.remove("_given")
     columns = query(
         sweep.state_file,
         "SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.name NOT LIKE 'sqlite%'",

@@ -144,7 +144,7 @@ HUNDRED = str(list(range(100)))
         (with_stage(f"{ONE}, resources: {{cpus: 0}}"), "jobs[0].resources.cpus", "at least 1"),
         (with_stage(f"{ONE}, resources: {{cpus: true}}"), "jobs[0].resources.cpus", "must be a number"),
         (with_stage(f"{ONE}, resources: {{mem: lots}}"), "jobs[0].resources.mem", "as a size"),
-        (with_stage(f"{ONE}, resources: {{time: 2h}}"), "jobs[0].resources.time", "hours:min:sec"),
+        (with_stage(f"{ONE}, resources: {{time: soon}}"), "jobs[0].resources.time", "1h30m"),
         (with_stage(f"{ONE}, resources: {{time: 0}}"), "jobs[0].resources.time", "at least a second"),
         (with_stage(f"{ONE}, resources: {{partition: a b}}"), "jobs[0]: partition", "not a queue's name"),
         (with_stage(ONE, "'x {{sede}}'"), "jobs[0].command", "did you mean 'seed'?"),

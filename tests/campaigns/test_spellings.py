@@ -1,0 +1,88 @@
+"""The ways in which people write durations, headers and properties."""
+
+import copy
+import pickle
+from datetime import timedelta
+
+import attrs
+import pytest
+
+from cerulean_async import InvalidInputError
+from cerulean_async.campaigns import Cluster, Properties, Resources
+from tests.campaigns.kit import planned
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), {"5m": 300, "1h30m": 5400, "1.1h": 3960, "2 Days": 172800, "90s": 90, "1.5s": 2}.items()
+)
+def test_a_time_limit_may_have_units_as_on_the_command_line(text, seconds):
+    assert Resources(time=text).time == Cluster("slurm", max_time=text).max_time == timedelta(seconds=seconds)
+
+
+def test_the_times_among_the_properties_are_seconds_or_have_units():
+    properties = Properties(poll_interval="2m", canary_wait_time=timedelta(hours=1), download_wait_time="1e1")
+    assert (properties.poll_interval, properties.canary_wait_time, properties.download_wait_time) == (120, 3600, 10)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), {"5M": "minutes or months", "1.5": "needs a unit", "9" * 30 + "w": "as long as"}.items()
+)
+def test_a_time_limit_that_is_unclear_or_endless_is_refused(text, cause):
+    with pytest.raises(InvalidInputError, match=f"^time: .*{cause}"):
+        Resources(time=text)
+
+
+def test_evolved_properties_override_only_what_was_given():
+    campaign = Properties(max_retries=1, account="lab", canary_count=2, poll_interval=5)
+    evolved = attrs.evolve(Properties(canary_count=7), max_retries=3)
+    for stage in (evolved, copy.deepcopy(evolved), pickle.loads(pickle.dumps(evolved))):
+        assert campaign | stage == Properties(max_retries=3, account="lab", canary_count=7, poll_interval=5)
+    assert hash(evolved) == hash(Properties(max_retries=3, canary_count=7))
+    with pytest.raises(TypeError, match="max_retry"):
+        attrs.evolve(evolved, max_retry=1)
+
+
+@pytest.fixture
+def tasks(tmp_path):
+    def tasks(table, command="run {{rate}}"):
+        (tmp_path / "rows.csv").write_text(table)
+        (path := tmp_path / "sweep.yaml").write_text(
+            f"jobs: [{{name: a, command: '{command}', param_files: rows.csv}}]"
+        )
+        return planned(path)[0]
+
+    return tasks
+
+
+def test_a_placeholder_takes_the_one_column_that_fits_it(tasks):
+    assert tasks("RATE,Seed\n1,2\n") == tasks("# rate,Seed\n1,2\n") == [{"rate": "1", "Seed": "2"}]
+    assert tasks("Learning Rate\n1\n", "run {{learning_rate}}") == [{"learning_rate": "1"}]
+    assert tasks("RATE,rate\n1,2\n") == [{"RATE": "1", "rate": "2"}]
+    with pytest.raises(InvalidInputError, match="could mean the column 'RATE' or 'Rate'"):
+        tasks("RATE,Rate\n1,2\n")
+    with pytest.raises(InvalidInputError, match="repeats the header"):
+        tasks("RATE\n1\nRATE\n2\n")
+
+
+@pytest.mark.parametrize("command", ["run {{rate}}", "run"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        "# Exported: 2024-01-02\n# By: me\nrate,seed\n1,2\n",
+        "# Exported: Tuesday, 2 January\nrate,seed\n1,2\n",
+        "# Exported: 2024-01-02\nrate\n1\n",
+        '"# made by a, b; c"\nrate;seed\n1;2\n',
+    ],
+)
+def test_comments_above_the_header_are_named_as_the_cause(tasks, table, command):
+    with pytest.raises(InvalidInputError, match=r"starts with the comment .* remove the lines above the header"):
+        tasks(table, command)
+
+
+def test_a_title_that_a_spreadsheet_padded_is_named_as_the_cause(tasks):
+    with pytest.raises(InvalidInputError, match="remove any title above the header, 'rate,seed'"):
+        tasks("My sweep,\nrate,seed\n1,2\n")
+
+
+def test_a_header_may_start_with_a_number_sign(tasks):
+    assert tasks("#,rate\n1,2\n", "run") == [{"#": "1", "rate": "2"}]
