@@ -39,6 +39,14 @@ class Resources:
     system_out_file: str | None = None
     system_err_file: str | None = None
 
+    # The rest come from `extra_scheduler_options`.
+    options: tuple[str, ...] = ()
+    """The words that the scheduler is to be given."""
+    append_output: bool = False
+    sized_by_options: bool = False
+    """The options have a say in the number of processes, so `processes` may be wrong."""
+    bars_arrays: bool = False
+
     @property
     def nodes(self) -> int:
         return self.num_nodes or 1
@@ -68,6 +76,15 @@ class JobSpec:
     size: int
     set_fields: Mapping[str, Any]
     """Only what the caller set, so that a field added later does not spoil stored keys."""
+    written: "JobSpec | None" = None
+    """The job before its native options were read into it."""
+    unexpanded: bool = False
+    """Its native options cannot be read until bash on the cluster has expanded them."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def as_written(self) -> "JobSpec":
+        return self.written or self
 
 
 def snapshot(description: object) -> JobSpec:
@@ -119,7 +136,7 @@ def _ordered(value: object, field: str) -> object:
     return value
 
 
-def _passable(word: str, field: str) -> None:
+def check_passable(word: str, field: str) -> None:
     if len(word.encode(errors="surrogateescape")) > _MAX_WORD_SIZE:
         raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; upload it as a file")
 
@@ -127,7 +144,7 @@ def _passable(word: str, field: str) -> None:
 def _arguments(value: object, field: str) -> tuple[str, ...]:
     arguments = checks.words(_ordered(value, field), field)
     for position, argument in enumerate(arguments):
-        _passable(argument, f"{field}[{position}]")
+        check_passable(argument, f"{field}[{position}]")
     return arguments
 
 
@@ -140,7 +157,7 @@ def _environment(value: object, field: str) -> dict[str, str]:
             shown = re.sub("(?s)=.+", "=...", name) if isinstance(name, str) else name  # The value may be a secret.
             raise InvalidInputError(field, f"{shown!r} is not a valid variable name")
         variables[name] = checks.word(content, f"{field}[{name!r}]")
-        _passable(f"{name}={variables[name]}", f"{field}[{name!r}]")
+        check_passable(f"{name}={variables[name]}", f"{field}[{name!r}]")
     return variables
 
 

@@ -9,9 +9,11 @@ from typing import ClassVar
 
 import attrs
 
-from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError
+from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError, SetupError
 from cerulean_async.jobs.info import JobStatus, Outcome
-from cerulean_async.jobs.spec import JobSpec, Resources
+from cerulean_async.jobs.spec import JobSpec, Resources, check_passable
+from cerulean_async.schedulers.dialects.directives import Syntax, split
+from cerulean_async.schedulers.dialects.pasted import Pasted
 
 WHOLE = -1
 """The index that stands for all tasks of an array."""
@@ -113,6 +115,13 @@ class Site:
     """The scheduler's own name for the cluster."""
     version: str
     max_array_size: int
+    user: str = ""
+    """Needed only where output files can be named after the user."""
+    default_options: tuple[str, ...] = ()
+    """What the environment asks of every job, if the engine must know it. A job's own options come after these."""
+    warnings: tuple[str, ...] = ()
+    obstacle: str | None = None
+    """Why nothing can be submitted, though jobs can be asked about."""
 
 
 @attrs.frozen(kw_only=True)
@@ -131,7 +140,7 @@ class Submission:
     """These must end first, in whichever way."""
     gated: bool = False
     stdout: str
-    """Where the scheduler's own output goes: an absolute path, like `stderr`."""
+    """Where the scheduler's own output goes: an absolute path that may hold placeholders, like `stderr`."""
     stderr: str
 
 
@@ -171,7 +180,8 @@ class Dialect(abc.ABC):
     title: ClassVar[str]
     commands: ClassVar[Sequence[str]]
     """Those that must be on `PATH`."""
-    preamble: ClassVar[str] = ""
+    least_version: ClassVar[str] = "0"
+    preamble: str = ""
     """Runs after the user's prefix, before every command."""
 
     id_pattern: ClassVar[str]
@@ -186,6 +196,12 @@ class Dialect(abc.ABC):
     """Bash that sets, inside a job, `cr_native`, `cr_task` and `CERULEAN_JOB_ID`."""
     failures: ClassVar[Sequence[tuple[Failure, str]]] = ()
     """Patterns in the words of a failed submit. If none matches, it was refused."""
+    own_limits: ClassVar[str] = "(?!)"
+    """Among the words for a full queue, those for a limit that only the user's own jobs count towards."""
+    syntax: ClassVar[Syntax | None] = None
+    """That of its directive lines, if its native options are the words of a command line."""
+    index_outside_arrays: ClassVar[str] = "0"
+    """What it puts for a task's index in the name of an output file, if the job is no array."""
     forbidden_options: ClassVar[str] = "(?!)"
     """Native options that would hide the job from us."""
     unsafe_in_paths: ClassVar[str] = ""
@@ -204,6 +220,8 @@ class Dialect(abc.ABC):
     """False if the scheduler can fail a job whose command exited normally."""
     trusts_dependencies: ClassVar[bool] = False
     """Whether a child is sure not to run after a failed parent, so that parents need no record."""
+    waits_for_whole_arrays: ClassVar[bool] = False
+    """Whether a dependency on tasks names only their array."""
     query_pause: ClassVar[float] = 1.0
     """The least time between the queries of waiters, in the long run."""
 
@@ -213,7 +231,26 @@ class Dialect(abc.ABC):
 
     def interpret(self, spec: JobSpec) -> JobSpec:
         """The job with what its native options mean for its fields. `set_fields` stays as the caller wrote it."""
-        return spec
+        options = spec.resources.extra_scheduler_options
+        if not options or not self.syntax:
+            return spec
+        words = split(options, self.syntax).texts
+        return attrs.evolve(spec, unexpanded=True) if words is None else self.interpret_words(spec, words)
+
+    def interpret_words(self, spec: JobSpec, words: tuple[str, ...]) -> JobSpec:
+        assert self.syntax
+        warnings = split(spec.resources.extra_scheduler_options or "", self.syntax).warnings
+        return _read_once(self, words).apply(attrs.evolve(spec, unexpanded=False, warnings=warnings))
+
+    def read_options(self, words: Sequence[str]) -> Pasted:
+        """Raises `InvalidInputError` for an option that cannot be honoured."""
+        return Pasted(options=tuple(words))
+
+    def check_version(self, version: str, least: str | None = None) -> None:
+        """For `parse_probe` to call. A version with no number in it passes."""
+        least = least or self.least_version
+        if (found := _version_numbers(version)) and found < _version_numbers(least):
+            raise SetupError(f"{self.title} {version} is too old; cerulean_async needs {least} or later")
 
     def check(self, spec: JobSpec) -> None:
         for field, advice in self.unsupported().items():
@@ -224,7 +261,7 @@ class Dialect(abc.ABC):
         for job_id in spec.resources.after:
             self.parse_id(job_id, "after")
         for field in ("system_out_file", "system_err_file"):
-            if path := spec.set_fields.get(field):
+            if path := getattr(spec.resources, field):
                 folder = "" if path.startswith(("/", "~/")) else spec.working_directory or ""
                 self.check_path(f"{folder}/{path}", field)
         if option := re.search(self.forbidden_options, spec.resources.extra_scheduler_options or ""):
@@ -285,3 +322,15 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def check_cancel(self, reply: Reply) -> None:
         """A job that had ended already is no failure."""
+
+
+@functools.lru_cache(maxsize=16)  # The jobs of a large call mostly share their options.
+def _read_once(dialect: Dialect, words: tuple[str, ...]) -> Pasted:
+    for word in words:
+        check_passable(word, "extra_scheduler_options")
+    return dialect.read_options(words)
+
+
+def _version_numbers(version: str) -> list[int]:
+    match = re.search(r"[0-9]+(\.[0-9]+)*", version)
+    return [int(part) for part in match[0].split(".")] if match else []

@@ -1,18 +1,28 @@
 """The files of a new submission. All of the caller's data is in `tasks`, and none of it in a directive."""
 
 import json
+import posixpath
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 
 from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.dialects.placeholders import Placeholder, fill, used_in
 from cerulean_async.schedulers.engine.cluster import Facts, library
 from cerulean_async.schedulers.engine.record import Label
 from cerulean_async.terminals.quoting import join, quote
 
 _LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]*)?")
+
+
+class SystemFiles(NamedTuple):
+    """Where the scheduler's own output goes, if not into the record."""
+
+    out: str | None
+    err: str | None
 
 
 def job_script(dialect: Dialect) -> str:
@@ -38,30 +48,54 @@ def directory_of(spec: JobSpec, facts: Facts) -> str:
     return facts.absolute(spec.working_directory or "~")
 
 
-def system_files(spec: JobSpec, facts: Facts) -> tuple[str | None, str | None]:
+def native_name(spec: JobSpec) -> str:
+    return spec.name or "cerulean"
+
+
+def system_files(specs: Sequence[JobSpec], position: int | None, dialect: Dialect, facts: Facts) -> SystemFiles:
+    """Those of a submission, with the placeholders filled that can be. `position` is its place in a `submit_many`."""
+    spec = specs[0]
+    values: dict[Placeholder, object] = {Placeholder.NAME: native_name(spec), Placeholder.USER: facts.site.user}
+    if len(specs) == 1:
+        values[Placeholder.INDEX] = dialect.index_outside_arrays if position is None else position
+        values[Placeholder.INDEX_FROM_ONE] = dialect.index_outside_arrays if position is None else position + 1
     out, err = (
-        path and facts.absolute(path, directory_of(spec, facts))
+        path and fill(facts.absolute(path, directory_of(spec, facts)), values)
         for path in (spec.resources.system_out_file, spec.resources.system_err_file)
     )
-    return out, err
+    return SystemFiles(out, err)
+
+
+def prepare_system_files(spec: JobSpec, files: SystemFiles, facts: Facts) -> str:
+    """Bash that makes their folders and empties them, as the scheduler opens them itself."""
+    lines = []
+    for path in dict.fromkeys(filter(None, files)):
+        if not used_in(folder := posixpath.dirname(path)):  # This must not make a working directory that is missing.
+            lines.append(f"[[ -d {quote(directory_of(spec, facts))} ]] && mkdir -p {quote(folder)}\n")
+        if not used_in(path) and not spec.resources.append_output:
+            lines.append(f"[[ ! -f {quote(path)} ]] || true >{quote(path)}\n")
+    return "".join(lines)
 
 
 def task_lines(
     specs: Sequence[JobSpec], positions: Sequence[int | None], dialect: Dialect, facts: Facts, folder: str
 ) -> str:
+    files = system_files(specs, positions[0], dialect, facts)
     return "".join(
-        _task_line(spec, position, dialect, facts, f"{folder}/{task}")
+        _task_line(spec, position, dialect, facts, f"{folder}/{task}", files)
         for task, (spec, position) in enumerate(zip(specs, positions, strict=True))
     )
 
 
-def _task_line(spec: JobSpec, position: int | None, dialect: Dialect, facts: Facts, stem: str) -> str:
+def _task_line(
+    spec: JobSpec, position: int | None, dialect: Dialect, facts: Facts, stem: str, files: SystemFiles
+) -> str:
     """A label for the engine, a tab, and assignments for launch.sh."""
     directory = directory_of(spec, facts)
     stdin, stdout, stderr = (
         path and facts.absolute(path, directory) for path in (spec.stdin_file, spec.stdout_file, spec.stderr_file)
     )
-    system_out, system_err = system_files(spec, facts)
+    system_out, system_err = files
     label = Label(name=spec.name, stdout=stdout or system_out, stderr=stderr or system_err)
     environment = dict(spec.environment)
     command = spec.command
@@ -69,7 +103,8 @@ def _task_line(spec: JobSpec, position: int | None, dialect: Dialect, facts: Fac
         cpus = spec.resources.cpus_per_process  # Some versions do not take it from the job.
         command = f"srun --export=ALL {f'--cpus-per-task={cpus} ' if cpus else ''}{command}"
     elif spec.launcher:
-        command = f"mpirun -np {spec.resources.processes} {command}"
+        count = "" if spec.resources.sized_by_options else f"-np {spec.resources.processes} "  # Or all of its slots.
+        command = f"mpirun {count}{command}"
         if environment:  # Open MPI's way to forward them by name. Other MPIs forward everything, and have no -x.
             environment.setdefault("OMPI_MCA_mca_base_env_list", ";".join(spec.environment))
     lone = _LONE_PROGRAM.fullmatch(command)

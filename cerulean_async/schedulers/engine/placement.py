@@ -6,7 +6,6 @@ be repeated, by any process: the worst that comes of it is a second job that exi
 
 import asyncio
 import contextlib
-import posixpath
 import secrets
 import time
 from collections.abc import Sequence
@@ -38,7 +37,7 @@ from cerulean_async.schedulers.engine.record import VOID, Header, Record, key_fi
 from cerulean_async.schedulers.engine.sighting import Target
 from cerulean_async.schedulers.engine.store import native_id
 from cerulean_async.schedulers.engine.survey import Surveyor
-from cerulean_async.terminals.quoting import join, quote
+from cerulean_async.terminals.quoting import join
 
 _DANGLING_KEY_PATIENCE = 5
 
@@ -103,6 +102,7 @@ class Placement:
         self._settler, self._surveyor, self._order, self._facts = settler, settler.surveyor, order, facts
         self._dialect, self._settings = settler.surveyor.cluster.dialect, settler.surveyor.cluster.settings
         self._position = order.positions[0] or 0
+        self._system_files = job_files.system_files(order.specs, order.positions[0], self._dialect, facts)
         self._record: Record | None = None
         self._job_may_exist = False
         self._times_taken = 0
@@ -166,7 +166,7 @@ class Placement:
             position=self._position,
             count=len(order.specs),
             depth=dependencies.depth,
-            log=job_files.system_files(first, facts)[1],
+            log=self._system_files.err,
             rerunnable=first.resources.rerunnable and dialect.is_batch_system,
         )
         record = Record(secrets.token_hex(10), header)
@@ -201,31 +201,22 @@ class Placement:
 
     def _command(self, record: Record, dependencies: Dependencies) -> str:
         spec, folder = self._order.specs[0], self._folder(record)
-        system_files = job_files.system_files(spec, self._facts)
         command = self._dialect.submit_command(
             Submission(
                 tag=record.tag,
                 folder=folder,
-                name=spec.name or "cerulean",
+                name=job_files.native_name(spec),
                 resources=spec.resources,
                 count=record.header.count,
                 max_running=self._order.max_running,
                 after=dependencies.after,
                 behind=dependencies.behind,
                 gated=self._gated(record),
-                stdout=system_files[0] or f"{folder}/log",
-                stderr=system_files[1] or f"{folder}/log",
+                stdout=self._system_files.out or f"{folder}/log",
+                stderr=self._system_files.err or f"{folder}/log",
             )
         )
-        # The scheduler opens these itself. Making their folders must not make a working directory that is missing.
-        directory = quote(job_files.directory_of(spec, self._facts))
-        prepare = "".join(
-            f"[[ -d {directory} ]] && mkdir -p {quote(posixpath.dirname(path))}\n"
-            f"[[ ! -f {quote(path)} ]] || true >{quote(path)}\n"
-            for path in system_files
-            if path
-        )
-        return prepare + command
+        return job_files.prepare_system_files(spec, self._system_files, self._facts) + command
 
     async def _attempt(self, function: str, record: Record, *arguments: str) -> Record | None:
         was_possible, self._job_may_exist = self._job_may_exist, True

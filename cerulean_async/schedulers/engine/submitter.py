@@ -18,7 +18,9 @@ from cerulean_async.errors import (
     SubmitUnsettledError,
 )
 from cerulean_async.jobs.spec import JobSpec, fingerprint
+from cerulean_async.schedulers.dialects.placeholders import differs_by_task
 from cerulean_async.schedulers.engine.cluster import Facts
+from cerulean_async.schedulers.engine.expansion import complete
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large, politely
 from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.engine.placement import Order, Placement, Settler
@@ -47,9 +49,16 @@ class Submitter:
         self._cluster, self._store = settler.surveyor.cluster, settler.surveyor.store
 
     async def submit(self, spec: JobSpec, key: str) -> Target:
-        order = Order(key=key, fingerprint=fingerprint([spec]), specs=[spec])
-        record = await Placement(self._settler, order, await self._facts()).carry_out()
+        facts, digest = await self._facts(), fingerprint([spec])
+        # A repeat must not run the `$(...)` of its options again, nor fail for what would stop a new job.
+        record = await self._on_record(key) if spec.unexpanded or facts.site.obstacle else None
+        if not record or not record.has_job or record.header.fingerprint != digest:
+            order = Order(key=key, fingerprint=digest, specs=await complete(self._cluster, facts.site, [spec]))
+            record = await Placement(self._settler, order, facts).carry_out()
         return Target(self._store.job_of(record, 0), record.tag)
+
+    async def _on_record(self, key: str) -> Record | None:
+        return await patiently(lambda: self._store.by_key(key), self._cluster.settings.submit_timeout)
 
     async def _facts(self) -> Facts:
         """The first contact may fall into an outage too. A host that cannot be reached is reported at once."""
@@ -61,6 +70,7 @@ class Submitter:
         if batch.max_running and len(groups) > 1:
             raise InvalidInputError("max_running", "needs descriptions with equal resources")
         digest = await in_thread_if_large(500 * len(batch.specs), lambda: fingerprint(batch.specs))
+        batch.specs = await complete(self._cluster, (await self._facts()).site, batch.specs)
         # The first group claims the key itself, so a conflict shows before anything else is sent.
         waves = [groups[:1], *(groups[at : at + _GROUPS_AT_ONCE] for at in range(1, len(groups), _GROUPS_AT_ONCE))]
         for wave in waves:
@@ -81,9 +91,7 @@ class Submitter:
     async def _submit_group(self, batch: Batch, positions: Sequence[int], digest: str) -> None:
         """The records say how the jobs were split, so a repeat follows them even if the site's limits have changed."""
         facts = await self._facts()
-        resources = batch.specs[positions[0]].resources
-        # Schedulers differ too much in what they do when an array's tasks share one such file.
-        size = 1 if resources.system_out_file or resources.system_err_file else facts.site.max_array_size
+        size = facts.site.max_array_size if _fits_arrays(batch.specs[positions[0]]) else 1
         earlier: list[Record] = []
         start = 0
         while start < len(positions):
@@ -143,16 +151,30 @@ class Submitter:
 
 
 async def _group(specs: Sequence[JobSpec]) -> list[list[int]]:
+    """By the resources as they were written, which no later release reads otherwise: keys depend on the groups."""
     groups: dict[object, list[int]] = {}
     async for position, spec in politely(enumerate(specs)):
-        groups.setdefault(spec.resources, []).append(position)
+        groups.setdefault(spec.as_written.resources, []).append(position)
     return list(groups.values())
 
 
+def _fits_arrays(spec: JobSpec) -> bool:
+    """Schedulers differ too much in what they do when an array's tasks share one of their files."""
+    files = filter(None, (spec.resources.system_out_file, spec.resources.system_err_file))
+    return not spec.resources.bars_arrays and all(path == "/dev/null" or differs_by_task(path) for path in files)
+
+
 def _fitting(specs: Sequence[JobSpec], positions: Sequence[int]) -> Sequence[int]:
-    size = 0
-    for count, position in enumerate(positions, 1):
-        size += specs[position].size
-        if size > _MAX_ARRAY_BYTES:
+    """As many of the first as can share an array."""
+    first, size = specs[positions[0]], 0
+    if not _fits_arrays(first):
+        return positions[:1]
+    has_files = first.resources.system_out_file or first.resources.system_err_file
+    for count, position in enumerate(positions):
+        spec = specs[position]
+        # The names of the scheduler's files can depend on these two.
+        same_files = not has_files or (spec.name, spec.working_directory) == (first.name, first.working_directory)
+        if size > _MAX_ARRAY_BYTES or spec.resources != first.resources or not same_files:
             return positions[:count]
+        size += spec.size
     return positions

@@ -1,0 +1,179 @@
+"""Splitting `extra_scheduler_options` into words.
+
+A directive line is quoted as its scheduler reads it, and any other line as bash does. On both, bash's operators are
+text, and `$VAR` and `$(...)` are left for bash to expand on the cluster.
+"""
+
+import functools
+import re
+from typing import Literal
+
+import attrs
+
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.terminals.quoting import quote
+
+_FIELD = "extra_scheduler_options"
+_ANY_DIRECTIVE = re.compile(r"#(?:SBATCH|PBS|BSUB|\$)(?=[ \t]*-|[ \t]+hetjob)")
+_BLANKS = re.compile(r"[ \t\r]*")
+_TEXT = re.compile(r"[\w=,.:/@%+-]+|.", re.DOTALL)
+_CONTINUATION = re.compile(r"\\[ \t]*(?=\n|\Z)")
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$)", re.ASCII)
+_BACKTICKS = re.compile(r"`(?:\\.|[^`\\])*`", re.DOTALL)
+_HOME = re.compile(r"~[\w.-]*(?:/|(?=\s|\Z))")
+_ONLY_IN_BASH = re.compile(r"""\$'(?:\\.|[^'\\])*'|\{[\w.-]*(?:,[\w.,-]*|\.\.\w+)\}""", re.DOTALL)
+_QUOTED_OR_BRACKET = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[(){}]""", re.DOTALL)
+
+
+@attrs.frozen(kw_only=True)
+class Syntax:
+    """How a scheduler reads the directive lines of a job script."""
+
+    prefix: str
+    backslash: Literal["escapes anywhere", "as in bash", "is text"] = "as in bash"
+    comment: Literal["starts a word", "is unquoted", "is anywhere"] = "starts a word"
+    """Where a `#` must stand to end the line."""
+    kept_variables: frozenset[str] = frozenset()
+    """Those that the scheduler expands itself. They stay in the words as text."""
+
+
+@attrs.frozen
+class Word:
+    text: str | None
+    """`None` if only bash on the cluster can tell."""
+    code: str
+    """Bash that expands to it."""
+
+
+@attrs.frozen
+class Split:
+    words: tuple[Word, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def texts(self) -> tuple[str, ...] | None:
+        """`None` if any word must be expanded first."""
+        texts = tuple(word.text for word in self.words if word.text is not None)
+        return texts if len(texts) == len(self.words) else None
+
+
+@functools.lru_cache(maxsize=16)
+def split(options: str, syntax: Syntax) -> Split:
+    """Another scheduler's directives are comments in a script written for several. By themselves they are a mistake."""
+    reader, words, foreign = _Reader(options, syntax), [], []
+    while reader.skip_blanks():
+        if reader.take(syntax.prefix):
+            words += reader.line(directive=True)
+            continue
+        if directive := _ANY_DIRECTIVE.match(options, reader.at):
+            foreign.append(directive[0])
+        words += reader.line(directive=False)
+    if foreign and not re.search(rf"^[ \t]*{re.escape(syntax.prefix)}", options, re.MULTILINE):
+        raise InvalidInputError(_FIELD, f"{foreign[0]} lines are another scheduler's; write {syntax.prefix} lines")
+    warnings = (f"The {prefix} lines in {_FIELD} are another scheduler's, and are ignored" for prefix in foreign)
+    return Split(tuple(words), tuple(dict.fromkeys(warnings)))
+
+
+class _Reader:
+    def __init__(self, options: str, syntax: Syntax) -> None:
+        self._options, self._syntax = options, syntax
+        self.at = 0
+
+    def skip_blanks(self) -> bool:
+        """Whether anything is left."""
+        self._match(_BLANKS)
+        return self.at < len(self._options)
+
+    def take(self, text: str) -> bool:
+        found = self._options.startswith(text, self.at)
+        if found:
+            self.at += len(text)
+        return found
+
+    def line(self, *, directive: bool) -> list[Word]:
+        words = []
+        while self.skip_blanks() and not self.take("\n"):
+            if self.take("#"):
+                end = self._options.find("\n", self.at)
+                self.at = len(self._options) if end < 0 else end
+            elif not self._match(_CONTINUATION):
+                words.append(self._word(directive))
+        return words
+
+    def _word(self, directive: bool) -> Word:
+        syntax = self._syntax if directive else Syntax(prefix="")
+        home = self._match(_HOME)
+        parts = [Word(None, home)] if home else []
+        open_quote = ""
+        while self.at < len(self._options):
+            character = self._options[self.at]
+            if character == "#" and syntax.comment == "is anywhere":
+                open_quote = ""
+                break
+            if not open_quote and (character in " \t\r\n" or _CONTINUATION.match(self._options, self.at)):
+                break
+            if not open_quote and character == "#" and syntax.comment == "is unquoted":
+                break
+            if character == "\n" and directive:
+                break
+            if character == open_quote or (not open_quote and character in "'\""):
+                open_quote = "" if open_quote else character
+                self.at += 1
+                parts.append(_literal(""))
+            elif character == "\\" and self._escapes(syntax, open_quote):
+                parts.append(_literal(self._options[self.at + 1 : self.at + 2].replace("\n", " ")))
+                self.at += 2
+            elif open_quote != "'" and (expansion := self._expansion(directive, quoted=bool(open_quote))):
+                parts.append(expansion)
+            else:
+                parts.append(_literal(self._match(_TEXT).replace("\n", " ")))
+        if open_quote:
+            raise InvalidInputError(_FIELD, f"line {self._line_number()} has a {open_quote} that is not closed")
+        texts = [part.text for part in parts if part.text is not None]
+        return _literal("".join(texts)) if len(texts) == len(parts) else Word(None, "".join(p.code for p in parts))
+
+    def _escapes(self, syntax: Syntax, open_quote: str) -> bool:
+        following = self._options[self.at + 1 : self.at + 2]
+        if syntax.backslash == "escapes anywhere":
+            return True
+        if syntax.backslash == "is text":
+            return following in ("$", "`") and open_quote != "'"
+        return not open_quote or (open_quote == '"' and following in ("$", "`", '"', "\\", "\n"))
+
+    def _expansion(self, directive: bool, *, quoted: bool) -> Word | None:
+        variable = _VARIABLE.match(self._options, self.at)
+        if variable and (variable[1] or variable[2]) in self._syntax.kept_variables:
+            return _literal(self._match(_VARIABLE))
+        in_bash = not directive and not quoted
+        if variable and variable[1]:
+            code = f"${{{self._match(_VARIABLE)[1:]}}}"
+        elif self._options.startswith(("$(", "${"), self.at):
+            code = self._bracketed()
+        else:
+            code = self._match(_VARIABLE) or self._match(_BACKTICKS) or (self._match(_ONLY_IN_BASH) if in_bash else "")
+        return Word(None, f'"{code}"' if quoted else code) if code else None
+
+    def _bracketed(self) -> str:
+        start, opening = self.at, self._options[self.at + 1]
+        closing, depth = ")" if opening == "(" else "}", 0
+        for token in _QUOTED_OR_BRACKET.finditer(self._options, start):
+            depth += (token[0] == opening) - (token[0] == closing)
+            if not depth:
+                self.at = token.end()
+                return self._options[start : self.at]
+        raise InvalidInputError(_FIELD, f"line {self._line_number()} has a ${opening} that is not closed")
+
+    def _match(self, pattern: re.Pattern[str]) -> str:
+        """Moves past the text that it returns."""
+        match = pattern.match(self._options, self.at)
+        if not match:
+            return ""
+        self.at = match.end()
+        return match[0]
+
+    def _line_number(self) -> int:
+        return self._options.count("\n", 0, self.at) + 1
+
+
+def _literal(text: str) -> Word:
+    return Word(text, quote(text))

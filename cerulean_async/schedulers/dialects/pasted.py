@@ -1,0 +1,52 @@
+"""What a job's native options say, and how that meets its fields."""
+
+import attrs
+
+from cerulean_async.jobs.spec import JobSpec
+
+
+@attrs.frozen(kw_only=True)
+class Pasted:
+    """A dialect takes out of the options whatever the engine must know, and leaves the rest in `options`."""
+
+    options: tuple[str, ...] = ()
+    name: str | None = None
+    working_directory: str | None = None
+    stdin_file: str | None = None
+    output: str | None = None
+    """Like `error`, a path that may hold placeholders."""
+    error: str | None = None
+    errors_join_output: bool = False
+    """Whether errors go to `output` when there is no `error`."""
+    append_output: bool = False
+    rerunnable: bool = False
+    cpus_per_process: int | None = None
+    sets_process_count: bool = False
+    bars_arrays: bool = False
+    warnings: tuple[str, ...] = ()
+
+    def apply(self, spec: JobSpec) -> JobSpec:
+        """The job with these values wherever no field is set."""
+        wanted = spec.resources
+        output = None if spec.stdout_file or wanted.system_out_file else self.output
+        error = self.error or (output if self.errors_join_output else None)
+        resources = attrs.evolve(
+            wanted,
+            options=self.options,
+            system_out_file=wanted.system_out_file or output,
+            system_err_file=wanted.system_err_file or (None if spec.stderr_file else error),
+            append_output=self.append_output,
+            rerunnable=wanted.rerunnable or self.rerunnable,
+            cpus_per_process=wanted.cpus_per_process or self.cpus_per_process,
+            sized_by_options=self.sets_process_count and not (wanted.num_nodes and wanted.mpi_processes_per_node),
+            bars_arrays=self.bars_arrays,
+        )
+        return attrs.evolve(
+            spec,
+            name=spec.name or self.name,
+            working_directory=spec.working_directory or self.working_directory,
+            stdin_file=spec.stdin_file or self.stdin_file,
+            resources=resources,
+            warnings=(*spec.warnings, *self.warnings),
+            written=spec,
+        )

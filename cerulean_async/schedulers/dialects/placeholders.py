@@ -1,0 +1,75 @@
+"""The parts of an output file's name that are known only later, as Slurm's `%j` is.
+
+A placeholder stands in the path between two NULs. No path can hold one, so users' text is never taken for it.
+Records hold such paths, so the names here are part of their format.
+"""
+
+import enum
+import re
+from collections.abc import Callable, Mapping
+
+_PLACEHOLDER = re.compile(r"\0([0-9]*)([a-z_]+)\0")
+
+
+class Placeholder(enum.StrEnum):
+    NAME = "name"
+    USER = "user"
+    NUMBER = "number"
+    """Of the job, or of its whole array."""
+    OWN_ID = "own_id"
+    """What the job calls itself. A task of a Slurm array gets it only when it starts."""
+    INDEX = "index"
+    """A task's place in its array, from 0."""
+    INDEX_FROM_ONE = "index_from_one"
+    HOST = "host"
+    SHORT_HOST = "short_host"
+
+    def mark(self, width: int = 0) -> str:
+        """As it stands in a path. Its value is padded with zeros to `width`."""
+        return f"\0{width or ''}{self.value}\0"
+
+
+def used_in(path: str) -> set[str]:
+    return {name for _, name in _PLACEHOLDER.findall(path)}
+
+
+def fill(path: str, values: Mapping[Placeholder, object]) -> str:
+    """A placeholder whose value is missing or `None` stays."""
+
+    def value_of(match: re.Match[str]) -> str:
+        value = next((value for name, value in values.items() if name == match[2]), None)
+        return match[0] if value is None else str(value).zfill(int(match[1] or 0))
+
+    return _PLACEHOLDER.sub(value_of, path)
+
+
+def of_task(path: str, *, owner: str | None, count: int, task: int, own_id: str | None, host: str | None) -> str | None:
+    """The file of one task, from what its record holds. `None` while a part of the name is not known."""
+    if "\0" not in path:
+        return path
+    values = {
+        Placeholder.NUMBER: owner and owner.partition(".")[0],
+        Placeholder.OWN_ID: own_id or (owner if count == 1 else None),
+        Placeholder.INDEX: task,
+        Placeholder.INDEX_FROM_ONE: task + 1,
+        Placeholder.HOST: host,
+        Placeholder.SHORT_HOST: host and host.partition(".")[0],
+    }
+    filled = fill(path, values)
+    return None if "\0" in filled else filled
+
+
+def render(path: str, native: Mapping[Placeholder, str], escape: Callable[[str], str] = str) -> str:
+    """The path in a scheduler's own notation. `{width}` in one of its `native` forms stands for the width, if any."""
+    first, *rest = _PLACEHOLDER.split(path)
+    parts = [escape(first)]
+    for width, name, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        parts += [native[Placeholder(name)].replace("{width}", width), escape(text)]
+    return "".join(parts)
+
+
+def differs_by_task(path: str) -> bool:
+    """Whether no two tasks get the same file, be they of one array or of several."""
+    names = used_in(path)
+    indexed = Placeholder.INDEX in names or Placeholder.INDEX_FROM_ONE in names
+    return Placeholder.OWN_ID in names or (Placeholder.NUMBER in names and indexed)
