@@ -1,12 +1,14 @@
 """The campaign, as Python callers hold it."""
 
 import asyncio
+import contextlib
 import logging
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import Any, Self
 
+import anyio
 import attrs
 
 from cerulean_async.campaigns import database, queries
@@ -99,21 +101,18 @@ class Campaign:
             if is_shown(event, plans):
                 _log.log(event.level, "%s", event)
 
-        return await self._runner(log, already_done).run(retry_failed)
+        async with _in_own_task(self._runner(log, already_done).run(retry_failed)) as running:
+            return await asyncio.shield(running)
 
     async def events(
         self, *, already_done: AlreadyDone | None = None, retry_failed: bool = False
     ) -> AsyncGenerator[Event, None]:
         """Run the campaign as `run` does, and yield what happens. Closing the iterator detaches."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        running = asyncio.create_task(self._runner(events.put_nowait, already_done).run(retry_failed))
-        running.add_done_callback(lambda _: events.put_nowait(None))
-        try:
+        async with _in_own_task(self._runner(events.put_nowait, already_done).run(retry_failed)) as running:
+            running.add_done_callback(lambda _: events.put_nowait(None))
             while event := await events.get():
                 yield event
-        finally:
-            running.cancel()
-            await asyncio.wait([running])
         running.result()
 
     async def status(self) -> Status:
@@ -127,7 +126,8 @@ class Campaign:
 
     async def cancel(self) -> Status:
         """End the campaign's jobs, and any run of it, in this process or another."""
-        return await cancel_campaign(self.state_file, self.connect_options)
+        async with _in_own_task(cancel_campaign(self.state_file, self.connect_options)) as cancelling:
+            return await asyncio.shield(cancelling)
 
     def _runner(self, listener: Callable[[Event], None], already_done: AlreadyDone | None) -> Runner:
         name = (self._source or self.state_file).stem
@@ -142,6 +142,18 @@ class Campaign:
 
     def _label(self, key: str) -> str:
         return f"{self._source}: {key}" if self._source else key
+
+
+@contextlib.asynccontextmanager
+async def _in_own_task(work: Coroutine[Any, Any, Status]) -> AsyncIterator[asyncio.Task[Status]]:
+    """Leaving the block cancels the work once, and waits. An anyio scope would cancel each step of its clean-up too."""
+    task = asyncio.create_task(work, name="cerulean:campaign")
+    try:
+        yield task
+    finally:
+        task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task])
 
 
 def _completed(cluster: Cluster, defaults: dict[str, Any], base: Path) -> Cluster:

@@ -21,6 +21,7 @@ from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateErro
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Waiting = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"Ceru")
@@ -32,7 +33,7 @@ def state_file_for(campaign_file: Path) -> Path:
 
 
 def cancel_request(path: Path) -> Path:
-    """The file by which another process asks the owner to cancel."""
+    """The file by which a cancel tells the owner, or else the next one. It is empty, and so fits on a full disk."""
     return _beside(path, ".cancel")
 
 
@@ -60,6 +61,11 @@ def _translated(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError) as error:
         raise CampaignStateError(f"cannot use the campaign's database {path}: {error}") from error
+
+
+def is_disk_trouble(error: BaseException) -> bool:
+    """Whether the file could not be read or written, as opposed to something being wrong with what it says."""
+    return isinstance(error, CampaignStateError) and isinstance(error.__cause__, sqlite3.Error | OSError)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -92,24 +98,29 @@ def read(path: Path, query: Callable[Concatenate[sqlite3.Connection, P], T], /, 
 
 
 class Database:
-    """The owner's connection. Calls run in order in one thread, and those that wait together share a commit."""
+    """The owner's connection. Calls run in order in one thread, and those that wait together share a commit.
+
+    A change must do nothing but read and write the database, as it is made again if another in its commit fails.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.campaign_id = ""
         self.label = ""
         """What new keys and log folders hold: the id, and a digest of the path, which sets a copy apart."""
+        self.is_new = False
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cerulean-database")
         self._held = contextlib.ExitStack()
-        self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+        self._waiting: list[_Waiting] = []
         self._draining: asyncio.Task[None] | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def owned(cls, path: Path) -> AsyncIterator["Database"]:
+    async def owned(cls, path: Path, *, in_memory: bool = False) -> AsyncIterator["Database"]:
+        """With `in_memory` it is a copy that is owned, and nothing is written to the disk."""
         database = cls(path)
         try:
-            await database._in_thread(database._open)
+            await database._in_thread(database._open_copy if in_memory else database._open)
             yield database
         finally:
             if database._draining:
@@ -134,21 +145,36 @@ class Database:
     async def _drain(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
-            try:
-                values = await self._in_thread(self._commit, [change for change, _ in batch])
-            except Exception as error:
-                for _, result in batch:
-                    if not result.done():
-                        result.set_exception(error)
-            else:
-                for (_, result), value in zip(batch, values, strict=True):
-                    if not result.done():
-                        result.set_result(value)
+            await self._deliver(batch)
+
+    async def _deliver(self, batch: list[_Waiting]) -> None:
+        try:
+            values = await self._in_thread(self._commit, [change for change, _ in batch])
+        except Exception as error:
+            # A lock that another program holds is no change's fault, and each try would wait for it again.
+            is_locked = getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+            if len(batch) > 1 and not is_locked:
+                # Savepoints would not do: a full disk undoes the whole transaction, or shows only at the commit.
+                await self._deliver(batch[: len(batch) // 2])
+                await self._deliver(batch[len(batch) // 2 :])
+                return
+            for _, result in batch:
+                if not result.done():
+                    result.set_exception(error)
+        else:
+            for (_, result), value in zip(batch, values, strict=True):
+                if not result.done():
+                    result.set_result(value)
 
     def _commit(self, changes: list[Callable[[], Any]]) -> list[Any]:
         with _translated(self.path), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             return [change() for change in changes]
+
+    def _open_copy(self) -> None:
+        self._db = self._held.enter_context(contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)))
+        self._db.row_factory = sqlite3.Row
+        read(self.path, lambda db: db.backup(self._db))
 
     def _open(self) -> None:
         with _translated(self.path):
@@ -160,7 +186,6 @@ class Database:
                 raise CampaignBusyError(
                     f"the campaign is already being run by {owner}. Its status can be read meanwhile."
                 ) from None
-            cancel_request(self.path).unlink(missing_ok=True)
             if not self.path.exists():
                 self.path.touch(mode=0o600)  # Unsettled submissions hold the tasks' environment.
             self._db = db = self._held.enter_context(contextlib.closing(_connect(self.path)))
@@ -172,6 +197,10 @@ class Database:
                 )
                 db.execute("INSERT INTO campaign (id) VALUES (?)", [secrets.token_hex(6)])
                 db.commit()
+                self.is_new = True
+            if cancel_request(self.path).exists():  # The cancel may have ended jobs without being able to note it.
+                db.execute("UPDATE attempts SET cancelling = 1 WHERE outcome IS NULL")
+                cancel_request(self.path).unlink(missing_ok=True)
             user = os.environ.get("USER") or f"user {os.getuid()}"
             since = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
             owner = f"process {os.getpid()} of {user} on {socket.gethostname()}, since {since}"

@@ -78,6 +78,8 @@ def _read_yaml(path: Path, text: str) -> Any:
             problem += "; indent with spaces, not tabs"
         elif "\N{NO-BREAK SPACE}" in "".join(text.split("\n")[max(0, line - 1) : line + 1]):
             problem += "; this line or the one above has a no-break space, which YAML does not take for a space"
+        elif source.startswith("```"):
+            problem += "; remove the ``` lines, which belong to Markdown"
         elif "{{" in source:
             problem += "; put the whole value in quotes"
         raise InvalidInputError(f"{path}, line {line + 1}", problem) from None

@@ -9,15 +9,16 @@ from typing import Any
 
 from cerulean_async.campaigns import store
 from cerulean_async.campaigns.backlog import Wish
+from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.ledger import Ledger
 from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, Task, TaskState, task_event
-from cerulean_async.campaigns.site import PASSING_ERRORS, Site
+from cerulean_async.campaigns.site import PASSING_ERRORS, Site, may_concern_one_job
 from cerulean_async.campaigns.store import Attempt
 from cerulean_async.campaigns.submitter import Submitter
 from cerulean_async.campaigns.window import Window
 from cerulean_async.campaigns.workspace import Workspace
 from cerulean_async.concurrency import Backoff, OwnedTasks
-from cerulean_async.errors import InvalidInputError, LoginError, UnknownJobError
+from cerulean_async.errors import CeruleanError, LoginError
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.schedulers.kinds import DirectScheduler
 
@@ -93,6 +94,7 @@ class Lane:
             async with self.submitting:
                 await self.submitter.submit(submission, {a.task: Wish(a.needs) for a in submission.attempts})
         if self.window in self._ledger.backlog.windows:
+            await self.site.persist(self.site.wait_for_strays)
             await self.site.persist(self._prepare)
             await self._feed()
 
@@ -131,9 +133,17 @@ class Lane:
         self._poll_soon.set()
 
     async def _see_through(self, attempt: Attempt) -> None:
-        if attempt.moving_to and await self._withdraw(attempt):
+        try:
+            if attempt.moving_to and await self._withdraw(attempt):
+                return
+            info = await self.site.persist(functools.partial(self.site.ending, attempt))
+        except CeruleanError as error:
+            if not may_concern_one_job(error):
+                raise
+            del self._followers[attempt]
+            self.window.remove(attempt)
+            await self._ledger.set_aside(attempt, error)
             return
-        info = await self.site.persist(functools.partial(self.site.ending, attempt))
         del self._followers[attempt]
         if info.outcome is not Outcome.CANCELLED:
             self.window.start(attempt)
@@ -171,9 +181,9 @@ class Lane:
         conclude = functools.partial(self._ledger.conclude, task.number)
         try:
             missing = await self.site.persist(functools.partial(self.workspace.fetch, task, patience))
-        except LoginError:
+        except (LoginError, CampaignStateError):
             raise
-        except (OSError, InvalidInputError) as error:
+        except (OSError, CeruleanError) as error:
             await conclude(TaskState.FAILED, DOWNLOAD_FAILED, str(error))
         else:
             if missing:
@@ -202,9 +212,11 @@ class Lane:
         questions = (self.site.scheduler.get_info(attempt.job_id or "") for attempt in attempts)
         started = []
         answers = await asyncio.gather(*questions, return_exceptions=True)
-        for answer in answers:
-            if isinstance(answer, BaseException) and not isinstance(answer, UnknownJobError):
-                raise answer
+        # A job's own trouble is left to the task that follows it. The cluster is down only if no job has an answer.
+        errors = [answer for answer in answers if isinstance(answer, BaseException)]
+        for error in errors:
+            if not may_concern_one_job(error) or (isinstance(error, PASSING_ERRORS) and len(errors) == len(answers)):
+                raise error
         for attempt, info in zip(attempts, answers, strict=True):
             running = isinstance(info, JobInfo) and info.status is JobStatus.RUNNING and info.key == attempt.key
             if running and isinstance(info, JobInfo) and attempt in self.window.queued and not attempt.moving_to:

@@ -1,6 +1,7 @@
 """What becomes of a stage's tasks: retries, canaries, and the failure threshold."""
 
 import asyncio
+import math
 import random
 import time
 from collections import Counter
@@ -16,6 +17,7 @@ from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, en
 from cerulean_async.campaigns.retries import Needs, judge
 from cerulean_async.campaigns.store import Attempt
 from cerulean_async.campaigns.window import Window
+from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobInfo, Outcome
 
 RETRY_HINT = "Mend the cause, and retry the campaign's failed tasks."
@@ -33,9 +35,12 @@ class Ledger:
         self.holders: dict[int, str] = {}
         """The cluster that has each task which is out of the backlog."""
         self.stopped: str | None = None
+        self.in_doubt: str | None = None
+        """Why the stage cannot be called over, although nothing more can be done for it in this run."""
         self._listeners: list[asyncio.Event] = []
         self._counts: Counter[TaskState] = Counter()
         self._canaries: set[int] = set()
+        self._unfollowed: set[int] = set()
         self._canary_deadline = float("inf")
         self._held_back: list[tuple[int, Needs]] = []
 
@@ -97,6 +102,9 @@ class Ledger:
             held_back, self._held_back, self._canaries = self._held_back, [], set()
             await self.database.call(store.set_canaries, self.plan.name, [])
             self._release(held_back)
+        elif self._held_back and self._canaries & self._unfollowed and math.isinf(self._canary_deadline):
+            self.unfinished -= {number for number, _ in self._held_back}  # They would wait for ever.
+            self._held_back = []
 
     def _release(self, tasks: Iterable[tuple[int, Needs]]) -> None:
         groups: dict[Needs, list[int]] = {}
@@ -134,6 +142,16 @@ class Ledger:
         elif state is not TaskState.FETCHING:
             self._finish(task)
         return task
+
+    async def set_aside(self, attempt: Attempt, error: CeruleanError) -> None:
+        """Go on without a job that cannot be followed. It may be running, so its attempt stays open for a later run."""
+        task = await self.database.call(queries.task, attempt.task)
+        problem = f"job {attempt.job_id} on {attempt.cluster} cannot be followed: {error}"
+        self.emit(task_event("warning", task, problem))
+        self.in_doubt = self.in_doubt or f"how #{task.number} of {self.plan.name} ends is not known, as {problem}"
+        self.drop(task.number)
+        self._unfollowed.add(task.number)
+        self.wake()
 
     async def refused(self, cluster: str, number: int, wish: Wish, problem: str) -> None:
         """Offer the task to the other clusters, and fail it when none is left."""

@@ -12,6 +12,7 @@ import attrs
 from cerulean_async.campaigns import notifications, queries, store
 from cerulean_async.campaigns.database import cancel_request
 from cerulean_async.campaigns.descriptions import describe, overridden
+from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.ledger import RETRY_HINT, Ledger
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.parameters import parameter_files
@@ -145,20 +146,22 @@ class Runner:
                 await session.database.call(store.sync_stage, plan.name, await asyncio.to_thread(expand, plan))
             worked = await StageRun(ledger, session.site, self.already_done, self._cancel).run()
         except Exception as error:
-            await session.database.call(store.set_stopped, str(error))
+            with contextlib.suppress(CampaignStateError):  # The database may be what has failed.
+                await session.database.call(store.set_stopped, str(error))
             await self._notify(plan, f"{self.name} stopped", f"{plan.name}: {error}")
             raise
+        if stopped := ledger.stopped or ledger.in_doubt:
+            await session.database.call(store.set_stopped, stopped)
         if ledger.stopped:
-            await session.database.call(store.set_stopped, ledger.stopped)
             await session.cancel(None if ledger.stopped == CANCELLED else plan.name)
         counts = tally((await session.database.call(queries.stage_status, plan.name)).counts)
-        if ledger.stopped:
-            self.emit(Event("stopped", f"stopped: {ledger.stopped}", plan.name))
-            await self._notify(plan, f"{self.name} stopped", f"{plan.name}: {counts}. Stopped: {ledger.stopped}")
+        if stopped:
+            self.emit(Event("stopped", f"stopped: {stopped}", plan.name))
+            await self._notify(plan, f"{self.name} stopped", f"{plan.name}: {counts}. Stopped: {stopped}")
         elif worked:
             self.emit(Event("stage_ended", counts, plan.name))
             await self._notify(plan, f"{self.name}: {plan.name} ended", f"{plan.name}: {counts}")
-        return not ledger.stopped
+        return not stopped
 
     async def _notify(self, plan: StagePlan, title: str, body: str) -> None:
         for warning in await notifications.send(notifications.addresses(plan.properties), title, body):

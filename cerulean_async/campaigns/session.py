@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from cerulean_async.campaigns import queries, store
-from cerulean_async.campaigns.database import Database, cancel_request, is_owned
-from cerulean_async.campaigns.errors import CampaignBusyError
+from cerulean_async.campaigns.database import Database, cancel_request, is_disk_trouble, is_owned
+from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateError
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.reports import Event, Status, TaskState, task_event
 from cerulean_async.campaigns.retries import RETRIED
@@ -19,6 +20,8 @@ from cerulean_async.errors import CeruleanError, DeadlineError
 from cerulean_async.jobs.info import Outcome
 
 _CANCEL_DEADLINE = 180
+
+_log = logging.getLogger(__package__)
 
 
 class Session:
@@ -32,9 +35,9 @@ class Session:
     @classmethod
     @contextlib.asynccontextmanager
     async def opened(
-        cls, path: Path, options: Mapping[str, Any], emit: Callable[[Event], None]
+        cls, path: Path, options: Mapping[str, Any], emit: Callable[[Event], None], *, in_memory: bool = False
     ) -> AsyncIterator["Session"]:
-        async with Database.owned(path) as database:
+        async with Database.owned(path, in_memory=in_memory) as database:
             session = cls(database, options, emit)
             # A cluster that has left the campaign is still reached, for the jobs that it has.
             session.clusters = await database.call(queries.clusters)
@@ -68,22 +71,32 @@ class Session:
 
     async def _cancel_on(self, name: str, attempts: list[Attempt]) -> CeruleanError | None:
         site = self.site(name)
-        failure = None
+        failures: list[CeruleanError] = []
+
+        async def alone(step: Awaitable[None]) -> None:
+            """One job's failure must not keep the others from being cancelled."""
+            try:
+                await step
+            except CeruleanError as error:
+                failures.append(error)
+
         try:
-            async with asyncio.timeout(_CANCEL_DEADLINE), asyncio.TaskGroup() as group:
+            async with asyncio.timeout(_CANCEL_DEADLINE):
                 await site.reach()
-                for submission in await self.database.call(store.unsettled, attempts):
-                    await self._cancel_unsettled(site, submission)
-                for attempt in attempts:
-                    if attempt.job_id:
-                        group.create_task(self._cancel_job(site, attempt))
-        except* CeruleanError as errors:
-            failure = next(error for error in errors.exceptions if isinstance(error, CeruleanError))
-        except* TimeoutError:
-            failure = DeadlineError(f"the jobs on {name} have not ended within {_CANCEL_DEADLINE} s of being cancelled")
-        if failure:
-            self._emit(Event("warning", f"jobs may be left on {name}; cancel again later: {failure}", cluster=name))
-        return failure
+                steps = [self._cancel_unsettled(site, s) for s in await self.database.call(store.unsettled, attempts)]
+                steps += [self._cancel_job(site, attempt) for attempt in attempts if attempt.job_id]
+                async with asyncio.TaskGroup() as group:
+                    for step in steps:
+                        group.create_task(alone(step))
+        except CeruleanError as error:
+            failures.append(error)
+        except TimeoutError:
+            problem = f"the jobs on {name} have not ended within {_CANCEL_DEADLINE} s of being cancelled"
+            failures.append(DeadlineError(problem))
+        if not failures:
+            return None
+        self._emit(Event("warning", f"jobs may be left on {name}; cancel again later: {failures[0]}", cluster=name))
+        return failures[0]
 
     async def _cancel_unsettled(self, site: Site, submission: store.Submission) -> None:
         """Cancel what a crash left in doubt, without submitting it. The next run settles it under the same key."""
@@ -111,17 +124,34 @@ class Session:
 async def cancel_campaign(path: Path, options: Mapping[str, Any]) -> Status:
     """End every job of the campaign. A process that is running it is asked to do so first."""
     await asyncio.to_thread(queries.read_status, path)
+    try:
+        await _ask_owner_to_cancel(path)
+        return await _cancel(path, options, in_memory=False)
+    except CampaignStateError as error:
+        if not is_disk_trouble(error):
+            raise
+        _log.warning("The jobs are being cancelled, but only the next run can note it: %s", error)
+    return await _cancel(path, options, in_memory=True)
+
+
+async def _ask_owner_to_cancel(path: Path) -> None:
     request = cancel_request(path)
     try:
         async with asyncio.timeout(2 * _CANCEL_DEADLINE):
+            await asyncio.to_thread(request.touch)
             while await asyncio.to_thread(is_owned, path):
-                await asyncio.to_thread(request.touch)
+                await asyncio.to_thread(request.touch)  # A run that has only just begun removes it.
                 await asyncio.sleep(0.25)
     except TimeoutError:
         raise CampaignBusyError(
             "the process that runs the campaign does not answer; end it, and cancel again"
         ) from None
-    async with Session.opened(path, options, lambda _: None) as session:
+    except OSError as error:
+        raise CampaignStateError(f"cannot create {request}: {error.strerror}") from error
+
+
+async def _cancel(path: Path, options: Mapping[str, Any], *, in_memory: bool) -> Status:
+    async with Session.opened(path, options, lambda _: None, in_memory=in_memory) as session:
         await session.database.call(store.set_stopped, CANCELLED)
         if errors := await session.cancel():
             raise errors[0]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from cerulean_async.errors import (
     TRANSIENT_ERRORS,
     CeruleanError,
     InvalidInputError,
+    LoginError,
     SubmitUnsettledError,
     UnknownJobError,
 )
@@ -26,7 +28,13 @@ from cerulean_async.schedulers.urls import connect, read_settings
 T = TypeVar("T")
 
 PASSING_ERRORS = (*TRANSIENT_ERRORS, SubmitUnsettledError)
+_IDS_SHOWN = 10
 _LOGIN_OPTIONS = ("prompt", "passphrase", "password", "client_keys", "known_hosts")
+
+
+def may_concern_one_job(error: BaseException) -> bool:
+    """Whether the rest of a cluster's work can go on after a call about one job has raised this."""
+    return isinstance(error, CeruleanError) and not isinstance(error, LoginError | CampaignStateError)
 
 
 def scheduler_for(cluster: Cluster, options: Mapping[str, Any]) -> Scheduler:
@@ -67,6 +75,7 @@ class Site:
         self._listed: list[JobInfo] = []
         self._listed_at = 0.0
         self._reaching = asyncio.Lock()
+        self._may_have_strays = not database.is_new
 
     async def reach(self) -> None:
         """Connect, and make sure that this is the cluster on which any open jobs were placed."""
@@ -123,7 +132,23 @@ class Site:
             await self._database.call(store.set_problem, self.name, self.problem)
 
     async def ending(self, attempt: store.Attempt) -> JobInfo:
-        """Wait for the attempt's job to end."""
+        """Wait until the attempt's job has ended, and is not going to run beside a later attempt."""
+        info = await self._wait(attempt)
+        if info.outcome is not Outcome.LOST:
+            return info
+        attempt.cancelling = True
+        await self._database.call(store.note_intent, [attempt])
+        await self.persist(functools.partial(self._end_lost_job, attempt))
+        last = await self._wait(attempt)
+        return info if last.outcome is Outcome.CANCELLED else last
+
+    async def _end_lost_job(self, attempt: store.Attempt) -> None:
+        """A lost job may be alive all the same. Bar it from starting, and end it if it has started."""
+        if attempt.job_id and await self.has(attempt):
+            await self.scheduler.withdraw(attempt.job_id)
+            await self.scheduler.cancel(attempt.job_id)
+
+    async def _wait(self, attempt: store.Attempt) -> JobInfo:
         assert attempt.job_id is not None
         try:
             info = await self.scheduler.wait(attempt.job_id)
@@ -141,6 +166,24 @@ class Site:
                 return info
         reason = "the job's record has been removed, so its ending is not known"
         return JobInfo(job_id=attempt.job_id, status=JobStatus.DONE, outcome=Outcome.FAILED, reason=reason)
+
+    async def wait_for_strays(self) -> None:
+        """Wait for this campaign's jobs that the database does not follow, as after it was restored from a backup.
+
+        Which tasks they run is not known, so any task that was started here meanwhile might run twice at once.
+        """
+        if not self._may_have_strays:
+            return
+        prefix = store.key_prefix(self._database.label)
+        ours = [job for job in await self.scheduler.list_jobs() if (job.key or "").startswith(prefix)]
+        if strays := await self._database.call(store.strays, [job for job in ours if not job.outcome]):
+            ids = ", ".join(job.job_id for job in strays[:_IDS_SHOWN]) + (", ..." if strays[_IDS_SHOWN:] else "")
+            message = f"waiting for {len(strays):,} jobs on {self.name} that the database has lost track of: {ids}"
+            self._emit(Event("warning", message, cluster=self.name))
+        for job in strays:
+            with contextlib.suppress(UnknownJobError):
+                await self.scheduler.wait(job.job_id)
+        self._may_have_strays = False
 
     async def forget(self, job_id: str) -> None:
         """Remove a job's record, unless its id has passed to somebody else's. `prune` takes any that stays."""

@@ -139,10 +139,23 @@ def unsettled(db: Connection, attempts: Iterable[Attempt]) -> list[Submission]:
     return list(submissions.values())
 
 
+def strays(db: Connection, unfinished: list[JobInfo]) -> list[JobInfo]:
+    """Return those of the campaign's unfinished jobs that are of no attempt, or of one that was given up as lost."""
+    if not unfinished:
+        return []
+    keys = {key for (key,) in db.execute("SELECT DISTINCT key FROM attempts")}
+    lost = set(map(tuple, db.execute("SELECT key, job_id FROM attempts WHERE outcome = 'LOST'")))
+    return [job for job in unfinished if job.key not in keys or (job.key, job.job_id) in lost]
+
+
+def key_prefix(label: str) -> str:
+    return f"campaign-{label}-"
+
+
 def place(db: Connection, label: str, cluster: str, jobs: Sequence[tuple[Task, Needs, JobDescription]]) -> Submission:
     """Commit tasks to a cluster and a key. The descriptions are kept, so that the very same request can be repeated."""
     (last_id,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'attempts'").fetchone()
-    submission = Submission(f"campaign-{label}-{last_id + 1}", [], [job for _, _, job in jobs])
+    submission = Submission(f"{key_prefix(label)}{last_id + 1}", [], [job for _, _, job in jobs])
     for attempt_id, (task, needs, job) in enumerate(jobs, last_id + 1):
         assert isinstance(job.time_reserved, int | None)
         assert isinstance(job.memory, int | None)

@@ -16,11 +16,17 @@ from cerulean_async.campaigns.site import Site
 from cerulean_async.campaigns.store import Attempt, Submission
 from cerulean_async.campaigns.window import Window
 from cerulean_async.campaigns.workspace import Workspace
-from cerulean_async.errors import InvalidInputError, PartialSubmitError, QueueFullError, SubmitRefusedError
+from cerulean_async.errors import (
+    InvalidInputError,
+    KeyConflictError,
+    PartialSubmitError,
+    QueueFullError,
+    SubmitRefusedError,
+)
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.spec import Resources, snapshot
 
-_NOT_TAKEN = (QueueFullError, SubmitRefusedError, InvalidInputError)
+_NOT_TAKEN = (QueueFullError, SubmitRefusedError, InvalidInputError, KeyConflictError)
 
 
 class Submitter:
@@ -102,6 +108,10 @@ class Submitter:
             if not self._told_full:
                 self._told_full = True
                 ledger.emit(Event("queue_full", f"waiting for room on {name}: {obstacle}", ledger.plan.name, name))
+            for number in left:
+                ledger.put(number, wishes[number])
+        elif isinstance(obstacle, KeyConflictError):
+            # The database was restored from a backup, and the key was used after that. The next submit has another.
             for number in left:
                 ledger.put(number, wishes[number])
         else:

@@ -10,6 +10,7 @@ from cerulean_async.campaigns.model import Transfer
 from cerulean_async.campaigns.parameters import local_path
 from cerulean_async.campaigns.templates import fill
 from cerulean_async.campaigns.values import Params
+from cerulean_async.files.disk import walk
 
 
 def default_target(source: str) -> str:
@@ -43,7 +44,7 @@ async def signature(path: Path) -> str:
 
 def _signature(path: Path) -> str:
     digest = hashlib.sha256()
-    for entry in sorted(path.rglob("*")) if path.is_dir() else [path]:
+    for entry in sorted(Path(found) for found, _, _ in walk(str(path))) if path.is_dir() else [path]:
         if entry.is_file():
             status = entry.stat()
             digest.update(repr((str(entry.relative_to(path)), status.st_size, status.st_mtime_ns)).encode())

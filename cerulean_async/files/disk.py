@@ -60,8 +60,8 @@ class DiskSource:
         if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
             raise os_error(errno.EINVAL, root, "Not a regular file")
         if measure:
-            self.total = sum(status.st_size for _, _, status in _walk(root) if stat.S_ISREG(status.st_mode))
-        for path, parts, status in _walk(root):
+            self.total = sum(status.st_size for _, _, status in walk(root) if stat.S_ISREG(status.st_mode))
+        for path, parts, status in walk(root):
             if stat.S_ISREG(status.st_mode):
                 yield from _read_file(path, parts)
             elif stat.S_ISDIR(status.st_mode):
@@ -70,7 +70,7 @@ class DiskSource:
                 yield _entry(parts, Kind.SYMLINK, status)._replace(link=os.readlink(path).replace(os.sep, "/"))
 
 
-def _walk(root: str) -> Iterator[tuple[str, tuple[str, ...], os.stat_result]]:
+def walk(root: str) -> Iterator[tuple[str, tuple[str, ...], os.stat_result]]:
     """Depth first, as tar must have it to set the times of folders."""
     pending: list[tuple[str, tuple[str, ...]]] = [(root, ())]
     while pending:

@@ -11,6 +11,7 @@ from cerulean_async.campaigns.values import decode
 
 RECORD = "echo {{i}} >>ran"
 """A command that leaves one line for each time that it runs."""
+GATED = f"{RECORD}; while [[ -e ran && ! -e gate ]]; do sleep 0.1; done"
 
 
 def site(cluster, **settings):

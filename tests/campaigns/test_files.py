@@ -185,6 +185,7 @@ HUNDRED = str(list(range(100)))
             "jobs[1].params",
             "limit of 1,000,000",
         ),
+        ("```yaml\njobs: []\n```\n", "line 1", "belong to Markdown"),
         ("jobs: []", "jobs", "at least one stage"),
         ("", "sweep.yaml", "must be a mapping"),
     ],

@@ -14,6 +14,7 @@ from cerulean_async import InvalidInputError, Outcome, connect
 from cerulean_async.campaigns import CampaignBusyError, CampaignStateError, Resources, Stage, TaskState
 from tests.campaigns.kit import (
     FAILED,
+    GATED,
     RECORD,
     SKIPPED,
     SUCCEEDED,
@@ -29,8 +30,6 @@ from tests.campaigns.kit import (
     states,
 )
 from tests.kit.waiting import until
-
-GATED = f"{RECORD}; while [[ -e ran && ! -e gate ]]; do sleep 0.1; done"
 
 
 async def test_stages_run_in_order_and_report_each_step(folder):

@@ -1,0 +1,109 @@
+"""Campaigns whose database fails, is full, or goes back in time."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import shutil
+
+import attrs
+import pytest
+
+from cerulean_async import Outcome, connect
+from cerulean_async.campaigns import CampaignStateError, TaskState
+from cerulean_async.campaigns.database import Database
+from tests.campaigns.kit import GATED, RECORD, campaign, detach_after, kinds, once, query, running, runs, stage
+from tests.kit.disks import small_disk
+from tests.kit.waiting import until
+
+
+def add_cluster(db, name, settings="{}"):
+    db.execute("INSERT INTO clusters (name, settings) VALUES (?, ?)", [name, settings])
+    return name
+
+
+def add_and_fail(db):
+    add_cluster(db, "half made")
+    add_cluster(db, "no settings", None)
+
+
+def add_too_much(db):
+    add_cluster(db, "large", "x" * 2**21)
+
+
+@pytest.mark.parametrize("failing", [add_and_fail, add_too_much])
+async def test_a_change_that_fails_fails_alone(folder, failing):
+    with small_disk(folder / "disk") as disk:
+        async with Database.owned(disk / "db") as database:
+            calls = database.call(add_cluster, "a"), database.call(failing), database.call(add_cluster, "b")
+            first, failure, last = await asyncio.gather(*calls, return_exceptions=True)
+        assert (first, type(failure), last) == ("a", CampaignStateError, "b")
+        assert query(disk / "db", "SELECT name FROM clusters") == [("a",), ("b",)]
+
+
+def use_up_space(disk):
+    with contextlib.suppress(OSError):
+        (disk / "filler").write_bytes(bytes(2**21))
+
+
+def use_up_inodes(disk):
+    with contextlib.suppress(OSError):
+        for number in itertools.count():
+            (disk / f"filler{number}").touch()
+
+
+@pytest.mark.parametrize("fill", [use_up_space, use_up_inodes])
+async def test_cancel_ends_the_jobs_although_the_disk_is_full(folder, fill, caplog):
+    with small_disk(folder / "disk", "size=1m,nr_inodes=20") as disk:
+        sweep = attrs.evolve(campaign(folder, stage(2, GATED)), state_file=disk / "db")
+        await detach_after(sweep, "started", 2)
+        fill(disk)
+        assert (await sweep.cancel()).stages[0].counts == {TaskState.CANCELLED: 2}
+        assert "only the next run can note it" in caplog.text
+        async with connect("direct", state_directory=folder / "state") as scheduler:
+            assert [job.outcome for job in await scheduler.list_jobs()] == [Outcome.CANCELLED] * 2
+        for filler in disk.glob("filler*"):
+            os.remove(filler)
+        (folder / "gate").touch()
+        # Where not even an empty file fitted, the jobs look as if somebody else had cancelled them.
+        assert (await sweep.run()).succeeded == (fill is use_up_space)
+
+
+async def backed_up(folder):
+    """Run a campaign of one task, and return a function that takes its database back to this moment."""
+    await (sweep := campaign(folder, stage(1, "true"))).run()
+    shutil.copy(sweep.state_file, folder / "backup")
+    return lambda: shutil.copy(folder / "backup", sweep.state_file)
+
+
+async def test_a_restored_database_goes_on_past_the_keys_that_were_used_since(folder):
+    restore = await backed_up(folder)
+    for count in (1, 3):
+        await campaign(folder, stage(count, "false")).run()
+    restore()
+    sweep = campaign(folder, stage(2), max_retries=0)
+    assert (await sweep.run()).succeeded
+    assert runs(folder) == once(2)
+    assert [task.attempts for task in await sweep.tasks()] == [1, 1]
+
+
+async def test_a_restored_database_starts_no_task_beside_a_job_that_it_has_lost_track_of(folder):
+    restore = await backed_up(folder)
+    alone = f"mkdir busy{{{{i}}}} || touch overlap; {GATED}; rmdir busy{{{{i}}}}"
+    await detach_after(campaign(folder, stage(2, alone)), "started", 2)
+    restore()
+    async with running(sweep := campaign(folder, stage(3, alone))) as (events, run):
+        await until(lambda: kinds(events)["warning"] or kinds(events)["submitted"] or run.done())
+        assert "waiting for 2 jobs on here" in events[-1].message
+        (folder / "gate").touch()
+        await run
+    assert (await sweep.status()).succeeded
+    assert not (folder / "overlap").exists()
+
+
+async def test_a_restored_database_adopts_the_jobs_of_the_very_same_request(folder):
+    restore = await backed_up(folder)
+    await (sweep := campaign(folder, stage(2, RECORD), keep_work_dir=True)).run()
+    restore()
+    assert (await sweep.run()).succeeded
+    assert runs(folder) == once(2)
