@@ -1,5 +1,7 @@
 """Jobs that the scheduler starts again, or loses with their node."""
 
+import asyncio
+
 import pytest
 
 from cerulean_async import Outcome
@@ -51,14 +53,61 @@ async def test_rerunnable_job_whose_command_was_killed_before_its_wrapper_runs_a
     assert (await scheduler.run(job)).outcome is Outcome.SUCCEEDED
 
 
+ASK_FOR_RERUN = {
+    # Slurm ends a job that it requeues. With TERM ignored, the first run always gets to its `exit`.
+    "slurm": ("trap '' TERM; scontrol requeue $SLURM_JOB_ID; exit 0", None),
+    "condor": ("exit 1", "on_exit_remove = ExitCode == 0"),
+    "gridengine": ("exit 99", None),
+}
+
+
+@pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh")
+async def test_rerunnable_job_that_asks_for_it_runs_again_and_its_child_waits_for_the_last_run(cluster, scheduler):
+    request, option = ASK_FOR_RERUN[cluster.kind]
+    command = f"echo run; [[ -e first ]] || {{ touch first; {request}; }}; touch last"
+    parent = await scheduler.submit(cluster.job(command, rerunnable=True, extra_scheduler_options=option))
+    child = await scheduler.submit(cluster.job("test -e last", after=[parent]))
+
+    await left_the_queue(cluster, parent)
+    infos = [await scheduler.wait(parent), await scheduler.wait(child)]
+
+    assert [info.outcome for info in infos] == [Outcome.SUCCEEDED] * 2
+    assert await cluster.read(infos[0].stdout_file) == "run\nrun\n"
+
+
 @pytest.mark.on("condor+ssh")
-async def test_job_that_is_started_again_after_it_finished_keeps_its_ending(cluster, scheduler):
+async def test_child_does_not_start_on_a_success_after_which_its_parent_runs_again(cluster, scheduler):
+    command = "[[ -e first ]] && exit 3; touch first"
     again = "on_exit_remove = NumJobStarts > 1"
-    job = cluster.job("echo >>gate.reached; exit 3", rerunnable=True, extra_scheduler_options=again)
+    parent = await scheduler.submit(cluster.job(command, rerunnable=True, extra_scheduler_options=again))
+    child = await scheduler.submit(cluster.job("touch ran", after=[parent]))
 
-    info = await scheduler.run(job)
+    await left_the_queue(cluster, child)
 
-    assert (info.outcome, info.exit_code, starts(cluster)) == (Outcome.FAILED, 3, 1)
+    assert (await scheduler.wait(parent)).exit_code == 3
+    assert (await scheduler.wait(child)).outcome is Outcome.DEPENDENCY_FAILED
+    assert not await cluster.exists("ran")
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_rerunnable_job_requeued_after_its_ending_runs_again_unless_it_was_cancelled(cluster, scheduler):
+    ended = await asyncio.gather(
+        scheduler.run(cluster.job("echo >>again.reached; exit 3", rerunnable=True)),
+        scheduler.run(cluster.job("echo >>mended.reached", rerunnable=True, setup="test -e installed")),
+    )
+    cancelled = await start_gated(cluster, scheduler, "cancelled", rerunnable=True)
+    await scheduler.cancel(cancelled)
+    await scheduler.wait(cancelled)
+    await cluster.shell("touch installed cancelled")
+    job_ids = [*(info.job_id for info in ended), cancelled]
+
+    for job_id in job_ids:
+        await left_the_queue(cluster, job_id)
+        await cluster.shell("scontrol requeue", job_id)
+    for job_id in job_ids:
+        await left_the_queue(cluster, job_id)
+
+    assert [starts(cluster, name) for name in ("again", "mended", "cancelled")] == [2, 1, 1]
 
 
 async def test_slurm_node_that_goes_down_fails_one_job_and_moves_a_rerunnable_one():

@@ -23,7 +23,7 @@ cr_pause() {
 # A failed parent opens the gate too: the wrapper then ends the job without running it.
 while ! cr_abandoned; do
     cr_unmet=
-    [[ $cr_has_parents ]] && cr_unmet=$(cr_unmet_parents)
+    [[ $cr_has_parents ]] && cr_unmet=$(cr_unmet_parents queued)
     [[ $'\n'$cr_unmet == *$'\nfailed '* ]] && break
     cr_awaited="$cr_behind$(awk 'NF && !seen[$2]++ { printf " %s", $2 }' <<<"$cr_unmet")"
     # shellcheck disable=SC2086

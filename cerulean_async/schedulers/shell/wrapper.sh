@@ -9,8 +9,11 @@ cr_events=$cr_root/jobs/$cr_tag/$cr_task.events
 
 cr_leave() {
     cr_announce "$cr_tag" "$cr_task"
-    # Grid Engine runs a job again on 99, and keeps it in the queue on 100.
-    [[ $CERULEAN_SCHEDULER == gridengine && ($1 == 99 || $1 == 100) ]] && exit 1
+    if [[ $CERULEAN_SCHEDULER == gridengine ]]; then
+        # It keeps a job in the queue for ever on 100, and runs it again on 99.
+        (($1 != 100)) || exit 1
+        (($1 != 99)) || cr_may_run_again || exit 1
+    fi
     exit "$1"
 }
 
@@ -24,6 +27,30 @@ cr_without_record() {
     exit "$cr_no_record"
 }
 
+# cr_noted KINDS succeeds if the task has an event of one of these kinds, and leaves the last such kind in BASH_REMATCH[1].
+cr_noted() {
+    local LC_ALL=C pattern=$'^.*\n'"($1) "
+    [[ $(<"$cr_events") =~ $pattern ]]
+}
+
+# Events with neither a start nor an end are those of a withdrawal that is not written yet.
+cr_may_run_again() {
+    [[ $cr_rerunnable ]] && cr_noted 'start|end' && ! cr_noted 'cancel|withdrawn|skipped|forgotten'
+}
+
+# Leaves without running the command. If an earlier run finished, the scheduler gets its exit code again.
+cr_refuse_rerun() {
+    local past finished=$'\nexit [0-9]+ ([0-9]+) - \\.'
+    cr_noted start || exit "$cr_declined"
+    past=$(<"$cr_events")
+    # A command that died of a signal has not finished: the scheduler may have killed it before it got to us.
+    if [[ ${past##*$'\nstart '} =~ $finished ]] && ((BASH_REMATCH[1] <= 128 || BASH_REMATCH[1] > 192)); then
+        cr_leave "${BASH_REMATCH[1]}"
+    fi
+    cr_noted 'cancel|end|failed|skipped|restarted|forgotten' && exit "$cr_declined"
+    cr_decline restarted
+}
+
 cr_claim() {
     # A submit that timed out may have made two jobs. Only the one on record goes on.
     cr_settle "$cr_tag" "$cr_native" || cr_without_record
@@ -32,15 +59,8 @@ cr_claim() {
     [[ -s $pointer ]] || printf '%s\n' "$cr_tag" >>"$pointer" # The disk may have been full at the submit.
     if ! cr_create "$cr_events"; then
         [[ -e $cr_events ]] || cr_without_record
-        local past finished=$'\nexit [0-9]+ ([0-9]+) - \\.' closed=$'\n(cancel|end|failed|skipped|restarted) '
-        past=$(<"$cr_events")
-        [[ $CERULEAN_SCHEDULER != direct && $past == *$'\nstart '* ]] || exit "$cr_declined"
-        # A command that died of a signal has not finished: the scheduler may have killed it before it got to us.
-        if [[ ${past##*$'\nstart '} =~ $finished ]] && ((BASH_REMATCH[1] <= 128 || BASH_REMATCH[1] > 192)); then
-            cr_leave "${BASH_REMATCH[1]}"
-        fi
-        [[ $past =~ $closed ]] && exit "$cr_declined"
-        [[ $cr_rerunnable ]] || cr_decline restarted
+        [[ $CERULEAN_SCHEDULER != direct ]] || exit "$cr_declined"
+        cr_may_run_again || cr_refuse_rerun
         export CERULEAN_RERUN=1
     fi
     cr_event "$cr_tag" "$cr_task" start "$HOSTNAME ${cr_alias:-$CERULEAN_JOB_ID}" || cr_without_record
@@ -123,9 +143,8 @@ unset CERULEAN_RERUN
 cr_claim
 [[ $cr_has_parents ]] && cr_check_parents
 cr_run
-cr_past=$(<"$cr_events")
 # `exit 0` in setup is no success.
-((cr_code == 0)) && [[ $cr_past && ${cr_past##*$'\nstart '} != *$'\nlaunched '* ]] && cr_code=$cr_declined
+((cr_code == 0)) && cr_noted 'start|launched' && [[ ${BASH_REMATCH[1]} == start ]] && cr_code=$cr_declined
 cr_event "$cr_tag" "$cr_task" exit "$cr_code ${cr_cause:--}"
 ((cr_code == 0)) && [[ $cr_cause ]] && cr_code=143
 cr_leave "$cr_code"
