@@ -8,7 +8,7 @@ from tests.kit.waiting import until
 SUBMIT = {"slurm": "sbatch", "condor": "condor_submit", "gridengine": "qsub", "torque": "qsub"}
 CANCEL = {"slurm": "scancel", "condor": "condor_rm", "gridengine": "qdel", "torque": "qdel"}
 LISTING = {"direct": "ps", "slurm": "squeue", "condor": "condor_q", "gridengine": "qstat", "torque": "qstat"}
-HISTORY = {"slurm": "sacct", "condor": "condor_history", "gridengine": "qacct"}
+HISTORY = {"slurm": "sacct", "condor": "condor_history", "gridengine": "awk"}
 
 _WRAPPER = """#!/bin/bash
 here={folder} name={name}

@@ -4,6 +4,7 @@ import pytest
 from defusedxml.ElementTree import fromstring
 
 from cerulean_async import JobStatus, Outcome, SetupError, SubmitRefusedError
+from tests.kit.shims import Shims
 
 pytestmark = pytest.mark.on("torque")
 
@@ -62,3 +63,13 @@ async def test_an_unknown_queue_is_refused_in_torques_words(cluster, scheduler):
 async def test_it_is_not_taken_for_grid_engine(cluster):
     with pytest.raises(SetupError, match=r"Torque 6\.1\.3, not to Grid Engine"):
         await cluster.connect(cluster.url.replace("torque", "gridengine")).get_status("1")
+
+
+async def test_other_users_jobs_do_not_reach_the_client(cluster):
+    other = f"<Job><Job_Id>9999.vm</Job_Id><Job_Owner>other@vm</Job_Owner><comment>{'x' * 4000}</comment></Job>"
+    shims = Shims(cluster)
+    scheduler = shims.connect()
+    job_id = await scheduler.submit(cluster.job("true", queue_name="parked"))
+    crowd = f"yes '{other}' | head -n 17000 | tr -d '\\n'"  # Over 64 MiB.
+    shims.replace("qstat", f'ours=$(real "$@"); printf %s "${{ours%</Data>}}"; {crowd}; echo "</Data>"', times=1)
+    assert await scheduler.get_status(job_id) is JobStatus.WAITING

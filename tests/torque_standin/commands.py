@@ -7,9 +7,9 @@ from .server import HOST, ROOT, Refusal, Server, state_of
 
 VERSION = "Version: 6.1.3\nCommit: ccdab3b43f4578573b166587f2f327a2ce9605e9"
 FIELDS = (
-    *("Job_Id", "Job_Name", "job_state", "queue", "Account_Name", "ctime", "Error_Path", "exec_host", "Hold_Types"),
-    *("Join_Path", "Mail_Points", "Mail_Users", "Output_Path", "Rerunable", "Resource_List", "comment", "exit_status"),
-    *("job_array_id", "start_time", "comp_time", "init_work_dir"),
+    *("Job_Id", "Job_Name", "Job_Owner", "job_state", "queue", "Account_Name", "ctime", "Error_Path", "exec_host"),
+    *("Hold_Types", "Join_Path", "Mail_Points", "Mail_Users", "Output_Path", "Rerunable", "Resource_List", "comment"),
+    *("exit_status", "job_array_id", "start_time", "comp_time", "init_work_dir"),
 )
 ESCAPES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;", '"': "&quot;", "'": "&apos;"})
 FINISHED = "Request invalid for state of job MSG=invalid state for job - COMPLETE"

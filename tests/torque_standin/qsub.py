@@ -1,6 +1,7 @@
 """qsub: its options, the server's checks, and the jobs that come of them."""
 
 import os
+import pwd
 import re
 import sys
 import time
@@ -133,6 +134,7 @@ def describe(number, options):
     return {
         "Job_Id": f"{number}.{HOST}",
         "Job_Name": name,
+        "Job_Owner": f"{pwd.getpwuid(os.getuid()).pw_name}@localhost",
         "job_state": "Q",
         "queue": options["q"],
         "Account_Name": options.get("A"),

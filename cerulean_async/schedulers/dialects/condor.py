@@ -1,42 +1,27 @@
 """HTCondor, on a pool with a shared file system."""
 
-import codecs
 import re
 from collections.abc import Sequence
-from xml.etree.ElementTree import Element
 
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs.info import Outcome
 from cerulean_async.jobs.spec import JobSpec, Resources
+from cerulean_async.schedulers.dialects import condor_queries
 from cerulean_async.schedulers.dialects.base import (
-    WHOLE,
     Answer,
     Dialect,
     Failure,
     Inquiry,
     JobId,
-    Phase,
     Reply,
-    Row,
     Site,
     Submission,
 )
-from cerulean_async.schedulers.dialects.documents import elements
-from cerulean_async.schedulers.dialects.text import check_complaints, in_chunks, tag_in, whole_number, with_each
+from cerulean_async.schedulers.dialects.text import check_complaints, whole_number, with_each
 from cerulean_async.terminals.quoting import quote
 
-_ATTRIBUTES = (
-    "ClusterId,ProcId,JobStatus,Cmd,JobBatchName,QDate,JobCurrentStartDate,EnteredCurrentStatus,RemoteHost,"
-    "LastRemoteHost,ExitCode,ExitSignal,HoldReason,HoldReasonCode,HoldReasonSubCode,LastHoldReason,LastHoldReasonCode,"
-    "LastHoldReasonSubCode,RemoveReason,RequestMemory,AllowedJobDuration"
+_HELD_BY_ERROR = " && ".join(
+    ["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in condor_queries.WILLED_HOLDS)]
 )
-_FORMAT = f"-xml -attributes {_ATTRIBUTES}"  # With -json, an empty queue and no answer would look the same.
-_STATES = {1: "Idle", 2: "Running", 3: "Removed", 4: "Completed", 5: "Held", 6: "TransferringOutput", 7: "Suspended"}
-_WILLED_HOLDS = (1, 15, 16)  # By the user, from the start, and while spooling.
-_START_HOLDS = {6, 7, 8, 9, 10, 11, 13, 14, 35}
-_HELD_BY_ERROR = " && ".join(["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in _WILLED_HOLDS)])
-_HISTORY_SCAN_LIMIT = 10_000
-_NO_ADS = "echo '<classads></classads>'"
 
 
 class Condor(Dialect):
@@ -69,7 +54,7 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
             raise InvalidInputError("num_nodes", "an HTCondor job runs on one node; ask for more CPUs on it")
 
     def format_id(self, job: JobId) -> str:
-        return job.number if job.index == WHOLE else f"{job.number}.{job.index}"
+        return condor_queries.format_id(job)
 
     def probe_commands(self) -> list[str]:
         return ["condor_config_val CONDOR_VERSION COLLECTOR_HOST MAX_JOBS_PER_SUBMISSION"]
@@ -92,53 +77,22 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
         return f"chmod u+x job.sh gate.sh && cr_bounded condor_submit -terse <<<{quote(gate)} >/dev/null && {submit}"
 
     def list_command(self) -> str:
-        return f'condor_q "$(id -un)" {_FORMAT}'
+        return condor_queries.list_command()
 
     def parse_listing(self, reply: Reply) -> Answer:
-        reply.checked("condor_q")
-        return _parse_ads(reply, "condor_q", in_queue=True)
+        return condor_queries.parse_listing(reply)
 
     def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
-        """Each submission has its own log, so the pool's history is seldom needed, and only its end."""
-        ours: dict[str, list[Inquiry]] = {}
-        for inquiry in inquiries:
-            if inquiry.folder:
-                ours.setdefault(inquiry.folder, []).append(inquiry)
-        commands = []
-        for folder, asked in ours.items():
-            path = quote(f"{folder}/userlog")
-            usable = f"[[ -s {path} && -w {path} ]]"  # condor_history opens it for writing.
-            commands.append(f"if {usable}; then condor_history -userlog {path} {_FORMAT}; else {_NO_ADS}; fi")
-            # On a full disk, the log lacks the events for "terminated" and "aborted".
-            gone = [inquiry.job for inquiry in asked if not inquiry.stuck][:200]
-            events = "\n".join(f"{event} ({job.number:0>3}.{job.index:03}." for job in gone for event in ("005", "009"))
-            logged = f"{usable} && (($(grep -cF -e {quote(events)} {path}) >= {len(gone)}))"
-            search = _search_history([*map(self.format_id, gone)])
-            commands.append(f"if {logged}; then {_NO_ADS}; else {search}; fi" if gone else _NO_ADS)
-        for ids in in_chunks((self.format_id(inquiry.job) for inquiry in inquiries if not inquiry.folder), 200):
-            commands += [f"condor_q -allusers {' '.join(ids)} {_FORMAT}", _search_history(ids)]
-        return commands
+        return condor_queries.history_commands(inquiries)
 
     def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
-        logs = 2 * len({inquiry.folder for inquiry in inquiries if inquiry.folder})
-        rows: list[Row] = []
-        flaw = None
-        for position, reply in enumerate(replies):
-            in_queue = position >= logs and (position - logs) % 2 == 0
-            answer = _parse_ads(reply, "condor_q" if in_queue else "condor_history", in_queue=in_queue)
-            rows += (row for row in answer.rows if in_queue or row.outcome)  # A log can stop short of the end.
-            flaw = answer.flaw or flaw
-        return Answer(rows, flaw)
+        return condor_queries.parse_history(replies, inquiries)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:
         return with_each("condor_rm", map(self.format_id, jobs))
 
     def check_cancel(self, reply: Reply) -> None:
         check_complaints(reply, "condor_rm", r"marked for removal|Job \S+ not found|Couldn't find|no jobs in the queue")
-
-
-def _search_history(ids: Sequence[str]) -> str:
-    return f"condor_history {' '.join(ids)} -limit {len(ids)} -scanlimit {_HISTORY_SCAN_LIMIT} {_FORMAT}"
 
 
 def _submit_file(submission: Submission) -> str:
@@ -156,7 +110,7 @@ def _submit_file(submission: Submission) -> str:
         "should_transfer_files": "IF_NEEDED",
         "transfer_output_files": '""',
         "request_cpus": (wanted.cpus_per_process or wanted.mpi_processes_per_node) and wanted.cpus_per_node,
-        "request_memory": wanted.memory,
+        "request_memory": wanted.memory and f"{wanted.memory}M",
         "request_gpus": wanted.gpus_per_node,
         "accounting_group": wanted.account,
         "allowed_job_duration": wanted.time_reserved,
@@ -183,83 +137,3 @@ def _host_requirement(wanted: Resources) -> str:
         return ""
     names = "|".join(host.replace(".", "[.]") for host in hosts)
     return f'{"" if wanted.include_nodes else "!"}regexp("^({names})([.]|$)", TARGET.Machine, "i")'
-
-
-# <classads>
-# <c>
-#     <a n="ClusterId"><i>2</i></a>
-#     <a n="JobBatchName"><s>caf\303\251</s></a>
-#     <a n="RequestMemory"><e>ifthenelse(MemoryUsage isnt undefined,MemoryUsage,(ImageSize + 1023) / 1024)</e></a>
-# </c>
-# </classads>
-def _parse_ads(reply: Reply, command: str, *, in_queue: bool) -> Answer:
-    rows = [
-        ad if ad is None else _parse_ad(_attributes(ad), in_queue=in_queue)
-        for ad in elements(reply.stdout, "c", command)
-    ]
-    whole = not reply.exit_code and reply.stdout.rstrip().endswith("</classads>") and all(rows)
-    return Answer([row for row in rows if row], None if whole else reply.unusable(command))
-
-
-def _attributes(ad: Element) -> dict[str, str]:
-    """Less those that are undefined, as a release leaves HoldReasonCode."""
-    return {a.get("n", ""): "".join(a.itertext()) for a in ad if a.find("un") is None}
-
-
-def _parse_ad(ad: dict[str, str], *, in_queue: bool) -> Row | None:
-    index, status = whole_number(ad.get("ProcId")), whole_number(ad.get("JobStatus"))
-    if "ClusterId" not in ad or index is None or status is None:
-        return None
-    held = "Hold" if "HoldReasonCode" in ad else "LastHold"
-    hold_code, hold_reason = whole_number(ad.get(f"{held}ReasonCode")), ad.get(f"{held}Reason", "")
-    signal = whole_number(ad.get("ExitSignal"))
-    exit_code = whole_number(ad.get("ExitCode")) if "ExitCode" in ad else signal and 128 + signal
-    phase, outcome, reason = Phase.RUNNING, None, None
-    if status == 1:
-        phase = Phase.QUEUED
-    elif status == 5 and hold_code in _WILLED_HOLDS:
-        phase, reason = Phase.HELD, hold_reason
-    elif status == 5:
-        phase, outcome, reason = Phase.STUCK, _outcome_of_hold(hold_code, hold_reason), hold_reason
-    elif status == 4:
-        phase, outcome = Phase.ENDED, Outcome.SUCCEEDED if exit_code == 0 else Outcome.FAILED
-    elif status == 3 and not in_queue:  # In the queue it is still being killed.
-        phase, outcome, reason = Phase.ENDED, Outcome.CANCELLED, ad.get("RemoveReason", "")
-        if "condor_rm" not in reason and hold_code is not None and hold_code not in _WILLED_HOLDS:
-            outcome, reason = _outcome_of_hold(hold_code, hold_reason), hold_reason
-    host = ad.get("RemoteHost", ad.get("LastRemoteHost", "")).partition("@")[2]
-    return Row(
-        number=ad["ClusterId"],
-        indices=(index,),
-        tag=None if ad.get("Cmd") == "???" else tag_in(ad.get("Cmd", "")),  # A job's own log does not know.
-        phase=phase,
-        state=_STATES.get(status, str(status)),
-        outcome=outcome,
-        exit_code=exit_code if phase is Phase.ENDED else None,
-        reason=_unescaped(reason),
-        name=_unescaped(ad.get("JobBatchName")),
-        submitted_at=whole_number(ad.get("QDate")),
-        started_at=whole_number(ad.get("JobCurrentStartDate")),
-        ended_at=whole_number(ad.get("EnteredCurrentStatus")) if outcome else None,
-        nodes=(host,) if host else (),
-        time_reserved=whole_number(ad.get("AllowedJobDuration")),
-        memory=whole_number(ad.get("RequestMemory")),
-    )
-
-
-def _outcome_of_hold(code: int | None, reason: str) -> Outcome:
-    if code in (46, 47):
-        return Outcome.TIMEOUT
-    if code in _START_HOLDS:
-        return Outcome.START_FAILURE
-    # Without cgroups, memory is a matter of the site's policy, which has no code of its own.
-    return Outcome.OUT_OF_MEMORY if code == 34 or "memory" in reason.lower() else Outcome.FAILED
-
-
-def _unescaped(text: str | None) -> str | None:
-    """Strings keep their ClassAd escapes inside the XML."""
-    if not text:
-        return None
-    return (
-        codecs.decode(text.encode(), "unicode_escape", "replace").encode("latin-1", "replace").decode(errors="replace")
-    )

@@ -1,24 +1,66 @@
 """XML from schedulers, which put users' bytes into it unescaped."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from xml.etree.ElementTree import Element, ParseError
 
+import attrs
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from cerulean_async.errors import SchedulerUnavailableError
+from cerulean_async.schedulers.dialects.base import Answer, Reply, Row
 
 _ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def elements(text: str, tag: str, command: str) -> Iterator[Element | None]:
-    """Each `tag` element, parsed by itself so that one job cannot spoil another. `None` for one that is broken."""
-    if "<!ENTITY" in text:
-        raise SchedulerUnavailableError(f"{command} answered with XML that declares entities, which is refused")
-    for piece in re.split(rf"(?=<{tag}[ >])", _ILLEGAL.sub("\ufffd", text))[1:]:
-        body, end, _ = piece.partition(f"</{tag}>")
+@attrs.frozen
+class JobElements:
+    """How one scheduler's XML holds its jobs."""
+
+    tag: str
+    number: str
+    """A pattern that finds a job's number in the text of its element, even if that is broken."""
+    parse: Callable[[Element], Row | None]
+    """`None` for a job that makes no sense."""
+
+    def read(self, reply: Reply, command: str, *, complete: bool) -> Answer:
+        """Each job is parsed by itself, so that one which cannot be read is in doubt, and no other."""
+        if "<!ENTITY" in reply.stdout:
+            raise SchedulerUnavailableError(f"{command} answered with XML that declares entities, which is refused")
+        rows, doubted = [], set()
+        for piece in re.split(rf"(?=<{self.tag}[ >])", _ILLEGAL.sub("\ufffd", reply.stdout))[1:]:
+            body, end, _ = piece.partition(f"</{self.tag}>")
+            if row := self._row(body + end):
+                rows.append(row)
+            elif end and len(numbers := re.findall(self.number, body)) == 1:
+                doubted.add(numbers[0])
+            else:
+                complete = False
+        if not complete:
+            return Answer(rows, reply.unusable(command))
+        if doubted:
+            flaw = SchedulerUnavailableError(
+                f"what {command} says of job {min(doubted)} cannot be read; ask again later"
+            )
+            return Answer(rows, flaw, frozenset(doubted))
+        return Answer(rows)
+
+    def _row(self, text: str) -> Row | None:
         try:
-            yield fromstring(body + end, forbid_dtd=True)
+            return self.parse(fromstring(text, forbid_dtd=True))
         except (ParseError, DefusedXmlException):
-            yield None
+            return None
+
+
+def merge(answers: Iterable[tuple[Answer, Iterable[str]]]) -> Answer:
+    """Several answers as one. Each comes with the numbers that it was asked about, and its flaw concerns no others."""
+    rows: list[Row] = []
+    doubted: set[str] = set()
+    flaw = None
+    for answer, numbers in answers:
+        rows += answer.rows
+        if concerned := {number for number in numbers if answer.flaw_for(number)}:
+            flaw = answer.flaw
+            doubted |= concerned
+    return Answer(rows, flaw, frozenset(doubted) if flaw else None)

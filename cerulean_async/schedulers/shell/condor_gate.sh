@@ -8,23 +8,36 @@ cr_constraint() {
     printf 'regexp("/(%s)/job.sh$", Cmd)' "$*"
 }
 
+# Fails only if those submissions have no factory with jobs yet to make. Ask this before listing the jobs themselves.
+cr_unmade() {
+    local listing unfinished='JobMaterializeNextProcId =!= TotalSubmitProcs && !member(JobMaterializePaused ?: 0, {-1, 2, 3})'
+    listing=$(condor_q -factory -constraint "$(cr_constraint "$@") && $unfinished" -af ClusterId) || return 0
+    [[ $listing ]]
+}
+
 cr_queued() {
     local listing
+    cr_unmade "$@" && return
     listing=$(condor_q -constraint "$(cr_constraint "$@")" -limit 1 -af ClusterId) || return 0
     [[ $listing ]]
 }
 
 # Releases the jobs that were submitted on hold (code 15), as many as may run.
 cr_admit() {
-    local listing next
+    local listing next more
     while true; do
+        more=
+        cr_unmade "$cr_tag" && more=yes
         if listing=$(condor_q -constraint "$(cr_constraint "$cr_tag")" -af:j JobStatus HoldReasonCode); then
-            [[ $listing == *" 5 15"* ]] || return 0
+            [[ $more || $listing == *" 5 15"* ]] || return 0
             next=$(sort -t . -k 1,1n -k 2,2n <<<"$listing" | awk -v room="${cr_max_running:-$cr_count}" '
                 $2 == 5 && $3 == 15 { held[count++] = $1; next }
                 $2 != 4 && $2 != 5 { room-- }
                 END { for (i = 0; i < count && i < room; i++) print held[i] }')
-            [[ $next ]] && xargs condor_release <<<"$next" >/dev/null && [[ -z $cr_max_running ]] && return
+            if [[ $next ]] && xargs condor_release <<<"$next" >/dev/null; then
+                [[ $more || $cr_max_running ]] || return 0
+                cr_patience=1 # A factory makes its next job as soon as one of these starts.
+            fi
         fi
         cr_pause
     done

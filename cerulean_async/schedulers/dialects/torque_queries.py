@@ -1,0 +1,176 @@
+"""Asking Torque about jobs."""
+
+import math
+import re
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element
+
+from cerulean_async.jobs.info import Outcome
+from cerulean_async.schedulers.dialects.base import WHOLE, Answer, Inquiry, JobId, Phase, Reply, Row
+from cerulean_async.schedulers.dialects.documents import JobElements, merge
+from cerulean_async.schedulers.dialects.logs import search_log
+from cerulean_async.schedulers.dialects.text import in_chunks, parse_clock_time, tag_in, whole_number
+from cerulean_async.schedulers.dialects.usage import check_usage
+from cerulean_async.terminals.quoting import join, shell_file
+
+ID = r"(?P<number>\d{1,12})(?:\[(?P<index>\d{1,9})\])?(?P<server>\.[\w.-]+)?"
+
+_PHASES = {"Q": Phase.QUEUED, "W": Phase.QUEUED, "T": Phase.QUEUED, "H": Phase.HELD, "C": Phase.ENDED}
+_NEGATIVE_STATUSES = {
+    -4: (Outcome.NODE_FAILURE, "its node restarted"),
+    -5: (Outcome.NODE_FAILURE, "its node restarted"),
+    -6: (Outcome.NODE_FAILURE, "its node restarted"),
+    -10: (Outcome.OUT_OF_MEMORY, "it went over its memory limit"),
+    -11: (Outcome.TIMEOUT, "it went over its time limit"),
+    -12: (Outcome.TIMEOUT, "it went over its limit on CPU time"),
+    **dict.fromkeys((-1, -2, -3, -7, -8, -9, -13, -14), (Outcome.START_FAILURE, "its node could not start it")),
+}
+_UNKNOWN_JOB = 153
+# What a deletion leaves: the top process died of TERM, or of the KILL that follows, or it passed the TERM on.
+_DELETED, _KILLED, _TERMINATED = 271, 265, 143
+_USAGE_LAG = 60  # A node reports the time used every 45 s.
+
+
+def format_id(job: JobId) -> str:
+    index = {None: "", WHOLE: "[]"}.get(job.index, f"[{job.index}]")
+    return f"{job.number}{index}{job.server}"
+
+
+def list_command() -> str:
+    return _qstat('"$(id -un)"')
+
+
+def _qstat(arguments: str) -> str:
+    return f"{shell_file('cerulean_async.schedulers.shell', 'torque_qstat.sh')}cr_qstat {arguments}"
+
+
+# <?xml version="1.0"?>
+# <Data><Job><Job_Id>6.vm</Job_Id><Job_Name>sim</Job_Name><job_state>C</job_state><exec_host>vm/4-5</exec_host>
+# <exit_status>0</exit_status><init_work_dir>/home/me</init_work_dir></Job></Data>
+def parse_listing(reply: Reply) -> Answer:
+    """Some idle servers print nothing. Given ids, qstat prints a document for each, and 153 if one is unknown."""
+    check_usage(reply, "qstat")
+    text = reply.stdout if reply.exit_code == _UNKNOWN_JOB else reply.checked("qstat")
+    complete = text.rstrip().endswith(("</Data>", "<Data/>")) or not (text or (reply.stderr and not reply.exit_code))
+    return JobElements("Job", r"<Job_Id>(\d+)", _parse_job).read(reply, "qstat", complete=complete)
+
+
+def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
+    """With keep_completed=0, the job's error file is all that is left."""
+    searches = (
+        f"echo job {position}\n{search_log(_log_of(inquiry.log, inquiry.job), '^=>> PBS: job killed')}"
+        for position, inquiry in enumerate(inquiries)
+        if inquiry.log
+    )
+    return ["\n".join([*searches, "true"]), *(_qstat(join(["", *ids])) for ids in _to_confirm(inquiries))]
+
+
+def _log_of(path: str, job: JobId) -> str:
+    return path if job.index is None else f"{path}-{job.index}"
+
+
+def _to_confirm(inquiries: Sequence[Inquiry]) -> list[list[str]]:
+    """An empty listing is believed, so each absence is confirmed by name."""
+    return list(in_chunks(format_id(inquiry.job) for inquiry in inquiries if not inquiry.has_receipt))
+
+
+def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+    logs, *confirmations = replies
+    answers = [
+        (_parse_confirmation(reply), [re.split(r"\D", job_id)[0] for job_id in ids])
+        for reply, ids in zip(confirmations, _to_confirm(inquiries), strict=True)
+    ]
+    return merge([*answers, (Answer(_parse_logs(logs.stdout, inquiries)), ())])
+
+
+def _parse_confirmation(reply: Reply) -> Answer:
+    check_usage(reply, "qstat")
+    if reply.exit_code not in (0, _UNKNOWN_JOB) or not (reply.stdout or "Unknown Job Id" in reply.stderr):
+        return Answer([], reply.unusable("qstat"))
+    return parse_listing(reply)
+
+
+# job 0
+# =>> PBS: job killed: walltime 32 exceeded limit 5
+def _parse_logs(text: str, inquiries: Sequence[Inquiry]) -> list[Row]:
+    rows = []
+    for position, lines in re.findall(r"^job (\d+)\n((?:=>>.*\n)+)", text, re.MULTILINE):
+        job = inquiries[int(position)].job
+        for words in re.findall(r"job killed: (\w+ .*exceeded limit.*)", lines)[-1:]:
+            outcome = Outcome.OUT_OF_MEMORY if "mem" in words.split()[0] else Outcome.TIMEOUT
+            rows.append(
+                Row(
+                    number=job.number,
+                    indices=(job.index,),
+                    phase=Phase.ENDED,
+                    state="C",
+                    outcome=outcome,
+                    reason=words,
+                    from_log=True,
+                )
+            )
+    return rows
+
+
+def _parse_job(job: Element) -> Row | None:
+    identity = re.fullmatch(ID, job.findtext("Job_Id", "").replace("[]", ""), re.ASCII)
+    state = job.findtext("job_state")
+    if not identity or not state:
+        return None
+    phase = _PHASES.get(state, Phase.RUNNING)
+    outcome, exit_code, reason = None, None, job.findtext("comment") if phase is not Phase.RUNNING else None
+    if phase is Phase.ENDED:
+        outcome, exit_code, reason = _ending(job)
+    elif phase is Phase.HELD:
+        reason = reason or f"held ({job.findtext('Hold_Types', 'no reason given')})"
+    hosts = tuple(dict.fromkeys(slot.partition("/")[0] for slot in job.findtext("exec_host", "").split("+") if slot))
+    memory = re.fullmatch(r"(\d+)([kmgt])b", job.findtext("Resource_List/mem", ""))
+    nodes = whole_number(job.findtext("Resource_List/nodect")) or len(hosts) or 1
+    return Row(
+        number=identity["number"],
+        indices=(whole_number(identity["index"]),),
+        server=identity["server"] or "",
+        tag=tag_in(job.findtext("init_work_dir", "")),
+        phase=phase,
+        state=state,
+        outcome=outcome,
+        exit_code=exit_code,
+        reason=reason,
+        name=job.findtext("Job_Name"),
+        submitted_at=whole_number(job.findtext("ctime")),
+        started_at=whole_number(job.findtext("start_time")),
+        ended_at=whole_number(job.findtext("comp_time")),
+        nodes=hosts,
+        time_reserved=parse_clock_time(job.findtext("Resource_List/walltime")),
+        memory=math.ceil((int(memory[1]) << 10 * "kmgt".index(memory[2])) / 1024 / nodes) if memory else None,
+    )
+
+
+def _ending(job: Element) -> tuple[Outcome, int | None, str | None]:
+    status, comment = whole_number(job.findtext("exit_status")), job.findtext("comment", "")
+    started = whole_number(job.findtext("start_time"))
+    if not started and "result of dependency" in comment:
+        return Outcome.DEPENDENCY_FAILED, None, comment
+    if status is None:
+        return (Outcome.LOST, None, "Torque gives no exit status") if started else (Outcome.CANCELLED, None, None)
+    if status < 0:
+        outcome, reason = _NEGATIVE_STATUSES.get(status, (Outcome.FAILED, "it was aborted"))
+        return outcome, None, f"{reason} (exit_status {status})"
+    exit_code = status - 128 if status > 256 else status
+    if status in (_DELETED, _KILLED, _TERMINATED) and started and _overran(job, started):
+        return Outcome.TIMEOUT, exit_code, "it was deleted after it went over its time limit"
+    if status == _DELETED:
+        return Outcome.CANCELLED, exit_code if started else None, None
+    return Outcome.FAILED if status else Outcome.SUCCEEDED, exit_code, None
+
+
+def _overran(job: Element, started: int) -> bool:
+    """Maui and Moab end an overrun by deleting the job. Their message goes only to the mail and the server's log.
+
+    They count from the server's start time. The node's count lags, but leaves out any time spent suspended.
+    """
+    limit = parse_clock_time(job.findtext("Resource_List/walltime"))
+    elapsed = (whole_number(job.findtext("comp_time")) or started) - started
+    used = parse_clock_time(job.findtext("resources_used/walltime"))
+    counted = elapsed if used is None else max(used, min(elapsed, used + _USAGE_LAG))
+    return bool(limit and counted >= limit)

@@ -1,0 +1,54 @@
+"""HTCondor arrays whose jobs are made a few at a time, on the real daemon."""
+
+import asyncio
+
+import pytest
+
+from cerulean_async import JobStatus, Outcome
+from tests.kit.waiting import until
+
+pytestmark = pytest.mark.on("condor+ssh")
+
+
+async def outcomes(scheduler, job_ids):
+    return [info.outcome for info in await asyncio.gather(*map(scheduler.wait, job_ids))]
+
+
+@pytest.mark.parametrize("line", ["max_idle = 1", "max_materialize = 1"])
+async def test_tasks_that_are_not_made_yet_wait_and_can_be_cancelled(cluster, line):
+    scheduler = cluster.connect(grace_period=1)
+    jobs = [cluster.job(f"echo {task} >>ran", extra_scheduler_options=[line, "hold = true"]) for task in range(3)]
+    job_ids = await scheduler.submit_many(jobs)
+    number = job_ids[0].partition(".")[0]
+    with pytest.raises(TimeoutError):
+        await scheduler.wait(job_ids[2], timeout=5)
+    assert await cluster.shell(f"condor_q {number} -af ProcId") == "0\n"
+    assert await scheduler.get_status(job_ids[2]) is JobStatus.WAITING
+
+    await scheduler.cancel(job_ids[1])
+
+    async def all_released():
+        return not await cluster.shell(f"condor_release {number} &>/dev/null; condor_q -factory {number} -af ClusterId")
+
+    await until(all_released)
+    assert await outcomes(scheduler, job_ids) == [Outcome.SUCCEEDED, Outcome.CANCELLED, Outcome.SUCCEEDED]
+    assert sorted((await cluster.read("ran")).split()) == ["0", "2"]
+
+
+async def test_cancelling_all_tasks_ends_the_factory(cluster, scheduler):
+    job_ids = await scheduler.submit_many([cluster.job("true", extra_scheduler_options="max_idle=1\nhold=true")] * 3)
+    await asyncio.gather(*map(scheduler.cancel, job_ids))
+    assert await outcomes(scheduler, job_ids) == [Outcome.CANCELLED] * 3
+
+    async def gone():
+        return not await cluster.shell(f"condor_q -factory {job_ids[0].partition('.')[0]} -af ClusterId")
+
+    await until(gone)
+
+
+async def test_gates_wait_for_a_factory_and_release_what_one_makes(cluster, scheduler):
+    lazy = {"extra_scheduler_options": "max_materialize = 1"}
+    parents = await scheduler.submit_many([cluster.job("echo parent >>ran", **lazy)] * 2)
+    children = await scheduler.submit_many([cluster.job("echo child >>ran", after=parents, **lazy)] * 2)
+    assert await outcomes(scheduler, children) == [Outcome.SUCCEEDED] * 2
+    assert (await cluster.read("ran")).split() == ["parent", "parent", "child", "child"]
