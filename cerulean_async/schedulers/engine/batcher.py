@@ -2,14 +2,16 @@
 
 import asyncio
 import collections
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from cerulean_async.concurrency import OwnedTasks
-from cerulean_async.errors import CeruleanError
+from cerulean_async.errors import CeruleanError, OutputLimitError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_MAX_SPLITS = 32  # Enough to find two faulty items in any batch, and little to waste if all are faulty.
 
 
 class ClosedError(CeruleanError):
@@ -22,6 +24,9 @@ class Batcher(Generic[Item, Result]):
 
     The trip belongs to a task of its own, and each caller waits on its own future, so no caller's cancellation touches
     another. A trip always begins after its items were handed in.
+
+    `serve` returns the error of an item in the place of its result. If it raises what a single item may have caused,
+    the batch is served again in halves, so it must be safe to repeat.
     """
 
     def __init__(
@@ -59,13 +64,22 @@ class Batcher(Generic[Item, Result]):
             results: Sequence[Result | Exception] = [ClosedError()] * len(batch)
             self._trip_over = asyncio.Event()
             try:
-                results = await self._serve([item for item, _ in batch])
-            except Exception as error:
-                results = [error] * len(batch)
+                results = await self._serve_apart([item for item, _ in batch], iter(range(_MAX_SPLITS)))
             finally:
                 self._trip_over.set()
                 for (_, future), result in zip(batch, results, strict=True):
                     settle(future, result)
+
+    async def _serve_apart(self, items: list[Item], splits: Iterator[int]) -> Sequence[Result | Exception]:
+        """A result for each item. The halves of a batch draw on one supply of `splits`."""
+        try:
+            return await self._serve(items)
+        except Exception as error:
+            alike = all(item == items[0] for item in items)
+            if alike or _concerns_all(error) or next(splits, None) is None:
+                return [error] * len(items)
+        middle = len(items) // 2
+        return [*await self._serve_apart(items[:middle], splits), *await self._serve_apart(items[middle:], splits)]
 
     def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         batch, room = [], self._capacity
@@ -79,6 +93,11 @@ class Batcher(Generic[Item, Result]):
     def _abandon_if_closed(self, drain: asyncio.Task[None]) -> None:
         while drain.cancelled() and self._queue:
             settle(self._queue.popleft()[1], ClosedError())
+
+
+def _concerns_all(error: Exception) -> bool:
+    """Our own errors are about the link, the scheduler or the state directory, but for an answer that is too long."""
+    return isinstance(error, CeruleanError) and not isinstance(error, OutputLimitError)
 
 
 def settle(future: asyncio.Future[Result], result: Result | Exception) -> None:
