@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import shutil
 import tempfile
-from collections.abc import AsyncGenerator
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
 
+import anyio
 import attrs
 
 from cerulean_async.functions.crew import Crew, command
 from cerulean_async.functions.folder import Folder
 from cerulean_async.functions.mapping import Mapping, Options
-from cerulean_async.functions.packing import Work, pack
+from cerulean_async.functions.packing import Package, Work, pack
 from cerulean_async.functions.progress import MapProgress, ProgressCallback, reporter
 from cerulean_async.functions.results import Result
 from cerulean_async.jobs.description import JobDescription
@@ -36,9 +38,7 @@ async def results(
     job = attrs.evolve(options.job, name=options.job.name or name, command=command(options.python))
     state = MapProgress(done=0, failed=0, total=len(work.items))
     async with contextlib.AsyncExitStack() as exits:
-        path = Path(tempfile.mkdtemp(prefix="cerulean-"))
-        exits.push_async_callback(asyncio.to_thread, shutil.rmtree, path, ignore_errors=True)
-        package = await asyncio.to_thread(pack, work, path, chunk_size, keyed=key is not None)
+        package = await exits.enter_async_context(_packed(work, chunk_size, keyed=key is not None))
         report = await exits.enter_async_context(reporter(progress, job.name or name))
         await report(state)
         mapping = Mapping(scheduler, await _folder(scheduler, key), package, attrs.evolve(options, job=job))
@@ -47,6 +47,28 @@ async def results(
             state = attrs.evolve(state, done=state.done + len(batch), failed=state.failed + failed)
             await report(state)
             yield batch
+
+
+@contextlib.asynccontextmanager
+async def _packed(work: Work, chunk_size: int, *, keyed: bool) -> AsyncIterator[Package]:
+    """The map's files, in a temporary folder."""
+    path = Path(tempfile.mkdtemp(prefix="cerulean-"))
+    in_use = threading.Lock()  # The thread of a cancelled call goes on, and could write during the removal.
+
+    def fill() -> Package:
+        with in_use:
+            return pack(work, path, chunk_size, keyed=keyed)
+
+    def remove() -> None:
+        with in_use:
+            shutil.rmtree(path, ignore_errors=True)
+
+    try:
+        yield await asyncio.to_thread(fill)
+    finally:
+        removal = asyncio.get_running_loop().run_in_executor(None, remove)
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(removal)
 
 
 async def forget(scheduler: Scheduler, key: str) -> bool:
@@ -66,4 +88,4 @@ async def forget(scheduler: Scheduler, key: str) -> bool:
 
 async def _folder(scheduler: Scheduler, key: str | None) -> Folder:
     # A cluster that has never answered may be a mistake in the address, so this patience has an end.
-    return Folder(scheduler.terminal, await patiently(scheduler.describe, scheduler._settings.submit_timeout), key)
+    return Folder(scheduler, await patiently(scheduler.describe, scheduler._settings.submit_timeout), key)

@@ -16,12 +16,16 @@ from cerulean_async.errors import (
     KeyConflictError,
     PartialSubmitError,
     QueueFullError,
+    RecordError,
+    SetupError,
     SubmitRefusedError,
     SubmitUnsettledError,
     UnknownJobError,
 )
 from cerulean_async.functions import worker
 from cerulean_async.functions.folder import Folder
+from cerulean_async.functions.lost import end_lost_job
+from cerulean_async.functions.outages import despite_outages
 from cerulean_async.functions.packing import Manifest
 from cerulean_async.functions.tasks import Nodes, Task
 from cerulean_async.jobs.description import JobDescription
@@ -64,6 +68,11 @@ class Round:
         for position, task in enumerate(self.tasks):
             task.name, task.key = f"{self.number}-{position}", self.key
 
+    @property
+    def unfinished(self) -> list[Task]:
+        """The tasks whose jobs may still run, or may yet come of the submit."""
+        return [task for task in self.tasks if task.may_run or not (task.job_id or self.submitted)]
+
     def stored(self) -> dict[str, Any]:
         return {
             "job": self.job,
@@ -77,22 +86,17 @@ class Crew:
     def __init__(self, scheduler: Scheduler, folder: Folder, manifest: Manifest, job: JobDescription) -> None:
         self._scheduler, self._folder, self._manifest = scheduler, folder, manifest
         self._background = OwnedTasks()
-        self._engine = scheduler._engines.get()
+        self.engine = scheduler._engines.get()
         self._room = asyncio.Event()
         self.nodes = Nodes(job, can_exclude=scheduler.supports("exclude_nodes"))
         self.rounds: list[Round] = []
         self.news = asyncio.Event()
         self.error: Exception | None = None
-        """What time cannot mend."""
+        """The first error that is not transient and that concerns the whole map."""
 
     @property
     def tasks(self) -> list[Task]:
         return [task for round_ in self.rounds for task in round_.tasks]
-
-    @property
-    def outlived(self) -> bool:
-        """Whether the scheduler has been closed under it, which cancels the jobs of a map without a key."""
-        return self._engine.closing
 
     def recall(self, history: Mapping[str, Any]) -> None:
         """Learn of the rounds of earlier processes."""
@@ -109,7 +113,11 @@ class Crew:
                 for task, job_id in zip(tasks, job_ids, strict=True):
                     task.job_id, task.unplaceable = job_id, job_id is None
 
-    async def resume(self) -> None:
+    async def start(self) -> None:
+        """Go on with the rounds of earlier processes, if there are any."""
+        self.engine = self._scheduler._engines.get()
+        if self._folder.key is None:
+            self._start(self._folder.keep_in_use())
         for round_ in self.rounds:
             if not round_.submitted:
                 self._start(self._submit(round_))
@@ -129,8 +137,8 @@ class Crew:
             if key is not None and not await self._folder.put(f"{round_.number}.round", round_.stored()):
                 raise KeyConflictError(f"another process is running the map with the key {key!r}; let it finish", key)
             if key is None:
-                self._engine = self._scheduler._engines.get()
-                self._engine.owed[round_.key] = range(len(group))
+                self.engine = self._scheduler._engines.get()
+                self.engine.owed[round_.key] = range(len(group))
             self._start(self._submit(round_))
 
     def _add_round(self, job: Mapping[str, Any], max_running: int | None, tasks: Sequence[Task]) -> Round:
@@ -139,7 +147,7 @@ class Crew:
         return self.rounds[-1]
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._background.start(work).add_done_callback(self._hear)
+        self._background.start(work, expected=Exception).add_done_callback(self._hear)
 
     def _hear(self, done: asyncio.Task[None]) -> None:
         if not done.cancelled() and isinstance(error := done.exception(), Exception):
@@ -165,7 +173,8 @@ class Crew:
             self._room.clear()
             await asyncio.sleep(0.5)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._room.wait(), pauses.next())
+                async with asyncio.timeout(pauses.next()):
+                    await self._room.wait()
         if self._folder.key is not None:
             await self._folder.put(f"{round_.number}.jobs", [task.job_id for task in round_.tasks])
         round_.submitted = True
@@ -175,6 +184,17 @@ class Crew:
             task.unplaceable |= task.job_id is None
 
     async def _try_submit(self, round_: Round) -> BaseException | None:
+        """Why some of its jobs are not submitted yet. Only a map with no job so far gives up at once on its record."""
+
+        async def attempt() -> BaseException | None:
+            trouble = await self._submit_once(round_)
+            if isinstance(trouble, RecordError) and any(task.job_id for task in self.tasks):
+                raise trouble
+            return trouble
+
+        return await despite_outages(self._scheduler, attempt)
+
+    async def _submit_once(self, round_: Round) -> BaseException | None:
         descriptions = (self._describe(round_, task) for task in round_.tasks)
         limit = round_.max_running if (round_.max_running or 0) < len(round_.tasks) else None
         job_ids: Sequence[str | None]
@@ -192,18 +212,44 @@ class Crew:
 
     async def _watch(self, task: Task) -> None:
         assert task.job_id
-        info = None
-        with contextlib.suppress(UnknownJobError):
+        try:
             if task.avoided:
-                await self._withdraw_if_stranded(task, task.job_id)
-            info = await self._scheduler.wait(task.job_id)
-        if not info or info.key != task.key:
-            reason = "its record has been removed"
-            info = JobInfo(job_id=task.job_id, status=JobStatus.DONE, outcome=Outcome.LOST, reason=reason)
+                with contextlib.suppress(UnknownJobError):
+                    await self._withdraw_if_stranded(task, task.job_id)
+            info = await self._ending(task)
+        except RecordError as error:
+            task.error = error
+            return
         task.unplaceable &= info.outcome is Outcome.CANCELLED
+        self._note_ending(task, info)
+
+    async def _ending(self, task: Task) -> JobInfo:
+        assert task.job_id
+        with contextlib.suppress(UnknownJobError):
+            if (info := await self._scheduler.wait(task.job_id)).key == task.key:
+                return info
+        reason = "its record has been removed"
+        return JobInfo(job_id=task.job_id, status=JobStatus.DONE, outcome=Outcome.LOST, reason=reason)
+
+    def _note_ending(self, task: Task, info: JobInfo) -> None:
         task.info, task.ended_at = info, time.monotonic()
         self.nodes.note(info.nodes)
         self._room.set()
+
+    def confirm_ending(self, task: Task) -> None:
+        """For a task whose job is `LOST`. It counts as running again until that job is certain to have ended."""
+        task.info = None
+        self._start(self._confirm_ending(task))
+
+    async def _confirm_ending(self, task: Task) -> None:
+        try:
+            info = await end_lost_job(self._scheduler, lambda: self._ending(task))
+        except (RecordError, SetupError) as error:
+            error.add_note(f"Job {task.job_id} was lost and may still run, so its items are not tried again.")
+            task.error = error
+        else:
+            task.confirmed = True
+            self._note_ending(task, info)
 
     async def _withdraw_if_stranded(self, task: Task, job_id: str) -> None:
         """Some schedulers keep a job for ever that no node can take, and the avoided ones may be all there are."""
@@ -214,22 +260,30 @@ class Crew:
             if not self.nodes.any_besides(task.avoided):
                 break
         task.unplaceable = True  # Beforehand, as the answer may be lost with the link.
-        await patiently(lambda: self._scheduler.withdraw(job_id))
+        await despite_outages(self._scheduler, lambda: self._scheduler.withdraw(job_id))
 
     async def aclose(self) -> None:
         """Stop submitting and watching. The jobs go on."""
         await self._background.aclose()
         for round_ in self.rounds:
-            if all(task.info or (round_.submitted and not task.job_id) for task in round_.tasks):
-                self._engine.owed.pop(round_.key, None)
+            if not round_.unfinished:
+                self.engine.owed.pop(round_.key, None)
 
-    async def cancel(self) -> None:
-        """Also the jobs whose submit was under way."""
-        live = [round_ for round_ in self.rounds if not all(task.info for task in round_.tasks)]
-        await asyncio.gather(*(self._scheduler._retract(round_.key, len(round_.tasks)) for round_ in live))
+    async def cancel(self) -> list[str]:
+        """Cancel the jobs that may still run, also those whose submit was under way. The ids of their rounds' jobs."""
+        retractions = []
+        for round_ in self.rounds:
+            # An id that an earlier process has stored may be another job's by now.
+            if unfinished := [None if task.inherited else task.job_id for task in round_.unfinished]:
+                retractions.append(self.engine.retract(round_.key, range(len(round_.tasks)), unfinished))
+        if retractions:
+            await asyncio.wait(retractions)
+        return [job_id for task in retractions if not task.cancelled() for job_id in task.result()]
 
     async def await_endings(self) -> None:
         await asyncio.gather(*(self._watch(task) for task in self.tasks if task.job_id))
+        if error := next((task.error for task in self.tasks if task.error), None):
+            raise error
 
     async def forget(self) -> None:
         """Remove the records of the jobs that were seen to end."""

@@ -4,35 +4,41 @@ manifest, function, items, worker.zip   uploaded in one step, before any submit
 ROUND-TASK.out, ROUND-TASK.log          a job's results, and what it printed
 ROUND.round, ROUND.jobs                 with a key: what is about to be submitted, and the ids that it got
 finished                                with a key: all items have succeeded, and only the results are left
+ended                                   without a key: the map is over, and the folder is kept for its logs
 """
 
 import asyncio
+import contextlib
 import errno
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
-from cerulean_async.errors import KeyConflictError, RecordError
+from cerulean_async.errors import CeruleanError, ConnectionLostError, KeyConflictError, RecordError
 from cerulean_async.files.copying import copy
 from cerulean_async.files.entries import BATCH_SIZE
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.streams import STALL_DEADLINE, Stream
+from cerulean_async.functions.outages import despite_outages
 from cerulean_async.functions.packing import FORMAT_VERSION, Manifest, Package
+from cerulean_async.schedulers.engine.map_folders import ABANDONED_AFTER
 from cerulean_async.schedulers.engine.patience import patiently
-from cerulean_async.schedulers.scheduler import ClusterInfo
+from cerulean_async.schedulers.scheduler import ClusterInfo, Scheduler
 from cerulean_async.terminals.quoting import encode, join, shell_file
-from cerulean_async.terminals.terminal import Terminal
+
+_NAMES_PER_REQUEST = 2000
+_TOUCH_INTERVAL = ABANDONED_AFTER / 12
 
 
 class Folder:
-    def __init__(self, terminal: Terminal, cluster: ClusterInfo, key: str | None) -> None:
+    def __init__(self, scheduler: Scheduler, cluster: ClusterInfo, key: str | None) -> None:
         name = f"map-{secrets.token_hex(10)}"
         if key is not None:  # Clusters often share a home.
             name = "key-" + hashlib.sha256(encode(f"{cluster.scheduler}\0{cluster.cluster}\0{key}")).hexdigest()[:32]
-        self.key, self._terminal = key, terminal
-        self.path = RemotePath(terminal, cluster.state_directory or "/") / "functions" / name
+        self.key, self._scheduler, self._terminal = key, scheduler, scheduler.terminal
+        self.path = RemotePath(self._terminal, cluster.state_directory or "/") / "functions" / name
 
     async def establish(self, package: Package) -> Manifest:
         """Upload the package, unless the key has one already. The manifest of whichever holds."""
@@ -63,16 +69,16 @@ class Folder:
         return stored
 
     async def _upload(self, package: Package, target: RemotePath) -> None:
-        await self._call("_prepare")
+        await patiently(lambda: self._request("_create", target.name))
         await patiently(lambda: copy(package.path, target))
 
     async def manifest(self) -> Manifest | None:
+        if not (text := await patiently(lambda: self._request("_manifest"))):
+            return None
         try:
-            fields = json.loads(await patiently((self.path / "manifest").read_bytes))
+            fields = json.loads(text)
             if fields["format"] == FORMAT_VERSION:
                 return Manifest(**fields)
-        except FileNotFoundError:
-            return None
         except (ValueError, KeyError, TypeError) as error:
             raise RecordError(f"the manifest in {self.path} is damaged; remove that folder") from error
         raise RecordError(f"{self.path} has format {fields['format']}, which takes a newer cerulean_async; upgrade it")
@@ -89,19 +95,24 @@ class Folder:
         except ValueError as error:
             raise RecordError(f"a file in {self.path} is damaged; remove that folder") from error
 
-    async def sizes(self, names: Iterable[str]) -> dict[str, int]:
-        lines = (await self._call("_sizes", stdin="\n".join(names).encode())).decode().splitlines()
-        return {name: int(size) for size, name in map(str.split, lines)}
+    async def sizes(self, names: Sequence[str]) -> dict[str, int | None]:
+        """Of the files that are there, with `None` for one that cannot be read or is no regular file."""
+        sizes: dict[str, int | None] = {}
+        for start in range(0, len(names), _NAMES_PER_REQUEST):
+            listing = await self._call("_sizes", stdin="\n".join(names[start : start + _NAMES_PER_REQUEST]).encode())
+            for fields in filter(None, map(str.split, listing.decode().splitlines())):
+                sizes[fields[-1]] = int(fields[4]) if fields[0].startswith("-") else None
+        return sizes
 
     async def download(self, parts: Sequence[tuple[str, int, int]], file: IO[bytes]) -> None:
-        """Write parts of files, each given by name, offset and size, one after the other."""
+        """Write parts of files, each given by name, offset and size, one after the other. Any may come out short."""
         wanted = "".join(f"{name} {offset} {size}\n" for name, offset, size in parts).encode()
 
         async def stream() -> None:
             file.seek(0)
             async with Stream.open(self._terminal, self._script("_parts"), wanted, str(self.path)) as source:
                 held = bytearray()
-                while data := await source.read():
+                while data := await self._read(source):
                     held += data
                     if len(held) >= BATCH_SIZE:
                         await asyncio.to_thread(file.write, held)
@@ -109,12 +120,37 @@ class Folder:
                 await asyncio.to_thread(file.write, held)
 
         if sum(size for _, _, size in parts) > BATCH_SIZE:
-            await patiently(stream)
+            await despite_outages(self._scheduler, stream)
         else:  # A little need not queue for a stream behind large copies.
             await asyncio.to_thread(file.write, await self._call("_parts", stdin=wanted))
 
+    async def _read(self, source: Stream) -> bytes:
+        try:
+            return await source.read()
+        except OSError as error:
+            if isinstance(error, CeruleanError):
+                raise
+            raise self._unusable(error.strerror) from error
+
     async def last_words(self, name: str) -> str:
-        return (await self._call("_last_words", name)).decode(errors="replace").strip()
+        """The end of a log. It only adds to an error's message, so one that cannot be read counts as empty."""
+        timeout = self._scheduler._settings.command_timeout
+        with contextlib.suppress(CeruleanError):
+            text = await patiently(
+                lambda: self._request("_last_words", name, timeout=timeout), despite=(ConnectionLostError,)
+            )
+            return text.decode(errors="replace").strip()
+        return ""
+
+    async def keep_in_use(self) -> None:
+        """Until it is cancelled, this keeps `prune` from taking the map for one whose program has died."""
+        while True:
+            await asyncio.sleep(_TOUCH_INTERVAL)
+            with contextlib.suppress(CeruleanError):
+                await self._request("_touch")
+
+    async def mark_ended(self) -> None:
+        await patiently(lambda: self._request("_mark_ended"))
 
     async def finish(self) -> None:
         await self._call("_finish")
@@ -126,12 +162,17 @@ class Folder:
         return shell_file(__package__, "folder.sh") + join([function, str(self.path), *words])
 
     async def _call(self, function: str, *words: str, stdin: bytes = b"") -> bytes:
-        script = self._script(function, *words)
-        code, stdout, stderr = await patiently(lambda: self._terminal._request(script, stdin, timeout=STALL_DEADLINE))
+        """A request of a map that is under way, and so has too much to lose to give up at the first failure."""
+        return await despite_outages(self._scheduler, lambda: self._request(function, *words, stdin=stdin))
+
+    async def _request(self, function: str, *words: str, stdin: bytes = b"", timeout: float = STALL_DEADLINE) -> bytes:
+        code, stdout, stderr = await self._terminal._request(self._script(function, *words), stdin, timeout=timeout)
         if code:
-            said = stderr.decode(errors="replace").strip()[-500:]
-            raise RecordError(f"the map's folder {self.path} cannot be used ({said}); see to state_directory")
+            raise self._unusable(stderr.decode(errors="replace").strip()[-500:] or f"exit code {code}")
         return stdout
+
+    def _unusable(self, reason: object) -> RecordError:
+        return RecordError(f"the map's folder {self.path} cannot be used ({reason}); see to state_directory")
 
 
 _OTHER_FUNCTION = "has another function, or other values in the variables that the function uses"

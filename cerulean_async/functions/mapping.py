@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import signal
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 
 import attrs
 
-from cerulean_async.errors import CeruleanError, RecordError
+from cerulean_async.errors import RecordError
+from cerulean_async.functions.cleanup import Keep, clean_up
 from cerulean_async.functions.crew import QUIT_EARLY, Crew
 from cerulean_async.functions.errors import WorkerDiedError
 from cerulean_async.functions.folder import Folder
@@ -21,7 +22,6 @@ from cerulean_async.schedulers.engine.cluster import log
 from cerulean_async.schedulers.scheduler import Scheduler
 
 _QUICKEST_LOOK, _SLOWEST_LOOK = 0.5, 5
-_TIME_TO_TIDY, _TIME_TO_TIDY_WHEN_CANCELLED = 20, 5
 _CANNOT_EXECUTE = (126, 127)
 _NEVER_RAN = (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED)
 _MEANT_TO_END = (Outcome.CANCELLED, Outcome.DEPENDENCY_FAILED)
@@ -47,38 +47,55 @@ class Mapping:
         self._open: dict[Task, None] = {}
         self._any_failed = self._hopeless = False
         self._started = self._next_look = time.monotonic()
+        self._engine = scheduler._engines.get()
+        self._crew: Crew | None = None
+        self._finished_before = False
 
     async def results(self) -> AsyncGenerator[list[Result], None]:
-        """In batches, each item once."""
-        keyed, crew = self._folder.key is not None, None
+        """In batches of a bounded size, each item once."""
         try:
-            manifest = await self._folder.establish(self._package)
-            crew = Crew(self._scheduler, self._folder, manifest, self._options.job)
-            history = await self._folder.history() if keyed else {}
-            crew.recall(history)
-            self._assign(crew.tasks)
-            if "finished" in history:
-                yield await self._stored_results(crew)
-                return
-            await crew.resume()
-            if not crew.rounds:
-                everything, size = range(manifest.count), manifest.chunk_size
-                await self._launch(crew, [Task(everything[at : at + size]) for at in everything[::size]])
-            while self._open:
-                crew.news.clear()
-                if batch := await self._advance(crew):
-                    yield [result for result in batch if self._options.return_exceptions or not result.failed]
-                    self._stop_at_failure(batch)
-                await self._pause(crew)
+            async with contextlib.aclosing(self._batches()) as batches:
+                async for batch in batches:
+                    if batch:
+                        yield [result for result in batch if self._options.return_exceptions or not result.failed]
+                        self._stop_at_failure(batch)
         except BaseException as error:
-            await self._abandon(crew, error)
+            await self._abandon(error)
             raise
-        await crew.aclose()
-        if not self._any_failed:
-            async with _tidying(_TIME_TO_TIDY):
-                # The folder first: once the records have gone, only it keeps a key from running its items again.
-                await (self._folder.finish() if keyed else self._folder.remove())
-                await crew.forget()
+        if not self._finished_before:
+            await self._clean_up(Keep.RECORDS_AND_LOGS if self._any_failed else Keep.NOTHING)
+
+    async def _batches(self) -> AsyncGenerator[list[Result], None]:
+        manifest = await self._folder.establish(self._package)
+        self._crew = crew = Crew(self._scheduler, self._folder, manifest, self._options.job)
+        history = await self._folder.history() if self._folder.key is not None else {}
+        crew.recall(history)
+        self._assign(crew.tasks)
+        self._finished_before = "finished" in history
+        if self._finished_before:
+            async with contextlib.aclosing(self._reader.read(crew.tasks)) as batches:
+                async for batch in batches:
+                    yield self._new(batch)
+            if not all(self._settled):
+                raise RecordError(
+                    f"results are missing from {self._folder.path}; pool.forget({self._folder.key!r}) lets it run again"
+                )
+            return
+        await crew.start()
+        if not crew.rounds:
+            everything, size = range(manifest.count), manifest.chunk_size
+            await self._launch(crew, [Task(everything[at : at + size]) for at in everything[::size]])
+        while self._open:
+            crew.news.clear()
+            if crew.error:
+                raise crew.error
+            # Noted before the files are read, so that all which these jobs wrote is seen.
+            now, over = time.monotonic(), [task for task in self._open if task.over]
+            async with contextlib.aclosing(self._reader.read(self._to_read())) as batches:
+                async for batch in batches:
+                    yield self._new(batch)
+            yield await self._follow_up(crew, over, now)
+            await self._pause(crew)
 
     def _stop_at_failure(self, batch: Sequence[Result]) -> None:
         for result in batch:
@@ -87,27 +104,18 @@ class Mapping:
                 self._hopeless = True
                 raise result.value
 
-    async def _abandon(self, crew: Crew | None, error: BaseException) -> None:
-        keyed = self._folder.key is not None
-        if crew:
+    async def _abandon(self, error: BaseException) -> None:
+        crew = self._crew
+        failed = self._hopeless or isinstance(error, UnfitPythonError)
+        if self._folder.key is None or (failed and not self._finished_before):
+            has_logs = isinstance(error, Exception) and crew and any(task.job_id for task in crew.tasks)
+            await self._clean_up(Keep.RECORDS_AND_LOGS if has_logs else Keep.RECORDS)
+        elif crew:  # Its jobs go on, for the next call with this key.
             await crew.aclose()
-            if crew.outlived and not keyed:  # To tidy up would open a connection that nobody closes.
-                return
-            if not keyed or self._hopeless or isinstance(error, UnfitPythonError):
-                await crew.cancel()
-        has_logs = isinstance(error, Exception) and crew and any(task.job_id for task in crew.tasks)
-        if not keyed and not has_logs and not (crew and crew.outlived):
-            async with _tidying(_TIME_TO_TIDY_WHEN_CANCELLED):
-                await self._folder.remove()
 
-    async def _stored_results(self, crew: Crew) -> list[Result]:
-        results = self._new(await self._reader.read(crew.tasks))
-        if not all(self._settled):
-            raise RecordError(
-                f"results are missing from {self._folder.path}; pool.forget({self._folder.key!r}) lets it run again"
-            )
-        self._stop_at_failure(results)
-        return results
+    async def _clean_up(self, keep: Keep) -> None:
+        engine = self._crew.engine if self._crew else self._engine
+        await clean_up(self._scheduler, engine, self._folder, self._crew, keep)
 
     def _assign(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
@@ -121,38 +129,34 @@ class Mapping:
     async def _pause(self, crew: Crew) -> None:
         if self._open:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(crew.news.wait(), self._next_look - time.monotonic())
+                async with asyncio.timeout(self._next_look - time.monotonic()):
+                    await crew.news.wait()
 
-    async def _read(self) -> list[Result]:
-        """The files of the jobs that have ended, and now and then those of the others."""
-        due = time.monotonic() >= self._next_look
-        # A job with one item has nothing to tell until it ends.
-        results = await self._reader.read(
-            [task for task in self._open if task.info or (due and task.job_id and len(task.items) > 1)]
-        )
-        if due:
-            now = time.monotonic()
-            self._next_look = now + min(max(_QUICKEST_LOOK, (now - self._started) / 10), _SLOWEST_LOOK)
-        return self._new(results)
-
-    async def _advance(self, crew: Crew) -> list[Result]:
-        if crew.error:
-            raise crew.error
-        # Noted before the files are read, so that all which these jobs wrote is seen.
+    def _to_read(self) -> list[Task]:
+        """The tasks whose jobs have ended, and now and then the others."""
         now = time.monotonic()
-        over = [task for task in self._open if task.info or (task.unplaceable and not task.job_id)]
-        results = await self._read()
+        if due := now >= self._next_look:
+            self._next_look = now + min(max(_QUICKEST_LOOK, (now - self._started) / 10), _SLOWEST_LOOK)
+        # A job with one item has nothing to tell until it ends.
+        return [task for task in self._open if task.job_id and (task.over or (due and len(task.items) > 1))]
+
+    async def _follow_up(self, crew: Crew, over: Sequence[Task], now: float) -> list[Result]:
+        """Retry what these tasks have left undone, and return the failures of the items that are given up."""
+        results: list[Result] = []
         successors: list[Task] = []
         for task in over:
-            left = self._left_by(task)
-            if left and self._may_be_late(task) and now - task.ended_at < self._scheduler._settings.grace_period:
+            left, late_since = self._left_by(task), _late_since(task)
+            if left and late_since is not None and now - late_since < self._scheduler._settings.grace_period:
+                continue
+            if left and task.may_run and not task.error:
+                crew.confirm_ending(task)
                 continue
             del self._open[task]
             if left:
                 retried, failures = await self._review(crew, task, left)
                 successors += retried
                 results += self._new(failures)
-        if successors and (self._options.return_exceptions or not any(result.failed for result in results)):
+        if successors and (self._options.return_exceptions or not results):
             await self._launch(crew, successors)
         return results
 
@@ -168,15 +172,14 @@ class Mapping:
         left = [at for at in task.items[task.answered :] if self._owners[at] is task and not self._settled[at]]
         return range(left[0], left[-1] + 1) if left else range(0)
 
-    def _may_be_late(self, task: Task) -> bool:
-        """Over NFS a file can show up well after its job has ended."""
-        if not task.info or task.unplaceable or task.info.outcome in (*_NEVER_RAN, Outcome.CANCELLED):
-            return False
-        return task.info.outcome is Outcome.SUCCEEDED or (not task.visible and task.info.started_at is not None)
-
     async def _review(self, crew: Crew, task: Task, left: range) -> tuple[list[Task], list[Result]]:
         """The tasks that take over from one that has left items undone, and the items that are given up."""
-        info = task.info
+        info, error = task.info, task.error
+        if task.unreadable_since is not None:  # Its items may have run, so they must not run again.
+            path = self._folder.path / task.result_file
+            error = RecordError(f"{path}, which has the results of job {task.job_id}, is not a file that can be read")
+        if error:
+            return [], [Result(at, error, failed=True) for at in left]
         if (task.unplaceable and not task.host) or not info:
             crew.nodes.give_up_avoiding(task.avoided)
             return [task.successor(left, blamed=False)], []
@@ -215,6 +218,17 @@ class Mapping:
         ]
 
 
+def _late_since(task: Task) -> float | None:
+    """When the wait began for results that may yet show up, as they can over NFS well after a job has ended."""
+    if task.unreadable_since is not None:
+        return task.unreadable_since
+    if not task.info or task.unplaceable or task.info.outcome in (*_NEVER_RAN, Outcome.CANCELLED):
+        return None
+    if task.info.outcome is Outcome.SUCCEEDED or (task.absent_since is not None and task.info.started_at):
+        return max(task.ended_at, task.absent_since or 0)
+    return None
+
+
 def _ending(info: JobInfo) -> str:
     code, details = info.exit_code, [info.reason]
     if code == QUIT_EARLY:
@@ -225,13 +239,3 @@ def _ending(info: JobInfo) -> str:
         details.append(f"exit code {code}")
     where, why = ", ".join(info.nodes), "; ".join(filter(None, details))
     return f"ended as {info.outcome}" + (f" on {where}" if where else "") + (f" ({why})" if why else "")
-
-
-@contextlib.asynccontextmanager
-async def _tidying(seconds: float) -> AsyncIterator[None]:
-    """Results are worth more than a clean folder, so this neither fails nor waits long."""
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except (CeruleanError, OSError) as error:
-        log.warning("Some of a map's working files are left: %s", str(error) or "the cluster does not answer")

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mappi
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
+import anyio
 import attrs
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
@@ -157,7 +158,10 @@ class FunctionPool:
         key: str | None = None,
         progress: ProgressCallback | bool | None = None,
     ) -> AsyncGenerator[Any, None]:
-        """Like `map`, but it yields the results as they come. Closing it early is like cancelling."""
+        """Like `map`, but it yields the results as they come. Closing it early is like cancelling.
+
+        Results wait on the cluster until they are asked for, so all of them together need not fit in memory.
+        """
         batches = self._results(function, items, chunk_size, return_exceptions, retries, key, progress)
         handed: asyncio.Queue[list[Result] | None] = asyncio.Queue()
 
@@ -178,7 +182,8 @@ class FunctionPool:
             await mapping
         finally:
             if mapping.cancel():
-                await asyncio.wait([mapping])
+                with anyio.CancelScope(shield=True):
+                    await asyncio.wait([mapping])
 
     async def forget(self, key: str) -> bool:
         """Cancel the jobs of the map with this key, and remove its files. `False` if there is no such map."""

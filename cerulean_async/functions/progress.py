@@ -42,6 +42,10 @@ async def _bar(label: str) -> AsyncIterator[ProgressCallback]:
     from rich import progress
     from rich.console import Console
 
+    notebook = Console().is_jupyter
+    console = Console(stderr=True)
+    if notebook:  # It shows colours, but has no width to ask for.
+        console = Console(stderr=True, force_jupyter=False, force_terminal=True, color_system="standard", width=80)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -49,11 +53,22 @@ async def _bar(label: str) -> AsyncIterator[ProgressCallback]:
         progress.TextColumn("{task.fields[failures]}", style="red"),
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
+        console=console,
         redirect_stdout=False,  # Or what the program prints would go to standard error.
     )
     row = bar.add_task(label, total=None, failures="")
-    with bar:
-        yield lambda state: bar.update(
-            row, completed=state.done, total=state.total, failures=f"{state.failed} failed" if state.failed else ""
-        )
+
+    def show(state: MapProgress) -> None:
+        failures = f"{state.failed} failed" if state.failed else ""
+        bar.update(row, completed=state.done, total=state.total, failures=failures)
+        if notebook:  # Rich's live display takes ipywidgets there, but every notebook redraws a line after a return.
+            with console.capture() as line:
+                console.print(bar.get_renderable())
+            print("\r" + line.get().rstrip("\n"), end="", file=console.file, flush=True)
+
+    with contextlib.ExitStack() as exits:
+        if notebook:
+            exits.callback(console.line)
+        else:
+            exits.enter_context(bar)
+        yield show

@@ -1,14 +1,16 @@
 """Reading what workers have written so far."""
 
 import asyncio
+import collections
 import io
 import linecache
 import os
 import pickle
 import re
 import tempfile
+import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from cerulean_async.errors import SetupError
@@ -17,8 +19,11 @@ from cerulean_async.functions.errors import RemoteError, RemoteTraceback
 from cerulean_async.functions.folder import Folder
 from cerulean_async.functions.packing import PYTHON
 from cerulean_async.functions.tasks import Task
+from cerulean_async.schedulers.engine.cluster import log
 
 _PIECE = 2**20
+_BATCH = 16 * 2**20  # How many bytes of results are fetched at once, unless a single one is larger.
+_KINDS = (worker.HOST, worker.READY, worker.VALUE, worker.ERROR, worker.UNLOADABLE, worker.WRONG_PYTHON)
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
 
 
@@ -45,24 +50,49 @@ class Reader:
     def __init__(self, folder: Folder, classes: Mapping[str, type]) -> None:
         self._folder, self._classes = folder, classes
 
-    async def read(self, tasks: Sequence[Task]) -> list[Result]:
-        """What is new, in two round trips. It moves the tasks on."""
-        sizes = await self._folder.sizes(task.result_file for task in tasks) if tasks else {}
-        grown = []
+    async def read(self, tasks: Sequence[Task]) -> AsyncGenerator[list[Result], None]:
+        """What is new, in batches of a bounded size. It moves the tasks on, and notes which files it cannot read."""
+        sizes = await self._folder.sizes([task.result_file for task in tasks])
+        ends: dict[Task, int] = {}
         for task in tasks:
-            task.visible |= task.result_file in sizes
-            if sizes.get(task.result_file, 0) >= task.needed:
-                grown.append((task, sizes[task.result_file] - task.offset))
-        if not grown:
-            return []
+            size = sizes.get(task.result_file, 0)
+            if task.result_file in sizes:
+                task.absent_since = None
+            elif task.absent_since is None:
+                task.absent_since = time.monotonic()
+            if size is not None and size >= task.needed:
+                ends[task] = size
+            else:
+                self._note_readable(task, size is not None)
+        queue = collections.deque(ends)
+        while queue:
+            parts = _next_batch(queue, ends)
+            needed = {task: task.needed for task, _ in parts}
+            yield await self._fetch(parts)
+            queue.extend(task for task in needed if needed[task] < task.needed <= ends[task])
+
+    async def _fetch(self, parts: Sequence[tuple[Task, int]]) -> list[Result]:
         # Pickle reads a large buffer from a file straight into its place, and lets the event loop run meanwhile.
         with tempfile.TemporaryFile() as file:
-            await self._folder.download([(task.result_file, task.offset, size) for task, size in grown], file)
-            if file.tell() != sum(size for _, size in grown):
-                return []  # The file system has gone back on its word; the next look may do better.
-            results = await asyncio.to_thread(lambda: list(self._decode(grown, file)))
-            await asyncio.to_thread(file.truncate, 0)
-        return results
+            await self._folder.download([(task.result_file, task.offset, size) for task, size in parts], file)
+            if file.tell() == sum(size for _, size in parts):
+                results = await asyncio.to_thread(lambda: list(self._decode(parts, file)))
+                await asyncio.to_thread(file.truncate, 0)
+                for task, _ in parts:
+                    self._note_readable(task, True)
+                return results
+        # A file was shorter than its size. Find out which, so that it holds up no other.
+        if middle := len(parts) // 2:
+            return await self._fetch(parts[:middle]) + await self._fetch(parts[middle:])
+        self._note_readable(parts[0][0], False)
+        return []
+
+    def _note_readable(self, task: Task, readable: bool) -> None:
+        if readable:
+            task.unreadable_since = None
+        elif task.unreadable_since is None:
+            task.unreadable_since = time.monotonic()
+            log.warning("The results in %s cannot be read for now", self._folder.path / task.result_file)
 
     def _decode(self, grown: Sequence[tuple[Task, int]], file: IO[bytes]) -> Iterator[Result]:
         start = 0
@@ -137,19 +167,36 @@ class Reader:
 HOW_TO_CHOOSE = f"Give FunctionPool the path of a {PYTHON} on the nodes as python=, or load one in job.setup"
 
 
+def _next_batch(queue: collections.deque[Task], ends: Mapping[Task, int]) -> list[tuple[Task, int]]:
+    """Take tasks from the queue, each with the number of bytes to fetch from its file."""
+    parts: list[tuple[Task, int]] = []
+    room = _BATCH
+    while queue:
+        task = queue[0]
+        # With the header after a large frame, which says how much to fetch next.
+        size = min(ends[task] - task.offset, max(_BATCH, task.needed - task.offset + worker.HEADER.size))
+        if parts and size > room:
+            break
+        parts.append((queue.popleft(), size))
+        room -= size
+    return parts
+
+
 def _frames(task: Task, file: IO[bytes], start: int, stop: int) -> Iterator[tuple[bytes, IO[bytes]]]:
     """Only those that are whole. Over NFS, a part that is still being written can read as zeros."""
     while start + worker.HEADER.size <= stop:
         file.seek(start)
         kind, size, checksum = worker.HEADER.unpack(file.read(worker.HEADER.size))
         content = start + worker.HEADER.size
+        if kind not in _KINDS:
+            return
         if content + size > stop:
             task.needed = task.offset + worker.HEADER.size + size
             return
         found, piece = 0, b""
         for at in range(0, size, _PIECE):
             found = zlib.crc32(piece := file.read(min(_PIECE, size - at)), found)
-        if kind == b"\0" or found != checksum:
+        if found != checksum:
             return
         task.offset += worker.HEADER.size + size
         task.needed = task.offset + 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo
+from cerulean_async.jobs.info import JobInfo, Outcome
 
 
 @attrs.define(eq=False)
@@ -29,15 +29,33 @@ class Task:
     info: JobInfo | None = None
     """Set once its job has ended, which was seen at `ended_at`."""
     ended_at: float = 0
+    confirmed: bool = False
+    """Its job was `LOST`, and has since been made sure to have ended."""
+    error: Exception | None = None
+    """Why the end of its job cannot be known. Its unfinished items fail with this, and do not run again."""
 
     # What its result file has said so far.
-    visible: bool = False
+    absent_since: float | None = 0
+    """`None` if the file was there at the last look, and 0 if it never was."""
+    unreadable_since: float | None = None
     offset: int = 0
     needed: int = 1
     """The size that the file must reach before there is another frame to read."""
     host: str = ""
     ready: bool = False
     answered: int = 0
+
+    @property
+    def over(self) -> bool:
+        """Whether there is no job to wait for any more."""
+        return bool(self.info or self.error or (self.unplaceable and not self.job_id))
+
+    @property
+    def may_run(self) -> bool:
+        """Whether it has a job that is not known to have ended."""
+        if not self.info:
+            return self.job_id is not None
+        return self.info.outcome is Outcome.LOST and self.info.key is not None and not self.confirmed
 
     @property
     def result_file(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterable
 from datetime import timedelta
 from typing import Literal, Self
 
+import anyio
 import attrs
 
 from cerulean_async.concurrency import LoopLocal
@@ -20,7 +21,7 @@ from cerulean_async.jobs.info import JobInfo, JobStatus
 from cerulean_async.jobs.spec import JobSpec, snapshot
 from cerulean_async.schedulers.dialects.base import Dialect
 from cerulean_async.schedulers.engine.cluster import Settings
-from cerulean_async.schedulers.engine.engine import Engine
+from cerulean_async.schedulers.engine.engine import Engine, wait_for_clean_up
 from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.engine.sighting import Depth, Sighting, Target
 from cerulean_async.schedulers.engine.submitter import Batch
@@ -28,6 +29,7 @@ from cerulean_async.terminals.terminal import Terminal
 
 _MAX_KEY_LENGTH = 1000
 _MAX_JOBS_PER_CALL = 1_000_000
+_SUBCLASSES = "SlurmScheduler, TorqueScheduler, CondorScheduler, GridEngineScheduler or DirectScheduler"
 
 
 @attrs.frozen(kw_only=True)
@@ -73,6 +75,8 @@ class Scheduler:
         submit_timeout: float = 120,
         grace_period: float = 60,
     ) -> None:
+        if not hasattr(self, "_dialect"):
+            raise WrongTypeError("class", f"{_SUBCLASSES}, one of which connect(url) chooses", self)
         if not isinstance(terminal, Terminal):
             raise WrongTypeError("terminal", "a Terminal", terminal)
         settings = Settings(
@@ -87,7 +91,7 @@ class Scheduler:
         dialect.check_path(settings.state_directory, "state_directory")
         self._terminal, self._settings = terminal, settings
         self._owns_terminal = False
-        self._engines = LoopLocal(lambda: Engine(terminal, dialect, settings))
+        self._engines = LoopLocal(lambda: Engine(terminal, dialect, settings), owner=repr(self))
 
     @property
     def terminal(self) -> Terminal:
@@ -104,11 +108,12 @@ class Scheduler:
 
     async def aclose(self) -> None:
         """Stop all that runs in the background. Jobs go on, and a later call connects again."""
-        try:
-            await self._engines.aclose()
-        finally:
-            if self._owns_terminal:
-                await self._terminal.aclose()
+        with anyio.CancelScope(shield=True):
+            try:
+                await self._engines.aclose()
+            finally:
+                if self._owns_terminal:
+                    await self._terminal.aclose()
 
     def supports(self, field: str) -> bool:
         """Whether this scheduler can honour a field of `JobDescription` at all."""
@@ -175,7 +180,7 @@ class Scheduler:
                 return (await ended).info(self._dialect)
         except asyncio.CancelledError:
             if key is None:
-                await engine.retract_and_wait(claimed)
+                await wait_for_clean_up(engine.retract(claimed))
             raise
 
     async def find(self, key: str) -> JobInfo | None:
@@ -283,13 +288,14 @@ class Scheduler:
         return await self._engines.get().archive.forget(target)
 
     async def prune(self, older_than: float | timedelta) -> list[str]:
-        """Forget the jobs that ended at least so many seconds ago, and return their ids."""
-        age = _span(older_than, "older_than")
-        return [self._dialect.format_id(sighting.job) for sighting in await self._engines.get().archive.prune(age)]
+        """Forget the jobs that ended at least so many seconds ago, and return their ids.
 
-    async def _retract(self, key: str, count: int) -> None:
-        """For the layers above: cancel what came of a `submit_many` of `count` jobs, even if it was interrupted."""
-        await self._engines.get().retract_and_wait(key, range(count))
+        It also removes the folders of function maps that have no key, and that ended as long ago.
+        """
+        age, engine = _span(older_than, "older_than"), self._engines.get()
+        forgotten = await engine.archive.prune(age)
+        await engine.map_folders.prune(age)
+        return [self._dialect.format_id(sighting.job) for sighting in forgotten]
 
     def _snapshot(self, description: JobDescription) -> JobSpec:
         spec = self._dialect.interpret(snapshot(description))

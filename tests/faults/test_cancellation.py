@@ -1,4 +1,7 @@
-"""A caller is cancelled, or runs out of time, at every point of every call, while another shares its round trips."""
+"""A caller is cancelled, or runs out of time, at every point of every call, while another shares its round trips.
+
+Each test runs with `Task.cancel()`, and with an anyio scope.
+"""
 
 import asyncio
 import itertools
@@ -6,11 +9,14 @@ import logging
 from pathlib import Path
 from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from cerulean_async import DeadlineError, JobStatus, Outcome
+from tests.kit.cancelling import Call, both_ways
 from tests.kit.clusters import ONE_OF_EACH
 from tests.kit.relay import DOWN
+from tests.kit.shims import Shims
 from tests.kit.waiting import until
 from tests.kit.witness import BATCH_SYSTEMS, HeldSubmit, final_runs, relayed, runs, submissions, witness
 
@@ -23,7 +29,7 @@ def points():
     yield from itertools.product(range(1, MAX_TRIPS + 1), ["sent", "answered"])
 
 
-async def interrupt(scheduler, point, call, other):
+async def interrupt(way, scheduler, point, call, other):
     """Start both calls, cancel the first at that point, and return the second's result and whether it came to that."""
     terminal, trips = scheduler.terminal, itertools.count(1)
     request = terminal._request
@@ -43,15 +49,15 @@ async def interrupt(scheduler, point, call, other):
 
     terminal._request = watched_request
     try:
-        victim, bystander = asyncio.create_task(call), asyncio.create_task(other)  # The victim begins each batch.
+        victim, bystander = Call(way, call), asyncio.create_task(other)  # The victim begins each batch.
         await asyncio.sleep(0)
         await cancel_at((0, "queued"))
         async with asyncio.timeout(200):
-            await asyncio.wait([victim, bystander])
+            await asyncio.wait([victim.task, bystander])
     finally:
         del terminal._request
-    assert victim.cancelled() or not victim.exception()
-    return bystander.result(), victim.cancelled()
+    assert victim.task.cancelled() or not victim.task.exception()
+    return bystander.result(), victim.task.cancelled()
 
 
 async def collect(iterator):
@@ -83,12 +89,13 @@ QUESTIONS = {
 
 @pytest.mark.on("direct+ssh")
 @pytest.mark.parametrize("name", QUESTIONS)
-async def test_a_cancelled_question_harms_no_other(cluster, scheduler, name):
+@both_ways
+async def test_a_cancelled_question_harms_no_other(cluster, scheduler, name, way):
     ask, answer = QUESTIONS[name]
     jobs = SimpleNamespace(done=(await scheduler.run(cluster.job("echo output; exit 3"), key="done")).job_id)
     interruptions = 0
     for point in points():
-        result, interrupted = await interrupt(scheduler, point, ask(scheduler, jobs), ask(scheduler, jobs))
+        result, interrupted = await interrupt(way, scheduler, point, ask(scheduler, jobs), ask(scheduler, jobs))
         assert result == answer, point
         if not interrupted:
             break
@@ -97,18 +104,20 @@ async def test_a_cancelled_question_harms_no_other(cluster, scheduler, name):
 
 
 @pytest.mark.on("direct+ssh")
-async def test_cancelling_the_call_that_connects_harms_no_other(cluster):
+@both_ways
+async def test_cancelling_the_call_that_connects_harms_no_other(cluster, way):
     for point in itertools.islice(points(), 3):
         scheduler = cluster.connect()
-        found, interrupted = await interrupt(scheduler, point, scheduler.describe(), scheduler.describe())
+        found, interrupted = await interrupt(way, scheduler, point, scheduler.describe(), scheduler.describe())
         assert (found.scheduler, interrupted) == ("direct", True)
 
 
 @pytest.mark.on("direct+ssh")
-async def test_a_cancelled_forget_is_done_whole_or_not_at_all(cluster, scheduler):
+@both_ways
+async def test_a_cancelled_forget_is_done_whole_or_not_at_all(cluster, scheduler, way):
     for point in points():
         first, second = await asyncio.gather(*(scheduler.run(cluster.job("true"), key=f"{point}{n}") for n in "ab"))
-        forgotten, _ = await interrupt(scheduler, point, *map(scheduler.forget, [first.job_id, second.job_id]))
+        forgotten, _ = await interrupt(way, scheduler, point, *map(scheduler.forget, [first.job_id, second.job_id]))
         listed = {job.key for job in await scheduler.list_jobs()}
         assert forgotten
         assert second.key not in listed
@@ -116,11 +125,12 @@ async def test_a_cancelled_forget_is_done_whole_or_not_at_all(cluster, scheduler
 
 
 @pytest.mark.on("direct+ssh", "slurm+ssh")
-async def test_a_cancelled_cancel_does_not_spare_the_others_job(cluster, scheduler):
+@both_ways
+async def test_a_cancelled_cancel_does_not_spare_the_others_job(cluster, scheduler, way):
     others = []
     for point in itertools.islice(points(), 7):
         first, second = await asyncio.gather(*(scheduler.submit(cluster.gated_job()) for _ in range(2)))
-        await interrupt(scheduler, point, scheduler.cancel(first), scheduler.cancel(second))
+        await interrupt(way, scheduler, point, scheduler.cancel(first), scheduler.cancel(second))
         await scheduler.cancel(first)
         others.append(second)
     assert set(await outcomes(asyncio.gather(*map(scheduler.wait, others)))) == {Outcome.CANCELLED}
@@ -129,23 +139,25 @@ async def test_a_cancelled_cancel_does_not_spare_the_others_job(cluster, schedul
 SUBMIT_POINTS = [(0, "queued"), (1, "sent"), (1, "answered")]
 
 
-async def test_a_cancelled_submit_with_a_key_can_be_repeated(cluster, scheduler):
+@both_ways
+async def test_a_cancelled_submit_with_a_key_can_be_repeated(cluster, scheduler, way):
     await scheduler.describe()
     for number, point in enumerate(SUBMIT_POINTS):
         job, key = witness(cluster, f"victim{number}"), f"key{number}"
         other = scheduler.submit(witness(cluster, f"other{number}"))
-        assert (await interrupt(scheduler, point, scheduler.submit(job, key=key), other))[1]
+        assert (await interrupt(way, scheduler, point, scheduler.submit(job, key=key), other))[1]
         await scheduler.submit(job, key=key)
     assert await final_runs(cluster) == {f"{who}{number}": 1 for who in ("victim", "other") for number in range(3)}
 
 
 @pytest.mark.parametrize("method", ["submit", "submit_many", "run"])
-async def test_a_cancelled_call_without_a_key_leaves_no_job_behind(cluster, scheduler, method):
+@both_ways
+async def test_a_cancelled_call_without_a_key_leaves_no_job_behind(cluster, scheduler, method, way):
     endless = cluster.gated_job(name="victim")
     await scheduler.describe()
     for number, point in enumerate([*SUBMIT_POINTS, *[(3, "sent")] * (method == "run")]):
         call = getattr(scheduler, method)([endless] * 2 if method == "submit_many" else endless)
-        assert (await interrupt(scheduler, point, call, scheduler.submit(witness(cluster, f"other{number}"))))[1]
+        assert (await interrupt(way, scheduler, point, call, scheduler.submit(witness(cluster, f"other{number}"))))[1]
     await scheduler.aclose()
     observer = cluster.connect()
     jobs = await asyncio.gather(*(observer.wait(job.job_id, timeout=120) for job in await observer.list_jobs()))
@@ -154,18 +166,30 @@ async def test_a_cancelled_call_without_a_key_leaves_no_job_behind(cluster, sche
 
 
 @pytest.mark.on(*BATCH_SYSTEMS)
-async def test_a_submit_that_times_out_inside_the_submit_command_is_taken_back(cluster):
+@both_ways
+async def test_a_submit_that_times_out_inside_the_submit_command_is_taken_back(cluster, way):
     held = HeldSubmit(cluster, "before")
     scheduler = cluster.connect(prefix=held.prefix)
 
-    async def submit():
-        async with deadline:
-            await scheduler.submit(cluster.gated_job())
+    if way == "task":
+        deadline = asyncio.timeout(None)
 
-    deadline = asyncio.timeout(None)
+        async def submit():
+            async with deadline:
+                await scheduler.submit(cluster.gated_job())
+    else:
+
+        async def submit():
+            nonlocal deadline
+            with anyio.fail_after(None) as deadline:
+                await scheduler.submit(cluster.gated_job())
+
     call = asyncio.create_task(submit())
     await held.reached()
-    deadline.reschedule(0)
+    if way == "task":
+        deadline.reschedule(0)
+    else:
+        deadline.deadline = 0
     with pytest.raises(TimeoutError):
         await call
     held.release()
@@ -175,21 +199,23 @@ async def test_a_submit_that_times_out_inside_the_submit_command_is_taken_back(c
 
 
 @pytest.mark.on("direct+ssh", "slurm+ssh")
-async def test_a_cancelled_submit_is_taken_back_across_a_cut(cluster):
+@both_ways
+async def test_a_cancelled_submit_is_taken_back_across_a_cut(cluster, way):
     with relayed(cluster) as (relay, url, options):
         async with cluster.connect(url, **options) as scheduler:
             await scheduler.describe()
             relay.freeze(DOWN, new_too=False)
-            call = asyncio.create_task(scheduler.submit(cluster.gated_job()))
+            call = Call(way, scheduler.submit(cluster.gated_job()))
             [job_id] = await until(lambda: submissions(cluster))
             call.cancel()
             relay.cut()
-            await asyncio.wait([call])
+            await asyncio.wait([call.task])
             assert (await scheduler.wait(job_id, timeout=60)).outcome is Outcome.CANCELLED
 
 
 @pytest.mark.on("direct+ssh")
-async def test_a_cancelled_submit_that_the_server_acts_on_late_makes_no_job(cluster):
+@both_ways
+async def test_a_cancelled_submit_that_the_server_acts_on_late_makes_no_job(cluster, way):
     stall, stalled, acted = (Path(cluster.folder, name) for name in ("stall", "stalled", "acted"))
     prefix = (
         f"if mv {stall} {stalled} 2>/dev/null; then "
@@ -199,11 +225,11 @@ async def test_a_cancelled_submit_that_the_server_acts_on_late_makes_no_job(clus
         async with cluster.connect(url, **options, prefix=prefix, keepalive=1) as scheduler:
             await scheduler.describe()
             stall.touch()
-            call = asyncio.create_task(scheduler.submit(cluster.gated_job()))
+            call = Call(way, scheduler.submit(cluster.gated_job()))
             await until(stalled.exists)
             relay.freeze(new_too=False)  # The client gives the link up, and the server never hears of that.
             call.cancel()
-            await asyncio.wait([call])
+            await asyncio.wait([call.task])
             await scheduler._engines.get()._retractions.finish()
         stalled.unlink()
         await until(acted.exists)
@@ -221,30 +247,62 @@ async def test_prune_clears_away_what_interrupted_submits_left_long_ago(cluster,
 
 
 @pytest.mark.on("direct+ssh")
-async def test_a_job_that_cannot_be_taken_back_is_logged_with_its_key(cluster, caplog):
+@both_ways
+async def test_a_job_that_cannot_be_taken_back_is_logged_with_its_key(cluster, caplog, way):
     with relayed(cluster) as (relay, url, options):
         async with cluster.connect(url, **options, submit_timeout=0.5) as scheduler:
-            call = asyncio.create_task(scheduler.run(cluster.gated_job()))
+            call = Call(way, scheduler.run(cluster.gated_job()))
             await until(lambda: cluster.exists("gate.reached"))
             relay.refuse()
             relay.cut()
             call.cancel()
-            await asyncio.wait([call])
+            await asyncio.wait([call.task])
     [job] = await cluster.connect().list_jobs()
     assert any(record.levelno == logging.WARNING and job.key in record.message for record in caplog.records)
 
 
 @pytest.mark.on(*ONE_OF_EACH)
-async def test_giving_up_on_a_wait_or_a_keyed_run_leaves_the_job_running(cluster, scheduler):
+@both_ways
+async def test_giving_up_on_a_wait_or_a_keyed_run_leaves_the_job_running(cluster, scheduler, way):
     job = cluster.gated_job()
-    keyed = asyncio.create_task(scheduler.run(job, key="key"))
+    keyed = Call(way, scheduler.run(job, key="key"))
     job_id = (await until(lambda: scheduler.find("key"), interval=0.3)).job_id
-    cancelled, patient = (asyncio.create_task(scheduler.wait(job_id)) for _ in range(2))
+    impatient, patient = Call(way, scheduler.wait(job_id)), asyncio.create_task(scheduler.wait(job_id))
     with pytest.raises(DeadlineError, match="it goes on"):
         await scheduler.wait(job_id, timeout=0.2)
-    keyed.cancel()
-    cancelled.cancel()
-    await asyncio.wait([keyed, cancelled])
+    await asyncio.gather(keyed.cancelled(), impatient.cancelled())
     await cluster.open_gate()
     assert (await patient).outcome is (await scheduler.run(job, key="key")).outcome is Outcome.SUCCEEDED
     assert await cluster.read("gate.reached") == "\n"
+
+
+@pytest.mark.on("slurm+ssh")
+@both_ways
+async def test_a_cancelled_run_has_cancelled_its_job_when_it_returns(cluster, way):
+    shims = Shims(cluster)
+    shims.restore("scancel")
+    call = Call(way, shims.connect().run(cluster.gated_job()))
+    await until(lambda: cluster.exists("gate.reached"))
+
+    await call.cancelled()
+
+    assert shims.calls("scancel") == 1
+
+
+@pytest.mark.on("direct", "direct+ssh", "direct+openssh")
+@both_ways
+async def test_leaving_a_scheduler_by_cancellation_cancels_its_job_and_leaves_nothing_open(cluster, way):
+    async def use():
+        async with cluster.connect() as scheduler:
+            await scheduler.run(cluster.gated_job())
+
+    tasks_before = asyncio.all_tasks()
+    call = Call(way, use())
+    await until(Path(cluster.folder, "gate.reached").exists)
+
+    await call.cancelled()
+
+    assert [task for task in asyncio.all_tasks() - tasks_before if task.get_name().startswith("cerulean")] == []
+    observer = cluster.connect()
+    [job] = await observer.list_jobs()
+    assert (await observer.wait(job.job_id, timeout=60)).outcome is Outcome.CANCELLED

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cerulean_async import FunctionPool, JobDescription
 from tests.kit import testbed
+from tests.kit.waiting import until
 
 BARE_PYTHON = testbed.bare_python()
 
@@ -55,6 +56,14 @@ def once_each(count):
 
 def working_files(cluster):
     return sorted(path.name for path in Path(cluster.folder).glob("state/functions/*/*"))
+
+
+def map_folders(cluster):
+    return sorted(Path(cluster.folder).glob("state/functions/*"))
+
+
+def warned(caplog, words):
+    return until(lambda: words in caplog.text)
 
 
 async def outcomes(scheduler):

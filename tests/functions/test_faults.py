@@ -8,14 +8,11 @@ import pytest
 
 from cerulean_async import Outcome, SubmitRefusedError, WorkerDiedError
 from tests import torque_standin
-from tests.functions.kit import gated_from, note, once_each, outcomes, pool_on, runs, working_files
+from tests.functions.kit import gated_from, note, once_each, outcomes, pool_on, runs, warned, working_files
+from tests.kit.cancelling import Call, both_ways
 from tests.kit.relay import DOWN, UP
 from tests.kit.waiting import until
 from tests.kit.witness import HeldSubmit, relayed
-
-
-def warned(caplog, words):
-    return until(lambda: words in caplog.text)
 
 
 @pytest.mark.on("slurm+ssh")
@@ -52,15 +49,16 @@ async def test_link_is_cut_in_the_middle_of_the_submit(cluster):
 
 
 @pytest.mark.on("slurm+ssh")
-async def test_cancelling_in_the_middle_of_the_submit_leaves_no_job_running(cluster):
+@both_ways
+async def test_cancelling_in_the_middle_of_the_submit_leaves_no_job_running(cluster, way):
     held = HeldSubmit(cluster, "after")
     scheduler = cluster.connect(prefix=held.prefix)
-    mapping = asyncio.create_task(pool_on(cluster, scheduler).map(gated_from(0), range(2)))
+    mapping = Call(way, pool_on(cluster, scheduler).map(gated_from(0), range(2)))
     await held.reached()
 
     mapping.cancel()
     held.release()
-    await asyncio.wait([mapping])
+    await asyncio.wait([mapping.task])
 
     assert await outcomes(scheduler) == [Outcome.CANCELLED] * 2
 

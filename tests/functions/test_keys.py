@@ -11,6 +11,7 @@ import pytest
 
 from cerulean_async import KeyConflictError, RecordError, SetupError, SubmitRefusedError, WorkerDiedError
 from tests.functions.kit import BARE_PYTHON, gated_from, note, once_each, pass_gate, pool_on, runs, working_files
+from tests.kit.cancelling import Call, both_ways
 from tests.kit.waiting import until
 from tests.kit.witness import HeldSubmit
 
@@ -116,13 +117,13 @@ async def test_key_keeps_the_results_and_refuses_other_work_until_it_is_forgotte
 
 
 @pytest.mark.on("slurm+ssh")
-async def test_cancelling_leaves_the_jobs_of_a_keyed_map_and_forgetting_ends_them(cluster, scheduler):
+@both_ways
+async def test_cancelling_leaves_the_jobs_of_a_keyed_map_and_forgetting_ends_them(cluster, scheduler, way):
     pool = pool_on(cluster, scheduler)
-    mapping = asyncio.create_task(pool.map(gated_from(0), [0], key="k"))
+    mapping = Call(way, pool.map(gated_from(0), [0], key="k"))
     await until(lambda: runs(cluster) and "0.jobs" in working_files(cluster))
 
-    mapping.cancel()
-    await asyncio.wait([mapping])
+    await mapping.cancelled()
     (job,) = await scheduler.list_jobs()
     assert job.outcome is None
 

@@ -34,6 +34,7 @@ from tests.functions.kit import (
     runs,
     working_files,
 )
+from tests.kit.cancelling import Call, both_ways
 from tests.kit.waiting import until
 
 
@@ -96,14 +97,13 @@ async def test_first_failure_cancels_the_rest_and_keeps_private_files(cluster, s
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder.parent)] == [0o700] * 2
 
 
-async def test_cancelling_the_task_cancels_the_jobs(cluster, scheduler):
-    mapping = asyncio.create_task(pool_on(cluster, scheduler).map(gated_from(0), range(2)))
-    await until(lambda: len(runs(cluster)) == 2)  # A job that is just starting could make the folder again.
+@both_ways
+async def test_cancelling_the_task_cancels_the_jobs(cluster, scheduler, way):
+    mapping = Call(way, pool_on(cluster, scheduler).map(gated_from(0), range(2)))
+    await until(lambda: len(runs(cluster)) == 2)
 
-    mapping.cancel()
-    await asyncio.wait([mapping])
+    await mapping.cancelled()
 
-    assert mapping.cancelled()
     assert await outcomes(scheduler) == [Outcome.CANCELLED] * 2
     assert working_files(cluster) == []
 

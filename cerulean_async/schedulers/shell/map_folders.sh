@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# What `prune` needs to know about function maps. The first argument of each function is the state directory.
+export LC_ALL=C
+
+cr_list_maps() {
+    [[ -e $1/functions ]] || return 0
+    cd "$1/functions" && printf '%s\n' map-*
+}
+
+# cr_describe_maps STATE NAME... prints for each folder its name, its time, whether it has ended, and its identity.
+cr_describe_maps() {
+    local name changed_at state opening identity pattern='"identity": "([0-9a-f]+)"'
+    cd "$1/functions" || return
+    shift
+    for name; do
+        changed_at=$(date -r "$name" +%s 2>/dev/null) || continue
+        state=open opening='' identity=-
+        [[ ! -e $name/ended ]] || state=ended
+        [[ ! -f $name/manifest ]] || read -r -n 100 opening <"$name/manifest"
+        [[ ! $opening =~ $pattern ]] || identity=${BASH_REMATCH[1]}
+        echo "$name $changed_at $state $identity"
+    done
+}
+
+# Prints the identity of each map that has a job on record. It looks at every cluster, as they may share a home.
+cr_maps_on_record() {
+    local jobs record opening pattern='"key": "map-([0-9a-f]+)-'
+    for jobs in "$1"/v*/*/jobs; do
+        [[ ! -e $jobs || -r $jobs && -x $jobs ]] || { echo "$jobs is closed to this user" >&2 && return 1; }
+        for record in "$jobs"/*/record; do
+            opening=
+            [[ ! -f $record ]] || read -r -n 100 opening <"$record"
+            [[ ! $opening =~ $pattern ]] || echo "${BASH_REMATCH[1]}"
+        done
+    done
+}
