@@ -62,11 +62,17 @@ def read_settings(url: str, written: Mapping[str, str]) -> dict[str, Any]:
     for name, text in written.items():
         if name not in types:
             raise InvalidInputError(name, f"is no setting of {kind}, which has {', '.join(types)}")
-        try:
-            settings[name] = units.seconds(float(text), name) if types[name] is float else text
-        except ValueError:
-            raise InvalidInputError(name, f"must be a number of seconds above 0, not {text!r}") from None
+        settings[name] = _seconds(text, name) if types[name] is float else text
     return settings
+
+
+def _seconds(text: str, name: str) -> float:
+    """Any number that Python reads, or a duration such as `2m`."""
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = units.read_duration(text, name)
+    return units.seconds(seconds, name)
 
 
 def _split(url: str) -> tuple[str, str, str]:
