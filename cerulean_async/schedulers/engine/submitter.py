@@ -26,6 +26,7 @@ from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.engine.placement import Order, Placement, Settler
 from cerulean_async.schedulers.engine.record import Record
 from cerulean_async.schedulers.engine.sighting import Target
+from cerulean_async.schedulers.engine.throttle import Throttle
 
 _MAX_ARRAY_BYTES = 16 * 2**20
 _GROUPS_AT_ONCE = 256
@@ -92,17 +93,18 @@ class Submitter:
         """The records say how the jobs were split, so a repeat follows them even if the site's limits have changed."""
         facts = await self._facts()
         size = facts.site.max_array_size if _fits_arrays(batch.specs[positions[0]]) else 1
-        earlier: list[Record] = []
+        throttle = Throttle(len(positions), batch.max_running, size)
         start = 0
         while start < len(positions):
-            chosen = _fitting(batch.specs, positions[start : start + size])
+            turn = throttle.next_turn()
+            chosen = _fitting(batch.specs, positions[start : start + min(size, turn.most_jobs)])
             order = Order(
                 key=batch.key,
                 fingerprint=digest,
                 specs=[batch.specs[position] for position in chosen],
                 positions=chosen,
-                max_running=batch.max_running,
-                earlier=tuple(earlier) if batch.max_running else (),
+                max_running=turn.max_running,
+                earlier=turn.earlier,
             )
             batch.claimed.add(chosen[0])
             try:
@@ -114,7 +116,7 @@ class Submitter:
                 continue
             async for task, position in politely(enumerate(positions[start : start + record.header.count])):
                 batch.job_ids[position] = self._cluster.dialect.format_id(self._store.job_of(record, task))
-            earlier.append(record)
+            throttle.note(record)
             start += record.header.count
 
     async def find(self, key: str) -> Record | None:
