@@ -9,7 +9,7 @@ import click
 
 from cerulean_async.cli.options import together
 from cerulean_async.cli.values import read_duration, read_list, read_size, read_variables
-from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.description import Fallback, JobDescription
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.terminals.local import LocalTerminal
 
@@ -71,11 +71,12 @@ def describe_job(scheduler: Scheduler, words: Sequence[str], fields: dict[str, A
     if not program:
         raise click.UsageError("The command is empty.")
     description = JobDescription(command=_as_data(program), arguments=arguments, **fields)
-    description.name = description.name or posixpath.basename(program)
+    description.name = description.name or Fallback(posixpath.basename(program))
     directory = description.working_directory
     # On this machine, a relative path means what it does to any other command.
     if isinstance(scheduler.terminal, LocalTerminal) and directory != "":
-        description.working_directory = os.path.abspath(os.path.expanduser(directory or "."))
+        path = os.path.abspath(os.path.expanduser(directory or "."))
+        description.working_directory = path if directory else Fallback(path)
     return description
 
 

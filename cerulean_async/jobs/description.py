@@ -10,6 +10,12 @@ import attrs
 StrPath = str | PathLike[str]
 
 
+class Fallback(str):
+    """A `name` or `working_directory` that the user did not choose, so that a native option wins over it."""
+
+    __slots__ = ()
+
+
 def _names_only(environment: object) -> str:
     if not isinstance(environment, dict):
         return "..."
@@ -69,4 +75,4 @@ class JobDescription:
     notify_email: str | None = None
     """Where the scheduler sends its own mail on failure."""
     extra_scheduler_options: str | Sequence[str] | None = None
-    """Native options as shell text; for HTCondor, lines of the submit file."""
+    """Native options or pasted directive lines; for HTCondor, lines of the submit file. Fields that are set win."""

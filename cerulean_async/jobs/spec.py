@@ -12,10 +12,14 @@ import attrs
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.code import check_takes_arguments, code, shell_command
-from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.description import Fallback, JobDescription
 
 MAX_DESCRIPTION_SIZE = 2**20
 _MAX_WORD_SIZE = 2**17 - 1  # Linux passes no longer argument or variable to a program.
+MAX_LIST_SIZE = 127 * 1024
+"""For names that a scheduler gets as one argument, with room for the option around them."""
+_MAX_WORDS_SIZE = 2**21 - 2**16  # Nor more in all by default. The rest is for the login environment.
+_WORD_OVERHEAD = 9  # Its pointer and its NUL.
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -76,6 +80,8 @@ class JobSpec:
     size: int
     set_fields: Mapping[str, Any]
     """Only what the caller set, so that a field added later does not spoil stored keys."""
+    fallbacks: tuple[str, ...] = ()
+    """The fields among those that give way to a native option."""
     written: "JobSpec | None" = None
     """The job before its native options were read into it."""
     unexpanded: bool = False
@@ -105,13 +111,15 @@ def snapshot(description: object) -> JobSpec:
     if size > MAX_DESCRIPTION_SIZE:
         largest = max(fields, key=lambda field: _size(fields[field]))
         raise InvalidInputError(largest, "makes the description larger than 1 MiB; upload the data as a file")
+    _check_startable(fields)
     resources = Resources(**{field: value for field, value in fields.items() if field in _RESOURCE_FIELDS})
     if both := set(resources.include_nodes) & set(resources.exclude_nodes):
         raise InvalidInputError("exclude_nodes", f"{min(both)} is in include_nodes too")
     if 0 < len(resources.include_nodes) < resources.nodes:
         raise InvalidInputError("include_nodes", f"names fewer hosts than num_nodes ({resources.nodes})")
     rest = {field: value for field, value in fields.items() if field not in _RESOURCE_FIELDS}
-    return JobSpec(resources=resources, size=size, set_fields=fields, **rest)
+    fallbacks = tuple(field for field in rest if isinstance(getattr(description, field), Fallback))
+    return JobSpec(resources=resources, size=size, set_fields=fields, fallbacks=fallbacks, **rest)
 
 
 def fingerprint(specs: Iterable[JobSpec]) -> str:
@@ -130,6 +138,26 @@ def _size(value: object) -> int:
     return len(value) if isinstance(value, str) else 0
 
 
+def _check_startable(fields: Mapping[str, Any]) -> None:
+    """Refuse what would only fail later, with "Argument list too long"."""
+    variables = [f"{name}={value}" for name, value in fields.get("environment", {}).items()]
+    words = {"arguments": fields.get("arguments", ()), "environment": variables}
+    sizes = {field: _bytes("".join(each)) + _WORD_OVERHEAD * len(each) for field, each in words.items()}
+    if sum(sizes.values()) > _MAX_WORDS_SIZE:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise InvalidInputError(
+            largest,
+            f"{len(words[largest]):,} are more than fit in the 2 MiB that a program can be given; upload a file",
+        )
+    for field in ("include_nodes", "exclude_nodes"):
+        if _bytes(",".join(fields.get(field, ()))) > MAX_LIST_SIZE:
+            raise InvalidInputError(field, f"is longer than the {MAX_LIST_SIZE // 1024} KiB that a scheduler is given")
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode(errors="surrogateescape"))
+
+
 def _ordered(value: object, field: str) -> object:
     if isinstance(value, set | frozenset):
         raise InvalidInputError(field, "is a set, whose order changes from run to run; give a list")
@@ -137,7 +165,7 @@ def _ordered(value: object, field: str) -> object:
 
 
 def check_passable(word: str, field: str) -> None:
-    if len(word.encode(errors="surrogateescape")) > _MAX_WORD_SIZE:
+    if _bytes(word) > _MAX_WORD_SIZE:
         raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; upload it as a file")
 
 

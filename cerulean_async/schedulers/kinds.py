@@ -21,9 +21,22 @@ class SchedulerSettings(TypedDict, total=False):
 
 
 class SlurmScheduler(Scheduler):
-    """Slurm, with or without accounting."""
+    """Slurm, with or without accounting.
 
-    _dialect = Slurm()
+    Args:
+        slurm_cluster: The cluster for every Slurm command, as with `--clusters`. Default: the login node's own.
+    """
+
+    def __init__(
+        self,
+        terminal: Terminal,
+        prefix: str = "",
+        *,
+        slurm_cluster: str | None = None,
+        **settings: Unpack[SchedulerSettings],
+    ) -> None:
+        self._dialect = Slurm(slurm_cluster)
+        super().__init__(terminal, prefix, **settings)
 
 
 class TorqueScheduler(Scheduler):

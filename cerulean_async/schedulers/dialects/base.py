@@ -93,6 +93,11 @@ class Row:
         return JobStatus.RUNNING if self.phase is Phase.RUNNING else JobStatus.WAITING
 
     @property
+    def refused(self) -> bool:
+        """Whether it failed before it got a node. Slurm keeps such a row for some of the jobs that it refuses."""
+        return self.phase is Phase.ENDED and self.outcome is Outcome.FAILED and not (self.nodes or self.started_at)
+
+    @property
     def for_whole_array(self) -> bool:
         return WHOLE in self.indices[:1]
 
@@ -117,6 +122,8 @@ class Site:
     max_array_size: int
     user: str = ""
     """Needed only where output files can be named after the user."""
+    file_system_domain: str | None = None
+    """If only some nodes share the submit host's files: the scheduler's name for those."""
     default_options: tuple[str, ...] = ()
     """What the environment asks of every job, if the engine must know it. A job's own options come after these."""
     warnings: tuple[str, ...] = ()
@@ -128,6 +135,7 @@ class Site:
 class Submission:
     """One job or array. Its command runs in `folder`, beside job.sh and, if `gated`, gate.sh."""
 
+    site: Site
     tag: str
     folder: str
     name: str

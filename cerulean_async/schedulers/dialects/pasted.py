@@ -43,10 +43,15 @@ class Pasted:
         )
         return attrs.evolve(
             spec,
-            name=spec.name or self.name,
-            working_directory=spec.working_directory or self.working_directory,
+            name=_chosen(spec, "name", self.name),
+            working_directory=_chosen(spec, "working_directory", self.working_directory),
             stdin_file=spec.stdin_file or self.stdin_file,
             resources=resources,
             warnings=(*spec.warnings, *self.warnings),
             written=spec,
         )
+
+
+def _chosen(spec: JobSpec, field: str, pasted: str | None) -> str | None:
+    given: str | None = getattr(spec, field)
+    return (pasted or given) if field in spec.fallbacks else (given or pasted)

@@ -1,10 +1,11 @@
 """Slurm, with or without accounting."""
 
-import math
 import re
 from collections.abc import Sequence
 
-from cerulean_async.schedulers.dialects import slurm_queries
+from cerulean_async.errors import InvalidInputError, SetupError
+from cerulean_async.jobs import checks
+from cerulean_async.schedulers.dialects import slurm_options, slurm_queries, slurm_submit
 from cerulean_async.schedulers.dialects.base import (
     WHOLE,
     Answer,
@@ -16,23 +17,30 @@ from cerulean_async.schedulers.dialects.base import (
     Site,
     Submission,
 )
-from cerulean_async.schedulers.dialects.text import (
-    check_complaints,
-    option_text,
-    whole_number,
-    with_each,
-)
-from cerulean_async.terminals.quoting import join, quote
+from cerulean_async.schedulers.dialects.directives import Syntax
+from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.schedulers.dialects.text import check_complaints, whole_number, with_each
+
+# Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
+_DEFAULTS = {"SBATCH_JOB_NAME": "--job-name", "SBATCH_GRES": "--gres"}
+# A profile must not change what a submit is, where all jobs' files are, or whether a job may run twice.
+_IGNORED = {
+    "SBATCH_ARRAY_INX": "submit_many",
+    "SBATCH_WAIT": "wait",
+    "SBATCH_INPUT": "stdin_file",
+    "SBATCH_OUTPUT": "stdout_file",
+    "SBATCH_ERROR": "stderr_file",
+    "SBATCH_OPEN_MODE": "--open-mode in extra_scheduler_options",
+    "SBATCH_REQUEUE": "rerunnable",
+}
+_NO_SUCH_CLUSTER = r"invalid entry for|supported accounting_storage plugin|Only one cluster"
 
 
 class Slurm(Dialect):
     name = "slurm"
     title = "Slurm"
     commands = ("sbatch", "squeue", "scancel", "scontrol", "timeout")
-    # These would hide jobs, make scancel do nothing, or change what a submit is. Defaults such as SBATCH_ACCOUNT stay.
-    preamble = (
-        'unset "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SACCT_@}" SBATCH_ARRAY_INX SBATCH_WAIT SBATCH_CLUSTERS SBATCH_INPUT'
-    )
+    least_version = "20.02"  # Before that, `squeue -O` takes no delimiter after a field.
     id_pattern = r"(?P<number>[1-9]\d{0,8})(?:_(?P<index>\d{1,9}))?"
     id_example = "123 or 123_4"
     accepted = "([0-9]+)(;[^[:space:]]+)?"
@@ -43,70 +51,84 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
     failures = (
         (Failure.QUEUE_FULL, r"MaxSubmitJob|GrpSubmitJob|job submit limit(?!, user)|temporarily unable to accept job"),
         (Failure.TRANSIENT, r"connect failure|backup controller in standby|Resource temporarily unavailable"),
+        (Failure.TRANSIENT, r"Rate limit exceeded|problem talking to the database|can't be reached now"),
         (Failure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
     )
-    forbidden_options = r"(?:^|\s)(?:--(?:array|wait|wrap|clusters?|test-only|help|usage|version)(?![\w-])|-[aWM])"
+    own_limits = r"AssocMaxSubmitJobLimit"
+    syntax = Syntax(prefix="#SBATCH", backslash="escapes anywhere", comment="is unquoted")
+    index_outside_arrays = "4294967294"
     launchers = ("mpirun", "srun")
     inherits_environment = True
     trusts_receipts = False  # A child can be killed for memory, and the command still exit with 0.
     trusts_dependencies = True
 
+    def __init__(self, cluster: str | None = None) -> None:
+        if cluster is not None and (
+            not re.fullmatch(r"\w[\w.-]*", checks.text(cluster, "slurm_cluster")) or cluster == "all"
+        ):
+            raise InvalidInputError("slurm_cluster", f"must be the name of one cluster, not {cluster[:80]!r}")
+        self._cluster = cluster
+        # The variables that are unset would hide jobs, or make scancel do nothing. sacct and an old scancel do not read
+        # SLURM_CLUSTERS, so each command is also given $cr_cluster.
+        self.preamble = 'unset "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SACCT_@}"\n'
+        if cluster:
+            self.preamble += f"export SLURM_CLUSTERS={cluster}\n"
+        self.preamble += "cr_cluster=${SLURM_CLUSTERS:+--clusters=$SLURM_CLUSTERS}"
+
+    def read_options(self, words: Sequence[str]) -> Pasted:
+        return slurm_options.read(words, self._cluster)
+
     def format_id(self, job: JobId) -> str:
         return job.number if job.index in (None, WHOLE) else f"{job.number}_{job.index}"
 
     def probe_commands(self) -> list[str]:
-        return ["scontrol show config"]
+        variables = " ".join([*_DEFAULTS, *_IGNORED, "SBATCH_CLUSTERS"])
+        return [
+            "scontrol $cr_cluster show config",
+            "scontrol $cr_cluster --version",
+            f"for cr_name in {variables}; do printf '%s\\0' \"$cr_name=${{!cr_name-}}\"; done; printf USER=; id -un",
+        ]
 
     def parse_probe(self, replies: Sequence[Reply]) -> Site:
-        config = dict(re.findall(r"^(\w+) += (.*)\n", replies[0].checked("scontrol"), re.MULTILINE))
+        controller, client, environment = replies
+        if controller.exit_code and re.search(_NO_SUCH_CLUSTER, controller.stderr):
+            raise SetupError(
+                f"Slurm cannot use that cluster; check slurm_cluster and SLURM_CLUSTERS ({controller.words})"
+            )
+        config = dict(re.findall(r"^(\w+) += (.*)\n", controller.checked("scontrol"), re.MULTILINE))
         if not {"ClusterName", "MaxArraySize", "SLURM_VERSION"} <= config.keys():
-            raise replies[0].unusable("scontrol")
+            raise controller.unusable("scontrol")
+        # The commands may be older than the controller.
+        for version in (config["SLURM_VERSION"], *re.findall(r"^slurm\S* (\S+)$", client.stdout, re.MULTILINE)):
+            self.check_version(version)
         limits = [config["MaxArraySize"], *re.findall(r"max_array_tasks=(\d+)", config.get("SchedulerParameters", ""))]
-        return Site(config["ClusterName"], config["SLURM_VERSION"], min(whole_number(limit) or 1 for limit in limits))
+        variables = dict(re.findall(r"(\w+)=([^\0]+)", environment.stdout))
+        obstacle = None
+        if not self._cluster and variables.get("SBATCH_CLUSTERS", config["ClusterName"]) != config["ClusterName"]:
+            obstacle = (
+                f"SBATCH_CLUSTERS={variables['SBATCH_CLUSTERS']} would hold for sbatch alone; "
+                "name one cluster in the scheduler's slurm_cluster setting, or unset the variable in the prefix"
+            )
+        return Site(
+            config["ClusterName"],
+            config["SLURM_VERSION"],
+            min(whole_number(limit) or 1 for limit in limits),
+            user=variables.get("USER", "").strip(),
+            default_options=tuple(f"{flag}={variables[name]}" for name, flag in _DEFAULTS.items() if name in variables),
+            warnings=tuple(f"{name} is ignored; use {way}" for name, way in _IGNORED.items() if name in variables),
+            obstacle=obstacle,
+        )
 
     def submit_command(self, submission: Submission) -> str:
-        wanted = submission.resources
-        throttle = f"%{submission.max_running}" if submission.max_running else ""
-        dependencies = [
+        dependencies = ",".join(
             ":".join([kind, *map(self.format_id, jobs)])
             for kind, jobs in (("afterok", submission.after), ("afterany", submission.behind))
             if jobs
-        ]
-        # --nodelist means "all of these" before 23.02, so a choice among hosts excludes all the others.
-        choice = wanted.include_nodes if len(wanted.include_nodes) > wanted.nodes else ()
-        options = {
-            "job-name": re.sub(r"[\x00-\x1f\x7f]", " ", submission.name)[:200],
-            "chdir": submission.folder,
-            "output": _literal_path(submission.stdout),
-            "error": _literal_path(submission.stderr),
-            "open-mode": "append",
-            "partition": wanted.queue_name,
-            "account": wanted.account,
-            "time": wanted.time_reserved and math.ceil(wanted.time_reserved / 60),
-            "nodes": wanted.num_nodes or ((wanted.mpi_processes_per_node or wanted.include_nodes) and 1),
-            "ntasks-per-node": wanted.mpi_processes_per_node or (wanted.num_nodes and 1),
-            "cpus-per-task": wanted.cpus_per_process,
-            "gres": wanted.gpus_per_node and f"gpu:{wanted.gpus_per_node}",
-            "mem": wanted.memory and f"{wanted.memory}M",
-            "nodelist": None if choice else ",".join(wanted.include_nodes),
-            "exclude": None if choice else ",".join(wanted.exclude_nodes),
-            "mail-user": wanted.notify_email,
-            "mail-type": wanted.notify_email and "FAIL",
-            "array": submission.count > 1 and f"0-{submission.count - 1}{throttle}",
-            "dependency": ",".join(dependencies),
-            "kill-on-invalid-dep": bool(submission.after) and "yes",
-        }
-        flags = ["--parsable", "--ignore-pbs", "--requeue" if wanted.rerunnable else "--no-requeue"]
-        words = join([*flags, *(f"--{name}={value}" for name, value in options.items() if value)])
-        # A job that submits jobs would pass its own place in an array on to them.
-        sbatch = f'unset "${{!SLURM_ARRAY_@}}"; cr_bounded sbatch {option_text(wanted.extra_scheduler_options)} {words}'
-        if not choice:
-            return f"{sbatch} job.sh"
-        return (
-            "cr_hosts=$(cr_bounded sinfo --all -hN -o %N) && [[ $cr_hosts ]] && { "
-            f"grep -vxF -e {quote(chr(10).join(choice))} <<<$cr_hosts | sort -u >excluded; "
-            f"{sbatch} $([[ -s excluded ]] && echo --exclude=./excluded) job.sh; }}"
         )
+        unset = [*_IGNORED, "SBATCH_CLUSTERS"]
+        if self._cluster:
+            unset.append("SLURM_CLUSTERS")  # The job would inherit it.
+        return f"unset {' '.join(unset)}; {slurm_submit.command(submission, dependencies)}"
 
     def list_command(self) -> str:
         return slurm_queries.list_command()
@@ -121,12 +143,7 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
         return slurm_queries.parse_history(replies, inquiries)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:
-        return with_each("scancel", map(self.format_id, jobs))
+        return with_each("scancel $cr_cluster", map(self.format_id, jobs))
 
     def check_cancel(self, reply: Reply) -> None:
         check_complaints(reply, "scancel", r"already completing or completed|Invalid job id specified")
-
-
-def _literal_path(path: str) -> str:
-    """A backslash anywhere turns the expansion of `%` off."""
-    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")

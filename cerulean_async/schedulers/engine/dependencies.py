@@ -8,7 +8,8 @@ import attrs
 
 from cerulean_async.errors import CeruleanError, InvalidInputError
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import WHOLE, JobId, Phase
+from cerulean_async.jobs.spec import MAX_LIST_SIZE
+from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, JobId, Phase
 from cerulean_async.schedulers.engine.record import Record
 from cerulean_async.schedulers.engine.sighting import Sighting, Target
 from cerulean_async.schedulers.engine.survey import Surveyor
@@ -70,4 +71,16 @@ async def resolve(surveyor: Surveyor, after: Sequence[str], earlier: Sequence[Re
     whole = {number for number, size in sizes.items() if named[number] == size > 1}
     jobs = (attrs.evolve(job, index=WHOLE) if job.number in whole else job for job in dependencies.after)
     dependencies.after = list(dict.fromkeys(jobs))
+    _check_length(dependencies.after, dialect)
     return dependencies
+
+
+def _check_length(parents: Sequence[JobId], dialect: Dialect) -> None:
+    """The scheduler gets them as one argument, unless a gate does the waiting."""
+    names = {job.number if dialect.waits_for_whole_arrays else dialect.format_id(job) for job in parents}
+    if not dialect.gate and sum(len(name) + 1 for name in names) > MAX_LIST_SIZE:
+        raise InvalidInputError(
+            "after",
+            f"names {len(names):,} unfinished jobs, whose ids are more than the {MAX_LIST_SIZE // 1024} KiB that "
+            f"{dialect.title} can be given; name all the tasks of an array, or put jobs between that each await a part",
+        )

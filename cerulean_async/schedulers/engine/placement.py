@@ -29,10 +29,11 @@ from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import WHOLE, Failure, Submission
 from cerulean_async.schedulers.engine import job_files
 from cerulean_async.schedulers.engine.batcher import ClosedError
-from cerulean_async.schedulers.engine.cluster import Facts, log
+from cerulean_async.schedulers.engine.cluster import Facts, library, log
 from cerulean_async.schedulers.engine.dependencies import Dependencies, resolve
 from cerulean_async.schedulers.engine.dispatch import Call, Dispatcher, Response
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large
+from cerulean_async.schedulers.engine.queue import Listing
 from cerulean_async.schedulers.engine.record import VOID, Header, Record, key_file
 from cerulean_async.schedulers.engine.sighting import Target
 from cerulean_async.schedulers.engine.store import native_id
@@ -70,13 +71,14 @@ class Settler:
                 await self._remove_twin(record, made)
         return response
 
-    async def adopt(self, record: Record) -> None:
-        """Look in the queue for a job whose id was lost."""
+    async def adopt(self, record: Record) -> Listing:
+        """Look in the queue for a job whose id was lost, and return the listing."""
         listing = await self.surveyor.queue.fresh_listing()
-        if rows := listing.tagged(record.tag):
+        if rows := [row for row in listing.tagged(record.tag) if not row.refused]:
             await self.call("cr_propose", record, rows[0].number + rows[0].server, record.key_file)
         elif listing.flaw:
             raise listing.flaw
+        return listing
 
     async def give_up(self, record: Record) -> None:
         """Afterwards the owner is `VOID`, unless a job came first."""
@@ -203,6 +205,7 @@ class Placement:
         spec, folder = self._order.specs[0], self._folder(record)
         command = self._dialect.submit_command(
             Submission(
+                site=self._facts.site,
                 tag=record.tag,
                 folder=folder,
                 name=job_files.native_name(spec),
@@ -216,6 +219,8 @@ class Placement:
                 stderr=self._system_files.err or f"{folder}/log",
             )
         )
+        if self._dialect.is_batch_system:  # Otherwise the job runs within the client's allocation, and must keep to it.
+            command = library("allocation.sh") + command
         return job_files.prepare_system_files(spec, self._system_files, self._facts) + command
 
     async def _attempt(self, function: str, record: Record, *arguments: str) -> Record | None:
