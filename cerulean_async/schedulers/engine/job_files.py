@@ -30,7 +30,7 @@ def job_script(dialect: Dialect) -> str:
     outer = f"{dialect.identity}export CERULEAN_JOB_ID\n"
     if not dialect.inherits_environment:  # HTCondor passes on nothing at all.
         outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\numask "$cr_umask"\n'
-    return library("record.sh", "launch.sh", "parents.sh") + outer + library("wrapper.sh")
+    return library("record.sh", "launch.sh", "parents.sh") + outer + library("signals.sh", "wrapper.sh")
 
 
 def gate_script(dialect: Dialect, settings: str) -> str:
