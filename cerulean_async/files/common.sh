@@ -2,11 +2,12 @@
 # What paths.sh and transfer.sh share. Every path holds a slash, so none looks like an option.
 # The client reads the errno from the last words of a complaint, which therefore must be in English.
 export LC_ALL=C
-unset -f du readlink rmdir touch wc xargs
+unset -f chgrp cksum du id readlink rmdir touch wc xargs
 shopt -s dotglob nullglob
 set -P # Or `cd link/..` would lead elsewhere than every other call does.
 
 # _describe [-L] [PATH] prints the fields of a stat_result, with no path those of standard input.
+# _version prints what changes whenever the file on standard input does.
 # _move is rename(2): it never moves a thing into a folder.
 if [[ $OSTYPE == darwin* ]]; then
     PATH=/usr/bin:/bin:$PATH
@@ -15,11 +16,16 @@ if [[ $OSTYPE == darwin* ]]; then
         [[ $1 != -L || -e $2 || ! -L $2 ]] || _fail 'No such file or directory'
         stat -f '%Xp %i %d %l %u %g %z %Fa %Fm %Fc' "$@"
     }
+    _version() { stat -f '%z %Fm %Fc'; }
     _move() {
         ! _is_folder "$2" || rmdir "$2" && mv -fh "$1" "$2"
     }
 else
-    _describe() { stat -c '%f %i %d %h %u %g %s %.9X %.9Y %.9Z' "${@:--}"; }
+    _describe() {
+        (($#)) || set -- -L /dev/stdin
+        stat -c '%f %i %d %h %u %g %s %.9X %.9Y %.9Z' "$@"
+    }
+    _version() { stat -L -c '%s %y %z' /dev/stdin; }
     _move() { mv -fT "$1" "$2"; }
 fi
 

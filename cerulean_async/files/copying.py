@@ -32,10 +32,11 @@ async def copy(
     Args:
         source: A path on this machine, or a `RemotePath`.
         target: Likewise. It names the copy itself, not a folder to put it in, and its parent must exist.
-        progress: Called, or awaited, with the bytes copied so far and their total.
+        progress: Called, or awaited, with the bytes copied so far and their total. The first call has 0, and the last
+            comes when the copy is in place. If any other raises, the target stays as it was.
 
     Raises:
-        OSError: As pathlib would, such as `FileNotFoundError`.
+        OSError: As pathlib would, such as `FileNotFoundError`; or a file shrank or was rewritten meanwhile.
         ConnectionLostError: The link was cut. It is safe to copy again.
     """
     origin, destination = _checked(source, "source"), _checked(target, "target")
@@ -77,11 +78,13 @@ async def _copy(source: str | RemotePath, target: str | RemotePath, report: _Rep
 
 
 async def _pump(source: Source, sink: Sink, report: _Report) -> None:
-    done = 0
-    while pieces := await source.read():
+    done, pieces = 0, await source.read()
+    await report(0, source.total)
+    while pieces:
         await sink.write(pieces)
         done += sum(len(piece) for piece in pieces if isinstance(piece, bytes))
         if done < source.total:
             await report(done, source.total)
+        pieces = await source.read()
     await sink.commit()
     await report(done, done)

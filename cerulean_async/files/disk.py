@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import errno
 import os
-import shutil
 import stat
+import zlib
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from pathlib import PureWindowsPath
 from typing import BinaryIO, TypeVar
 
-from cerulean_async.files.entries import BATCH_SIZE, STAGING_PREFIX, Entry, Kind, Piece, shrank, staging_name
+import anyio
+
+from cerulean_async.files.entries import BATCH_SIZE, STAGING_PREFIX, Entry, Kind, Piece, rewritten, shrank, staging_name
+from cerulean_async.files.folders import blaming, merge, remove_tree, set_permissions
 from cerulean_async.files.scripts import os_error
 
 T = TypeVar("T")
@@ -25,7 +28,7 @@ async def _in_thread(work: Callable[[], T]) -> T:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
         while not future.done():
-            with contextlib.suppress(asyncio.CancelledError):
+            with contextlib.suppress(asyncio.CancelledError), anyio.CancelScope(shield=True):
                 await asyncio.wait([future])
         future.exception()
         raise
@@ -95,13 +98,31 @@ def _entry(parts: tuple[str, ...], kind: Kind, status: os.stat_result) -> Entry:
 
 def _read_file(path: str, parts: tuple[str, ...]) -> Iterator[Piece]:
     with open(path, "rb", buffering=0) as file:
-        yield (entry := _entry(parts, Kind.FILE, os.fstat(file.fileno())))
-        left = entry.size
-        while left:
-            if not (data := file.read(min(left, BATCH_SIZE))):
-                raise shrank(path)
-            left -= len(data)
+        before, checksum = os.fstat(file.fileno()), 0
+        yield _entry(parts, Kind.FILE, before)
+        for data in _read_start(file, before.st_size):
+            checksum = zlib.crc32(data, checksum)
             yield data
+        if _version(os.fstat(file.fileno())) != _version(before):
+            # Only a second reading tells a file that grew from one that was rewritten.
+            again = 0
+            for data in _read_start(file, before.st_size):
+                again = zlib.crc32(data, again)
+            if again != checksum:
+                raise rewritten(path)
+
+
+def _read_start(file: BinaryIO, size: int) -> Iterator[bytes]:
+    file.seek(0)
+    while size:
+        if not (data := file.read(min(size, BATCH_SIZE))):
+            raise shrank(file.name)
+        size -= len(data)
+        yield data
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class DiskSink:
@@ -129,16 +150,8 @@ class DiskSink:
     async def commit(self) -> None:
         await _in_thread(self._commit)
 
-    @contextlib.contextmanager
-    def _blaming(self, parts: Callable[[], tuple[str, ...]]) -> Iterator[None]:
-        """Name the path that the caller knows, and not the staged one."""
-        try:
-            yield
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.path.join(self._path, *parts())) from None
-
     def _write(self, pieces: list[Piece]) -> None:
-        with self._blaming(lambda: self._entry.parts if self._entry else ()):
+        with blaming(lambda: os.path.join(self._path, *(self._entry.parts if self._entry else ()))):
             for piece in pieces:
                 if isinstance(piece, Entry):
                     self._close_file()
@@ -157,7 +170,7 @@ class DiskSink:
             if stat.S_ISDIR(mode) != (kind is Kind.FOLDER):
                 raise os_error(errno.EEXIST if kind is Kind.FOLDER else errno.EISDIR, self._path)
             if stat.S_ISDIR(mode):
-                beside = self._target
+                beside = self._target if os.access(self._target, os.W_OK) else beside
             elif not stat.S_ISREG(mode):
                 raise os_error(errno.EINVAL, self._path, "Not a regular file")
         self._staging = os.path.join(beside, staging_name())
@@ -174,7 +187,7 @@ class DiskSink:
             case Kind.FILE:
                 self._file = open(path, "xb")  # noqa: SIM115
             case Kind.FOLDER:
-                os.mkdir(path)
+                os.mkdir(path, 0o777 if os.name == "nt" else entry.mode | stat.S_IRWXU)
                 self._folders.append(entry)
             case Kind.SYMLINK:
                 os.symlink(entry.link, path)
@@ -200,47 +213,21 @@ class DiskSink:
     def _set_metadata(self, entry: Entry) -> None:
         path = self._staged(entry.parts)
         os.utime(path, (entry.mtime, entry.mtime))
-        os.chmod(path, entry.mode)
+        (set_permissions if entry.kind is Kind.FOLDER else os.chmod)(path, entry.mode)
 
     def _commit(self) -> None:
-        with self._blaming(tuple):
+        with blaming(lambda: self._path):
             self._close_file()
             for folder in reversed(self._folders):
                 self._set_metadata(folder)
-        self._merge(())
-
-    def _merge(self, parts: tuple[str, ...]) -> None:
-        staged, final = self._staged(parts), os.path.join(self._target, *parts)
-        with self._blaming(lambda: parts):
-            mode = os.lstat(staged).st_mode
-            if not stat.S_ISDIR(mode):
-                os.replace(staged, final)
-                return
-            os.chmod(staged, mode | stat.S_IRWXU)  # To move a folder is to write its "..".
-            if not os.path.lexists(final):
-                try:
-                    os.rename(staged, final)
-                    os.chmod(final, mode)
-                    return
-                except OSError:
-                    if not os.path.lexists(final):  # Otherwise another copy got there first.
-                        raise
-            if not stat.S_ISDIR(os.lstat(final).st_mode):
-                raise os_error(errno.EEXIST, final)
-            names = os.listdir(staged)
-        for name in names:
-            self._merge((*parts, name))
+        merge(self._item, self._target, self._path)
 
     def _discard(self) -> None:
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.close()
         if self._staging:
-            for folder in self._folders:
-                if folder.mode & stat.S_IRWXU != stat.S_IRWXU:
-                    with contextlib.suppress(OSError):
-                        os.chmod(self._staged(folder.parts), stat.S_IRWXU)
-            shutil.rmtree(self._staging, ignore_errors=True)
+            remove_tree(self._staging)
 
 
 _WINDOWS_DEVICES = {"CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"}

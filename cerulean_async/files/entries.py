@@ -3,15 +3,18 @@
 A copy is a series of pieces: an `Entry` for each file, folder and link, parents first, and after a file its bytes.
 """
 
+import array
 import enum
 import errno
+import posixpath
 import secrets
 import tarfile
+import zlib
 from collections.abc import Generator, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from cerulean_async.files.scripts import decode, os_error, parse_stat
+from cerulean_async.files.scripts import REWRITTEN, decode, os_error, parse_stat
 
 BATCH_SIZE = 2**20
 STAGING_PREFIX = ".cerulean-part-"
@@ -48,19 +51,29 @@ def shrank(filename: str) -> OSError:
     return os_error(errno.EIO, filename, "The file shrank while it was being copied")
 
 
+def rewritten(filename: str) -> OSError:
+    return os_error(errno.EIO, filename, REWRITTEN)
+
+
 class Encoder:
     """Turns pieces into the stream that `_receive` reads."""
 
     def __init__(self) -> None:
         self._is_tree = False
         self._padding = 0
+        self._last_byte = b""
 
     def encode(self, pieces: Iterable[Piece]) -> bytes:
-        return b"".join(self._header(piece) if isinstance(piece, Entry) else piece for piece in pieces)
+        """The last byte is held back, or the receiver would put a file in place before its source is checked."""
+        encoded = (self._header(piece) if isinstance(piece, Entry) else piece for piece in pieces)
+        data = b"".join((self._last_byte, *encoded))
+        self._last_byte = data[-1:]
+        return data[:-1]
 
     def finish(self) -> bytes:
         """What tells the receiver that nothing is missing."""
-        return self._tar_header(tarfile.TarInfo("whole")) + bytes(2 * _BLOCK) if self._is_tree else b""
+        end = self._tar_header(tarfile.TarInfo("whole")) + bytes(2 * _BLOCK) if self._is_tree else b""
+        return self._last_byte + end
 
     def _header(self, entry: Entry) -> bytes:
         if not entry.parts and entry.kind is Kind.FILE:
@@ -89,6 +102,8 @@ class Decoder:
         self._data, self._position = b"", 0
         self._folders: set[tuple[str, ...]] = set()
         self._pieces: list[Piece] = []
+        # For each file of a tree: the hash of its parts, its size and its checksum. Arrays keep a million files small.
+        self._names, self._sizes, self._checksums = array.array("q"), array.array("q"), array.array("L")
         self._whole = False
         self._parser = self._parse()
 
@@ -111,19 +126,50 @@ class Decoder:
             yield
         line = yield from self._take(end + 1)
         self.total = announced_size(line)
-        if line.startswith(b"tree"):
-            while entry := (yield from self._entry()):
-                self._pieces.append(entry)
-                yield from self._content(entry.size)
-                yield from self._take(-entry.size % _BLOCK)
-        else:
-            status = parse_stat(line.removeprefix(b"file"))
-            self._pieces.append(Entry((), Kind.FILE, status.st_mode & 0o777, int(status.st_mtime), self.total))
-            yield from self._content(self.total)
-        self._whole = True
+        yield from self._tree() if line.startswith(b"tree") else self._file(line)
         while True:
             self._position = len(self._data)
             yield
+
+    def _file(self, line: bytes) -> Generator[None, None, None]:
+        status = parse_stat(line.removeprefix(b"file"))
+        self._pieces.append(Entry((), Kind.FILE, status.st_mode & 0o777, int(status.st_mtime), self.total))
+        checksum = yield from self._content(self.total)
+        self._whole = True
+        yield from self._take(1)  # A newline says that the file has changed, and follows once more.
+        self._whole = False
+        if (yield from self._content(self.total, keep=False)) != checksum:
+            raise rewritten(self._source)
+        self._whole = True
+
+    def _tree(self) -> Generator[None, None, None]:
+        while entry := (yield from self._entry()):
+            self._pieces.append(entry)
+            checksum = yield from self._content(entry.size)
+            yield from self._take(-entry.size % _BLOCK)
+            if entry.kind is Kind.FILE:
+                self._names.append(hash(entry.parts))
+                self._sizes.append(entry.size)
+                self._checksums.append(checksum)
+        index = 0
+        while True:  # A second archive may follow, of the files that have changed, in the same order.
+            self._whole = True
+            if entry := (yield from self._entry()):
+                self._whole = False
+                try:
+                    index = self._names.index(hash(entry.parts), index)
+                except ValueError:
+                    raise self._refuse("goes on past its end") from None
+                yield from self._compare(entry, self._sizes[index], self._checksums[index])
+
+    def _compare(self, again: Entry, size: int, checksum: int) -> Generator[None, None, None]:
+        """Refuse a file whose second reading does not start with its first."""
+        filename = posixpath.join(self._source, *again.parts)
+        if again.size < size:
+            raise shrank(filename)
+        if (yield from self._content(size, keep=False)) != checksum:
+            raise rewritten(filename)
+        yield from self._content(again.size - size + -again.size % _BLOCK, keep=False)
 
     def _take(self, size: int) -> Generator[None, None, bytes]:
         while len(self._data) - self._position < size:
@@ -131,13 +177,18 @@ class Decoder:
         self._position += size
         return self._data[self._position - size : self._position]
 
-    def _content(self, size: int) -> Generator[None, None, None]:
+    def _content(self, size: int, *, keep: bool = True) -> Generator[None, None, int]:
+        """Read so many bytes, and return their checksum."""
+        checksum = 0
         while size:
             if piece := (yield from self._take(min(size, len(self._data) - self._position))):
-                self._pieces.append(piece)
+                if keep:
+                    self._pieces.append(piece)
+                checksum = zlib.crc32(piece, checksum)
                 size -= len(piece)
             else:
                 yield
+        return checksum
 
     def _entry(self) -> Generator[None, None, Entry | None]:
         long: dict[bytes, str] = {}

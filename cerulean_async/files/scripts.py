@@ -6,7 +6,10 @@ import posixpath
 import re
 from typing import Literal
 
+from cerulean_async.errors import SetupError
 from cerulean_async.terminals.quoting import shell_file
+
+REWRITTEN = "The file was rewritten while it was being copied"
 
 # As Linux and macOS put it. The client's own `os.strerror` may use other words.
 _ERRNOS = {
@@ -31,11 +34,13 @@ _ERRNOS = {
     "Too many links": errno.EMLINK,
     "Invalid argument": errno.EINVAL,
     "Not a regular file": errno.EINVAL,
+    REWRITTEN: errno.EIO,
 }
 _COMPLAINT = re.compile(rf"(?:\0([^\0]*)\0)?: ({'|'.join(_ERRNOS)})$", re.MULTILINE)
 
 # tar: ./sub/file: Cannot open: Permission denied
 _UNREADABLE = re.compile(r"(?:tar: |find: ')\./([^\\\n]*?)(?:: Cannot open|'): Permission denied$", re.MULTILINE)
+_BUSYBOX_USAGE = re.compile(r"^BusyBox v.*\s+Usage: (\S+)", re.MULTILINE)
 
 
 def script(library: Literal["paths.sh", "transfer.sh"] | None, *words: str) -> str:
@@ -49,13 +54,17 @@ def decode(name: bytes) -> str:
 
 def remote_error(
     stderr: bytes, where: str, filename: str, filename2: str | None = None, *, source: str = ""
-) -> OSError:
-    """The first complaint counts, since later ones are its consequences. `source` is the tree being read, if any."""
+) -> OSError | SetupError:
+    """The first complaint counts, since later ones are its consequences. `source` is what is being read, if any."""
     said = decode(stderr[:4000])
+    if tools := " and ".join(sorted(set(_BUSYBOX_USAGE.findall(said)))):
+        return SetupError(f"BusyBox's {tools} on {where} cannot handle {filename}; put GNU's first on the PATH there")
     if source and (unreadable := _UNREADABLE.match(said)):
         error = os_error(errno.EACCES, posixpath.join(source, unreadable[1]))
     elif complaint := _COMPLAINT.search(said):
         culprit, words = complaint.groups()
+        if words == REWRITTEN:
+            filename = source
         filename = posixpath.join(filename, culprit.rstrip("/")) if culprit else filename
         error = OSError(_ERRNOS[words], words, filename, None, filename2)
     else:
@@ -72,7 +81,8 @@ def os_error(code: int, filename: str, words: str | None = None) -> OSError:
 def parse_stat(line: bytes) -> os.stat_result:
     """From what `_describe` prints, such as `81a4 393 65024 1 1000 1000 12 1700000000.250000000 ...`."""
     mode, *fields = line.split()
-    nanoseconds = [int(field.replace(b".", b"")) for field in fields[6:]]
+    # BusyBox prints whole seconds.
+    nanoseconds = [int(field.replace(b".", b"")) if b"." in field else int(field) * 10**9 for field in fields[6:]]
     times: dict[str, float] = {}
     for name, value in zip(("st_atime", "st_mtime", "st_ctime"), nanoseconds, strict=True):
         times |= {name: value // 10**9 + value % 10**9 * 1e-9, f"{name}_ns": value}

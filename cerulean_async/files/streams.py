@@ -59,6 +59,12 @@ class Stream:
             raise remote_error(self._exchange.stderr, self._where, self.path, source=self._source)
         return data
 
+    async def read_all(self) -> list[bytes]:
+        chunks = []
+        while data := await self.read():
+            chunks.append(data)
+        return chunks
+
     async def write(self, data: bytes) -> None:
         for start in range(0, len(data), 2 * BATCH_SIZE):
             try:
@@ -163,9 +169,7 @@ async def write_file(terminal: Terminal, path: str, data: bytes) -> None:
 
 async def read_file(terminal: Terminal, path: str) -> bytes:
     async with Stream.open(terminal, script(None, "_open", quote_path(path), "; cat"), b"", path) as stream:
-        chunks = []
-        while data := await stream.read():
-            chunks.append(data)
+        chunks = await stream.read_all()
     return await asyncio.to_thread(b"".join, chunks)
 
 
@@ -173,17 +177,23 @@ async def duplicate(
     terminal: Terminal, source: str, target: str, report: Callable[[int, int], Awaitable[None]], *, measure: bool
 ) -> None:
     """Copy within one machine, so that the data never crosses the link."""
-    words = quote_path(source), quote_path(target), staging_name(), "measure" * measure
-    async with Stream.open(terminal, script("transfer.sh", "_duplicate", *words), b"", source) as stream:
-        output, total, staged, moved = b"", None, 0, time.monotonic()
+    total = 0
+    if measure:  # A request of its own, so that nothing has begun if the first report raises.
+        request = script("transfer.sh", "_announce", quote_path(source), "measure")
+        async with Stream.open(terminal, request, b"", source) as stream:
+            total = announced_size(b"".join(await stream.read_all()))
+        await report(0, total)
+    request = script("transfer.sh", "_duplicate", quote_path(source), quote_path(target), staging_name())
+    async with Stream.open(terminal, request, b"", source) as stream:
+        output, announced, staged, moved = b"", False, 0, time.monotonic()
         while data := await stream.read():
             *lines, output = (output + data).split(b"\n")
             for line in lines:
-                if total is None:
-                    total, stream.path = announced_size(line), target
+                if not announced:
+                    announced, stream.path = True, target
                 elif line and int(line) * 1024 != staged:
                     staged, moved = int(line) * 1024, time.monotonic()
                     await report(min(staged, max(total - 1, 0)), total)  # The total means that it is in place.
                 elif time.monotonic() - moved > STALL_DEADLINE:
                     raise stream.stalled()
-    await report(total or 0, total or 0)
+    await report(total, total)

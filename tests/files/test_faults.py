@@ -3,6 +3,8 @@
 import asyncio
 import errno
 import os
+import subprocess
+import threading
 
 import pytest
 
@@ -17,6 +19,7 @@ from cerulean_async import (
 )
 from cerulean_async.files import streams
 from tests.files.trees import Route, describe, hand_over, litter, make_tree, make_varied_tree, noise, texts
+from tests.kit.cancelling import Call, both_ways
 from tests.kit.relay import DOWN, UP, Relay
 from tests.kit.sshd import CHATTY, private_sshd
 from tests.kit.waiting import until
@@ -47,8 +50,9 @@ async def test_a_cut_link_leaves_the_target_as_it_was_and_no_litter(kind, way, f
     assert describe(folder / "target")[2] == describe(folder / "source")[2]
 
 
+@both_ways
 @pytest.mark.parametrize("route", ["up", "down", "between"], indirect=True)
-async def test_a_cancelled_copy_leaves_nothing_and_does_not_hold_up_other_calls(route, terminal, folder):
+async def test_a_cancelled_copy_leaves_nothing_and_does_not_hold_up_other_calls(route, terminal, folder, way):
     (source := folder / "source").mkdir()
     (source / "large").write_bytes(noise(16 * MB))
     for name in (source, source / "large"):
@@ -59,24 +63,67 @@ async def test_a_cancelled_copy_leaves_nothing_and_does_not_hold_up_other_calls(
                 halfway.set()
                 await asyncio.Event().wait()
 
-        task = asyncio.create_task(copy(*route(name, folder / "target"), progress=hold))
+        call = Call(way, copy(*route(name, folder / "target"), progress=hold))
         await halfway.wait()
         await until(lambda: litter(folder))
         assert not await RemotePath(terminal, folder / "target").exists()
-        task.cancel()
-        await asyncio.wait([task])
+        await call.cancelled()
         await until(lambda: not litter(folder))
         assert os.listdir(folder) == ["source"]
 
 
-async def test_a_receiver_that_is_killed_is_cleaned_up_after(terminal, folder):
+@both_ways
+async def test_a_receiver_that_is_killed_is_cleaned_up_after(terminal, folder, way):
     busy_host = 'set() { sleep 1; builtin set "$@"; }'  # The janitor is slow to leave the process group.
     request = streams.script("transfer.sh", f"{busy_host}; _stage file {folder}/target .cerulean-part-1; sleep 300")
-    task = asyncio.create_task(terminal._request(request, timeout=300))
+    call = Call(way, terminal._request(request, timeout=300))
     await until(lambda: litter(folder))
-    task.cancel()  # Upon which the shell kills the request's process group.
-    await asyncio.wait([task])
+    await call.cancelled()  # Upon which the shell kills the request's process group.
     await until(lambda: not os.listdir(folder))
+
+
+@both_ways
+async def test_a_cancelled_copy_waits_idly_for_the_disk_and_then_cleans_up(folder, way, monkeypatch):
+    source = make_tree(folder / "source", {"file": "text"})
+    reached, go_on, utime = threading.Event(), threading.Event(), os.utime
+    monkeypatch.setattr(os, "utime", lambda *arguments: (reached.set(), go_on.wait(), utime(*arguments)))
+    (source / "second").write_text("text")
+    call = Call(way, copy(source, folder / "target"))
+    try:
+        await until(reached.is_set)
+        call.cancel()
+        for _ in range(100):
+            await asyncio.sleep(0)
+        assert not call.task.done()
+        assert call.task.cancelling() < 10  # A scope cancels at every turn of the loop, unless it is shielded.
+    finally:
+        go_on.set()
+        await call.cancelled()
+    assert os.listdir(folder) == ["source"]
+
+
+@both_ways
+@pytest.mark.parametrize("method", ["copy", "write_bytes", "read_bytes"])
+async def test_a_cancelled_call_ends_its_command_and_leaves_the_terminal_usable(folder, way, method, monkeypatch):
+    make_tree(folder, {"bin/chmod": f"#!/bin/sh\necho $$ >{folder}/pid; exec sleep 300", "data/a": "a", "data/b": "b"})
+    (folder / "bin/chmod").chmod(0o755)
+    if method == "read_bytes":
+        (folder / "bin/chmod").rename(folder / "bin/head")
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
+    async with LocalTerminal() as terminal:
+        a, b = (RemotePath(terminal, folder / "data" / name) for name in "ab")
+        calls = {"copy": lambda: copy(a, b), "write_bytes": lambda: b.write_bytes(b"new"), "read_bytes": b.read_bytes}
+        call = Call(way, calls[method]())
+        pid = await until(lambda: (folder / "pid").exists() and (folder / "pid").read_text().strip())
+        await call.cancelled()
+        await until(lambda: not litter(folder) and not is_running(pid))
+        assert await b.exists()
+    assert texts(folder / "data") == {"a": "a", "b": "b"}
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True, check=False).stdout
+    return state.strip()[:1] not in ("", "Z")
 
 
 async def test_an_archive_that_ends_between_two_files_is_not_taken_for_whole(terminal, folder):
@@ -102,7 +149,7 @@ async def test_a_file_that_shrinks_meanwhile_is_an_error_and_one_that_grows_is_n
 
 async def test_a_file_that_shrinks_during_a_copy_within_one_host_does_not_replace_the_target(folder):
     make_tree(folder, {"source": "new", "target": "old"})
-    shrinking = 'cp() { : >"$2"; command cp "$@"; }'
+    shrinking = 'cp() { : >"$1"; command cp "$@"; }'
     request = streams.script("transfer.sh", f"{shrinking}; _duplicate {folder}/source {folder}/target .cerulean-part-1")
     async with LocalTerminal() as terminal:
         assert b"shrank" in (await terminal._request(request, timeout=60))[2]
@@ -126,8 +173,9 @@ async def test_a_frozen_link_meets_the_deadline(way, folder, monkeypatch):
     with Relay() as relay:
 
         def freeze(done, total):
-            monkeypatch.setattr(streams, "STALL_DEADLINE", 0.5)
-            relay.freeze()
+            if done > 2 * MB:
+                monkeypatch.setattr(streams, "STALL_DEADLINE", 0.5)
+                relay.freeze()
 
         async with SshTerminal(relay.alias, ssh_config=relay.ssh_config) as terminal:
             with pytest.raises(DeadlineError, match="stood still"):

@@ -10,6 +10,7 @@ import pytest
 from cerulean_async import ConnectionLostError, InvalidInputError, LocalTerminal, RemotePath, SshTerminal, copy
 from tests.files.trees import AWKWARD_NAMES, hand_over, litter, make_tree, noise
 from tests.kit.relay import Relay
+from tests.kit.tools import use_busybox
 
 PLACES = ["file", "full", "empty", "missing", "missing/below", "file/below", "to file", "to folder", "broken", "loop"]
 CALLS = [
@@ -77,6 +78,17 @@ async def test_results_errors_and_effects_are_those_of_pathlib(terminal, folder,
             assert outcomes[0] == outcomes[1], place
     finally:
         os.umask(before)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [call for call in CALLS if call != ("rename", PurePosixPath("to folder"))],  # BusyBox's mv refuses that one.
+    ids=lambda call: "-".join(map(str, call)),
+)
+async def test_they_are_the_same_with_busybox(folder, call, tmp_path, monkeypatch):
+    use_busybox(tmp_path, monkeypatch)
+    async with LocalTerminal() as terminal:
+        await test_results_errors_and_effects_are_those_of_pathlib(terminal, folder, call)
 
 
 async def test_stat_and_resolve_agree_with_pathlib(remote, folder):
