@@ -108,7 +108,7 @@ class Session:
     async def _cancel_job(self, site: Site, attempt: Attempt) -> None:
         if await site.has(attempt):
             await site.scheduler.cancel(attempt.job_id or "")
-        info = await site.ending(attempt)
+        info = await site.wait(attempt)
         if info.outcome is Outcome.SUCCEEDED:
             downloads = await self.database.call(store.has_downloads, attempt.task)
             state = TaskState.FETCHING if downloads else TaskState.SUCCEEDED

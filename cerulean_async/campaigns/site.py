@@ -133,22 +133,27 @@ class Site:
 
     async def ending(self, attempt: store.Attempt) -> JobInfo:
         """Wait until the attempt's job has ended, and is not going to run beside a later attempt."""
-        info = await self._wait(attempt)
+        info = await self.wait(attempt)
         if info.outcome is not Outcome.LOST:
             return info
         attempt.cancelling = True
         await self._database.call(store.note_intent, [attempt])
-        await self.persist(functools.partial(self._end_lost_job, attempt))
-        last = await self._wait(attempt)
+        if await self.persist(functools.partial(self._end_lost_job, attempt)):
+            # The signal takes time to end a job, and the listings may not show when it has.
+            await asyncio.sleep(self.scheduler._settings.grace_period)
+        last = await self.wait(attempt)
         return info if last.outcome is Outcome.CANCELLED else last
 
-    async def _end_lost_job(self, attempt: store.Attempt) -> None:
-        """A lost job may be alive all the same. Bar it from starting, and end it if it has started."""
-        if attempt.job_id and await self.has(attempt):
-            await self.scheduler.withdraw(attempt.job_id)
-            await self.scheduler.cancel(attempt.job_id)
+    async def _end_lost_job(self, attempt: store.Attempt) -> bool:
+        """Withdraw and cancel a lost job, which may be alive all the same. Return whether it may have been running."""
+        if not attempt.job_id or not await self.has(attempt):
+            return False
+        never_started = await self.scheduler.withdraw(attempt.job_id)
+        await self.scheduler.cancel(attempt.job_id)
+        return not never_started
 
-    async def _wait(self, attempt: store.Attempt) -> JobInfo:
+    async def wait(self, attempt: store.Attempt) -> JobInfo:
+        """Wait until the scheduler gives the attempt's job an outcome."""
         assert attempt.job_id is not None
         try:
             info = await self.scheduler.wait(attempt.job_id)
