@@ -107,3 +107,14 @@ async def test_a_restored_database_adopts_the_jobs_of_the_very_same_request(fold
     restore()
     assert (await sweep.run()).succeeded
     assert runs(folder) == once(2)
+
+
+async def test_a_backup_from_the_middle_of_a_run_guesses_no_ending_and_can_be_retried(folder):
+    await detach_after(sweep := campaign(folder, stage(1, GATED)), "started")
+    shutil.copy(sweep.state_file, folder / "backup")
+    (folder / "gate").touch()
+    await sweep.run()
+    shutil.copy(folder / "backup", sweep.state_file)
+    (failure,) = (await sweep.run()).failures
+    assert "its ending is not known" in failure.reason
+    assert (await sweep.run(retry_failed=True)).succeeded
