@@ -23,6 +23,7 @@ _WORDS = {
 }
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _BARE_FRACTION = re.compile(r"(-?)(\.[0-9]+)")
+_FENCE_HINT = "remove the ``` lines, which belong to Markdown"
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {None, *(_TAG + name for name in ("int", "float", "bool", "null", "seq", "map"))}
 
@@ -60,7 +61,10 @@ def _read_json(path: Path, text: str) -> Any:
     try:
         return json.loads(text, parse_float=Number, object_pairs_hook=mapping)
     except json.JSONDecodeError as error:
-        problem = f"is not valid JSON: {error.msg} at column {error.colno}; it allows no comments or trailing commas"
+        if not text.strip():
+            raise InvalidInputError(str(path), "is empty") from None
+        hint = _FENCE_HINT if text.startswith("```", error.pos) else "it allows no comments or trailing commas"
+        problem = f"is not valid JSON: {error.msg} at column {error.colno}; {hint}"
         raise InvalidInputError(f"{path}, line {error.lineno}", problem) from None
     except (ValueError, RecursionError) as error:
         raise InvalidInputError(str(path), f"is not valid JSON: {error}") from None
@@ -79,7 +83,7 @@ def _read_yaml(path: Path, text: str) -> Any:
         elif "\N{NO-BREAK SPACE}" in "".join(text.split("\n")[max(0, line - 1) : line + 1]):
             problem += "; this line or the one above has a no-break space, which YAML does not take for a space"
         elif source.startswith("```"):
-            problem += "; remove the ``` lines, which belong to Markdown"
+            problem += f"; {_FENCE_HINT}"
         elif "{{" in source:
             problem += "; put the whole value in quotes"
         raise InvalidInputError(f"{path}, line {line + 1}", problem) from None

@@ -9,7 +9,7 @@ from pathlib import Path
 from cerulean_async.campaigns.documents import read_document
 from cerulean_async.campaigns.model import Grid, Stage, to_grid
 from cerulean_async.campaigns.settings import under
-from cerulean_async.campaigns.tables import read_table
+from cerulean_async.campaigns.tables import doubtful_rows, read_table
 from cerulean_async.campaigns.values import Params, encode
 from cerulean_async.errors import InvalidInputError
 
@@ -18,6 +18,7 @@ MAX_GRID_BYTES = 500_000_000
 
 _DOCUMENTS = (".yaml", ".yml", ".json")
 _TABLES = (".csv", ".tsv")
+_ROWS_INSPECTED = 10_000
 
 
 def local_path(directory: Path, path: str) -> Path:
@@ -46,6 +47,15 @@ def parameter_sets(stage: Stage, directory: Path, used: Collection[str]) -> Iter
         for index, path in enumerate(files):
             with under(f"param_files[{index}]", ": "):
                 yield from itertools.islice(_rows(path, used), stage.n or None)
+
+
+def table_warnings(stage: Stage, directory: Path, used: Collection[str]) -> Iterator[str]:
+    """Yield a warning for each row of the stage's tables that may not be meant as a task."""
+    for path in parameter_files(stage, directory):
+        if path.suffix.lower() in _TABLES:
+            rows = list(itertools.islice(read_table(path, used), min(stage.n or _ROWS_INSPECTED, _ROWS_INSPECTED)))
+            for doubt in doubtful_rows(rows):
+                yield f"{path}: {doubt}. It is run as a task; remove it if it is none."
 
 
 def grid_size(grid: Grid, room: int = MAX_TASKS) -> int:

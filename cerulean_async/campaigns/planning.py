@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from cerulean_async.campaigns.model import Cluster, Properties, Stage
-from cerulean_async.campaigns.parameters import MAX_TASKS, grid_size, parameter_files, parameter_sets
+from cerulean_async.campaigns.parameters import MAX_TASKS, grid_size, parameter_files, parameter_sets, table_warnings
 from cerulean_async.campaigns.settings import suggestion, under
 from cerulean_async.campaigns.templates import fill, placeholders, shell_template
 from cerulean_async.campaigns.transfers import download_paths, upload_paths
@@ -39,6 +39,17 @@ class StagePlan:
     def missing_inputs(self) -> list[Path]:
         uploads = [upload_paths(transfer, self.directory)[0] for transfer in self.stage.upload]
         return [path for path in [*parameter_files(self.stage, self.directory), *uploads] if not path.exists()]
+
+    def warnings(self) -> list[str]:
+        """Return what may be a mistake in a stage that has passed its checks. This blocks."""
+        stage = self.stage
+        if missing := self.missing_inputs():
+            warnings = [f"there is no {path} yet; an earlier stage must write it" for path in missing]
+        else:
+            warnings = list(table_warnings(stage, self.directory, _used(stage)))
+        if stage.n and not stage.param_files:
+            warnings.append("n has no effect: it applies only to param_files")
+        return warnings
 
 
 def plan_stage(
@@ -115,12 +126,17 @@ def _templates(stage: Stage) -> Iterator[tuple[str, str | None]]:
         yield f"download[{index}]", transfer.source + (transfer.target or "")
 
 
+def _used(stage: Stage) -> dict[str, str]:
+    """Return each placeholder, with a key that holds it."""
+    return {name: key for key, template in _templates(stage) for name in placeholders(template or "")}
+
+
 class _Checker:
     """Holds each task's parameters against all the places in which the stage uses them."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self.used = {name: key for key, template in _templates(stage) for name in placeholders(template or "")}
+        self.used = _used(stage)
         self._sources: dict[str, str] = {}
         name = posixpath.basename((stage.skip_if_exists or "").rstrip("/"))
         self._result_name = name if placeholders(name) else None

@@ -24,6 +24,7 @@ class StagePreview:
     """Empty for a stage whose inputs an earlier one is yet to write."""
     commands: list[str]
     """Those of the first few tasks that would be submitted."""
+    warnings: list[str]
 
 
 def preview(plans: list[StagePlan], state_file: Path) -> list[StagePreview]:
@@ -37,5 +38,5 @@ def preview(plans: list[StagePlan], state_file: Path) -> list[StagePreview]:
         states = [known.get(identity, TaskState.PENDING) for identity in tasks]
         due = (text for text, state in zip(tasks.values(), states, strict=True) if state is TaskState.PENDING)
         commands = [readable_command(plan, decode(text)) for text in itertools.islice(due, _EXAMPLES)]
-        previews.append(StagePreview(plan.name, list(plan.clusters), Counter(states), commands))
+        previews.append(StagePreview(plan.name, list(plan.clusters), Counter(states), commands, plan.warnings()))
     return previews

@@ -112,12 +112,7 @@ class Runner:
             warnings = await notifications.check(notifications.addresses(plan.properties))
             if plan in deferred:
                 self._inputs.pop(plan.name)
-                warnings += [
-                    f"there is no {path} yet; an earlier stage must write it" for path in plan.missing_inputs()
-                ]
-            if plan.stage.n and not plan.stage.param_files:
-                warnings.append("n has no effect: it applies only to param_files")
-            for warning in warnings:
+            for warning in [*warnings, *await asyncio.to_thread(plan.warnings)]:
                 self.emit(Event("warning", warning, plan.name))
 
     async def _watch_for_cancel(self) -> None:

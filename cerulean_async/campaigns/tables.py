@@ -4,17 +4,20 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from cerulean_async.campaigns.documents import read_text
+from cerulean_async.campaigns.values import NUMBER, summary
 from cerulean_async.errors import InvalidInputError
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _EXCEL_HINT = re.compile(r"sep=(.)\n", re.IGNORECASE)
 _HEADER = re.compile(r'^.*[^\s,;|"].*$', re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9.]+,[0-9]+([eE][-+]?[0-9]+)?")
+_TOTALS = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 _LONGEST_PREAMBLE = 100  # Lines.
 
 
@@ -41,6 +44,22 @@ def read_table(path: Path, used: Collection[str]) -> Iterator[dict[str, str]]:
         raise InvalidInputError(f"{path}, line {reader.line_num}", problem) from None
     except ValueError as error:
         raise InvalidInputError(f"{path}, line {reader.line_num}", str(error)) from None
+
+
+def doubtful_rows(rows: Sequence[dict[str, str]]) -> Iterator[str]:
+    """Describe a first row that looks like units, and a last that looks like totals. Either may be a real task."""
+
+    def is_number(cell: str) -> bool:
+        return bool(NUMBER.fullmatch(cell.strip()))
+
+    if len(rows) < 3:
+        return
+    first, last = rows[0], rows[-1]
+    above_numbers = any(all(is_number(row[name]) for row in rows[1:]) for name in first)
+    if above_numbers and not any(map(is_number, first.values())):
+        yield f"its first row ({summary(first)}) has no numbers, unlike the others, and may hold units"
+    if any(_TOTALS.fullmatch(cell) and all(row[name] != cell for row in rows[:-1]) for name, cell in last.items()):
+        yield f"its last row ({summary(last)}) may hold totals"
 
 
 def _refuse_preamble(path: Path, text: str, used: Collection[str]) -> None:
@@ -75,7 +94,7 @@ def _is_comment(lines: list[str]) -> bool:
 
 
 def _folded(name: str) -> str:
-    return re.sub(r'[\s_"#-]+', "_", name).strip("_").casefold()
+    return re.sub(r'[\s_"#-]+', "_", unicodedata.normalize("NFC", name)).strip("_").casefold()
 
 
 def _respelt(names: list[str], used: Collection[str]) -> list[str]:
@@ -130,8 +149,8 @@ def _row(header: list[str], names: list[str], cells: list[str], delimiter: str) 
             row[names[column]] = cell
         elif cell.strip():
             raise ValueError(
-                f"column {column + 1} has a value but no name; the first row must name every "
-                f"column, and a value that holds {_DELIMITERS.get(delimiter, delimiter)} needs quotes"
+                f"column {column + 1} has a value but no name; the first row must name every column and be no title, "
+                f"and a value that holds {_DELIMITERS.get(delimiter, delimiter)} needs quotes"
             )
         if delimiter != "," and _DECIMAL_COMMA.fullmatch(cell):
             raise ValueError(

@@ -20,7 +20,7 @@ from cerulean_async.cli import campaign_view, prompt
 from cerulean_async.cli.campaign_state import as_wrong_use, show
 from cerulean_async.cli.campaign_view import plain
 from cerulean_async.cli.options import Connection
-from cerulean_async.cli.output import console, print_json, printable
+from cerulean_async.cli.output import console, note, print_json, printable
 from cerulean_async.cli.running import WORK_FAILED, WRONG_USE, Failure, execute
 
 _REFRESH = 0.5
@@ -52,6 +52,9 @@ def _check_it_runs_here(file: Path, state_file: Path) -> None:
 def dry_run(file: Path, as_json: bool) -> None:
     campaign = _load(file, {})
     stages = preview(campaign._plans(), campaign.state_file)
+    for stage in stages:
+        for warning in stage.warnings:
+            note(f"{stage.name}: {warning}")
     if as_json:
         rows = [
             {"name": s.name, "clusters": s.clusters, "total": s.counts.total(), "commands": s.commands}

@@ -239,6 +239,8 @@ def test_a_table_gives_the_same_tasks_however_it_was_saved(write, content):
         ("p.csv", "a\n1\n".encode("utf-16"), "save it as UTF-8"),
         ("p.csv", b"a,b\n", "has no tasks"),
         ("p.json", b'[{"a": 1, "a": 2}]', "'a' is given twice"),
+        ("p.json", b'```json\n[{"a": 1}]\n```', "belong to Markdown"),
+        ("p.json", b"\n", "p.json: is empty"),
         ("p.json", b'[{"a": NaN}]', "JSON cannot express"),
         ("p.json", b'{"a": [1]}', "belongs in param_generator_file"),
         ("p.yaml", b"- a: 1\n- 2\n", r"\[1\]: must be a mapping"),

@@ -8,8 +8,9 @@ import attrs
 import pytest
 
 from cerulean_async import InvalidInputError
-from cerulean_async.campaigns import Cluster, Properties, Resources
-from tests.campaigns.kit import planned
+from cerulean_async.campaigns import Cluster, Properties, Resources, Stage
+from cerulean_async.campaigns.preview import preview
+from tests.campaigns.kit import campaign, kinds, planned
 
 
 @pytest.mark.parametrize(
@@ -33,10 +34,10 @@ def test_a_time_limit_that_is_unclear_or_endless_is_refused(text, cause):
 
 
 def test_evolved_properties_override_only_what_was_given():
-    campaign = Properties(max_retries=1, account="lab", canary_count=2, poll_interval=5)
+    shared = Properties(max_retries=1, account="lab", canary_count=2, poll_interval=5)
     evolved = attrs.evolve(Properties(canary_count=7), max_retries=3)
     for stage in (evolved, copy.deepcopy(evolved), pickle.loads(pickle.dumps(evolved))):
-        assert campaign | stage == Properties(max_retries=3, account="lab", canary_count=7, poll_interval=5)
+        assert shared | stage == Properties(max_retries=3, account="lab", canary_count=7, poll_interval=5)
     assert hash(evolved) == hash(Properties(max_retries=3, canary_count=7))
     with pytest.raises(TypeError, match="max_retry"):
         attrs.evolve(evolved, max_retry=1)
@@ -57,6 +58,7 @@ def tasks(tmp_path):
 def test_a_placeholder_takes_the_one_column_that_fits_it(tasks):
     assert tasks("RATE,Seed\n1,2\n") == tasks("# rate,Seed\n1,2\n") == [{"rate": "1", "Seed": "2"}]
     assert tasks("Learning Rate\n1\n", "run {{learning_rate}}") == [{"learning_rate": "1"}]
+    assert tasks("de\u0301bit\n1\n", "run {{d\u00e9bit}}") == [{"d\u00e9bit": "1"}]
     assert tasks("RATE,rate\n1,2\n") == [{"RATE": "1", "rate": "2"}]
     with pytest.raises(InvalidInputError, match="could mean the column 'RATE' or 'Rate'"):
         tasks("RATE,Rate\n1,2\n")
@@ -86,3 +88,31 @@ def test_a_title_that_a_spreadsheet_padded_is_named_as_the_cause(tasks):
 
 def test_a_header_may_start_with_a_number_sign(tasks):
     assert tasks("#,rate\n1,2\n", "run") == [{"#": "1", "rate": "2"}]
+
+
+def over_table(folder, table):
+    (folder / "rows.csv").write_text(table)
+    return campaign(folder, Stage(name="a", command="true {{rate}}", param_files="rows.csv"))
+
+
+@pytest.mark.parametrize(
+    ("table", "doubts"),
+    {
+        "rate,name\n1/s,\n0.1,a\n0.2,b\n": ["may hold units"],
+        "name,rate\na,1\nb,2\nTotal,3\n": ["may hold totals"],
+        "rate,seed\nauto,1\n0.1,2\n0.2,3\n": [],
+        "rate\nlow\nmiddle\nhigh\n": [],
+        "rate,pooling\n1,sum\n1,max\n2,sum\n": [],
+    }.items(),
+)
+def test_a_row_of_units_or_totals_gets_a_warning_and_stays_a_task(tmp_path, table, doubts):
+    sweep = over_table(tmp_path, table)
+    (stage,) = preview(sweep._plans(), sweep.state_file)
+    assert stage.counts.total() == 3
+    assert all(doubt in warning for doubt, warning in zip(doubts, stage.warnings, strict=True))
+
+
+async def test_a_run_warns_of_a_row_of_units_before_it_submits(folder):
+    events = [event async for event in over_table(folder, "rate\n-\n1\n2\n").events()]
+    assert (events[0].kind, kinds(events)["succeeded"]) == ("warning", 3)
+    assert "rows.csv: its first row (rate=-)" in events[0].message

@@ -89,6 +89,14 @@ async def test_a_dry_run_counts_what_is_left_and_writes_nothing(sweep):
     assert (stage["total"], stage["succeeded"], stage["pending"], stage["commands"]) == (3, 1, 2, ["echo 2", "echo 3"])
 
 
+async def test_a_dry_run_shows_warnings_apart_from_its_result(sweep):
+    (sweep.folder / "rows.csv").write_text("rate\n1\n2\nTotal\n")
+    sweep.file.write_text("jobs: [{name: a, command: x, param_files: rows.csv}]")
+    result = await sweep("run", "--dry-run", "--json")
+    assert "(rate=Total) may hold totals" in " ".join(result.stderr.split())
+    assert json.loads(result.stdout)["stages"][0]["total"] == 3
+
+
 async def test_wrong_use_exits_with_2_and_says_why(sweep):
     sweep.write("echo {{sede}}", {"seed": [1]})
     refused = await sweep("run", code=2)
