@@ -23,7 +23,8 @@ from cerulean_async.schedulers.dialects.base import Dialect
 from cerulean_async.schedulers.engine.cluster import Settings
 from cerulean_async.schedulers.engine.engine import Engine, wait_for_clean_up
 from cerulean_async.schedulers.engine.pacing import politely
-from cerulean_async.schedulers.engine.sighting import Depth, Sighting, Target
+from cerulean_async.schedulers.engine.sighting import Sighting, Target
+from cerulean_async.schedulers.engine.status.evidence import Depth
 from cerulean_async.schedulers.engine.submitter import Batch
 from cerulean_async.terminals.terminal import Terminal
 

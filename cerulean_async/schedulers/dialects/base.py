@@ -163,7 +163,8 @@ class Inquiry:
     """The file that got the scheduler's own errors."""
     alias: str | None = None
     """What the job called itself when it started."""
-    has_receipt: bool = False
+    log_only: bool = False
+    """The job has ended, and the question is only whether its log names a cause."""
     stuck: bool = False
 
 

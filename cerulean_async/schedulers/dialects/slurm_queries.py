@@ -1,29 +1,20 @@
 """Asking Slurm where jobs stand: squeue, sacct, and the lines that it leaves in a job's log."""
 
+import collections
 import functools
 import math
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 
+import attrs
+
 from cerulean_async.errors import SchedulerUnavailableError
 from cerulean_async.jobs.hostlist import expand_hostlist
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import (
-    Answer,
-    Inquiry,
-    Phase,
-    Reply,
-    Row,
-)
-from cerulean_async.schedulers.dialects.text import (
-    in_chunks,
-    parse_clock_time,
-    parse_indices,
-    tag_in,
-    whole_number,
-)
-from cerulean_async.terminals.quoting import join
+from cerulean_async.schedulers.dialects.base import Answer, Inquiry, Phase, Reply, Row
+from cerulean_async.schedulers.dialects.logs import search_log
+from cerulean_async.schedulers.dialects.text import in_chunks, parse_clock_time, parse_indices, tag_in, whole_number
 
 _ENDINGS = {
     "COMPLETED": Outcome.SUCCEEDED,
@@ -36,11 +27,12 @@ _ENDINGS = {
     "BOOT_FAIL": Outcome.NODE_FAILURE,
     "PREEMPTED": Outcome.PREEMPTED,
 }
-_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING"}
 _HELD = re.compile("Dependency|[Hh]eld")
 _HOPELESS = {
     "DependencyNeverSatisfied": Outcome.DEPENDENCY_FAILED,
     "launch failed requeued held": Outcome.START_FAILURE,
+    "launch failure limit exceeded requeued held": Outcome.START_FAILURE,
     "user env retrieval failed requeued held": Outcome.START_FAILURE,
     "JobHoldMaxRequeue": Outcome.START_FAILURE,
 }
@@ -54,6 +46,9 @@ _TRACES = [
     (r"\*\*\* JOB (\d+) ON .* DUE TO (?:PREEMPTION|JOB REQUEUE)", Outcome.PREEMPTED),
     (r"\*\*\* JOB (\d+) ON \S+ CANCELLED AT \S+ (?:DUE to SIGNAL \w+ )?\*\*\*", Outcome.CANCELLED),
 ]
+_TRACE_LINE = r"(slurmstepd|error)[^ ]* .*(oom.kill event|memory limit|\*\*\* JOB )"
+# A job, tasks of an array, or one component of a heterogeneous job: 7, 7_2, 7_[0-9%2] or 7+1.
+_JOB_ID = re.compile(r"([0-9]+)(?:_(.+)|\+([0-9]+))?")
 _SHARED_FIELDS = 12
 _SQUEUE_FIELDS = (
     "JobArrayID State Reason exit_code SubmitTime StartTime EndTime TimeLimit tres-alloc NodeList WorkDir Name"
@@ -71,31 +66,38 @@ def parse_listing(reply: Reply) -> Answer:
 
 
 def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
-    logs = dict.fromkeys(inquiry.log for inquiry in inquiries if inquiry.log)
-    greps = (f"grep -ahE '^(\\[.*] )?(slurmstepd|error)[^ ]* ' {join(files)}" for files in in_chunks(logs, 200))
-    commands = ["\n".join([*greps, "true"])]
-    for numbers in in_chunks(inquiry.job.number for inquiry in inquiries if not inquiry.has_receipt):
+    logs = collections.defaultdict(list)
+    for inquiry in inquiries:
+        if inquiry.log and inquiry.alias:  # A job that never started has left no lines.
+            logs[inquiry.log].append(inquiry.alias)
+    commands = ["\n".join([*(search_log(log, _TRACE_LINE, aliases) for log, aliases in logs.items()), "true"])]
+    for numbers in in_chunks(inquiry.job.number for inquiry in inquiries if not inquiry.log_only):
         # By id, as the job may be another user's, or cut from a listing. A single unknown id would be an error.
         commands.append(_squeue(f"-j {','.join([*numbers, numbers[0]])}"))
-        commands.append(f"{_FORMATS} sacct -pX --delimiter={_delimiter()} -j {','.join(numbers)} -o {_SACCT_FIELDS}")
+        commands.append(
+            f"{_FORMATS} cr_bounded sacct $cr_cluster -pX --delimiter={_delimiter()} "
+            f"-j {','.join(numbers)} -o {_SACCT_FIELDS}"
+        )
     return commands
 
 
 def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
-    rows: list[Row] = []
-    flaw = None
+    answers = []
     for squeue, sacct in zip(replies[1::2], replies[2::2], strict=True):
         try:
-            queue = parse_listing(squeue)
-            rows += queue.rows
-            flaw = queue.flaw or flaw
+            answers.append(parse_listing(squeue))
             if sacct.exit_code != 127 and "storage is disabled" not in sacct.stderr:
                 accounts = _parse_table(sacct, "sacct", _accounted_code)
-                rows += [row for row in accounts.rows if row.phase is Phase.ENDED]  # The others are out of date.
-                flaw = accounts.flaw or flaw
+                ended = [row for row in accounts.rows if row.phase is Phase.ENDED]  # The others are out of date.
+                answers.append(attrs.evolve(accounts, rows=ended))
         except SchedulerUnavailableError as error:
-            flaw = error
-    return Answer([*rows, *_parse_traces(replies[0].stdout, inquiries)], flaw)
+            answers.append(Answer([], error))
+    rows = [*(row for answer in answers for row in answer.rows), *_parse_traces(replies[0].stdout, inquiries)]
+    flawed = [answer for answer in answers if answer.flaw]
+    doubts = [answer.doubted for answer in flawed if answer.doubted is not None]
+    return Answer(
+        rows, flawed[0].flaw if flawed else None, frozenset().union(*doubts) if len(doubts) == len(flawed) else None
+    )
 
 
 def _delimiter() -> str:
@@ -107,7 +109,7 @@ def _squeue(selection: str) -> str:
     delimiter = _delimiter()
     fields = ",".join(f"{field}:{delimiter}" for field in _SQUEUE_FIELDS.split())
     # Times come in seconds whatever the zone. Naming one spares squeue a look at /etc/localtime for each.
-    return f"TZ=UTC0 {_FORMATS} squeue --all -t all {selection} -O {fields}"
+    return f"TZ=UTC0 {_FORMATS} squeue $cr_cluster --all -t all {selection} -O {fields}"
 
 
 # JOBID|STATE|REASON|EXIT_CODE|SUBMIT_TIME|START_TIME|END_TIME|TIME_LIMIT|TRES_ALLOC|NODELIST|WORK_DIR|NAME|
@@ -119,8 +121,7 @@ def _parse_table(reply: Reply, command: str, read_code: Callable[[str], int | No
     if not header or header[0].count(header[1]) != _SHARED_FIELDS:
         raise reply.unusable(command)
     *lines, rest = reply.stdout[header.end() :].split(f"{header[1]}\n")
-    rows: list[Row] = []
-    pending = ""
+    table, pending = _Table(read_code), ""
     for line in lines:
         cells = (pending + line).split(header[1])
         if len(cells) < _SHARED_FIELDS:  # A name that begins with a newline.
@@ -128,20 +129,68 @@ def _parse_table(reply: Reply, command: str, read_code: Callable[[str], int | No
             continue
         pending = ""
         if len(cells) > _SHARED_FIELDS:
-            return Answer(rows, reply.unusable(command))
-        if row := _parse_row(cells, read_code):
-            rows.append(row)
-    return Answer(rows, reply.unusable(command) if rest.strip() or pending else None)
+            return Answer(table.rows(), reply.unusable(command))
+        table.add(cells)
+    if rest.strip() or pending:
+        return Answer(table.rows(), reply.unusable(command))
+    return table.answer(command)
 
 
-def _parse_row(cells: Sequence[str], read_code: Callable[[str], int | None]) -> Row | None:
-    job_id, state, reason, code, submitted, started, ended, limit, granted, nodes, folder, name = cells
-    number, _, tasks = job_id.partition("_")
+class _Table:
+    """The rows of one answer. A job whose row cannot be read is in doubt, and never counts as absent."""
+
+    def __init__(self, read_code: Callable[[str], int | None]) -> None:
+        self._read_code = read_code
+        self._rows: list[Row] = []
+        self._components: dict[str, dict[int, Row]] = collections.defaultdict(dict)
+        self._unreadable: list[str] = []
+
+    def add(self, cells: Sequence[str]) -> None:
+        if not (match := _JOB_ID.fullmatch(cells[0])):
+            self._unreadable.append(cells[0])
+            return
+        number, tasks, component = match.groups()
+        try:
+            indices = parse_indices(tasks.strip("[]")) if tasks else (None,)
+        except ValueError:
+            self._unreadable.append(cells[0])
+            return
+        row = _parse_row(number, indices, cells, self._read_code)
+        if component:
+            self._components[number][int(component)] = row
+        else:
+            self._rows.append(row)
+
+    def rows(self) -> list[Row]:
+        return [*self._rows, *(_whole_job(parts) for parts in self._components.values() if 0 in parts)]
+
+    def answer(self, command: str) -> Answer:
+        odd = self._unreadable + [f"{key}+{min(parts)}" for key, parts in self._components.items() if 0 not in parts]
+        if not odd:
+            return Answer(self.rows())
+        flaw = SchedulerUnavailableError(f"{command} gave a row that cannot be read, for the job {odd[0][:80]!r}")
+        numbers = frozenset(re.split("[^0-9]", job_id)[0] for job_id in odd)
+        return Answer(self.rows(), flaw, None if "" in numbers else numbers)
+
+
+def _whole_job(components: dict[int, Row]) -> Row:
+    """A heterogeneous job. Its first component runs the script, and so has the verdict."""
+    first, parts = components[0], [row for _, row in sorted(components.items())]
+    speaker = next((row for row in parts if row.phase is Phase.STUCK), first)
+    if first.phase is Phase.ENDED:
+        speaker = next((row for row in parts if row.phase is Phase.RUNNING), first)
+    nodes = tuple(dict.fromkeys(node for row in parts for node in row.nodes))
+    return attrs.evolve(speaker, tag=first.tag, name=first.name, nodes=nodes)
+
+
+def _parse_row(
+    number: str, indices: Sequence[int | None], cells: Sequence[str], read_code: Callable[[str], int | None]
+) -> Row:
+    _, state, reason, code, submitted, started, ended, limit, granted, nodes, folder, name = cells
     try:
-        indices: Sequence[int | None] = parse_indices(tasks.strip("[]")) if tasks else (None,)
         hosts = tuple(expand_hostlist(nodes)) if nodes and " " not in nodes and nodes != "(null)" else ()
     except ValueError:
-        return None
+        hosts = (nodes,)
     state = state.partition(" ")[0]  # CANCELLED by 1001
     outcome, exit_code = _ENDINGS.get(state), read_code(code)
     if outcome:
@@ -177,6 +226,10 @@ def _parse_row(cells: Sequence[str], read_code: Callable[[str], int | None]) -> 
 
 
 def _wait_status(text: str) -> int | None:
+    """Before 23.02 squeue prints the raw status of the script, and since then `CODE:SIGNAL`."""
+    code, colon, signal = text.partition(":")
+    if colon:
+        return whole_number(code) if signal == "0" else _accounted_code(text)
     status = whole_number(text)
     if status is None or status in (253, 4021):  # Slurm's own, for memory and for a failed launch.
         return None

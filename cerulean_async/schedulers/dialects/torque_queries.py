@@ -71,7 +71,7 @@ def _log_of(path: str, job: JobId) -> str:
 
 def _to_confirm(inquiries: Sequence[Inquiry]) -> list[list[str]]:
     """An empty listing is believed, so each absence is confirmed by name."""
-    return list(in_chunks(format_id(inquiry.job) for inquiry in inquiries if not inquiry.has_receipt))
+    return list(in_chunks(format_id(inquiry.job) for inquiry in inquiries if not inquiry.log_only))
 
 
 def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:

@@ -9,9 +9,9 @@ from cerulean_async.schedulers.engine.batcher import Batcher
 from cerulean_async.schedulers.engine.cluster import log
 from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.engine.placement import Settler
-from cerulean_async.schedulers.engine.record import Record
+from cerulean_async.schedulers.engine.record import Entry, Record
 from cerulean_async.schedulers.engine.sighting import Sighting, Target
-from cerulean_async.schedulers.engine.store import Address, Entry
+from cerulean_async.schedulers.engine.store import Address, FailedReadError
 
 _CHUNK = 5000
 _ABANDONED_AFTER = 3600  # No submit is under way for so long.
@@ -20,7 +20,7 @@ _ABANDONED_AFTER = 3600  # No submit is under way for so long.
 class Archive:
     def __init__(self, settler: Settler) -> None:
         self._settler, self._surveyor, self._store = settler, settler.surveyor, settler.surveyor.store
-        self._forgettings: Batcher[Target, bool] = Batcher(self._surveyor.cluster.tasks, self._forget)
+        self._forgettings: Batcher[Sighting, bool] = Batcher(self._surveyor.cluster.tasks, self._forget)
 
     async def list_jobs(self) -> list[Sighting]:
         return await self._sightings(await self._records((await self._store.tags())[0]))
@@ -33,23 +33,22 @@ class Archive:
         return next(iter(await self._sightings([record])), None)
 
     async def forget(self, target: Target) -> bool:
-        return await self._forgettings.call(target)
+        sighting = await self._surveyor.look(target)
+        return sighting.ending is not None and await self._forgettings.call(sighting)
 
     async def prune(self, age: float) -> list[Sighting]:
         tags, now = await self._store.tags()
         records = await self._records(tags)
-        old = [
-            sighting
-            for sighting in await self._sightings(records)
-            if sighting.ending and (sighting.ending.ended_at or 0) <= now - age
-        ]
-        forgotten = await self._remove(old)
+        old = [each for each in await self._sightings(records) if each.ending and _ended_at(each, now) <= now - age]
+        forgotten, errors = await self._remove(old)
+        if errors and not forgotten:
+            raise next(iter(errors.values()))
+        for tag, error in errors.items():
+            log.warning("Could not remove the record %s: %s", tag, error)
         for record in records:  # Left by submits that were never settled.
             if not record.has_job and (record.submitted_at or 0) < now - max(age, _ABANDONED_AFTER):
                 await self._settler.give_up(record)
-        await self._surveyor.cluster.ask_files(  # Keys and folders that interrupted submits never came to fill.
-            f'find "$cr_root"/{{keys,jobs}} -mindepth 1 -maxdepth 1 -empty -mmin +{_ABANDONED_AFTER // 60} -delete'
-        )
+        await self._store.write([f"cr_discard_empty {_ABANDONED_AFTER // 60}"], "discard.sh")
         return forgotten
 
     async def _records(self, tags: Sequence[str]) -> list[Record]:
@@ -59,7 +58,7 @@ class Archive:
             found, _ = await self._store.read([Address(f"jobs/{tag}") for tag in tags[start : start + _CHUNK]])
             for entry in found:
                 if isinstance(entry, RecordError):
-                    log.warning("Passing over a job: %s", entry)
+                    _pass_over(entry)
                 elif entry:
                     records.append(entry.record)
         if unsettled := [record for record in records if not record.owner]:
@@ -76,31 +75,33 @@ class Archive:
         tasks = ((record, task) for record in records if record.has_job for task in range(record.header.count))
         targets = [Target(self._store.job_of(record, task), record.tag) async for record, task in politely(tasks)]
         sightings = []
-        for result in await self._surveyor.survey(targets):
+        for result in await self._surveyor.survey(targets, certain=False):
             if isinstance(result, RecordError):
-                log.warning("Passing over a job: %s", result)
+                _pass_over(result)
             elif isinstance(result, Sighting):
                 sightings += [result] * (result.entry is not None)
             elif not isinstance(result, UnknownJobError):
                 raise result
         return sightings
 
-    async def _forget(self, targets: list[Target]) -> Sequence[bool | CeruleanError]:
-        found = await self._surveyor.survey(targets)
-        finished = [result for result in found if isinstance(result, Sighting) and result.ending]
-        gone = {sighting.job for sighting in await self._remove(finished)}
-        return [result.job in gone if isinstance(result, Sighting) else result for result in found]
+    async def _forget(self, finished: list[Sighting]) -> Sequence[bool | CeruleanError]:
+        removed, errors = await self._remove(finished)
+        gone = {sighting.job for sighting in removed}
+        return [errors.get(sighting.tag or "", sighting.job in gone) for sighting in finished]
 
-    async def _remove(self, finished: Sequence[Sighting]) -> list[Sighting]:
+    async def _remove(self, finished: Sequence[Sighting]) -> tuple[list[Sighting], dict[str, RecordError]]:
+        """Those that are gone, and by tag why others could not be removed."""
         needed = await self._parents_of_unfinished({sighting.tag for sighting in finished if sighting.tag})
         removed, by_tag = [], dict[str, dict[int, Entry]]()
         for sighting in finished:
             if (entry := sighting.entry) and (entry.record.tag, entry.task) not in needed:
                 removed.append(sighting)
                 by_tag.setdefault(entry.record.tag, {})[entry.task] = entry
-        if removed:
-            await self._store.write(map(self._removal_command, by_tag.values()), "discard.sh")
-        return removed
+        if not removed:
+            return [], {}
+        commands = {tag: [self._removal_command(entries)] for tag, entries in by_tag.items()}
+        _, errors = await self._store.write_each(commands, "discard.sh")
+        return [sighting for sighting in removed if sighting.tag not in errors], errors
 
     def _removal_command(self, entries: dict[int, Entry]) -> str:
         record = next(iter(entries.values())).record
@@ -112,7 +113,9 @@ class Archive:
     async def _parents_of_unfinished(self, tags: set[str]) -> set[tuple[str, int]]:
         if not tags:
             return set()
-        search = "printf '%s\\0' */parents | xargs -0 grep -sHo '^[0-9a-f][0-9a-f]*' | uniq"
+        search = (
+            "for file in */parents; do [[ -f $file ]] && echo $file; done | xargs grep -sHo '^[0-9a-f]\\{20\\}' | uniq"
+        )
         trip = await self._store.run(f'cd "$cr_root/jobs" || exit 0\n{search}', "read")
         pairs = (line.split("/parents:") for line in trip.replies[0].stdout.splitlines())
         children = await self._records(list({child for child, parent in pairs if parent in tags}))
@@ -121,3 +124,17 @@ class Archive:
             found.tag or "" for found in await self._sightings(children) if found.status is not JobStatus.DONE
         }
         return {(parent.tag, parent.task) for child in children if child.tag in unfinished for parent in child.parents}
+
+
+def _pass_over(error: RecordError) -> None:
+    if isinstance(error, FailedReadError):
+        raise error
+    log.warning("Passing over a job: %s", error)
+
+
+def _ended_at(sighting: Sighting, now: int) -> int:
+    """The time is by a node's clock, so it is kept between two that login nodes have noted."""
+    ended_at = (sighting.ending and sighting.ending.ended_at) or 0
+    if entry := sighting.entry:
+        return min(max(ended_at, entry.record.submitted_at or 0), entry.events.noted_at or now)
+    return ended_at

@@ -83,9 +83,9 @@ class Cluster:
         apply = f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\nset +aeuvx\n((cr_code == 0)) || exit "$cr_code"\n'
         return await self._run((apply if prefix else "") + self.dialect.preamble, commands, timeout)
 
-    async def ask_files(self, *commands: str) -> Trip:
-        """Run commands on the record. They do without the prefix, which may be slow."""
-        return await self._run(f"cr_root={quote((await self.facts()).root)}", commands, None)
+    async def ask_files(self, *commands: str, functions: str = "") -> Trip:
+        """Run commands on the record, with shell `functions` defined. They do without the prefix, which may be slow."""
+        return await self._run(f"cr_root={quote((await self.facts()).root)}\n{functions}", commands, None)
 
     async def _run(self, opening: str, commands: Sequence[str], timeout: float | None) -> Trip:
         if self.closed:

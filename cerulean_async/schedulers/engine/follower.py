@@ -1,32 +1,38 @@
-"""Reading output as jobs write it."""
+"""Reading output as jobs write it. A follower gets all of it, or an error."""
 
 import asyncio
 import codecs
+import enum
 import time
-from collections.abc import AsyncGenerator, Sequence
-from typing import NamedTuple
+from collections.abc import AsyncGenerator, Awaitable, Sequence
 
 from cerulean_async.concurrency import Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS, InvalidInputError, RecordError
-from cerulean_async.schedulers.dialects.base import JobId
+from cerulean_async.schedulers.dialects.base import JobId, Reply
 from cerulean_async.schedulers.engine.batcher import Batcher
-from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.engine.patience import patiently
-from cerulean_async.schedulers.engine.sighting import Target
-from cerulean_async.schedulers.engine.store import Entry
+from cerulean_async.schedulers.engine.cluster import library, log
+from cerulean_async.schedulers.engine.patience import RECORD_PATIENCE, patiently
+from cerulean_async.schedulers.engine.record import Entry
+from cerulean_async.schedulers.engine.sighting import Sighting, Target
+from cerulean_async.schedulers.engine.store import UnreadableRecordError
 from cerulean_async.schedulers.engine.survey import Surveyor
 from cerulean_async.schedulers.engine.watcher import Watcher
 from cerulean_async.terminals.quoting import encode, quote
 
-_MAX_READ, _MAX_TRIP = 2**20, 8 * 2**20
+_MAX_READ, _MAX_TRIP, _READS_PER_TRIP = 2**20, 8 * 2**20, 500
+_OVERLAP = 256  # So many bytes are read again each time. If they have changed, the file was truncated or replaced.
 _BEAT = 0.25  # Followers read on the beat, and so share round trips.
-_NOT_OPENED, _ABSENT, _UNREADABLE = _MISHAPS = 3, 4, 5
 
 
-class _Read(NamedTuple):
-    entry: Entry
-    path: str
-    offset: int
+class _Exit(enum.IntEnum):
+    """Of follow.sh. With any other code the read broke off, and what it printed may be only a part."""
+
+    AT_END = 0
+    NOT_OPENED = 10
+    ABSENT = 11
+    UNREADABLE = 12
+    NOT_A_FILE = 13
+    FORGOTTEN = 14
 
 
 class MissingOutputError(RecordError, FileNotFoundError):
@@ -37,59 +43,124 @@ class UnreadableOutputError(RecordError, PermissionError):
     pass
 
 
+class _Output:
+    """One follower's place in a task's output file."""
+
+    def __init__(self, entry: Entry, stream: str, offset: int, grace_period: float) -> None:
+        self._name, self._stream, self._offset, self._grace_period = entry.name, stream, offset, grace_period
+        self.path, self.opened = entry.output(stream), entry.events.opened
+        self.complete = False
+        self._last_bytes = b""
+        self._deadline: float | None = None
+
+    def update(self, entry: Entry) -> None:
+        """The file's name can hold the job's node or id, which are known only once it has started."""
+        path = entry.output(self._stream)
+        if self.path and path != self.path:
+            self._start_afresh()
+        self.path, self.opened = path, self.opened or entry.events.opened
+
+    def command(self, size: int) -> str:
+        (tag, task), overlap = self._name, len(self._last_bytes)
+        stage, start = "opened" if self.opened else "-", self._offset - overlap + 1
+        return f"cr_follow {tag} {task} {stage} {quote(self.path or '')} {start} {overlap + size}"
+
+    def take(self, reply: Reply, *, job_is_over: bool) -> bytes:
+        """The new bytes of a read."""
+        match reply.exit_code:
+            case _Exit.NOT_OPENED:
+                self.complete = job_is_over
+            case _Exit.ABSENT:
+                self.opened = True
+                if job_is_over and self._has_lasted(self._grace_period):  # NFS may not show it yet.
+                    raise MissingOutputError(f"the job has ended, and its output file {self.path} is missing")
+            case _Exit.UNREADABLE:
+                raise UnreadableOutputError(f"the job's output file {self.path} cannot be read; mend its permissions")
+            case _Exit.NOT_A_FILE:
+                raise RecordError(f"the job's output {self.path} is not a regular file, so it cannot be followed")
+            case _Exit.FORGOTTEN:
+                raise MissingOutputError(f"the job was forgotten before all of its output {self.path} was read")
+            case _:
+                return self._take_bytes(reply, job_is_over)
+        return b""
+
+    def _take_bytes(self, reply: Reply, job_is_over: bool) -> bytes:
+        data, at_end = encode(reply.stdout), reply.exit_code == _Exit.AT_END
+        self.opened = self.opened or at_end or bool(data)
+        if data.startswith(self._last_bytes) and (new := data[len(self._last_bytes) :]):
+            self._offset, self._last_bytes, self._deadline = self._offset + len(new), data[-_OVERLAP:], None
+            return new
+        if at_end and data == self._last_bytes:
+            self.complete, self._deadline = job_is_over, None
+        elif at_end or not self._last_bytes.startswith(data):
+            log.warning("Reading %s afresh, as it was truncated", self.path)
+            self._start_afresh()
+        elif self._has_lasted(RECORD_PATIENCE):
+            raise RecordError(f"the job's output file {self.path} cannot be read ({reply.words})")
+        else:
+            log.warning("Still following %s: %s", self.path, reply.words)
+        return b""
+
+    def _start_afresh(self) -> None:
+        self._offset, self._last_bytes = 0, b""
+
+    def _has_lasted(self, seconds: float) -> bool:
+        """Whether reads have been failing for so long."""
+        self._deadline = self._deadline or time.monotonic() + seconds
+        return time.monotonic() > self._deadline
+
+
 class Follower:
     def __init__(self, surveyor: Surveyor, watcher: Watcher) -> None:
         self._surveyor, self._watcher, self._cluster = surveyor, watcher, surveyor.cluster
-        self._reads: Batcher[_Read, bytes | int] = Batcher(self._cluster.tasks, self._read, capacity=500)
+        self._reads: Batcher[_Output, Reply] = Batcher(self._cluster.tasks, self._read, capacity=_READS_PER_TRIP)
 
     async def follow(self, job: JobId, stream: str, offset: int, errors: str = "replace") -> AsyncGenerator[str, None]:
-        entry = await self._entry(job)
-        path, decoder = entry.output(stream), codecs.getincrementaldecoder("utf-8")(errors)
-        pauses, absent_until = Backoff(_BEAT, 4 * _BEAT), None
-        with self._watcher.watching(Target(job, entry.record.tag)) as ended:
+        entry = await self._entry(Target(job))
+        target = Target(job, entry.record.tag)
+        output = _Output(entry, stream, offset, self._cluster.settings.grace_period)
+        decoder, pauses = codecs.getincrementaldecoder("utf-8")(errors), Backoff(_BEAT, 4 * _BEAT)
+        with self._watcher.watching(target) as ended:
             while True:
-                over = ended.done() and ended.result()  # Noted before the read, so that nothing can come after it.
-                try:
-                    data = await self._reads.call(_Read(entry, path, offset))
-                except TRANSIENT_ERRORS as error:
-                    log.warning("Still following %s: %s", path, error)
-                    data, over = b"", False
-                if isinstance(data, bytes) and data:
-                    offset += len(data)
+                # Noted before the read, so that nothing can come after it.
+                ending = ended.result() if ended.done() else None
+                data = await self._next_bytes(output, target, ending)
+                if output.complete:
+                    break
+                if data:
                     pauses.reset()
                     if text := decoder.decode(data):
                         yield text
-                    if over or len(data) >= _MAX_TRIP // 500:
+                    if ending or len(data) >= _MAX_TRIP // _READS_PER_TRIP:
                         continue
-                elif data == _UNREADABLE:
-                    raise UnreadableOutputError(f"the job's output file {path} cannot be read; mend its permissions")
-                elif over and data == _ABSENT:  # NFS may not show it yet.
-                    absent_until = absent_until or time.monotonic() + self._cluster.settings.grace_period
-                    if time.monotonic() > absent_until:
-                        raise MissingOutputError(f"the job has ended, and its output file {path} is missing")
-                elif over:
-                    break
                 pause = pauses.next()
                 pause -= time.monotonic() % pause
                 await (asyncio.sleep(pause) if ended.done() else asyncio.wait([ended], timeout=pause))
         if text := decoder.decode(b"", final=True):
             yield text
 
-    async def _entry(self, job: JobId) -> Entry:
-        entry = (await patiently(lambda: self._surveyor.look(Target(job)))).entry
+    async def _next_bytes(self, output: _Output, target: Target, ending: Sighting | None) -> bytes:
+        if ending and ending.entry:
+            output.update(ending.entry)
+        elif output.opened and not output.path:
+            output.update(await self._entry(target))
+        try:
+            reply = await self._reads.call(output)
+        except TRANSIENT_ERRORS as error:
+            log.warning("Still following %s: %s", output.path, error)
+            return b""
+        return output.take(reply, job_is_over=ending is not None)
+
+    async def _entry(self, target: Target) -> Entry:
+        def look() -> Awaitable[Sighting]:
+            return patiently(lambda: self._surveyor.look(target, certain=False))
+
+        entry = (await patiently(look, RECORD_PATIENCE, despite=(UnreadableRecordError,))).entry
         if not entry:
             raise InvalidInputError("job_id", "the job has no record, so where its output goes is not known")
         return entry
 
-    async def _read(self, reads: list[_Read]) -> Sequence[bytes | int]:
-        size = min(_MAX_READ, _MAX_TRIP // len(reads))
-        # Until the job has opened it, the file may be one that an earlier job left.
-        commands = [
-            f'[[ $(<"$cr_root/jobs/{entry.record.tag}/{entry.task}.events") == *opened* ]] || exit {_NOT_OPENED}\n'
-            f"[[ -e {quote(path)} ]] || exit {_ABSENT}\n"
-            f"[[ -r {quote(path)} ]] || exit {_UNREADABLE}\n"
-            f"tail -c +{offset + 1} {quote(path)} | head -c {size}"
-            for entry, path, offset in reads
-        ]
-        replies = (await self._cluster.ask_files(*commands)).replies
-        return [reply.exit_code if reply.exit_code in _MISHAPS else encode(reply.stdout) for reply in replies]
+    async def _read(self, outputs: list[_Output]) -> Sequence[Reply]:
+        size = min(_MAX_READ, _MAX_TRIP // len(outputs))
+        commands = [output.command(size) for output in outputs]
+        return (await self._cluster.ask_files(*commands, functions=library("follow.sh"))).replies

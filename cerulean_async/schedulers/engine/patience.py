@@ -12,6 +12,9 @@ from cerulean_async.schedulers.engine.cluster import log
 
 T = TypeVar("T")
 
+RECORD_PATIENCE = 30
+"""For how many seconds a call that waits goes on when the files that it needs cannot be read."""
+
 
 async def patiently(
     step: Callable[[], Awaitable[T]],

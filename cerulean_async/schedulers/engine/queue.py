@@ -1,14 +1,16 @@
-"""Asking the scheduler: its listing, shared by all who want one; its history; and removal."""
+"""Asking the scheduler: its listing, shared by all who want one; and removal."""
 
 import time
 from collections.abc import Iterable, Sequence
 
-from cerulean_async.errors import SchedulerUnavailableError
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import WHOLE, Answer, Inquiry, JobId, Phase, Row
+from cerulean_async.schedulers.dialects.base import WHOLE, Answer, JobId, Phase, Row
 from cerulean_async.schedulers.engine.batcher import Batcher
 from cerulean_async.schedulers.engine.cluster import Cluster, log
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large
+from cerulean_async.schedulers.engine.sighting import Target
+from cerulean_async.schedulers.engine.status.evidence import Evidence, Traits
+from cerulean_async.terminals.quoting import quote
 
 _MAX_AGE = 1.0
 
@@ -16,8 +18,11 @@ _MAX_AGE = 1.0
 class Listing:
     """The rows of one answer, by job."""
 
-    def __init__(self, answer: Answer, host: str = "") -> None:
-        self.flaw, self.host = answer.flaw, host
+    def __init__(self, answer: Answer, host: str = "", missed: Iterable[str] = ()) -> None:
+        self.flaw, self.flaw_for, self.host = answer.flaw, answer.flaw_for, host
+        self.missed = frozenset(missed)
+        """The submissions of which an earlier look missed some task."""
+        self.has_unfinished_jobs = any(row.phase is not Phase.ENDED for row in answer.rows)
         self._rows: dict[str, dict[int | None, Row]] = {}
         self._tagged: dict[str, dict[str, Row]] = {}
         self._tags: dict[str, set[str | None]] = {}
@@ -37,6 +42,19 @@ class Listing:
         row = (rows.get(job.index) or rows.get(WHOLE)) if rows else None
         return row if row and tag in (None, row.tag) else None
 
+    def evidence(self, target: Target, traits: Traits, fresh: bool) -> Evidence:
+        """What the listing alone says of a job."""
+        return Evidence(
+            traits=traits,
+            depth=target.depth,
+            row=self.row(target.job, target.tag),
+            listing_is_fresh=fresh,
+            listing_flaw=self.flaw and self.flaw_for(target.job.number),
+            listing_host=self.host,
+            misses=target.misses or (),
+            seen_before=target.misses is not None,
+        )
+
     def rows_of_array(self, number: str) -> Iterable[Row]:
         return self._rows.get(number, {}).values()
 
@@ -45,10 +63,10 @@ class Listing:
             self._tags[number] = {row.tag for row in self.rows_of_array(number)}
         return self._tags[number]
 
-    def cancelled_rest(self, number: str, tag: str) -> list[Row]:
+    def cancelled_rest(self, number: str, tag: str) -> Row | None:
         """After `scancel -u`, Slurm shows all the tasks of an array that had not started as one job with no index."""
         row = self._rows.get(number, {}).get(None)
-        return [row] if row and row.tag == tag and row.outcome is Outcome.CANCELLED else []
+        return row if row and row.tag == tag and row.outcome is Outcome.CANCELLED else None
 
     def tagged(self, tag: str) -> list[Row]:
         """One row, alive if any is, for each job that was made for a submission."""
@@ -73,27 +91,15 @@ class Queue:
         return await self._listings.call(None)
 
     async def _list(self, callers: list[None]) -> list[Listing]:
-        began = time.monotonic()
-        trip = await self._cluster.ask_scheduler([self._dialect.list_command()])
-        reply = trip.replies[0]
+        began, root = time.monotonic(), (await self._cluster.facts()).root
+        trip = await self._cluster.ask_scheduler([self._dialect.list_command(), f"cd {quote(root)}/missed && echo *"])
+        reply, missed = trip.replies[0], trip.replies[1].stdout.split()
         listing = await in_thread_if_large(
-            len(reply.stdout), lambda: Listing(self._dialect.parse_listing(reply), trip.host)
+            len(reply.stdout), lambda: Listing(self._dialect.parse_listing(reply), trip.host, missed)
         )
         log.debug("Listed the queue on %s in %.2f s", trip.host, time.monotonic() - began)
         self._latest, self._listed_at = listing, began
         return [listing] * len(callers)
-
-    async def history(self, inquiries: Sequence[Inquiry]) -> Answer:
-        commands = self._dialect.history_commands(inquiries) if inquiries else []
-        if not commands:
-            return Answer([])
-        # If the whole request fails, even a receipt of 0 cannot be checked against the job's log.
-        replies = (await self._cluster.ask_scheduler(commands)).replies
-        try:
-            size = sum(len(reply.stdout) for reply in replies)
-            return await in_thread_if_large(size, lambda: self._dialect.parse_history(replies, inquiries))
-        except SchedulerUnavailableError as error:
-            return Answer([], error)
 
     async def remove(self, jobs: Sequence[JobId], *, first: str = "true") -> None:
         """Cancel jobs in the scheduler. The command `first` runs before that, in the same round trip."""

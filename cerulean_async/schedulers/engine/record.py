@@ -10,11 +10,16 @@ import attrs
 
 from cerulean_async.errors import RecordError
 from cerulean_async.jobs.info import Outcome
+from cerulean_async.schedulers.dialects import placeholders
 from cerulean_async.schedulers.engine.cluster import FORMAT_VERSION
 
 _MAGIC = "cerulean-record"
+_WRITTEN_BY_JOB = frozenset(["start", "opened", "launched", "last", "exit", "failed", "skipped", "restarted"])
 VOID = "void"
 """In place of an id: the submission was given up, and no job may run it."""
+
+TaskName = tuple[str, int]
+"""A submission's tag, and the position of a task in it."""
 
 
 def key_file(key: str, position: int = 0) -> str:
@@ -65,8 +70,8 @@ class Record:
     host: str | None = None
     submitted_at: int | None = None
     parents: Sequence[Parent] = ()
-    missing_since: dict[int, int] = attrs.Factory(dict)
-    """When tasks were first found to be neither in the queue nor finished."""
+    misses: dict[int, list["Miss"]] = attrs.Factory(dict)
+    """By task, since it was last seen alive."""
 
     @property
     def key_file(self) -> str:
@@ -91,10 +96,15 @@ def parse_record(tag: str, lines: Sequence[str], parents: Sequence[str], folder:
                 record.submitted_at, record.host = int(words[0]), words[2]
             elif kind == "id" and not record.owner:
                 record.owner = re.fullmatch(rf"{VOID}|[0-9]+\S*", words[0])[0]  # type: ignore[index]
-            elif kind == "missing":
-                record.missing_since.setdefault(int(words[0]), int(words[1]))
+            elif kind == "missing":  # The first release noted no host, so this miss never counts.
+                record.misses.setdefault(int(words[0]), []).append(Miss(int(words[1]), "", 0))
+            elif kind == "missed":
+                ending = _parse_ending(words[4:], folder) if words[4:] else None
+                miss = Miss(int(words[0]), words[1], int(words[2]), ending)
+                for task in words[3].split(","):
+                    record.misses.setdefault(int(task), []).append(miss)
             elif kind == "found":
-                record.missing_since.pop(int(words[0]), None)
+                record.misses.pop(int(words[0]), None)
     except (ValueError, TypeError, IndexError, AttributeError):
         raise RecordError(f"the record in {folder} is damaged; restore it, or remove that folder") from None
     return record
@@ -139,6 +149,31 @@ class Ending:
         return f"{self.outcome} {json.dumps(fields)}"
 
 
+def _parse_ending(words: Sequence[str], folder: str) -> Ending:
+    if re.fullmatch("[A-Z_]+", words[0]) and words[0] not in Outcome.__members__:
+        raise RecordError(f"the record in {folder} has the outcome {words[0]}; upgrade cerulean_async")
+    fields = _known(Ending, json.loads(" ".join(words[1:])))
+    fields.update(outcome=Outcome(words[0]), nodes=tuple(fields.get("nodes", ())))
+    return Ending(**fields)
+
+
+@attrs.frozen
+class Miss:
+    """A look that found a task neither alive in the queue nor finished."""
+
+    at: int
+    host: str
+    """Whose clock gave the time."""
+    signs: int
+    """As in `Events`. A later sign of life voids the miss."""
+    ending: Ending | None = None
+    """What this look presumed, if the absence had lasted."""
+
+    def line(self, tasks: Iterable[int]) -> str:
+        line = f"missed {self.at} {self.host} {self.signs} {','.join(map(str, tasks))}"
+        return f"{line} {self.ending.details()}" if self.ending else line
+
+
 @attrs.frozen
 class Receipt:
     """How the command's shell returned."""
@@ -162,8 +197,14 @@ class Events:
     host: str | None = None
     alias: str | None = None
     runs: int = 0
+    signs: int = 0
+    """How many lines the job itself has written."""
+    opened: bool = False
+    """Its output files are its own, and no longer those of an earlier job."""
     launched: bool = False
     """Setup was over, and the command began."""
+    last_run: bool = False
+    """A rerunnable job knew, as it ended, that it would not be started again."""
     receipt: Receipt | None = None
     failure: str | None = None
     """Why the command could not begin."""
@@ -172,10 +213,18 @@ class Events:
     """The scheduler started it again, and it declined."""
     withdrawn_at: int | None = None
     cancelled_at: int | None = None
+    cancel_was_late: bool = False
+    """The job was not in the queue when it was cancelled."""
+    finished_before_cancel: bool = False
+    removed: bool = False
+    """The scheduler took the cancel."""
     ending: Ending | None = None
+    noted_at: int | None = None
+    """When a client wrote the ending down."""
+    lost: Ending | None = None
+    """The first release noted here what is now a miss."""
     forgotten: bool = False
     damaged: bool = False
-    latest: int = 0
 
 
 def parse_events(lines: Sequence[str], folder: str) -> Events:
@@ -191,11 +240,17 @@ def parse_events(lines: Sequence[str], folder: str) -> Events:
 
 
 def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) -> None:
-    events.latest = max(events.latest, at)
+    events.signs += kind in _WRITTEN_BY_JOB
     match kind:
         case "start":
             events.started_at, events.host, events.alias = at, words[0], words[1]
-            events.runs, events.launched, events.receipt = events.runs + 1, False, None
+            # What an earlier run left is void.
+            events.runs, events.launched, events.last_run = events.runs + 1, False, False
+            events.receipt = events.failure = events.ending = events.lost = None
+        case "opened":
+            events.opened = True
+        case "last":
+            events.last_run = True
         case "launched":
             events.launched = True
         case "exit":
@@ -209,12 +264,72 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
         case "withdrawn":
             events.withdrawn_at = at
         case "cancel":
+            if not events.cancelled_at:
+                events.finished_before_cancel = events.receipt is not None and events.receipt.clean
+            events.cancel_was_late = words == ["unseen"] and (events.cancel_was_late or not events.cancelled_at)
             events.cancelled_at = events.cancelled_at or at
+        case "removed":
+            events.removed = True
         case "forgotten":
             events.forgotten = True
-        case "end" if not events.ending or events.ending.outcome is Outcome.LOST:
-            if re.fullmatch("[A-Z_]+", words[0]) and words[0] not in Outcome.__members__:
-                raise RecordError(f"the record in {folder} has the outcome {words[0]}; upgrade cerulean_async")
-            fields = _known(Ending, json.loads(" ".join(words[1:])))
-            fields.update(outcome=Outcome(words[0]), nodes=tuple(fields.get("nodes", ())))
-            events.ending = Ending(**fields)
+        case "end" if not events.ending:
+            ending = _parse_ending(words, folder)
+            if ending.outcome is Outcome.LOST:
+                events.lost = ending
+            else:
+                events.ending, events.noted_at = ending, at
+
+
+@attrs.frozen
+class Entry:
+    """All that the record holds on one task."""
+
+    record: Record
+    task: int
+    events: Events
+    label: Label
+    folder: str
+
+    @property
+    def name(self) -> TaskName:
+        return self.record.tag, self.task
+
+    @property
+    def misses(self) -> Sequence[Miss]:
+        misses, events = self.record.misses.get(self.task, []), self.events
+        if events.lost and not events.receipt and misses and not misses[0].host:
+            return [*misses, Miss(misses[0].at, "", events.signs, events.lost)]
+        return misses
+
+    @property
+    def may_run_again(self) -> bool:
+        """Whether job.sh would run the command again, if the scheduler started the job."""
+        events = self.events
+        closed = events.cancelled_at or events.failed_parent
+        return self.record.header.rerunnable and events.started_at is not None and not closed
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether the job may be waiting in the queue for another run, for all that the record shows."""
+        return self.may_run_again and not self.events.last_run
+
+    @property
+    def receipt_may_be_outdated(self) -> bool:
+        """Whether the command may have finished only one of several runs."""
+        receipt = self.events.receipt
+        return self.record.header.rerunnable and receipt is not None and receipt.clean and not self.events.last_run
+
+    def output(self, stream: str) -> str | None:
+        """`None` while a part of the file's name is not known."""
+        return self._filled(getattr(self.label, stream) or f"{self.folder}/{self.task}.{stream.removeprefix('std')}")
+
+    @property
+    def log(self) -> str | None:
+        """The file that gets the scheduler's own errors."""
+        return self._filled(self.record.header.log or f"{self.folder}/log")
+
+    def _filled(self, path: str) -> str | None:
+        record, events = self.record, self.events
+        return placeholders.of_task(
+            path, owner=record.owner, count=record.header.count, task=self.task, own_id=events.alias, host=events.host
+        )

@@ -1,24 +1,16 @@
 """What one look at a job found."""
 
-import enum
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import attrs
 
+from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobInfo, JobStatus
 from cerulean_async.schedulers.dialects.base import Dialect, JobId, Row
-from cerulean_async.schedulers.engine.record import Ending
-from cerulean_async.schedulers.engine.store import Entry
-
-
-class Depth(enum.IntEnum):
-    """When the record is read. It always is for a job that is not alive in the queue."""
-
-    GLANCE = 0
-    STATUS = 1
-    """Also for a held job, which may wait for the impossible."""
-    FULL = 2
+from cerulean_async.schedulers.engine.record import Ending, Entry, Miss
+from cerulean_async.schedulers.engine.status.evidence import Depth
 
 
 class Target(NamedTuple):
@@ -26,6 +18,8 @@ class Target(NamedTuple):
     tag: str | None = None
     """Which submission is meant. Otherwise it is the newest job with that id."""
     depth: Depth = Depth.FULL
+    misses: Sequence[Miss] | None = None
+    """Kept by a waiter who has seen the job, in case it has no record to keep them."""
 
 
 @attrs.define
@@ -38,10 +32,18 @@ class Sighting:
     ending: Ending | None = None
     note: str | None = None
     """Why a job that is not in the queue is not `DONE` either."""
+    in_queue: bool = False
+    """The scheduler has not ended it, whatever the record says."""
     elsewhere: bool = False
     """Its queue cannot be seen from this host."""
     superseded: bool = False
     """A newer job has its id."""
+    presumed: bool = False
+    """The ending was inferred from the job's absence."""
+    miss: Miss | None = None
+    """This look, if it counts towards that absence."""
+    trouble: CeruleanError | None = None
+    """Why the scheduler could not say how a job that has left the queue ended."""
 
     @property
     def tag(self) -> str | None:
@@ -76,7 +78,7 @@ class Sighting:
                     "nodes": (row and row.nodes) or (entry.events.host,),
                 }
         if self.note:
-            fields["reason"] = self.note
+            fields["reason"] = f"{self.note} ({self.trouble})" if self.trouble else self.note
         if ending := self.ending:
             fields |= attrs.asdict(ending, recurse=False)
             fields |= {"started_at": _time(ending.started_at), "ended_at": _time(ending.ended_at)}

@@ -1,19 +1,17 @@
 """Reading and writing records on the cluster."""
 
+import collections
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import attrs
-
-from cerulean_async.errors import RecordError
+from cerulean_async.errors import OutputLimitError, RecordError
 from cerulean_async.schedulers.dialects.base import JobId, Reply
 from cerulean_async.schedulers.engine.batcher import Batcher
 from cerulean_async.schedulers.engine.cluster import Cluster, Trip, library
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large
 from cerulean_async.schedulers.engine.record import (
-    Events,
-    Label,
+    Entry,
     Record,
     key_file,
     parse_events,
@@ -29,18 +27,12 @@ class Address(NamedTuple):
     task: int = 0
 
 
-@attrs.frozen
-class Entry:
-    """All that the record holds on one task."""
+class UnreadableRecordError(RecordError):
+    """A read failed, which may pass: a process was killed, or the file system is not there for a moment."""
 
-    record: Record
-    task: int
-    events: Events
-    label: Label
-    folder: str
 
-    def output(self, stream: str) -> str:
-        return getattr(self.label, stream) or f"{self.folder}/{self.task}.{stream.removeprefix('std')}"
+class FailedReadError(UnreadableRecordError):
+    """The read as a whole failed, so it says nothing about any one record."""
 
 
 Found = Entry | RecordError | None
@@ -67,11 +59,25 @@ class Store:
         return (await self.read(addresses))[0]
 
     async def read(self, addresses: Sequence[Address]) -> tuple[list[Found], Trip]:
+        """Each address has its own result or error."""
         root = (await self._cluster.facts()).root
-        requests = "\n".join(f"{pointer} {task}" for pointer, task in addresses)
-        trip = await self.run(f"{library('read.sh')}printf '%s\\n' '{requests}' | cr_read", "read")
-        text = trip.replies[0].stdout
-        return await in_thread_if_large(len(text), lambda: _Files(text, root, trip.host).entries(addresses)), trip
+        tasks = collections.defaultdict(set)
+        for pointer, task in addresses:
+            tasks[pointer].add(task)
+        requests = "\n".join(f"{pointer} {' '.join(map(str, wanted))}" for pointer, wanted in tasks.items())
+        try:
+            trip = await self._cluster.ask_files(f"{library('read.sh')}printf '%s\\n' '{requests}' | cr_read")
+        except OutputLimitError:
+            if len(addresses) == 1:
+                raise
+            first, _ = await self.read(addresses[: len(addresses) // 2])
+            second, trip = await self.read(addresses[len(addresses) // 2 :])
+            return first + second, trip
+        reply = trip.replies[0]
+        if reply.exit_code:
+            return [await self.error("read", reply)] * len(addresses), trip
+        text = reply.stdout
+        return await in_thread_if_large(len(text), lambda: _Files(text, root).entries(addresses)), trip
 
     async def tags(self) -> tuple[list[str], int]:
         """Those of all submissions, and the time."""
@@ -84,6 +90,16 @@ class Store:
         trip = await self.run(f"{library('record.sh', *files)}cr_failed=0\n{body}exit $cr_failed", "written")
         return trip.replies[0]
 
+    async def write_each(
+        self, commands: Mapping[str, Iterable[str]], *files: str
+    ) -> tuple[list[str], dict[str, RecordError]]:
+        """Like `write`, with the commands by tag. Returns the lines that they print, and the error of each tag."""
+        body = "".join(f"{command} || echo '!{tag}'\n" for tag, listed in commands.items() for command in listed)
+        reply = (await self.run(library("record.sh", *files) + uninterrupted(body), "written")).replies[0]
+        lines = reply.stdout.splitlines()
+        error = await self.error("written", reply)
+        return lines, {line[1:]: error for line in lines if line.startswith("!")}
+
     async def run(self, command: str, verb: str) -> Trip:
         trip = await self._cluster.ask_files(command)
         if trip.replies[0].exit_code:
@@ -92,8 +108,8 @@ class Store:
 
     async def error(self, verb: str, reply: Reply) -> RecordError:
         directory = (await self._cluster.facts()).state_directory
-        words = (reply.stderr.strip().splitlines() or ["no reason given"])[0].rpartition(": ")[2]
-        return RecordError(
+        words = (reply.stderr.strip().splitlines() or [f"exit code {reply.exit_code}"])[0].rpartition(": ")[2]
+        return (FailedReadError if verb == "read" else RecordError)(
             f"the state directory {directory} cannot be {verb} ({words}); make room in it or mend its permissions, "
             "or choose another state_directory"
         )
@@ -102,6 +118,11 @@ class Store:
 def native_id(owner: str, index: int | None) -> JobId:
     server = owner.lstrip("0123456789")
     return JobId(owner.removesuffix(server), index, server)
+
+
+def uninterrupted(commands: str) -> str:
+    """In a process group of their own, which a lost link does not kill between a claim and its first line."""
+    return f"set -m\n(\nset +m\n{commands}true\n) &\nset +m\nwait $!"
 
 
 def event_command(entry: Entry, kind: str, details: str = "") -> str:
@@ -115,8 +136,8 @@ def announce_command(entry: Entry) -> str:
 class _Files:
     """The answer of read.sh."""
 
-    def __init__(self, text: str, root: str, host: str) -> None:
-        self._root, self._host = root, host
+    def __init__(self, text: str, root: str) -> None:
+        self._root = root
         self._lines: dict[str, list[str]] = {}
         self._records: dict[str, Record] = {}
         current: list[str] = []
@@ -136,14 +157,15 @@ class _Files:
         return found
 
     def _entry(self, pointer: str, task: int) -> Found:
-        if pointer.startswith("jobs/"):
-            tag = pointer.removeprefix("jobs/")
-        else:
-            tag = (self._lines.get(f"{pointer}@{self._host}") or self._lines.get(pointer) or [""])[0]
+        tag = pointer.removeprefix("jobs/") if pointer.startswith("jobs/") else (self._lines.get(pointer) or [""])[0]
         folder = f"{self._root}/jobs/{tag}"
-        for name in ("record", f"{task}.events"):
-            if f"!jobs/{tag}/{name}" in self._lines:
-                raise RecordError(f"{folder}/{name} cannot be read; mend its permissions")
+        for file in (pointer, *(f"jobs/{tag}/{name}" for name in ("record", "parents", f"{task}.events"))):
+            if f"!{file}" in self._lines:
+                raise UnreadableRecordError(f"{self._root}/{file} cannot be read; mend its permissions")
+            if f"?{file}" in self._lines:
+                raise RecordError(
+                    f"{self._root}/{file} is damaged: it is too large, or not a file; remove that job's folder"
+                )
         if f"jobs/{tag}/record" not in self._lines:
             if pointer.startswith("ids/") and self._lines.get(pointer) == []:
                 raise RecordError(f"{self._root}/{pointer} is empty, as if its disk was full; find the job by its key")

@@ -1,19 +1,22 @@
 """Finding out where many jobs stand: the queue first, the record second, history third."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import TypeVar
 
-from cerulean_async.errors import (
-    CeruleanError,
-    SchedulerUnavailableError,
-)
-from cerulean_async.schedulers.dialects.base import Answer, Phase
+from cerulean_async.errors import CeruleanError, SchedulerUnavailableError
+from cerulean_async.schedulers.dialects.base import Answer
 from cerulean_async.schedulers.engine.batcher import Batcher
 from cerulean_async.schedulers.engine.cluster import Cluster
-from cerulean_async.schedulers.engine.inquest import Inquest
 from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.engine.queue import Listing, Queue
-from cerulean_async.schedulers.engine.sighting import Depth, Sighting, Target
+from cerulean_async.schedulers.engine.sighting import Sighting, Target
+from cerulean_async.schedulers.engine.status.effects import Effects
+from cerulean_async.schedulers.engine.status.evidence import Decision, Traits
+from cerulean_async.schedulers.engine.status.gathering import Question
+from cerulean_async.schedulers.engine.status.history import History
+from cerulean_async.schedulers.engine.status.lookup import Lookup, Result
+from cerulean_async.schedulers.engine.status.rules import decide
 from cerulean_async.schedulers.engine.store import Store
 
 Asker = TypeVar("Asker")
@@ -24,17 +27,39 @@ _CHUNK = 2000  # Keeps each answer well within what a terminal holds, and quick 
 class Surveyor:
     def __init__(self, cluster: Cluster, queue: Queue, store: Store) -> None:
         self.cluster, self.queue, self.store = cluster, queue, store
-        self._looks: Batcher[Target, Sighting] = Batcher(cluster.tasks, self.survey, capacity=50_000)
-        self._unnoted: dict[tuple[str, int], int] = {}
-        """Since when tasks have been missing, where the state directory is too full or protected to say so."""
+        self._looks: Batcher[Target, Sighting | asyncio.Future[Sighting]] = Batcher(
+            cluster.tasks, self._survey, capacity=50_000
+        )
+        self._history, self._effects = History(cluster), Effects(queue, store)
+        self._traits = Traits(
+            grace_period=cluster.settings.grace_period,
+            is_batch_system=cluster.dialect.is_batch_system,
+            bound_to_host=cluster.dialect.bound_to_host,
+            trusts_receipts=cluster.dialect.trusts_receipts,
+        )
 
-    def look(self, target: Target) -> Awaitable[Sighting]:
-        """It shares its round trips with whoever else asks."""
-        return self._looks.call(target)
+    async def look(self, target: Target, *, certain: bool = True) -> Sighting:
+        """It shares its round trips with whoever else asks. With `certain`, a sighting's `trouble` is raised."""
+        result = await self._looks.call(target)
+        sighting = result if isinstance(result, Sighting) else await result
+        if certain and sighting.trouble:
+            raise sighting.trouble
+        return sighting
 
-    async def survey(self, targets: Sequence[Target]) -> list[Sighting | CeruleanError]:
+    async def survey(self, targets: Sequence[Target], *, certain: bool = True) -> list[Sighting | CeruleanError]:
+        """Like `look` for each, with errors as results."""
+        results: list[Sighting | CeruleanError] = []
+        for result in await self._survey(targets):
+            try:
+                found = await result if isinstance(result, asyncio.Future) else result
+            except CeruleanError as error:
+                found = error
+            results.append((certain and isinstance(found, Sighting) and found.trouble) or found)
+        return results
+
+    async def _survey(self, targets: Sequence[Target]) -> list[Result]:
         await self.cluster.facts()
-        results: dict[int, Sighting | CeruleanError] = {}
+        results: dict[int, Result] = {}
         if recent := self.queue.recent_listing():
             results = {at: result async for at, result in self._sift(enumerate(targets), recent, fresh=False)}
         if len(results) < len(targets):
@@ -43,9 +68,7 @@ class Surveyor:
                 results[at] = result
         return [results[at] for at in range(len(targets))]
 
-    async def survey_afresh(
-        self, targets: Iterable[tuple[Asker, Target]]
-    ) -> AsyncIterator[tuple[Asker, Sighting | CeruleanError]]:
+    async def survey_afresh(self, targets: Iterable[tuple[Asker, Target]]) -> AsyncIterator[tuple[Asker, Result]]:
         """From a new listing. Results come as they are known, so that those of a large survey are never all held."""
         await self.cluster.facts()
         try:
@@ -57,28 +80,24 @@ class Surveyor:
 
     async def _sift(
         self, targets: Iterable[tuple[Asker, Target]], listing: Listing, *, fresh: bool
-    ) -> AsyncIterator[tuple[Asker, Sighting | CeruleanError]]:
-        askers: list[Asker] = []
-        unclear: list[Target] = []
+    ) -> AsyncIterator[tuple[Asker, Result]]:
+        missed = listing.missed | {tag for tag, _ in self._effects.unwritten}
+        unclear: list[tuple[Asker, Target]] = []
         async for asker, target in politely(targets):
-            if sighting := _plainly_alive(target, listing):
-                yield asker, sighting
+            evidence = listing.evidence(target, self._traits, fresh)
+            evidence.maybe_missed = evidence.row is not None and evidence.row.tag in missed
+            decision = decide(evidence)
+            if isinstance(decision, Decision) and decision.status:
+                yield asker, Sighting(target.job, decision.status, decision.row, in_queue=True)
             else:
-                askers.append(asker)
-                unclear.append(target)
+                unclear.append((asker, target))
         while unclear:
-            inquest = Inquest(self.cluster, self.queue, self.store, listing, self._unnoted, fresh=fresh)
-            found = await inquest.hold(unclear[:_CHUNK])
-            async for asker, result in politely(zip(askers, found, strict=False)):
+            chunk, unclear[:_CHUNK] = unclear[:_CHUNK], []
+            questions = [Question(target, listing.evidence(target, self._traits, fresh)) for _, target in chunk]
+            lookup = Lookup(self.cluster, self.store, self._history, self._effects, listing)
+            results = await lookup.answer(questions, fresh=fresh)
+            del lookup, questions
+            async for (asker, _), result in politely(zip(chunk, results, strict=True)):
                 if result:
                     yield asker, result
-            del askers[:_CHUNK], unclear[:_CHUNK], found
-
-
-def _plainly_alive(target: Target, listing: Listing) -> Sighting | None:
-    row = listing.row(target.job, target.tag)
-    if not row or not row.alive or target.depth is Depth.FULL:
-        return None
-    if row.phase is Phase.HELD and target.depth is Depth.STATUS:
-        return None
-    return Sighting(target.job, row.status, row)
+            del results

@@ -2,24 +2,27 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 
 import attrs
 
 from cerulean_async.concurrency import Backoff
-from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, UnknownJobError
-from cerulean_async.jobs.info import JobStatus, Outcome
+from cerulean_async.errors import TRANSIENT_ERRORS
+from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.engine.batcher import ClosedError, settle
-from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.engine.record import Ending
-from cerulean_async.schedulers.engine.sighting import Depth, Sighting, Target
+from cerulean_async.schedulers.engine.cluster import library, log
+from cerulean_async.schedulers.engine.patience import RECORD_PATIENCE
+from cerulean_async.schedulers.engine.sighting import Sighting, Target
+from cerulean_async.schedulers.engine.status.evidence import Depth
+from cerulean_async.schedulers.engine.status.rules import LOOKS_PER_GRACE_PERIOD
+from cerulean_async.schedulers.engine.store import UnreadableRecordError
 from cerulean_async.schedulers.engine.survey import Surveyor
 
 _FIRST_PAUSE = 2.0  # Polls then come after 2, 6, 14 and 30 s.
 _PAUSE_WHEN_ENDING = 0.2
 _QUICKEST_TICK, _SLOWEST_TICK = 0.05, 0.5
 _BURST = 4  # Queries that may come at once, before the dialect's pause holds.
-_JOURNAL_LIMIT = 2**22
 
 
 @attrs.define(eq=False)
@@ -33,9 +36,9 @@ class _Watch:
     """When something last happened. Pauses grow with the time since then."""
     due: float = 0
     head_start: float = _FIRST_PAUSE
-    seen: bool = False
     missing: bool = False
-    unknown_since: float | None = None
+    unreadable_since: float | None = None
+    awaits_history: bool = False
 
     def __enter__(self) -> asyncio.Future[Sighting]:
         return self.future
@@ -46,7 +49,7 @@ class _Watch:
     def look(self, now: float) -> Target:
         depth = Depth.FULL if self.missing else Depth.STATUS if self.due <= now else Depth.GLANCE
         if depth is not self.target.depth:
-            self.target = Target(self.target.job, self.target.tag, depth)
+            self.target = self.target._replace(depth=depth)
         return self.target
 
 
@@ -59,6 +62,7 @@ class Watcher:
         self._woken = asyncio.Event()
         self._next_due = self._last_news = self._credit_until = 0.0
         self._journal_offset: int | None = None
+        self._warned = False
 
     def watching(self, target: Target) -> contextlib.AbstractContextManager[asyncio.Future[Sighting]]:
         """A future of the job's last sighting."""
@@ -68,7 +72,7 @@ class Watcher:
         self._next_due, self._last_news = 0, watch.since
         self._woken.set()
         if not self._clock or self._clock.done():
-            self._clock = self._cluster.tasks.start(self._keep_time())
+            self._clock = self._cluster.tasks.start(self._keep_time(), expected=Exception)
             self._clock.add_done_callback(self._stopped)
         return watch
 
@@ -135,17 +139,10 @@ class Watcher:
 
     async def _read_journal(self) -> None:
         offset = self._journal_offset
-        news = (
-            ""
-            if offset is None
-            else f'((size == {offset})) || tail -c "+$((size < {offset} ? 1 : {offset + 1}))" journal'
-        )
-        trip = await self._cluster.ask_files(
-            f'cd "$cr_root" && size=$(wc -c <journal) || size=0\necho $size\n{news}\n'
-            f"((size < {_JOURNAL_LIMIT})) || true >journal"
-        )
+        command = "cr_read_journal" if offset is None else f"cr_read_journal {offset}"
+        trip = await self._cluster.ask_files(command, functions=library("journal.sh"))
         size, *lines = trip.replies[0].stdout.split("\n")
-        self._journal_offset = int(size)
+        self._journal_offset = int(size) if size.isdecimal() else offset
         now = time.monotonic()
         for line in lines:
             for watch in self._by_task.get(line, ()):
@@ -154,17 +151,16 @@ class Watcher:
 
     async def _poll(self) -> None:
         now = time.monotonic()
-        self._next_due, outage = float("inf"), None
-        targets = ((watch, watch.look(now)) for watch in list(self._watches))
+        self._next_due, self._warned, outage = float("inf"), False, None
+        targets = ((watch, watch.look(now)) for watch in list(self._watches) if not watch.awaits_history)
         try:
             # Always fresh: a listing from before the journal was read could miss an ending that it missed too.
             async for watch, result in self._surveyor.survey_afresh(targets):
-                if watch not in self._watches:
-                    continue
-                if isinstance(result, TRANSIENT_ERRORS):
+                if isinstance(result, asyncio.Future):
+                    watch.awaits_history = True
+                    result.add_done_callback(functools.partial(self._take_later, watch))
+                elif isinstance(result, TRANSIENT_ERRORS):
                     outage, self._next_due = result, 0
-                elif isinstance(result, CeruleanError):
-                    self._take_error(watch, result)
                 else:
                     self._take(watch, result)
         except TRANSIENT_ERRORS:
@@ -173,34 +169,58 @@ class Watcher:
         if outage:
             raise outage
 
-    def _take(self, watch: _Watch, sighting: Sighting) -> None:
-        if sighting.status is JobStatus.DONE:
-            self._finish(watch, sighting)
-            return
-        if not watch.seen and not watch.target.tag and sighting.tag:  # From now on a reused id cannot mislead.
-            watch.target = Target(sighting.job, sighting.tag)
-            self._index(watch)
-        missing = sighting.row is None and not sighting.elsewhere
-        if missing and not watch.missing:
-            watch.since, watch.head_start = time.monotonic(), _PAUSE_WHEN_ENDING
-        watch.seen, watch.missing, watch.unknown_since = True, missing, None
-        self._reschedule(watch)
+    def _take_later(self, watch: _Watch, future: asyncio.Future[Sighting]) -> None:
+        watch.awaits_history = False
+        error = future.exception()
+        self._take(watch, error if isinstance(error, Exception) else future.result())
 
-    def _take_error(self, watch: _Watch, error: CeruleanError) -> None:
-        """A job without a record can be in neither the queue nor the accounts for a while."""
-        if not (watch.seen and isinstance(error, UnknownJobError)):
+    def _take(self, watch: _Watch, result: Sighting | Exception) -> None:
+        if watch not in self._watches:
+            return
+        if isinstance(result, Exception):
+            self._take_error(watch, result)
+        elif result.trouble:
+            self._take_error(watch, result.trouble)
+        elif result.status is JobStatus.DONE:
+            self._finish(watch, result)
+        else:
+            self._take_unfinished(watch, result)
+
+    def _take_unfinished(self, watch: _Watch, sighting: Sighting) -> None:
+        target = watch.target
+        if target.misses is None:  # This is the first sighting. With the tag, a reused id cannot mislead from now on.
+            watch.target = Target(sighting.job, target.tag or sighting.tag, target.depth, ())
+            if not target.tag:
+                self._index(watch)
+        elif target.misses and sighting.row:
+            watch.target = target._replace(misses=())
+        elif sighting.miss and not sighting.entry:
+            watch.target = target._replace(misses=(*target.misses, sighting.miss))
+        watch.unreadable_since = None
+        self._reschedule(watch, missing=sighting.row is None and not sighting.elsewhere)
+
+    def _take_error(self, watch: _Watch, error: Exception) -> None:
+        """It concerns this job alone, so the others keep their pace."""
+        if isinstance(error, UnreadableRecordError):
+            watch.unreadable_since = watch.unreadable_since or time.monotonic()
+            passing = time.monotonic() - watch.unreadable_since < RECORD_PATIENCE
+        else:
+            passing = isinstance(error, TRANSIENT_ERRORS)
+        if not passing:
             self._finish(watch, error)
             return
-        watch.unknown_since = watch.unknown_since or time.monotonic()
-        if time.monotonic() - watch.unknown_since > self._cluster.settings.grace_period:
-            ending = Ending(outcome=Outcome.LOST, reason="it left the queue without a trace, and it has no record")
-            self._finish(watch, Sighting(watch.target.job, JobStatus.DONE, ending=ending))
-        else:
-            watch.missing = True
-            self._reschedule(watch)
+        if not self._warned:  # Once for each poll, as thousands of jobs may share the cause.
+            self._warned = True
+            log.warning("Still waiting for job %s: %s", self._cluster.dialect.format_id(watch.target.job), error)
+        self._reschedule(watch, missing=True)
 
-    def _reschedule(self, watch: _Watch) -> None:
+    def _reschedule(self, watch: _Watch, *, missing: bool) -> None:
         now, settings = time.monotonic(), self._cluster.settings
-        longest = min(settings.poll_interval, settings.grace_period / 4) if watch.missing else settings.poll_interval
+        if missing and not watch.missing:
+            watch.since, watch.head_start = now, _PAUSE_WHEN_ENDING
+        watch.missing = missing
+        longest = settings.poll_interval
+        if missing:
+            longest = min(longest, settings.grace_period / LOOKS_PER_GRACE_PERIOD)
         watch.due = now + min(now - watch.since + watch.head_start, longest)
         self._next_due = min(self._next_due, watch.due)

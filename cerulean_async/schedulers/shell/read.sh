@@ -1,8 +1,9 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2030,SC2031,SC2154
 
-# Reads lines of "POINTER TASK", where POINTER is jobs/TAG, keys/KEY or ids/NUMBER, and prints what the record holds
-# on that task: each file's name, then its lines behind a space. One awk does it, as bash would take ten times as long.
-# A name behind "!" is that of a file that exists and cannot be read, which must not pass for one that is missing.
+# Reads lines of "POINTER TASK...", where POINTER is jobs/TAG, keys/KEY or ids/NUMBER, and prints what the record holds
+# on those tasks: each file's name, then its lines behind a space.
+# A name behind "!" is that of a file that cannot be read, which must not pass for one that is missing.
+# A name behind "?" is that of something that is not read, as it is too large or is not a regular file.
 cr_read() (
     if ! cd "$cr_root" 2>/dev/null; then
         cat >/dev/null
@@ -10,35 +11,74 @@ cr_read() (
         ! (LC_ALL=C cd "$cr_root" || exit) 2>&1 | grep -v -e 'No such file' -e 'Not a directory' >&2
         return
     fi
-    LC_ALL=C awk -v host="$HOSTNAME" '
+    export LC_ALL=C
+    files=() wanted=
+    while read -r pointer tasks; do
+        tag=${pointer#jobs/}
+        [[ $pointer == jobs/* ]] || cr_resolve || continue
+        if [[ ! -x jobs/$tag ]]; then
+            if [[ -e jobs/$tag || (-e jobs && ! -x jobs) ]]; then echo "!jobs/$tag/record"; fi
+            continue
+        fi
+        wanted+="jobs/$tag $tasks"$'\n'
+        for name in record parents tasks ${tasks// /.events }.events; do
+            if [[ -r jobs/$tag/$name ]]; then
+                files[${#files[@]}]=jobs/$tag/$name
+            elif [[ -e jobs/$tag/$name && ! -r jobs/$tag/$name ]]; then
+                echo "!jobs/$tag/$name"
+            fi
+        done
+    done
+    [[ ${files[0]} ]] || return 0
+    # A file that goes in the meantime is missing, so the complaints of find do not count.
+    odd=$(find "${files[@]}" -prune \( ! -type f -o -name '*.events' -size +1024k -o ! -name tasks -size +16384k \) \
+        -print 2>/dev/null)
+    printf '%s' "$wanted" | cr_odd=$odd cr_print
+)
+
+# Sets $tag to what $pointer leads to. An id that holds for this host alone comes first.
+cr_resolve() {
+    local file=$pointer
+    [[ -s $pointer@$HOSTNAME ]] && file=$pointer@$HOSTNAME
+    if [[ -f $file && -r $file ]]; then
+        tag=
+        read -r -n 40 tag <"$file"
+        echo "$pointer"
+        [[ $tag ]] && echo " $tag" && [[ $tag != *[!0-9a-f]* ]]
+    else
+        if [[ (-e $file && ! (-f $file && -r $file)) || (-e ${file%/*} && ! -x ${file%/*}) ]]; then echo "!$pointer"; fi
+        return 1
+    fi
+}
+
+# One awk does the reading, as bash would take ten times as long.
+cr_print() {
+    awk '
+        BEGIN { count = split(ENVIRON["cr_odd"], names, "\n"); for (i = 1; i <= count; i++) odd[names[i]] }
         function show(file,    line, status) {
-            if (file in first) return first[file]
-            first[file] = ""
+            if (file in shown) return
+            shown[file]
+            if (file in odd) { print "?" file; return }
             if ((status = (getline line < file)) >= 0) print file
-            else if (file ~ /^jobs/) unopened[file]
-            if (status > 0) first[file] = line
             for (; status > 0; status = (getline line < file)) if (line != "") print " " line
             close(file)
-            return first[file]
         }
         {
-            if ($1 ~ /^jobs/) tag = substr($1, 6)
-            else if ($1 ~ /^keys/ || (tag = show($1 "@" host)) == "") tag = show($1)
-            if (tag !~ /^[0-9a-f]+$/) next
-            folder = "jobs/" tag
-            if (show(folder "/record") ~ /"depth": [1-9]/) show(folder "/parents")
-            show(folder "/" $2 ".events")
-            wanted[folder, $2] = 1
-            if (last[folder] < $2 + 1) last[folder] = $2 + 1
+            show($1 "/record")
+            show($1 "/parents")
+            for (i = 2; i <= NF; i++) {
+                show($1 "/" $i ".events")
+                wanted[$1, $i] = 1
+                if (last[$1] < $i + 1) last[$1] = $i + 1
+            }
         }
         END {
             for (folder in last) {
                 file = folder "/tasks"
+                if (file in odd) continue
                 for (task = 0; task < last[folder] && (getline line < file) > 0; task++)
                     if ((folder, task) in wanted) print file ":" task "\n " substr(line, 1, index(line, "\t") - 1)
                 close(file)
             }
-            fflush()
-            for (file in unopened) print file | "while read -r f; do [ -r $f ] || [ ! -e $f ] || echo !$f; done"
         }'
-)
+}

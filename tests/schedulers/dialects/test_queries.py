@@ -108,7 +108,7 @@ def test_torques_logs_may_be_huge_or_no_files_at_all(host):
     os.mkfifo(host.folder / "1")
     (host.folder / "2").write_text("=>> PBS: job killed: mem 2 exceeded limit 1\n" * 200_000)
     (host.folder / "3").write_text("=>> PBS: job killed: walltime 32 exceeded limit 5\n")
-    inquiries = [Inquiry(JobId(number), "/f", str(host.folder / number), has_receipt=True) for number in "123"]
+    inquiries = [Inquiry(JobId(number), "/f", str(host.folder / number), log_only=True) for number in "123"]
     replies = [*map(host.run, Torque().history_commands(inquiries))]
     assert len(replies[0].stdout) < 2000
     rows = Torque().parse_history(replies, inquiries).rows
