@@ -27,6 +27,8 @@ _cerulean_answer() {
     printf '%s\n' "$_cerulean_nonce" >&2
     {
         (
+            # In bash 4.2, `trap -` alone leaves the signal ignored, for the command and every job that it starts.
+            trap : TERM
             trap - TERM
             unset _cerulean_nonce _cerulean_size
             eval "$_cerulean_script"
