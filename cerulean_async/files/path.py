@@ -269,7 +269,7 @@ class RemotePath:
         return await self._run(script("paths.sh", function, quote_path(str(self)), *words), timeout=timeout)
 
     async def _run(self, request: str, other: str | None = None, *, timeout: float = _DEADLINE) -> bytes:
-        exit_code, stdout, stderr = await self._terminal._request(request, timeout=timeout)
+        exit_code, stdout, stderr = await self._terminal._request(request, timeout=timeout, reserved=False)
         if exit_code:
             raise remote_error(stderr, self._terminal._where, str(self), other)
         return stdout

@@ -132,7 +132,9 @@ class Upload:
         if self._stream:
             await self._stream.finish()
             return
-        exit_code, _, stderr = await self._terminal._request(self._request, self._held, timeout=STALL_DEADLINE)
+        exit_code, _, stderr = await self._terminal._request(
+            self._request, self._held, timeout=STALL_DEADLINE, reserved=False
+        )
         if exit_code:
             raise remote_error(stderr, self._terminal._where, self._path)
 

@@ -14,15 +14,24 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
     _transport: asyncio.SubprocessTransport
     _stdin: asyncio.WriteTransport
 
-    def __init__(self) -> None:
+    def __init__(self, *, own_group: bool) -> None:
         super().__init__()
+        self._kill = os.killpg if own_group else os.kill
         self._reaped = asyncio.Event()
+        self._input_ended = False
 
     @classmethod
-    async def start(cls, *command: str) -> Self:
+    async def start(cls, *command: str, keep_tty: bool = False) -> Self:
+        """The process gets a session of its own, so that Ctrl-C reaches the program and not its shells.
+
+        With `keep_tty` it stays in ours, where it can ask the user questions, and ignores Ctrl-C instead.
+        """
         loop = asyncio.get_running_loop()
-        # In a session of its own, so that Ctrl-C reaches the program and not its shells.
-        starting = loop.create_task(loop.subprocess_exec(cls, *command, start_new_session=True))
+        if keep_tty:
+            command = ("/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh", *command)
+        starting = loop.create_task(
+            loop.subprocess_exec(lambda: cls(own_group=not keep_tty), *command, start_new_session=not keep_tty)
+        )
         try:
             _, channel = await asyncio.shield(starting)
         except asyncio.CancelledError:
@@ -56,22 +65,30 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_closed()
 
+    @property
+    def _takes_input(self) -> bool:
+        """uvloop raises on any use of a pipe that has been ended or closed, where asyncio does nothing."""
+        return not self._input_ended and not self._stdin.is_closing()
+
     def write(self, data: bytes) -> None:
-        if not self._stdin.is_closing():
+        if self._takes_input:
             self._stdin.write(data)
 
     def write_eof(self) -> None:
-        self._stdin.write_eof()
+        if self._takes_input:
+            self._input_ended = True
+            self._stdin.write_eof()
 
     def _set_reading(self, reading: bool) -> None:
         for fd in (1, 2):
             pipe = cast(asyncio.ReadTransport, self._transport.get_pipe_transport(fd))
-            pipe.resume_reading() if reading else pipe.pause_reading()
+            if not pipe.is_closing():
+                pipe.resume_reading() if reading else pipe.pause_reading()
 
     def _signal(self, number: int) -> None:
         if self.exit_code is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._transport.get_pid(), number)
+                self._kill(self._transport.get_pid(), number)
 
     def _terminate(self) -> None:
         self._signal(signal.SIGTERM)

@@ -8,6 +8,9 @@ from cerulean_async.terminals.quoting import encode, shell_file
 
 MAX_OUTPUT = 64 * 2**20
 _MAX_NOISE = 2000
+# The tools that serve.sh runs. Without them no output arrives, so the exit code must tell which one fails.
+_TOOLS = {11: "cat", 12: "head -c 1"}
+_CHECK_TOOLS = "".join(f"{tool} </dev/null &>/dev/null || exit {code}\n" for code, tool in _TOOLS.items())
 
 
 class NeverStartedError(ConnectionLostError):
@@ -135,7 +138,12 @@ def greeting(channel: Channel, where: str) -> Exchange:
     """Turn a new bash into a warm shell. Its first reply comes after all that the profile prints."""
     blank_lines = "\n" * 8  # For a profile that reads from standard input.
     preamble = f"{blank_lines}\\unalias -a\n{{\n{shell_file(__package__, 'serve.sh')}_cerulean_serve\n}}\n"
-    return Exchange(channel, where, ":", b"", preamble)
+    return Exchange(channel, where, _CHECK_TOOLS, b"", preamble)
+
+
+def failed_tool(greeting: Exchange) -> str | None:
+    """The command that a shell needs and cannot run, once its greeting has been read."""
+    return _TOOLS.get(greeting.exit_code)
 
 
 def _check_size(size: int) -> None:

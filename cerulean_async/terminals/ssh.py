@@ -6,7 +6,8 @@ import importlib
 import os
 import warnings
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+
+import attrs
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks
@@ -24,8 +25,18 @@ class _Default(enum.Enum):
         return "..."
 
 
+@attrs.frozen(kw_only=True)
+class HostArguments:
+    """Those arguments that apply to the last host alone. `None` leaves a setting to the configuration."""
+
+    known_hosts: str | None = None
+    check_host_key: bool = True
+    client_keys: Sequence[str] | None = None
+    password: str | None = attrs.field(default=None, repr=False)
+
+
 class SshTerminal(RemoteTerminal):
-    """Runs commands over SSH, with asyncssh. Arguments win over the configuration file.
+    """Runs commands over SSH, with asyncssh. Arguments win over the configuration, which is read as `ssh` reads it.
 
     Args:
         host: A name, an address, or an alias from the configuration.
@@ -58,23 +69,30 @@ class SshTerminal(RemoteTerminal):
         if prompt is not None and not callable(prompt):
             raise WrongTypeError("prompt", "an async function", prompt)
         self._prompt = prompt
-        self._password = None if password is None else checks.text(password, "password")
         self._passphrase = None if passphrase is None else checks.text(passphrase, "passphrase")
-        self._options: dict[str, Any] = {}
-        if port:
-            self._options["port"] = port
-        if username:
-            self._options["username"] = username
         if known_hosts is None:
             raise InvalidInputError("known_hosts", "to accept any host key, say so with check_host_key=False")
-        if check_host_key is False:
-            self._options["known_hosts"] = None
-        elif not isinstance(known_hosts, _Default):
-            self._options["known_hosts"] = os.path.expanduser(checks.path(known_hosts, "known_hosts"))
+        known_hosts_file = key_files = None
+        if check_host_key is not False and not isinstance(known_hosts, _Default):
+            known_hosts_file = os.path.expanduser(checks.path(known_hosts, "known_hosts"))
         if not isinstance(client_keys, _Default):
             keys = [client_keys] if isinstance(client_keys, str | os.PathLike) else client_keys or ()
-            paths = [checks.path(key, "client_keys") for key in checks.items(keys, "client_keys")]
-            self._options["client_keys"] = paths or None
+            key_files = [checks.path(key, "client_keys") for key in checks.items(keys, "client_keys")]
+        self._arguments = HostArguments(
+            known_hosts=known_hosts_file,
+            check_host_key=check_host_key is not False,
+            client_keys=key_files,
+            password=None if password is None else checks.text(password, "password"),
+        )
+
+    @property
+    def _other_way(self) -> str:
+        if self._reached:  # It has worked, so the cause is none that ssh would mend.
+            return ""
+        return (
+            f" If `ssh {self._address.host}` works, use it: put +openssh in place of +ssh in the URL, "
+            "or use OpenSshTerminal."
+        )
 
     async def _connect(self) -> Link:
         self._check_not_refused()

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
 from typing import cast
 
 import asyncssh
 
 from cerulean_async.errors import ConnectionLostError
 from cerulean_async.terminals.channel import START_BASH, Channel, Link, SessionRefusedError
+from cerulean_async.terminals.ssh_proxy import Proxy
 
 
 class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
@@ -57,16 +57,19 @@ class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
 
 
 class SshLink(Link):
-    def __init__(self, where: str, hops: Sequence[asyncssh.SSHClientConnection]) -> None:
-        self._where, self._hops = where, hops
+    def __init__(self, where: str) -> None:
+        self._where = where
+        self.proxy: Proxy | None = None
+        """What leads to the first hop."""
+        self.hops: list[asyncssh.SSHClientConnection] = []
 
     @property
     def closed(self) -> bool:
-        return self._hops[-1].is_closed()
+        return self.hops[-1].is_closed()
 
     async def open_channel(self) -> Channel:
         try:
-            _, channel = await self._hops[-1].create_session(
+            _, channel = await self.hops[-1].create_session(
                 SshChannel, START_BASH, encoding=None, request_pty=False, x11_forwarding=False, window=8 * 2**20
             )
         except (asyncssh.Error, OSError) as error:
@@ -77,12 +80,10 @@ class SshLink(Link):
         return cast(SshChannel, channel)
 
     async def aclose(self) -> None:
-        await close_hops(self._hops)
-
-
-async def close_hops(hops: Sequence[asyncssh.SSHClientConnection]) -> None:
-    for connection in reversed(hops):
-        connection.close()
-        connection.abort()  # A frozen link would never take the goodbye.
-    for connection in hops:
-        await connection.wait_closed()
+        for connection in reversed(self.hops):
+            connection.close()
+            connection.abort()  # A frozen link would never take the goodbye.
+        for connection in self.hops:
+            await connection.wait_closed()
+        if self.proxy:
+            await self.proxy.aclose()

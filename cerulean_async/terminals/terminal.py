@@ -3,6 +3,7 @@
 import abc
 import asyncio
 import contextlib
+import weakref
 from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple, Self
 
@@ -12,7 +13,7 @@ from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import StrPath
 from cerulean_async.terminals.channel import Link
-from cerulean_async.terminals.pool import MAX_SHELLS, ShellPool
+from cerulean_async.terminals.pool import MAX_SESSIONS, ShellPool
 from cerulean_async.terminals.quoting import encode, join, quote_path
 from cerulean_async.terminals.shell import Exchange, NeverStartedError
 
@@ -31,12 +32,14 @@ class Terminal(abc.ABC):
     """Runs commands on one machine, over one connection, for any number of tasks.
 
     It connects on first use, and again after a lost link, `aclose` or a new `asyncio.run`.
+    One that is dropped unclosed closes itself, with a `ResourceWarning`.
     Subclassing is not supported.
     """
 
     def __init__(self, where: str) -> None:
         self._where = where
-        self._pools = LoopLocal(lambda: ShellPool(where, self._log_in))
+        terminal = weakref.proxy(self)  # Neither a pool nor its link may keep a dropped terminal alive.
+        self._pools = LoopLocal(lambda: ShellPool(where, lambda: terminal._log_in()), owner=repr(self))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self._where}>"
@@ -79,21 +82,28 @@ class Terminal(abc.ABC):
             script,
             _input(stdin),
             timeout=None if timeout is None else units.seconds(timeout, "timeout"),
+            reserved=False,
         )
         return CommandResult(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
-    async def _request(self, script: str, stdin: bytes = b"", *, timeout: float | None) -> tuple[int, bytes, bytes]:
-        """`run` for the layers above: one round trip, in bytes. Bash reads `script` slowly, so bulk goes in `stdin`."""
+    async def _request(
+        self, script: str, stdin: bytes = b"", *, timeout: float | None, reserved: bool = True
+    ) -> tuple[int, bytes, bytes]:
+        """`run` for the layers above: one round trip, in bytes. Bash reads `script` slowly, so bulk goes in `stdin`.
+
+        A `reserved` request may use the shell that is kept free for the engine, and waits for a shell for `timeout`
+        at most. Pass `False` for work that can be slow or plentiful, such as on the user's files.
+        """
         pool = self._pools.get()
         stale_shells = 0
         while True:
             try:
-                async with self._exchange(pool, script, stdin, timeout) as exchange, asyncio.timeout(timeout):
+                async with self._exchange(pool, script, stdin, timeout, reserved) as exchange, asyncio.timeout(timeout):
                     stdout = await exchange.read_all()
                     return exchange.exit_code, stdout, exchange.stderr
             except NeverStartedError:
                 stale_shells += 1
-                if stale_shells > MAX_SHELLS:
+                if stale_shells > MAX_SESSIONS:
                     raise
             except TimeoutError as error:
                 if isinstance(error, DeadlineError):
@@ -107,14 +117,14 @@ class Terminal(abc.ABC):
         `timeout` covers only the wait for a shell: the caller puts a deadline on each read and write.
         """
         pool = self._pools.get()
-        async with pool.streams, self._exchange(pool, script, stdin, timeout) as exchange:
+        async with pool.streams, self._exchange(pool, script, stdin, timeout, reserved=False) as exchange:
             yield exchange
 
     @contextlib.asynccontextmanager
     async def _exchange(
-        self, pool: ShellPool, script: str, stdin: bytes | None, timeout: float | None
+        self, pool: ShellPool, script: str, stdin: bytes | None, timeout: float | None, reserved: bool
     ) -> AsyncIterator[Exchange]:
-        shell = await pool.acquire(timeout)
+        shell = await pool.acquire(timeout, reserved=reserved)
         exchange = None
         try:
             yield (exchange := Exchange(shell, self._where, script, stdin))

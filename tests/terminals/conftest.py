@@ -1,11 +1,21 @@
+import asyncio
 import contextlib
 
 import pytest
+import uvloop
 
 from cerulean_async import OpenSshTerminal, SshTerminal
 from tests.kit import testbed
 from tests.kit.relay import Relay
 from tests.kit.sshd import private_sshd
+
+
+def pytest_asyncio_loop_factories(config, item):
+    """The contract runs on uvloop too."""
+    loops = {"asyncio": asyncio.new_event_loop}
+    if item.path.name == "test_contract.py":
+        loops["uvloop"] = uvloop.new_event_loop
+    return loops
 
 
 @pytest.fixture(params=[SshTerminal, OpenSshTerminal], ids=["ssh", "openssh"])

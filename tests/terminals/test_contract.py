@@ -1,4 +1,4 @@
-"""What holds on all three terminals."""
+"""What holds on all three terminals, on asyncio's own loop and on uvloop."""
 
 import asyncio
 import hashlib
@@ -11,6 +11,7 @@ import pytest
 from cerulean_async import ConnectionLostError, DeadlineError, InvalidInputError, OutputLimitError
 from cerulean_async.terminals.pool import MAX_SHELLS
 from cerulean_async.terminals.shell import MAX_OUTPUT
+from tests.kit.cancelling import Call, both_ways
 from tests.kit.processes import holdings, is_alive
 from tests.kit.waiting import until
 
@@ -34,6 +35,13 @@ AWKWARD = [
 ]
 # A shell that waits for a child, and notes the ids of both.
 LINGER = "sleep 300 & echo $$ $! >pids.new; mv pids.new pids; wait"
+
+
+@pytest.fixture(autouse=True)
+def _no_error_is_logged(caplog):
+    yield
+    records = caplog.get_records("call") + caplog.get_records("teardown")
+    assert not [record.getMessage() for record in records if record.levelname == "ERROR"]
 
 
 async def lingering(folder):
@@ -155,37 +163,39 @@ async def test_a_time_out_raises_and_ends_the_command(terminal, folder):
     assert (await terminal.run("echo next")).stdout == "next\n"
 
 
-async def test_cancelling_a_running_call_ends_its_command_and_no_other(terminal, folder):
+@both_ways
+async def test_cancelling_a_running_call_ends_its_command_and_no_other(terminal, folder, way):
     other = asyncio.create_task(terminal.run("until [ -e go ]; do sleep 0.1; done; echo ok", working_directory=folder))
-    call = asyncio.create_task(terminal.run(f"trap '' TERM HUP; {LINGER}", working_directory=folder))
+    call = Call(way, terminal.run(f"trap '' TERM HUP; {LINGER}", working_directory=folder))
     pids = await lingering(folder)
-    call.cancel()
+    await call.cancelled()
     await until(lambda: not any(map(is_alive, pids)))
     (folder / "go").touch()
-    assert call.cancelled()
     assert (await other).stdout == "ok\n"
 
 
-async def test_a_call_cancelled_in_the_queue_never_runs(terminal, folder):
+@both_ways
+async def test_a_call_cancelled_in_the_queue_never_runs(terminal, folder, way):
     hold = "echo >>held; until [ -e go ]; do sleep 0.2; done"
     holders = asyncio.gather(*(terminal.run(hold, working_directory=folder) for _ in range(MAX_SHELLS)))
     await until(lambda: (folder / "held").exists() and (folder / "held").stat().st_size == MAX_SHELLS)
-    cancelled, kept = (asyncio.create_task(terminal.run("touch", [folder / name])) for name in ("cancelled", "kept"))
+    cancelled, kept = (Call(way, terminal.run("touch", [folder / name])) for name in ("cancelled", "kept"))
     await asyncio.sleep(0)
-    cancelled.cancel()
+    await cancelled.cancelled()
     (folder / "go").touch()
-    await asyncio.gather(holders, kept)
+    await asyncio.gather(holders, kept.task)
     assert (folder / "kept").exists()
     assert not (folder / "cancelled").exists()
 
 
-async def test_cancelling_at_any_turn_of_the_loop_spoils_no_later_call(terminal):
+@both_ways
+async def test_cancelling_at_any_turn_of_the_loop_spoils_no_later_call(terminal, way):
     for turns in range(2 * MAX_SHELLS):
-        call = asyncio.create_task(terminal.run("echo stale"))
+        call = Call(way, terminal.run("echo stale"))
         for _ in range(turns):
             await asyncio.sleep(0)
         call.cancel()
-        await asyncio.wait([call])
+        await asyncio.wait([call.task])
         assert (await terminal.run("echo", [turns])).stdout == f"{turns}\n"
     assert not terminal._pools.get()._busy
 
@@ -206,6 +216,20 @@ async def test_closing_ends_calls_under_way_and_leaves_nothing(terminal, folder)
     await terminal.aclose()
     with pytest.raises(ConnectionLostError):
         await call
+    assert holdings() <= before
+    await until(lambda: not any(map(is_alive, pids)))
+
+
+@both_ways
+async def test_a_cancelled_block_has_closed_its_terminal_by_the_time_it_ends(terminal, folder, way):
+    async def block():
+        async with terminal:
+            await terminal.run(LINGER, working_directory=folder)
+
+    before = holdings()
+    call = Call(way, block())
+    pids = await lingering(folder)
+    await call.cancelled()
     assert holdings() <= before
     await until(lambda: not any(map(is_alive, pids)))
 

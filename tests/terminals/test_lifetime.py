@@ -1,14 +1,16 @@
 """Terminals in programs that do not close them."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 import textwrap
 
 import pytest
 
+import cerulean_async
 from tests.kit import testbed
-from tests.kit.processes import is_alive
+from tests.kit.processes import holdings, is_alive
 from tests.kit.waiting import until
 
 REMOTE = f"({testbed.SSH_HOST!r}, ssh_config={str(testbed.SSH_CONFIG)!r})"
@@ -46,14 +48,72 @@ def test_a_terminal_reconnects_under_a_second_asyncio_run(make):
 
 
 @each_terminal
-def test_a_dropped_terminal_is_closed_quietly_with_its_loop(make):
+def test_a_program_that_never_closes_ends_quietly(make, folder):
     assert "hello" in output_of(f"""
         async def main():
-            print(await {make}.run("echo hello"))
-            gc.collect()
-            await asyncio.sleep(0)
+            terminal = {make}
+            scheduler = DirectScheduler(terminal, state_directory="{folder}/state")
+            await scheduler.describe()
+            print(await terminal.run("echo hello"))
         asyncio.run(main())
     """)
+
+
+@each_terminal
+def test_a_terminal_that_is_dropped_just_before_the_loop_ends_is_closed_all_the_same(make):
+    pids = output_of(f"""
+        import warnings
+        warnings.filterwarnings("ignore", ".* was dropped without being closed")
+        async def main(turns):
+            print(int((await {make}._request("echo $$", timeout=60))[1]))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+        for turns in range(1, 6):
+            asyncio.run(main(turns))
+            gc.collect()
+    """).split()
+    assert len(pids) == 5
+    asyncio.run(until(lambda: not any(map(is_alive, pids))))
+
+
+async def until_collected(before):
+    def is_back_to_before():
+        gc.collect()
+        return holdings() <= before
+
+    await until(is_back_to_before, timeout=30)
+
+
+@each_terminal
+async def test_a_dropped_terminal_is_closed_with_a_warning(make):
+    before = holdings()
+    terminal = eval(make, vars(cerulean_async))
+    _, pid, _ = await terminal._request("echo $$", timeout=60)
+    with pytest.warns(ResourceWarning, match="Terminal for .* was dropped without being closed"):  # noqa: PT031
+        del terminal
+        await until_collected(before)
+    await until(lambda: not is_alive(pid))
+
+
+async def test_a_dropped_scheduler_is_closed_with_a_warning_and_its_terminal_too(tmp_path):
+    before = holdings()
+    scheduler = cerulean_async.connect("direct", state_directory=tmp_path)
+    await scheduler.describe()
+    with pytest.warns(ResourceWarning, match="was dropped without being closed"):  # noqa: PT031
+        del scheduler
+        await until_collected(before)
+
+
+async def test_a_terminal_that_only_its_call_refers_to_is_not_closed_under_it(folder):
+    before = holdings()
+    wait = "touch began; until [ -e go ]; do sleep 0.05; done; echo whole"
+    call = asyncio.create_task(cerulean_async.LocalTerminal().run(wait, working_directory=folder))
+    await until((folder / "began").exists)
+    gc.collect()
+    with pytest.warns(ResourceWarning):  # noqa: PT031
+        (folder / "go").touch()
+        assert (await call).stdout == "whole\n"
+        await until_collected(before)
 
 
 @each_terminal

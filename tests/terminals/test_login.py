@@ -173,6 +173,12 @@ async def test_a_password_comes_from_the_argument_or_the_prompt(start_sshd):
     assert await user_on(in_process(sshd, prompt=answering(lambda _: PASSWORD))) == sshd.user
 
 
+async def test_a_password_that_is_given_is_offered_whatever_the_configuration_says(start_sshd):
+    sshd = start_sshd(password=PASSWORD)
+    sshd.configure_client(PasswordAuthentication="no")
+    assert await user_on(in_process(sshd, password=PASSWORD)) == sshd.user
+
+
 @pytest.mark.parametrize("password", [None, PASSWORD], ids=["after a key", "after a password"])
 async def test_a_code_is_asked_once_for_each_login(start_sshd, password):
     sshd = start_sshd(password=password, one_time_code=True)
@@ -314,7 +320,7 @@ def unplug_resolver(monkeypatch, tmp_path):
 
     def unplug():
         (shim := tmp_path / "ssh").write_text(
-            '#!/bin/sh\ncase "$*" in *" -G "*) exit ;; esac\n'
+            '#!/bin/sh\ncase "$*" in *" -G "*) exec /usr/bin/ssh "$@" ;; esac\n'
             "echo 'ssh: Could not resolve hostname nowhere: Name or service not known' >&2; exit 255\n"
         )
         shim.chmod(0o755)

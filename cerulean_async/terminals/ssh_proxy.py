@@ -1,0 +1,80 @@
+"""An SSH connection through a ProxyCommand."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import Self, cast
+
+from cerulean_async.concurrency import OwnedTasks
+from cerulean_async.terminals.process import ProcessChannel
+
+_MAX_WORDS = 500
+
+
+class Proxy:
+    """A tunnel and transport for asyncssh, whose own proxy runs no shell and mixes stderr into the connection."""
+
+    def __init__(self, command: str) -> None:
+        self._command = command
+        self._process: ProcessChannel | None = None
+        self._tasks = OwnedTasks()
+        self._stderr = b""
+        self._aborted = False
+
+    @property
+    def last_words(self) -> str:
+        return " ".join(self._stderr.decode(errors="replace").split())
+
+    @property
+    def never_started(self) -> bool:
+        """Whether the shell could not find or run the program."""
+        return self._process is not None and self._process.exit_code in (126, 127)
+
+    async def create_connection(
+        self, factory: Callable[[], asyncio.Protocol], host: str, port: int
+    ) -> tuple[Self, asyncio.Protocol]:
+        shell = os.environ.get("SHELL") or "/bin/sh"  # As ssh runs it.
+        # It may ask for a gateway's password or one-time code.
+        self._process = await ProcessChannel.start(shell, "-c", f"exec {self._command}", keep_tty=_has_tty())
+        connection = factory()
+        connection.connection_made(cast(asyncio.Transport, self))
+        self._tasks.start(self._pass_on(self._process, connection))
+        return self, connection
+
+    async def _pass_on(self, process: ProcessChannel, connection: asyncio.Protocol) -> None:
+        try:
+            while chunk := await process.receive():
+                is_stderr, data = chunk
+                if is_stderr:
+                    self._stderr = (self._stderr + data)[-_MAX_WORDS:]
+                elif not self._aborted:
+                    connection.data_received(data)
+        finally:
+            connection.connection_lost(None)
+
+    def get_extra_info(self, name: str, default: object = None) -> object:
+        return default
+
+    def write(self, data: bytes) -> None:
+        if self._process:
+            self._process.write(data)
+
+    def abort(self) -> None:
+        self._aborted = True
+        if self._process:
+            self._process.write_eof()
+
+    close = abort
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
+        if self._process:
+            await self._process.aclose()
+
+
+def _has_tty() -> bool:
+    try:
+        os.close(os.open(os.ctermid(), os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,96 @@
+"""Long calls on a terminal leave room for the engine's requests."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from cerulean_async import DeadlineError, DirectScheduler, JobDescription, LocalTerminal, Outcome, RemotePath
+from cerulean_async.terminals.pool import MAX_SHELLS
+from tests.kit.waiting import until
+
+
+@contextlib.asynccontextmanager
+async def hanging(call, count, folder, *, running=None):
+    """Make `count` calls that never end, and wait until `running` of them have begun."""
+    began = folder / f"began-{call.__name__}"
+    calls = [asyncio.create_task(call(f"echo >>{began}; sleep 300", timeout=300)) for _ in range(count)]
+    try:
+        await until(lambda: began.exists() and began.stat().st_size >= (running or count))
+        yield
+        assert not any(task.done() for task in calls)
+    finally:
+        for task in calls:
+            task.cancel()
+        await asyncio.wait(calls)
+
+
+async def answer_to_the_engine(terminal):
+    async with asyncio.timeout(25):
+        return (await terminal._request("echo room", timeout=60))[1]
+
+
+async def test_a_job_is_cancelled_while_long_commands_run_and_more_are_queued(folder):
+    async with LocalTerminal() as terminal, DirectScheduler(terminal, state_directory=folder) as scheduler:
+        job_id = await scheduler.submit(JobDescription(command="sleep 300"))
+        async with hanging(terminal.run, 2 * MAX_SHELLS, folder, running=MAX_SHELLS), asyncio.timeout(60):
+            await scheduler.cancel(job_id)
+            assert (await scheduler.wait(job_id)).outcome is Outcome.CANCELLED
+
+
+@pytest.mark.parametrize("sessions", [2, 4])
+async def test_the_engine_has_a_shell_wherever_the_server_allows_two(reach, start_sshd, sessions):
+    sshd = start_sshd(MaxSessions=sessions)
+    async with reach(sshd) as terminal, hanging(terminal.run, MAX_SHELLS, sshd.home, running=sessions - 1):
+        assert await answer_to_the_engine(terminal) == b"room\n"
+
+
+async def test_the_engine_gets_its_shell_back_after_a_request_has_timed_out(reach, start_sshd):
+    sshd = start_sshd(MaxSessions=2)
+    async with reach(sshd) as terminal, hanging(terminal.run, MAX_SHELLS, sshd.home, running=1):
+        await answer_to_the_engine(terminal)
+        with pytest.raises(DeadlineError):
+            await terminal._request("sleep 300", timeout=0.5)
+        assert await answer_to_the_engine(terminal) == b"room\n"
+
+
+async def test_streams_leave_the_engine_its_shell(reach, start_sshd):
+    sshd = start_sshd(MaxSessions=2)
+
+    async def stream(script, timeout):
+        async with terminal._stream(script, b"", timeout=timeout) as exchange:
+            await exchange.read_all()
+
+    async with reach(sshd) as terminal, hanging(stream, 4, sshd.home, running=1):
+        assert await answer_to_the_engine(terminal) == b"room\n"
+
+
+async def test_work_on_files_queues_with_commands_and_not_with_the_engine(reach, start_sshd):
+    sshd = start_sshd(MaxSessions=2)
+    async with reach(sshd) as terminal:
+        async with hanging(terminal.run, 1, sshd.home):
+            path = RemotePath(terminal, "file")
+            work = asyncio.gather(path.write_text("text"), path.parent.exists())
+            for _ in range(3):
+                assert await answer_to_the_engine(terminal) == b"room\n"
+            assert not (sshd.home / "file").exists()
+        await work
+    assert (sshd.home / "file").read_text() == "text"
+
+
+async def test_a_hung_request_beside_long_commands_leaves_room_for_another(terminal, folder):
+    async with hanging(terminal.run, MAX_SHELLS, folder), hanging(terminal._request, 1, folder):
+        assert await answer_to_the_engine(terminal) == b"room\n"
+
+
+async def test_hung_requests_leave_room_for_a_command(folder):
+    async with LocalTerminal() as terminal, hanging(terminal._request, 2 * MAX_SHELLS, folder, running=MAX_SHELLS):
+        async with asyncio.timeout(25):
+            assert (await terminal.run("echo room")).stdout == "room\n"
+
+
+async def test_the_engines_wait_for_the_only_session_has_a_deadline(reach, start_sshd):
+    sshd = start_sshd(MaxSessions=1)
+    async with reach(sshd) as terminal, hanging(terminal.run, 1, sshd.home), asyncio.timeout(25):
+        with pytest.raises(DeadlineError, match=r"other calls hold all the sessions.*was not sent"):
+            await terminal._request("true", timeout=0.5)
