@@ -31,7 +31,9 @@ class Keep(enum.Enum):
 async def clean_up(scheduler: Scheduler, engine: Engine, folder: Folder, crew: Crew | None, keep: Keep) -> None:
     """Cancel the jobs that may still run, and remove what is not to be kept. It neither fails nor waits long."""
     task = None
-    if not engine.cluster.closed:  # Otherwise it would open a connection that nobody closes.
+    if engine.cluster.closed:  # A clean-up would open a connection that nobody closes.
+        await folder.stop_upload(0)
+    else:
         task = engine.clean_up(_clean_up(engine, folder, crew, keep, scheduler))
     if crew:
         await crew.aclose()
@@ -40,11 +42,15 @@ async def clean_up(scheduler: Scheduler, engine: Engine, folder: Folder, crew: C
 
 
 async def _clean_up(engine: Engine, folder: Folder, crew: Crew | None, keep: Keep, scheduler: Scheduler) -> None:
+    patience = max(scheduler._settings.submit_timeout, _CALLERS_WAIT)
+    await folder.stop_upload(patience)
     if crew:
         await crew.aclose()
         await _await_endings(scheduler, await crew.cancel())
-    async with _logging_failure(folder, max(scheduler._settings.submit_timeout, _CALLERS_WAIT)):
-        if folder.key is not None:
+    async with _logging_failure(folder, patience):
+        if half_made := folder.half_made:
+            await patiently(lambda: engine.map_folders.remove(half_made.name))
+        elif folder.key is not None:
             if keep is Keep.NOTHING:
                 await folder.finish()
         elif keep is Keep.RECORDS_AND_LOGS:
@@ -70,6 +76,5 @@ async def _logging_failure(folder: Folder, seconds: float) -> AsyncIterator[None
         async with asyncio.timeout(seconds):
             yield
     except (CeruleanError, OSError) as error:
-        log.warning(
-            "Some of a map's files are left in %s: %s", folder.path, str(error) or "the cluster does not answer"
-        )
+        reason = str(error) or "the cluster does not answer"
+        log.warning("Some of a map's files are left in %s: %s", folder.half_made or folder.path, reason)

@@ -16,6 +16,7 @@ import secrets
 from collections.abc import Sequence
 from typing import IO, Any
 
+from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.errors import CeruleanError, ConnectionLostError, KeyConflictError, RecordError
 from cerulean_async.files.copying import copy
 from cerulean_async.files.entries import BATCH_SIZE
@@ -32,6 +33,10 @@ _NAMES_PER_REQUEST = 2000
 _TOUCH_INTERVAL = ABANDONED_AFTER / 12
 
 
+class _UploadStoppedError(Exception):
+    pass
+
+
 class Folder:
     def __init__(self, scheduler: Scheduler, cluster: ClusterInfo, key: str | None) -> None:
         name = f"map-{secrets.token_hex(10)}"
@@ -39,6 +44,9 @@ class Folder:
             name = "key-" + hashlib.sha256(encode(f"{cluster.scheduler}\0{cluster.cluster}\0{key}")).hexdigest()[:32]
         self.key, self._scheduler, self._terminal = key, scheduler, scheduler.terminal
         self.path = RemotePath(self._terminal, cluster.state_directory or "/") / "functions" / name
+        self.half_made: RemotePath | None = None
+        """The target of an upload that has not succeeded. With a key it is a draft, which no other call uses."""
+        self._uploads, self._stopping = OwnedTasks(), False
 
     async def establish(self, package: Package) -> Manifest:
         """Upload the package, unless the key has one already. The manifest of whichever holds."""
@@ -69,8 +77,31 @@ class Folder:
         return stored
 
     async def _upload(self, package: Package, target: RemotePath) -> None:
-        await patiently(lambda: self._request("_create", target.name))
-        await patiently(lambda: copy(package.path, target))
+        """In a task of its own, as a request that is dropped in mid-air could make the folder after its removal."""
+
+        def check(*progress: int) -> None:
+            if self._stopping:
+                raise _UploadStoppedError
+
+        async def attempt() -> None:
+            check()
+            await self._request("_create", target.name)
+            check()
+            await copy(package.path, target, progress=check)
+
+        self.half_made = target
+        upload = self._uploads.start(patiently(attempt), expected=Exception)
+        await asyncio.wait([upload])
+        upload.result()
+        self.half_made = None
+
+    async def stop_upload(self, timeout: float) -> None:
+        """End an upload that is under way, once the request that it has sent is answered or the time is up."""
+        self._stopping = True
+        try:
+            await self._uploads.finish(timeout)
+        finally:
+            await self._uploads.aclose()
 
     async def manifest(self) -> Manifest | None:
         if not (text := await patiently(lambda: self._request("_manifest"))):

@@ -107,7 +107,7 @@ class Mapping:
     async def _abandon(self, error: BaseException) -> None:
         crew = self._crew
         failed = self._hopeless or isinstance(error, UnfitPythonError)
-        if self._folder.key is None or (failed and not self._finished_before):
+        if self._folder.key is None or self._folder.half_made or (failed and not self._finished_before):
             has_logs = isinstance(error, Exception) and crew and any(task.job_id for task in crew.tasks)
             await self._clean_up(Keep.RECORDS_AND_LOGS if has_logs else Keep.RECORDS)
         elif crew:  # Its jobs go on, for the next call with this key.

@@ -15,9 +15,10 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 from cerulean_async import Outcome
-from tests.functions.kit import gated_from, map_folders, once_each, outcomes, pool_on, runs
+from tests.functions.kit import gated_from, local_tools, map_folders, once_each, outcomes, pool_on, runs
 from tests.kit.cancelling import Call, both_ways
 from tests.kit.waiting import until
+from tests.kit.witness import submissions
 
 
 async def collect(results):
@@ -49,19 +50,54 @@ async def test_cancelled_call_has_cleaned_up_when_it_returns(cluster, scheduler,
     assert [job.outcome for job in await scheduler.list_jobs()] == [Outcome.CANCELLED]
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
+@pytest.mark.parametrize("key", [None, "k"])
 @both_ways
-async def test_500_cancelled_calls_leave_no_folder(cluster, scheduler, local_temporary_folder, way):
-    """They are caught at every stage: packing, uploading, submitting and waiting."""
-    pool = pool_on(cluster, scheduler, max_running=500)
-    calls = [Call(way, pool.run(gated_from(0), item)) for item in range(500)]
-    await until(lambda: len(map_folders(cluster)) >= 100, timeout=200)
+async def test_call_that_is_cancelled_in_its_upload_leaves_no_folder(cluster, monkeypatch, key, way):
+    """The command that makes the folder is slow, and outlives the shell that it was sent to."""
+    tools = local_tools(cluster, monkeypatch)
+    late = 'touch "$0/begun"; until [[ -e $0/go || ! -e $0 ]]; do sleep 0.1; done; mkdir "$@"; touch "$0/done"'
+    tools.replace("mkdir", f"""[[ $* == */map-* ]] || exec mkdir "$@"; setsid -w bash -c '{late}' "$here" "$@" """)
+    call = Call(way, pool_on(cluster).map(abs, [0], key=key))
+    await until((tools.folder / "begun").exists)
+
+    call.cancel()
+    await asyncio.wait([call.task], timeout=1)
+    (tools.folder / "go").touch()
+    await asyncio.wait([call.task])
+
+    await until((tools.folder / "done").exists)
+    assert (call.task.cancelled(), map_folders(cluster), submissions(cluster)) == (True, [], set())
+
+
+@pytest.mark.on("direct")
+async def test_cancelled_call_does_not_finish_a_large_upload(cluster, monkeypatch):
+    tools = local_tools(cluster, monkeypatch)
+    tools.replace("tar", 'until [[ -e $here/go || ! -e $here ]]; do sleep 0.1; done; cat >"$here/received"')
+    call = Call("task", pool_on(cluster).run(len, bytes(64 * 2**20)))
+    await until(lambda: tools.calls("tar"))
+
+    call.cancel()
+    (tools.folder / "go").touch()
+    await asyncio.wait([call.task])
+
+    assert (call.task.cancelled(), map_folders(cluster)) == (True, [])
+    assert 0 < (tools.folder / "received").stat().st_size < 32 * 2**20
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_500_cancelled_calls_leave_no_folder(cluster, scheduler, local_temporary_folder):
+    """Some are caught in the upload, and the others in the submit or in the queue."""
+    asyncio.get_running_loop().set_debug(False)  # Its tracebacks would take most of the time.
+    pool = pool_on(cluster, scheduler, max_running=None, **await cluster.parked(scheduler))
+    calls = [Call(way, pool.run(abs, way)) for way in ["task", "scope"] * 250]
+    await until(lambda: len(submissions(cluster)) >= 20, timeout=200, interval=0.5)
 
     await asyncio.gather(*(call.cancelled() for call in calls))
     await scheduler.aclose()
 
     assert (map_folders(cluster), list(local_temporary_folder.iterdir())) == ([], [])
-    assert set(await outcomes(scheduler)) <= {Outcome.CANCELLED}
+    assert {job.outcome for job in await scheduler.list_jobs()} == {Outcome.CANCELLED}
 
 
 @pytest.mark.on("slurm+ssh")
