@@ -17,7 +17,7 @@ from cerulean_async.functions.mapping import Mapping, Options
 from cerulean_async.functions.packing import Package, Work, pack
 from cerulean_async.functions.progress import MapProgress, ProgressCallback, reporter
 from cerulean_async.functions.results import Result
-from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.description import Fallback, JobDescription
 from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.scheduler import Scheduler
 
@@ -35,7 +35,7 @@ async def results(
 ) -> AsyncGenerator[list[Result], None]:
     named = work.parts["function"] if work.parts else work.function
     name = getattr(getattr(named, "func", named), "__name__", "map").strip("<>")
-    job = attrs.evolve(options.job, name=options.job.name or name, command=command(options.python))
+    job = attrs.evolve(options.job, name=options.job.name or Fallback(name), command=command(options.python))
     state = MapProgress(done=0, failed=0, total=len(work.items))
     async with contextlib.AsyncExitStack() as exits:
         package = await exits.enter_async_context(_packed(work, chunk_size, keyed=key is not None))

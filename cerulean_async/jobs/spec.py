@@ -80,8 +80,6 @@ class JobSpec:
     size: int
     set_fields: Mapping[str, Any]
     """Only what the caller set, so that a field added later does not spoil stored keys."""
-    fallbacks: tuple[str, ...] = ()
-    """The fields among those that give way to a native option."""
     written: "JobSpec | None" = None
     """The job before its native options were read into it."""
     unexpanded: bool = False
@@ -102,7 +100,7 @@ def snapshot(description: object) -> JobSpec:
         if isinstance(value, Iterator):  # Or a second submit would find it used up, and run without.
             setattr(description, field, value := list(value))
         if value is not None and (checked := check(value, field)):
-            fields[field] = checked
+            fields[field] = Fallback(checked) if isinstance(value, Fallback) else checked
     if "command" not in fields:
         raise InvalidInputError("command", "a job needs a command")
     if "arguments" in fields:
@@ -118,8 +116,7 @@ def snapshot(description: object) -> JobSpec:
     if 0 < len(resources.include_nodes) < resources.nodes:
         raise InvalidInputError("include_nodes", f"names fewer hosts than num_nodes ({resources.nodes})")
     rest = {field: value for field, value in fields.items() if field not in _RESOURCE_FIELDS}
-    fallbacks = tuple(field for field in rest if isinstance(getattr(description, field), Fallback))
-    return JobSpec(resources=resources, size=size, set_fields=fields, fallbacks=fallbacks, **rest)
+    return JobSpec(resources=resources, size=size, set_fields=fields, **rest)
 
 
 def fingerprint(specs: Iterable[JobSpec]) -> str:

@@ -1,6 +1,7 @@
 """From a URL to a scheduler."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -37,10 +38,15 @@ def connect(
 
     Args:
         url: `SCHEDULER` for this machine, `SCHEDULER+ssh://[user@]host[:port]`, or `SCHEDULER+openssh://...`.
-            SCHEDULER is `direct`, `slurm`, `torque`, `condor` or `gridengine`.
+            SCHEDULER is `direct`, `slurm`, `torque`, `condor` or `gridengine`. A URL for Slurm may end in
+            `?slurm_cluster=NAME`.
         options: Any other keyword of that scheduler or that terminal.
     """
-    kind, transport, address = _split(url)
+    kind, transport, address, slurm_cluster = _split(url)
+    if slurm_cluster:
+        if options.get("slurm_cluster") not in (None, slurm_cluster):
+            raise InvalidInputError("slurm_cluster", f"differs from the one in the URL, {slurm_cluster}")
+        options["slurm_cluster"] = slurm_cluster
     settings = _taken_by(_SCHEDULERS[kind], options) | _taken_by(Scheduler, options)
     for_terminal = _taken_by(_TERMINALS[transport], options) if transport else {}
     if unknown := options.keys() - settings.keys() - for_terminal.keys():
@@ -75,8 +81,10 @@ def _seconds(text: str, name: str) -> float:
     return units.seconds(seconds, name)
 
 
-def _split(url: str) -> tuple[str, str, str]:
-    scheme, separator, address = checks.text(url, "url").strip().partition("://")
+def _split(url: str) -> tuple[str, str, str, str]:
+    """The scheduler, the transport, the address and Slurm's cluster. All but the first may be empty."""
+    place, has_cluster, slurm_cluster = checks.text(url, "url").strip().partition("?slurm_cluster=")
+    scheme, separator, address = place.partition("://")
     kind, plus, transport = scheme.lower().partition("+")
     if kind not in _SCHEDULERS or ((plus or separator) and not (separator and transport in _TERMINALS)):
         raise InvalidInputError(
@@ -84,7 +92,9 @@ def _split(url: str) -> tuple[str, str, str]:
             f"must be SCHEDULER, SCHEDULER+ssh://HOST or SCHEDULER+openssh://HOST, "
             f"where SCHEDULER is one of {', '.join(_SCHEDULERS)}",
         )
-    return kind, transport, address
+    if has_cluster and (kind != "slurm" or not re.fullmatch(r"[\w.-]+", slurm_cluster)):
+        raise InvalidInputError("url", "may end in ?slurm_cluster=NAME only for Slurm, and with one cluster's name")
+    return kind, transport, address, slurm_cluster
 
 
 def _keywords(constructor: Callable[..., object]) -> dict[str, object]:

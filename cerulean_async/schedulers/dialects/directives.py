@@ -30,6 +30,8 @@ class Syntax:
     """How a scheduler reads the directive lines of a job script."""
 
     prefix: str
+    old_prefix: str | None = None
+    """One that the scheduler still reads. It counts only in front of an option, as it may also begin a comment."""
     backslash: Literal["escapes anywhere", "as in bash", "is text"] = "as in bash"
     comment: Literal["starts a word", "is unquoted", "is anywhere"] = "starts a word"
     """Where a `#` must stand to end the line."""
@@ -62,7 +64,7 @@ def split(options: str, syntax: Syntax) -> Split:
     """Another scheduler's directives are comments in a script written for several. By themselves they are a mistake."""
     reader, words, foreign = _Reader(options, syntax), [], []
     while reader.skip_blanks():
-        if reader.take(syntax.prefix):
+        if reader.take(syntax.prefix) or reader.take_old_prefix():
             words += reader.line(directive=True)
             continue
         if directive := _ANY_DIRECTIVE.match(options, reader.at):
@@ -89,6 +91,10 @@ class _Reader:
         if found:
             self.at += len(text)
         return found
+
+    def take_old_prefix(self) -> bool:
+        prefix = self._syntax.old_prefix
+        return bool(prefix and self._match(re.compile(rf"{re.escape(prefix)}(?=[ \t]+-)")))
 
     def line(self, *, directive: bool) -> list[Word]:
         words = []

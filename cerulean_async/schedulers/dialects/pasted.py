@@ -1,7 +1,10 @@
 """What a job's native options say, and how that meets its fields."""
 
+import posixpath
+
 import attrs
 
+from cerulean_async.jobs.description import Fallback
 from cerulean_async.jobs.spec import JobSpec
 
 
@@ -43,15 +46,34 @@ class Pasted:
         )
         return attrs.evolve(
             spec,
-            name=_chosen(spec, "name", self.name),
-            working_directory=_chosen(spec, "working_directory", self.working_directory),
+            name=_chosen(spec.name, self.name),
+            working_directory=self._directory(spec),
             stdin_file=spec.stdin_file or self.stdin_file,
             resources=resources,
-            warnings=(*spec.warnings, *self.warnings),
+            warnings=(*spec.warnings, *self.warnings, *self._overruled(spec)),
             written=spec,
         )
 
+    def _directory(self, spec: JobSpec) -> str | None:
+        """A fallback is where the user stands, so a relative path starts there."""
+        given, pasted = spec.working_directory, self.working_directory
+        if isinstance(given, Fallback) and pasted and pasted.partition("/")[0] != "~":
+            return posixpath.join(given, pasted)
+        return _chosen(given, pasted)
 
-def _chosen(spec: JobSpec, field: str, pasted: str | None) -> str | None:
-    given: str | None = getattr(spec, field)
-    return (pasted or given) if field in spec.fallbacks else (given or pasted)
+    def _overruled(self, spec: JobSpec) -> list[str]:
+        """Maps and campaigns set these fields themselves, so the user may look for a file that was never written."""
+        pairs = {
+            "output file": (self.output, spec.stdout_file or spec.resources.system_out_file),
+            "error file": (self.error, spec.stderr_file or spec.resources.system_err_file),
+            "directory": (self.working_directory, _chosen(spec.working_directory, self.working_directory)),
+        }
+        return [
+            f"The {what} in extra_scheduler_options is ignored, as the job's fields name another"
+            for what, (pasted, field) in pairs.items()
+            if pasted and field and pasted != field
+        ]
+
+
+def _chosen(given: str | None, pasted: str | None) -> str | None:
+    return (pasted or given) if isinstance(given, Fallback) else (given or pasted)

@@ -22,7 +22,7 @@ from cerulean_async.schedulers.dialects.pasted import Pasted
 from cerulean_async.schedulers.dialects.text import check_complaints, whole_number, with_each
 
 # Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
-_DEFAULTS = {"SBATCH_JOB_NAME": "--job-name", "SBATCH_GRES": "--gres"}
+_DEFAULTS = {"SBATCH_JOB_NAME": "--job-name", "SBATCH_GRES": "--gres", "SBATCH_GPUS_PER_NODE": "--gpus-per-node"}
 # A profile must not change what a submit is, where all jobs' files are, or whether a job may run twice.
 _IGNORED = {
     "SBATCH_ARRAY_INX": "submit_many",
@@ -49,13 +49,15 @@ cr_native=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} cr_task=${SLURM_ARRAY_TASK_ID:-0}
 CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
 """
     failures = (
-        (Failure.QUEUE_FULL, r"MaxSubmitJob|GrpSubmitJob|job submit limit(?!, user)|temporarily unable to accept job"),
-        (Failure.TRANSIENT, r"connect failure|backup controller in standby|Resource temporarily unavailable"),
-        (Failure.TRANSIENT, r"Rate limit exceeded|problem talking to the database|can't be reached now"),
+        (Failure.QUEUE_FULL, r"MaxSubmitJob|GrpSubmitJob|job submit limit(?!, user)"),
+        (Failure.QUEUE_FULL, r"temporarily unable to accept job|job queue full|MaxJobCount limit reached"),
+        (Failure.TRANSIENT, r"connect failure|in standby mode|Resource temporarily unavailable|Rate limit exceeded"),
+        (Failure.TRANSIENT, r"problem talking to the database|Unable to connect to database|can't be reached now"),
+        (Failure.TRANSIENT, r"Requested nodes are busy|Required ports are in use"),
         (Failure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
     )
     own_limits = r"AssocMaxSubmitJobLimit"
-    syntax = Syntax(prefix="#SBATCH", backslash="escapes anywhere", comment="is unquoted")
+    syntax = Syntax(prefix="#SBATCH", old_prefix="#SLURM", backslash="escapes anywhere", comment="is unquoted")
     index_outside_arrays = "4294967294"
     launchers = ("mpirun", "srun")
     inherits_environment = True
@@ -126,6 +128,8 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
             if jobs
         )
         unset = [*_IGNORED, "SBATCH_CLUSTERS"]
+        if submission.resources.gpus_per_node:
+            unset.append("SBATCH_GPUS_PER_NODE")  # It has been merged into --gres.
         if self._cluster:
             unset.append("SLURM_CLUSTERS")  # The job would inherit it.
         return f"unset {' '.join(unset)}; {slurm_submit.command(submission, dependencies)}"

@@ -115,9 +115,13 @@ def _set_dependencies(job: _Component, submission: Submission, ours: str) -> Non
 
 
 def _set_size(job: _Component, wanted: Resources) -> None:
-    nodes, per_node, total = wanted.num_nodes, wanted.mpi_processes_per_node, whole_number(job.get("ntasks"))
-    if total and not _can_share_out(total, nodes, per_node):
-        job.drop("ntasks")
+    nodes, per_node = wanted.num_nodes, wanted.mpi_processes_per_node
+    if total := whole_number(job.get("ntasks")):
+        most_per_node = per_node or whole_number(job.get("ntasks-per-node")) or total
+        if not _can_share_out(total, per_node, job, wanted) or (nodes and total > nodes * most_per_node):
+            job.drop("ntasks")
+    if per_node:
+        job.drop("ntasks-per-gpu", "ntasks-per-tres")  # sbatch takes only one of the three.
     if (per_node or wanted.include_nodes) and not job.has({"ntasks", *NODE_COUNTS}):
         job.set("nodes", 1)
     if nodes and not job.has(TASK_COUNTS):
@@ -126,11 +130,12 @@ def _set_size(job: _Component, wanted: Resources) -> None:
     job.set("ntasks-per-node", per_node)
 
 
-def _can_share_out(total: int, nodes: int | None, per_node: int | None) -> bool:
-    """Whether a total agrees with the fields."""
+def _can_share_out(total: int, per_node: int | None, job: _Component, wanted: Resources) -> bool:
+    """Whether a total agrees with `num_nodes`, and with the field that gives its share for each node."""
     if per_node:
+        nodes = wanted.num_nodes or whole_number(job.get("nodes"))
         return total == nodes * per_node if nodes else total % per_node == 0
-    return total >= (nodes or 1)
+    return total >= wanted.nodes
 
 
 def _set_gpus(job: _Component, wanted: Resources) -> None:
@@ -142,12 +147,13 @@ def _set_gpus(job: _Component, wanted: Resources) -> None:
     others = [entry for entry in resources if not _GPUS.fullmatch(entry)]
     per_node = _gpus(resources) or _gpus_in(job, "gpus-per-node")
     total = _gpus_in(job, "gpus")
-    if sum(number for _, number in per_node) != count or not all(kind for kind, _ in per_node):
+    if _sum_of(per_node) != count or not all(kind for kind, _ in per_node):
         named = [*per_node, *total, *_gpus_in(job, "gpus-per-task"), *_gpus_in(job, "gpus-per-socket")]
         per_node = [(next((kind for kind, _ in named if kind), ""), count)]
     job.drop("gpus-per-node")
-    if not _can_share_out(sum(number for _, number in total), wanted.num_nodes, count):
+    if not _can_share_out(_sum_of(total), count, job, wanted):
         job.drop("gpus")
+    job.drop(*(name for name in ("gpus-per-task", "gpus-per-socket") if _sum_of(_gpus_in(job, name)) > count))
     job.set("gres", ",".join([*(f"gpu:{kind}:{n}" if kind else f"gpu:{n}" for kind, n in per_node), *others]))
 
 
@@ -157,6 +163,10 @@ def _gpus(resources: Sequence[str]) -> list[tuple[str, int]]:
     return [(match["type"] or "", int(match["count"] or 1)) for match in matches]
 
 
+def _sum_of(gpus: Sequence[tuple[str, int]]) -> int:
+    return sum(count for _, count in gpus)
+
+
 def _gpus_in(job: _Component, option: str) -> list[tuple[str, int]]:
     return _gpus([f"gpu:{entry}" for entry in (job.get(option) or "").split(",")])
 
@@ -164,7 +174,11 @@ def _gpus_in(job: _Component, option: str) -> list[tuple[str, int]]:
 def _set_plain_fields(job: _Component, wanted: Resources) -> None:
     job.set("partition", wanted.queue_name)
     job.set("account", wanted.account)
-    job.set("time", wanted.time_reserved and math.ceil(wanted.time_reserved / 60))
+    if wanted.time_reserved:
+        minutes = math.ceil(wanted.time_reserved / 60)
+        job.set("time", minutes)
+        if _seconds(job.get("time-min") or "") > 60 * minutes:
+            job.drop("time-min")
     if wanted.cpus_per_process:
         job.drop("cpus-per-gpu")  # Like those for memory, these exclude each other.
         job.set("cpus-per-task", wanted.cpus_per_process)
@@ -177,11 +191,23 @@ def _set_plain_fields(job: _Component, wanted: Resources) -> None:
         job.set("mail-user", wanted.notify_email)
 
 
+def _seconds(time: str) -> int:
+    """Of a time in one of sbatch's six forms, or 0."""
+    if not re.fullmatch(r"([0-9]{1,9}-)?[0-9]{1,9}(:[0-9]{1,9}){0,2}", time):
+        return 0
+    numbers = [int(number) for number in re.split("[-:]", time)]
+    units = (86400, 3600, 60, 1) if "-" in time else (3600, 60, 1) if len(numbers) == 3 else (60, 1)
+    return sum(number * unit for number, unit in zip(numbers, units, strict=False))
+
+
 def _set_hosts(job: _Component, wanted: Resources, file: str) -> str | None:
     """Bash that writes the hosts to exclude into `file`, if only the cluster can tell them."""
+    _drop_contrary_hosts(job, wanted)
     theirs, allowed = job.get("exclude"), wanted.include_nodes
-    if allowed and not _all_among(job.get("nodelist"), allowed):
+    asked = tuple(dict.fromkeys(_hosts(job.get("nodelist"))))
+    if wanted.num_nodes and len(asked) > wanted.num_nodes:
         job.drop("nodelist")
+        allowed = asked
     # --nodelist means "all of these" before 23.02, so a choice among hosts excludes all the others.
     if len(allowed) > wanted.nodes or (allowed and wanted.sized_by_options):
         find = "cr_hosts=$(cr_bounded sinfo $cr_cluster --all -hN -o %N) && [[ $cr_hosts ]]"
@@ -197,7 +223,21 @@ def _set_hosts(job: _Component, wanted: Resources, file: str) -> str | None:
     return f"{step} && {'cat' if '/' in theirs else 'echo'} {quote(theirs)} >>{file}" if theirs else step
 
 
-def _all_among(hostlist: str | None, allowed: Sequence[str]) -> bool:
+def _drop_contrary_hosts(job: _Component, wanted: Resources) -> None:
+    allowed = set(wanted.include_nodes)
+    if allowed and len(allowed - set(_hosts(job.get("exclude")))) < wanted.nodes:
+        job.drop("exclude")
+    if not job.has(["nodelist"]):
+        return
+    asked = _hosts(job.get("nodelist"))
+    kept = [host for host in asked if (not allowed or host in allowed) and host not in wanted.exclude_nodes]
+    if kept != asked or (allowed and not asked):
+        job.drop("nodelist")
+        job.set("nodelist", ",".join(kept))
+
+
+def _hosts(hostlist: str | None) -> list[str]:
+    """Empty for the name of a file, and for a list that is left to sbatch to refuse."""
     with contextlib.suppress(ValueError):
-        return set(expand_hostlist(hostlist or "")) <= set(allowed)
-    return False
+        return expand_hostlist(hostlist) if hostlist and "/" not in hostlist else []
+    return []

@@ -6,7 +6,7 @@ from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import Site
 from cerulean_async.schedulers.dialects.directives import split
-from cerulean_async.schedulers.engine.cluster import Cluster, log
+from cerulean_async.schedulers.engine.cluster import Cluster
 from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.terminals.quoting import quote
@@ -18,7 +18,6 @@ async def complete(cluster: Cluster, site: Site, specs: Sequence[JobSpec]) -> li
         raise SetupError(site.obstacle)
     dialect, completed = cluster.dialect, []
     expanded: dict[str, tuple[str, ...]] = {}
-    warnings = dict.fromkeys(site.warnings)
     async for given in politely(specs):
         spec = given
         if spec.unexpanded or site.default_options:
@@ -27,10 +26,7 @@ async def complete(cluster: Cluster, site: Site, specs: Sequence[JobSpec]) -> li
                 expanded[options] = await _words(cluster, options)
             spec = dialect.interpret_words(spec.as_written, (*site.default_options, *expanded[options]))
             dialect.check(spec)
-        warnings |= dict.fromkeys(spec.warnings)
         completed.append(spec)
-    for warning in warnings:
-        log.warning("%s", warning)
     return completed
 
 

@@ -6,6 +6,7 @@ be repeated, by any process: the worst that comes of it is a second job that exi
 
 import asyncio
 import contextlib
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -60,6 +61,7 @@ class Settler:
 
     def __init__(self, surveyor: Surveyor, dispatcher: Dispatcher) -> None:
         self.surveyor, self._dispatcher = surveyor, dispatcher
+        self.jobs_made = 0
 
     async def call(self, function: str, record: Record, *arguments: str) -> Response:
         """Leaves in `record.owner` whichever id the answer says holds."""
@@ -67,6 +69,7 @@ class Settler:
         response = await self._dispatcher.calls.call(Call(function, record.tag, quoted))
         if response.kind == "id":
             record.owner, _, made = response.details.partition(" ")
+            self.jobs_made += bool(made)
             if made and native_id(made, None) != native_id(record.owner, None):
                 await self._remove_twin(record, made)
         return response
@@ -98,7 +101,7 @@ class Settler:
 
 
 class Placement:
-    """One caller's pursuit of one order."""
+    """Submits one job or array, and retries until it has an id or the deadline passes."""
 
     def __init__(self, settler: Settler, order: Order, facts: Facts) -> None:
         self._settler, self._surveyor, self._order, self._facts = settler, settler.surveyor, order, facts
@@ -109,6 +112,8 @@ class Placement:
         self._job_may_exist = False
         self._times_taken = 0
         self._doomed = False
+        self._jobs_made_at_limit: int | None = None
+        """The settler's count when this was first turned away by a limit, though the user had no jobs."""
 
     async def carry_out(self) -> Record:
         deadline, pauses = time.monotonic() + self._settings.submit_timeout, Backoff(0.25, 8)
@@ -250,14 +255,27 @@ class Placement:
         title = self._dialect.title
         if failure in (Failure.TRANSIENT, Failure.UNKNOWN):
             raise SchedulerUnavailableError(f"{title} did not take the job: {words}")
+        has_no_jobs = False
         with contextlib.suppress(*TRANSIENT_ERRORS):  # Giving up is safe either way.
-            await self._settler.adopt(record)
+            has_no_jobs = not (await self._settler.adopt(record)).has_unfinished_jobs
+        # No waiting makes room under a limit on the user's own jobs, if there are none and this is just one.
+        suspect = has_no_jobs and record.header.count == 1 and re.search(self._dialect.own_limits, words)
+        if suspect and self._jobs_made_at_limit is None:
+            self._jobs_made_at_limit = self._settler.jobs_made
+            return  # The last of them may have ended just now, so try once more.
         if not record.owner:
             await self._settler.give_up(record)
         if record.has_job:
             return
+        if suspect and self._jobs_made_at_limit == self._settler.jobs_made:  # Short jobs can come and go unlisted.
+            raise SubmitRefusedError(
+                f"{title} refused the job for a limit on your jobs, though you have none in the queue; "
+                f"set `account` and `queue_name` to ones that you may use: {words}"
+            )
         if failure is Failure.QUEUE_FULL:
-            raise QueueFullError(f"{title} takes no more jobs for now; submit again when some have ended: {words}")
+            advice = "you have none in the queue, so if this lasts, check `account` and `queue_name`"
+            advice = advice if has_no_jobs else "submit again when some have ended"
+            raise QueueFullError(f"{title} takes no more jobs for now; {advice}: {words}")
         raise SubmitRefusedError(f"{title} refused the job: {words}")
 
     async def _end_if_doomed(self, record: Record) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Sequence
 
@@ -18,8 +19,8 @@ from cerulean_async.errors import (
     SubmitUnsettledError,
 )
 from cerulean_async.jobs.spec import JobSpec, fingerprint
-from cerulean_async.schedulers.dialects.placeholders import differs_by_task
-from cerulean_async.schedulers.engine.cluster import Facts
+from cerulean_async.schedulers.dialects.placeholders import Placeholder, differs_by_task, used_in
+from cerulean_async.schedulers.engine.cluster import Facts, log
 from cerulean_async.schedulers.engine.expansion import complete
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large, politely
 from cerulean_async.schedulers.engine.patience import patiently
@@ -30,6 +31,7 @@ from cerulean_async.schedulers.engine.throttle import Throttle
 
 _MAX_ARRAY_BYTES = 16 * 2**20
 _GROUPS_AT_ONCE = 256
+_WARNINGS_REMEMBERED = 100
 
 
 @attrs.define(repr=False)
@@ -48,15 +50,28 @@ class Submitter:
     def __init__(self, settler: Settler) -> None:
         self._settler = settler
         self._cluster, self._store = settler.surveyor.cluster, settler.surveyor.store
+        self._warned: set[str] = set()
 
     async def submit(self, spec: JobSpec, key: str) -> Target:
         facts, digest = await self._facts(), fingerprint([spec])
         # A repeat must not run the `$(...)` of its options again, nor fail for what would stop a new job.
         record = await self._on_record(key) if spec.unexpanded or facts.site.obstacle else None
         if not record or not record.has_job or record.header.fingerprint != digest:
-            order = Order(key=key, fingerprint=digest, specs=await complete(self._cluster, facts.site, [spec]))
+            order = Order(key=key, fingerprint=digest, specs=await self._complete([spec]))
             record = await Placement(self._settler, order, facts).carry_out()
         return Target(self._store.job_of(record, 0), record.tag)
+
+    async def _complete(self, specs: Sequence[JobSpec]) -> list[JobSpec]:
+        """It logs each warning once, however many submits call for it."""
+        site = (await self._facts()).site
+        completed = await complete(self._cluster, site, specs)
+        if len(self._warned) > _WARNINGS_REMEMBERED:
+            self._warned.clear()
+        for warning in itertools.chain(site.warnings, *{spec.warnings: None for spec in completed}):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                log.warning("%s", warning)
+        return completed
 
     async def _on_record(self, key: str) -> Record | None:
         return await patiently(lambda: self._store.by_key(key), self._cluster.settings.submit_timeout)
@@ -71,7 +86,7 @@ class Submitter:
         if batch.max_running and len(groups) > 1:
             raise InvalidInputError("max_running", "needs descriptions with equal resources")
         digest = await in_thread_if_large(500 * len(batch.specs), lambda: fingerprint(batch.specs))
-        batch.specs = await complete(self._cluster, (await self._facts()).site, batch.specs)
+        batch.specs = await self._complete(batch.specs)
         # The first group claims the key itself, so a conflict shows before anything else is sent.
         waves = [groups[:1], *(groups[at : at + _GROUPS_AT_ONCE] for at in range(1, len(groups), _GROUPS_AT_ONCE))]
         for wave in waves:
@@ -93,6 +108,8 @@ class Submitter:
         """The records say how the jobs were split, so a repeat follows them even if the site's limits have changed."""
         facts = await self._facts()
         size = facts.site.max_array_size if _fits_arrays(batch.specs[positions[0]]) else 1
+        if batch.max_running:
+            size = min(size, await _mean_run(batch.specs, positions))
         throttle = Throttle(len(positions), batch.max_running, size)
         start = 0
         while start < len(positions):
@@ -171,12 +188,28 @@ def _fitting(specs: Sequence[JobSpec], positions: Sequence[int]) -> Sequence[int
     first, size = specs[positions[0]], 0
     if not _fits_arrays(first):
         return positions[:1]
-    has_files = first.resources.system_out_file or first.resources.system_err_file
     for count, position in enumerate(positions):
-        spec = specs[position]
-        # The names of the scheduler's files can depend on these two.
-        same_files = not has_files or (spec.name, spec.working_directory) == (first.name, first.working_directory)
-        if size > _MAX_ARRAY_BYTES or spec.resources != first.resources or not same_files:
+        if size > _MAX_ARRAY_BYTES or not _can_share_array(first, specs[position]):
             return positions[:count]
-        size += spec.size
+        size += specs[position].size
     return positions
+
+
+def _can_share_array(one: JobSpec, other: JobSpec) -> bool:
+    """An array has one name for each of the scheduler's files, which can depend on a job's name and directory."""
+    return one.resources == other.resources and all(
+        (one.name == other.name or Placeholder.NAME not in used_in(path))
+        and (one.working_directory == other.working_directory or path.startswith(("/", "~/")))
+        for path in (one.resources.system_out_file, one.resources.system_err_file)
+        if path
+    )
+
+
+async def _mean_run(specs: Sequence[JobSpec], positions: Sequence[int]) -> int:
+    """How many jobs in a row can share an array, on average. A throttle must know whether to expect small arrays."""
+    runs, size = 1, 0
+    async for before, position in politely(itertools.pairwise(positions)):
+        size += specs[before].size
+        if size > _MAX_ARRAY_BYTES or not _can_share_array(specs[before], specs[position]):
+            runs, size = runs + 1, 0
+    return len(positions) // runs
