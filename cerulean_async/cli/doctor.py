@@ -1,6 +1,7 @@
 """`doctor`: each thing that a job needs, in the order in which it needs them."""
 
 import asyncio
+import re
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -19,12 +20,20 @@ from cerulean_async.cli.values import read_duration
 from cerulean_async.errors import CeruleanError, InvalidInputError, SetupError, SubmitRefusedError
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import Outcome
+from cerulean_async.schedulers.engine.cluster import library
 from cerulean_async.schedulers.scheduler import Scheduler
 
 _CHECKS = ("login", "bash", "scheduler", "state directory", "test job")
-_TOOLS = ["cat", "date", "find", "grep", "head", "ln", "mkdir", "mv", "rm", "tail", "tar", "wc", "xargs"]
+_TOOLS = [
+    *("awk", "cat", "chmod", "date", "find", "grep", "head", "ln", "ls", "mkdir"),
+    *("mv", "rm", "sed", "sleep", "sort", "tail", "tar", "wc", "xargs"),
+]
 _LOOK_AROUND = 'echo "${USER:-$UID}@$HOSTNAME"; echo "$BASH_VERSION"; for t; do type -P "$t" >&2 || echo "$t"; done; :'
-_TRY_WRITING = 'umask 077; mkdir -p "$1" && f=$(mktemp "$1/doctor.XXXXXX") && echo >"$f"; c=$?; rm -f "$f"; exit $c; :'
+_TRY_WRITING = """umask 077
+mkdir -p -m 700 "$1" && f=$(mktemp "$1/doctor.XXXXXX") && echo >"$f"; c=$?; rm -f "$f"; exit $c; :"""
+_LIST_MODES = (
+    'cr_list_folders "$1"; for f in "${cr_folders[@]}"; do m=$(ls -ldL "$f") && echo "${m:0:10} $f" || exit; done; :'
+)
 _SHARED_FOLDER = "Pass a --state-directory that both the login node and the compute nodes can write."
 _MARKS = {"ok": ("ok", "green"), "failed": ("FAILED", "red"), "skipped": ("skipped", "yellow")}
 _MARGIN = 26
@@ -94,10 +103,23 @@ async def _examine(scheduler: Scheduler, job: JobDescription | None, timeout: fl
     written = await scheduler.terminal.run(_TRY_WRITING, [cluster.state_directory])
     if written.exit_code:
         raise SetupError(f"cannot write to {cluster.state_directory} ({written.stderr.strip()}). {_SHARED_FOLDER}")
+    await _check_modes(scheduler, str(cluster.state_directory))
     yield cluster.state_directory
 
     if job:
         yield await _try_a_job(scheduler, job, timeout)
+
+
+async def _check_modes(scheduler: Scheduler, state_directory: str) -> None:
+    """With an ACL, the bits of the group are its mask, so they also show what other users and groups may do."""
+    listed = await scheduler.terminal.run(library("folders.sh") + _LIST_MODES, [state_directory])
+    if listed.exit_code:
+        raise SetupError(f"cannot read the modes of the folders in {state_directory} ({listed.stderr.strip()})")
+    if exposed := re.search(r"^(d...(?!--[-S]--[-T]).{6}) (.*)", listed.stdout, re.MULTILINE):
+        raise SetupError(
+            f"{exposed[2]} is open to other users ({exposed[1]}), who may read your jobs' secrets. The next submit "
+            "sets mode 700. If that does not hold, pass a --state-directory on a file system that keeps modes."
+        )
 
 
 async def _try_a_job(scheduler: Scheduler, description: JobDescription, timeout: float) -> str:

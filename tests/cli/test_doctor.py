@@ -45,6 +45,18 @@ async def test_a_test_job_that_does_not_start_is_cancelled(cerulean, scheduler):
     assert (await scheduler.wait(job.job_id)).outcome == "CANCELLED"
 
 
+@pytest.mark.on("direct")
+@pytest.mark.parametrize("name", ["state", "state/v1"])
+async def test_a_state_directory_that_is_open_to_others_fails_until_the_next_submit(cerulean, cluster, scheduler, name):
+    await cluster.shell(f"mkdir -p -m 700 state state/v1; chmod g+rx {name}")
+
+    found = await failure(cerulean)
+    assert found.startswith(f"state directory: {cluster.folder / name} is open to other users (drwxr-x---)")
+
+    await scheduler.run(cluster.job("true"))
+    await cerulean("doctor", "--no-job")
+
+
 @pytest.mark.daemon("sshd")
 async def test_a_host_that_cannot_be_reached_fails_the_login(folder):
     with Relay() as relay:

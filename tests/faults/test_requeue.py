@@ -1,13 +1,14 @@
 """Jobs that the scheduler starts again, or loses with their node."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 
 from cerulean_async import Outcome
 from tests.kit.private import private_cluster
 from tests.kit.waiting import until
-from tests.kit.watching import in_background, left_the_queue, start_gated, starts
+from tests.kit.watching import in_background, left_the_queue, record_folder, start_gated, starts
 
 # Sites, and their operators, can restart a job that asked not to be.
 REQUEUE = {
@@ -61,6 +62,11 @@ ASK_FOR_RERUN = {
 }
 
 
+def runs_noted_as_last(info):
+    events = Path(info.stdout_file).with_suffix(".events").read_text()
+    return ["\nlast " in run for run in events.split("\nstart ")[1:]]
+
+
 @pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh")
 async def test_rerunnable_job_that_asks_for_it_runs_again_and_its_child_waits_for_the_last_run(cluster, scheduler):
     request, option = ASK_FOR_RERUN[cluster.kind]
@@ -68,11 +74,37 @@ async def test_rerunnable_job_that_asks_for_it_runs_again_and_its_child_waits_fo
     parent = await scheduler.submit(cluster.job(command, rerunnable=True, extra_scheduler_options=option))
     child = await scheduler.submit(cluster.job("test -e last", after=[parent]))
 
-    await left_the_queue(cluster, parent)
     infos = [await scheduler.wait(parent), await scheduler.wait(child)]
 
     assert [info.outcome for info in infos] == [Outcome.SUCCEEDED] * 2
     assert await cluster.read(infos[0].stdout_file) == "run\nrun\n"
+    await left_the_queue(cluster, parent)
+    assert runs_noted_as_last(infos[0]) == [False, cluster.kind != "condor"]
+
+
+@pytest.mark.on("torque")
+async def test_rerunnable_torque_job_runs_each_time_that_its_script_is_started(cluster, scheduler):
+    """The stand-in has no qrerun, so the test starts the script as Torque would."""
+    job = cluster.job("echo run; [[ -e first ]] || { touch first; kill $PPID; sleep 600; }", rerunnable=True)
+    info = await scheduler.run(job)
+
+    for _ in range(2):
+        await cluster.shell(f"PBS_JOBID={info.job_id} bash", record_folder(cluster) / "job.sh")
+
+    assert await cluster.read(info.stdout_file) == "run\n" * 3
+    assert runs_noted_as_last(info) == [False, True, True]
+
+
+@pytest.mark.on("direct")
+async def test_child_of_a_rerunnable_direct_task_needs_no_client_and_not_the_rest_of_the_array(cluster, scheduler):
+    jobs = [cluster.gated_job(gate, rerunnable=True) for gate in ("first", "second")]
+    first, _ = await scheduler.submit_many(jobs)
+    await scheduler.submit(cluster.gated_job("child", after=[first]))
+    await scheduler.aclose()
+
+    await cluster.open_gate("first")
+
+    await until(lambda: starts(cluster, "child"), timeout=60)
 
 
 @pytest.mark.on("condor+ssh")

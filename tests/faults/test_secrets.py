@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import shutil
 import stat
 import subprocess
 import traceback
@@ -15,6 +16,7 @@ from tests.kit import testbed
 from tests.kit.clusters import ONE_OF_EACH
 from tests.kit.processes import command_lines
 from tests.kit.shims import SUBMIT, Shims
+from tests.kit.tools import open_to_group_by_default
 from tests.kit.waiting import until
 
 FULL_LISTINGS = {
@@ -112,3 +114,41 @@ async def test_a_prefix_that_traces_does_not_put_a_secret_in_an_error(cluster, s
         await scheduler.submit(cluster.job("true", environment={"TOKEN": secret}))
     assert "Not a directory" in str(caught.value)
     assert secret not in f"{caught.value} {caplog.text}"
+
+
+def modes(folders):
+    return {stat.S_IMODE(folder.stat().st_mode) for folder in folders}
+
+
+@pytest.mark.on("direct", "slurm+ssh")
+async def test_a_default_acl_opens_no_folder_of_the_record(cluster, scheduler):
+    open_to_group_by_default(cluster.folder)
+    state = cluster.folder / "state"
+
+    for _ in range(2):  # The second time, the client has been here before.
+        assert (await scheduler.run(cluster.job("true"))).outcome is Outcome.SUCCEEDED
+        assert modes(state.glob("**")) == {0o700}
+        shutil.rmtree(state)
+
+
+@pytest.mark.on("direct")
+async def test_a_state_directory_that_was_left_open_is_closed(cluster):
+    await cluster.connect().run(cluster.job("true"))
+    await cluster.shell("chmod -R g+rwX state")
+
+    await cluster.connect().run(cluster.job("true"))
+
+    state = cluster.folder / "state"
+    assert modes([state, state / "v1", *state.glob("v1/*"), *state.glob("v1/*/jobs")]) == {0o700}
+
+
+@pytest.mark.on("direct")
+@pytest.mark.parametrize("own", ["home", "project"])
+async def test_a_folder_of_the_user_s_own_keeps_its_mode(cluster, own, monkeypatch):
+    monkeypatch.setenv("HOME", str(cluster.folder / "home"))
+    await cluster.shell("mkdir -m 750 home project; touch project/.notes")
+    open_to_group_by_default(cluster.folder / own)
+
+    await cluster.connect(state_directory=str(cluster.folder / own)).run(cluster.job("true"))
+
+    assert (modes([cluster.folder / own]), modes((cluster.folder / own).glob("v1/**"))) == ({0o750}, {0o700})

@@ -3,17 +3,20 @@
 import re
 from collections.abc import Sequence
 
+from cerulean_async.errors import SetupError
 from cerulean_async.schedulers.dialects.base import WHOLE, Answer, Dialect, JobId, Phase, Reply, Row, Site, Submission
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.schedulers.dialects.usage import check_usage
+from cerulean_async.terminals.quoting import join, quote
 
 _PS = 'ps -ww -U "$UID" -o pid=,args='
+_REDIRECT = 'exec "$BASH" --norc "${@:3}" >>"$1" 2>>"$2"'
 _ID_DIGITS = 12  # The id is the start of the tag, in decimal. Process ids come round again too soon.
 
 
 class Direct(Dialect):
     name = "direct"
     title = "DirectScheduler"
-    commands = ("ps",)
+    commands = ("ps", "awk", "grep", "sed", "seq", "xargs")
     id_pattern = r"(?P<number>\d{1,15})(?:_(?P<index>\d{1,9}))?"
     id_example = "190210712386150 or 190210712386150_4"
     accepted = "([0-9]+)"
@@ -36,24 +39,27 @@ CERULEAN_JOB_ID=$cr_native
         return job.number if job.index in (None, WHOLE) else f"{job.number}_{job.index}"
 
     def probe_commands(self) -> list[str]:
-        return ['echo "bash $BASH_VERSION"']
+        return ['echo "bash $BASH_VERSION"', f"{_PS} >/dev/null"]
 
     def parse_probe(self, replies: Sequence[Reply]) -> Site:
+        _check_ps(replies[1])
         # One name for all hosts, so that a key holds on every login node that shares the state directory.
         return Site("hosts", replies[0].checked("bash").strip(), 100_000)
 
     def submit_command(self, submission: Submission) -> str:
         folder = quote(submission.folder)
         script = f"{folder}/gate.sh" if submission.gated else f"{folder}/job.sh 0"
-        streams = f"</dev/null >>{quote(submission.stdout)} 2>>{quote(submission.stderr)}"
+        # Opening a FIFO waits for its reader. So a shell of its own does it, which `ps` already lists as the job.
+        start = join([_REDIRECT, "bash", submission.stdout, submission.stderr])
         # Job control gives it a process group of its own; macOS has no setsid.
-        return f'set -m; "$BASH" --norc {script} {streams} & echo {_number(submission.tag)}'
+        return f'set -m; "$BASH" --norc -c {start} {script} </dev/null >/dev/null & echo {_number(submission.tag)}'
 
     def list_command(self) -> str:
         return _PS
 
     # 4711 /bin/bash --norc /home/me/.cerulean/v1/direct-hosts/jobs/acfed1c3a2660b7d91ee/job.sh 0
     def parse_listing(self, reply: Reply) -> Answer:
+        _check_ps(reply)
         if "pid=,args=" not in reply.checked("ps") or not reply.stdout.endswith("\n"):  # It always finds itself.
             raise reply.unusable("ps")
         rows = []
@@ -77,7 +83,18 @@ CERULEAN_JOB_ID=$cr_native
         )
 
     def check_cancel(self, reply: Reply) -> None:
+        _check_ps(reply)
         reply.checked("ps")
+
+
+def _check_ps(reply: Reply) -> None:
+    try:
+        check_usage(reply, "ps")
+    except SetupError:
+        raise SetupError(
+            f"ps does not take the options -ww and -U ({reply.words[:100]}); install procps, "
+            "or pass a prefix that puts its ps first on PATH"
+        ) from None
 
 
 def _number(tag: str) -> str:

@@ -1,15 +1,16 @@
 """The round trip that carries submits: the client's half of submit.sh."""
 
+import posixpath
 from collections.abc import Sequence
 
 import attrs
 
 from cerulean_async.errors import TRANSIENT_ERRORS, SchedulerUnavailableError
 from cerulean_async.schedulers.engine.batcher import Batcher
-from cerulean_async.schedulers.engine.cluster import Cluster, library
+from cerulean_async.schedulers.engine.cluster import Cluster, Facts, library
 from cerulean_async.schedulers.engine.job_files import job_script
 from cerulean_async.schedulers.engine.store import Store
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals.quoting import join, quote
 
 _LANES = 4
 _MAX_ITEMS, _MAX_BYTES = 256, 8 * 2**20
@@ -42,6 +43,7 @@ class Dispatcher:
         )
         self.may_have_stragglers = False
         """Whether a request went unanswered. A server that has not noticed the loss of the link may still act on it."""
+        self._closed_folders = False
         dialect = cluster.dialect
         self._opening = (
             f"cr_timeout={round(cluster.settings.command_timeout) or 1}\n"
@@ -53,9 +55,12 @@ class Dispatcher:
         self._job_script = "'" + job_script(dialect).replace("'", "'\\''") + "'"
 
     async def _send(self, calls: list[Call]) -> Sequence[Response | Exception]:
-        lines = [f"cr_root={quote((await self._cluster.facts()).root)}", self._opening]
-        if folders := " ".join(f'"$cr_root/jobs/{call.tag}"' for call in calls if call.function == "cr_submit"):
-            lines += [f"cr_job={self._job_script}", f'mkdir -p "$cr_root"/{{keys,ids}} {folders}']
+        facts = await self._cluster.facts()
+        lines = [f"cr_root={quote(facts.root)}", self._opening]
+        if new_tags := [call.tag for call in calls if call.function == "cr_submit"]:
+            lines += [f"cr_job={self._job_script}", _make_folders(facts, new_tags)]
+            if not self._closed_folders:
+                lines.append(f"{library('folders.sh')}cr_close_folders {quote(facts.state_directory)} 2>/dev/null")
         for lane in range(min(_LANES, len(calls))):
             items = list(enumerate(calls))[lane::_LANES]
             body = "\n".join(f"{call.function} {item} {call.tag} {call.arguments}" for item, call in items)
@@ -67,6 +72,7 @@ class Dispatcher:
         except TRANSIENT_ERRORS:
             self.may_have_stragglers = True
             raise
+        self._closed_folders |= bool(new_tags)
         responses: dict[str, Response | Exception] = {}
         for line in reply.stdout.split("\n")[:-1]:
             item, kind, details = [*line.split(" ", 2), "", ""][:3]
@@ -74,3 +80,10 @@ class Dispatcher:
             responses[item] = await self._store.error("written", reply) if unwritable else Response(kind, details)
         unanswered = SchedulerUnavailableError(f"a submit broke off ({reply.words})")
         return [responses.get(str(item), unanswered) for item in range(len(calls))]
+
+
+def _make_folders(facts: Facts, tags: Sequence[str]) -> str:
+    """One command for the whole batch. It names every level, as the mode holds only for the folders that are named."""
+    levels = join([f"{facts.state_directory}/", posixpath.dirname(facts.root), facts.root])
+    jobs = " ".join(f'"$cr_root/jobs/{tag}"' for tag in tags)
+    return f'mkdir -p -m 700 {levels} "$cr_root"/{{keys,ids,jobs}} {jobs}'

@@ -1,28 +1,49 @@
 # shellcheck shell=bash disable=SC2154,SC2317
-# The inner half of job.sh: `job.sh launch TASK` prepares one task and becomes its command.
+# The inner half of job.sh: `job.sh launch TASK SIGNALS` prepares one task and becomes its command.
 # It is not a function, because what `setup` declares would then be local.
 
 if [[ ${1-} == launch ]]; then
     cr_task=$2
+    # These came before there was a process to take them.
+    for cr_name in $3; do kill -s "$cr_name" $$; done
     set +eu --
     exec >&8 2>&9 8>&- 9>&- # Until here, whatever a login profile printed was discarded.
 
     cr_fail() {
-        cr_event "$cr_tag" "$cr_task" failed "${1//[$'\n\r']/ }"
+        local reason=${1:0:2000}
+        cr_event "$cr_tag" "$cr_task" failed "${reason//[$'\n\r']/ }"
         exit 1
     }
 
     # A job that is run again adds to its output, so that the offsets of followers stay true.
+    # Only a regular file is opened here, as the reader of a FIFO would take the closing for its end.
     cr_prepare_output() {
         [[ -d ${1%/*}/ ]] || mkdir -p "${1%/*}" || return
-        if [[ $cr_rerun ]]; then true >>"$1"; else true >"$1"; fi
+        [[ $cr_rerun || ! -f $1 ]] || true >"$1"
     }
 
+    # cr_note_step COMMAND LINE is called before each command of setup, and once more before the ERR trap's own. So it
+    # keeps one step behind. In that trap, $BASH_COMMAND is the trap's own or a function's last, depending on the bash.
+    cr_note_step() {
+        ((${#BASH_SOURCE[@]} <= 2)) || return 0
+        cr_step=$cr_next_step cr_step_line=$cr_next_line cr_next_line=$2
+        if [[ $cr_setup == *"${1%% *}"* && $1 != *cr_setup* ]]; then cr_next_step=$1; fi # Not what an `eval` made.
+    }
+
+    # cr_setup_failed CODE LINE. Unlike `set -e`, it leaves alone what fails inside `module`, `conda` and sourced files,
+    # which expect to go on.
     cr_setup_failed() {
-        set +x
-        local words=
+        ((${#BASH_SOURCE[@]} <= 2)) || return 0
+        set +eux
+        local words='' step=$cr_step
+        if ! "$BASH" --norc -O extglob -n <<<"$cr_setup" 2>/dev/null; then
+            step='' # The message of a syntax error quotes the line.
+        elif (($2 > cr_step_line)); then # A subshell is no step, so its line stands for it.
+            step=$(command -p sed -n "$(($2 - cr_first_line))p" <<<"$cr_setup")
+            step=${step:-$cr_step}
+        fi
         [[ ! -f $cr_stderr ]] || words=$(command -p tail -c 400 "$cr_stderr")
-        cr_fail "setup failed with exit code $1${2:+ at \`${2:0:200}\`}${words:+: $words}"
+        cr_fail "setup failed with exit code $1${step:+ at \`${step:0:200}\`}${words:+: $words}"
     }
 
     cr_rerun=${CERULEAN_RERUN-}
@@ -39,24 +60,27 @@ if [[ ${1-} == launch ]]; then
     for cr_name in "$cr_stdout" "$cr_stderr"; do
         [[ -z $cr_name ]] || cr_prepare_output "$cr_name" || cr_fail "the output file $cr_name cannot be written"
     done
-    [[ -z $cr_stdout ]] || exec >>"$cr_stdout"
-    [[ -z $cr_stderr ]] || exec 2>>"$cr_stderr"
+    [[ -z $cr_stdout ]] || exec >>"$cr_stdout" || cr_fail "the output file $cr_stdout cannot be written"
+    [[ -z $cr_stderr ]] || exec 2>>"$cr_stderr" || cr_fail "the output file $cr_stderr cannot be written"
     cr_event "$cr_tag" "$cr_task" opened
 
-    # Unlike `set -e`, this leaves alone what fails inside `module`, `conda` and sourced files, which expect to go on.
-    trap 'cr_code=$?; ((${#BASH_SOURCE[@]} > 1)) || cr_setup_failed "$cr_code" "${BASH_COMMAND#eval \"\$cr_setup\"}"' ERR
-    eval "$cr_setup"
-    trap - ERR
+    cr_next_step='' cr_next_line=0
+    trap 'cr_setup_failed "$?" "$LINENO"' ERR
+    trap '{ cr_note_step "$BASH_COMMAND" "$LINENO" "$_"; } 2>/dev/null' DEBUG # The last word restores $_.
+    eval $'cr_first_line=$LINENO\n'"$cr_setup"
+    trap - ERR DEBUG
 
-    [[ -r $cr_stdin ]] || cr_fail "the input file $cr_stdin is missing or cannot be read"
-    exec <"$cr_stdin"
+    { [[ -r $cr_stdin ]] && exec <"$cr_stdin"; } || cr_fail "the input file $cr_stdin is missing or cannot be read"
     { eval "$cr_environment"; } 2>/dev/null || cr_fail "environment names a variable that bash does not let anyone set"
     cr_event "$cr_tag" "$cr_task" launched || exit 1
 
     # A lone program takes this shell's place, and so gets signals as it would by itself.
     [[ $(type -t -- "$cr_program") != file ]] || eval "exec $cr_command"
-    # Otherwise the shell outlasts the program in the foreground, which may want to save its state.
-    trap 'trap - TERM; kill -TERM $$' TERM
+    # Where TERM goes to the whole group, the shell outlasts the program in the foreground, which may want to save its
+    # state. Elsewhere the wrapper sees to that. A trap from setup stays.
+    if [[ $CERULEAN_SCHEDULER == direct || $CERULEAN_SCHEDULER == gridengine ]] && [[ -z $(trap -p TERM) ]]; then
+        trap 'trap - TERM; kill -TERM $$' TERM
+    fi
     eval "$cr_command"
     exit
 fi

@@ -1,18 +1,9 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2317
 # Passing signals on, so that the command gets what a native batch script would get, and gets it once.
 #
-# A scheduler may signal the batch script alone, its process group, or every process of the job. The wrapper cannot see
-# which it was, so two watchers that catch signals too tell it apart: one in the wrapper's process group, and one outside.
-# Each signal goes from the wrapper through both, as a line "SIGNAL HITS", and each watcher that also got it adds a "+".
-
-# cr_catch_signals FUNCTION has FUNCTION called with the name of each signal that arrives.
-cr_catch_signals() {
-    local signal
-    for signal in $cr_signals; do
-        # shellcheck disable=SC2064
-        trap "$1 $signal" "$signal"
-    done
-}
+# The command leads a process group of its own, $cr_child. A scheduler may signal the batch script alone, its process
+# group, or every process of the job, and a trap cannot see which. So each signal goes through two helpers that catch
+# signals too: one in the wrapper's process group, and one outside it. Which of them also got it tells how it was sent.
 
 # Sets $cr_signals to all that can be caught, but for CHLD, which also comes from the wrapper's own children.
 cr_list_signals() {
@@ -24,4 +15,85 @@ cr_list_signals() {
         *) cr_signals+=" ${name#SIG}" ;;
         esac
     done
+}
+
+# cr_catch_signals FUNCTION has FUNCTION called with the name of each signal that arrives.
+cr_catch_signals() {
+    local signal
+    for signal in $cr_signals; do
+        # shellcheck disable=SC2064
+        trap "$1 $signal" "$signal"
+    done
+}
+
+cr_remember_signal() {
+    cr_caught+=" $1 "
+}
+
+# cr_take_signal SIGNAL succeeds if this helper has caught the signal, and forgets it.
+cr_take_signal() {
+    [[ $cr_caught == *" $1 "* ]] || return
+    cr_caught=${cr_caught//" $1 "/}
+}
+
+# Reads a helper's next line into $signal and $scope. It fails only at the end of the input, not when a signal comes.
+cr_read_signal() {
+    until read -r signal scope; do
+        (($? > 128)) || return
+    done
+}
+
+# The helper in the wrapper's group. It turns each line "SIGNAL" into "SIGNAL group" or "SIGNAL script".
+cr_watch_group() {
+    local signal scope
+    cr_caught=
+    cr_catch_signals cr_remember_signal
+    while cr_read_signal; do
+        sleep 0.1 # A scheduler that signals every process goes through them one by one.
+        if cr_take_signal "$signal"; then echo "$signal group"; else echo "$signal script"; fi
+    done
+}
+
+# The helper outside it, which signals the command. "LEFTOVERS" asks for a TERM to all that have not had one.
+cr_deliver_signals() {
+    local signal scope all_had_term=''
+    cr_caught=
+    cr_catch_signals cr_remember_signal
+    while cr_read_signal; do
+        if [[ $signal == LEFTOVERS ]]; then
+            [[ $all_had_term ]] || kill -s TERM -- "-$cr_child"
+        elif cr_take_signal "$signal"; then
+            scope=job
+        elif [[ $scope == group ]]; then
+            kill -s "$signal" -- "-$cr_child"
+        else
+            kill -s "$signal" "$cr_child"
+        fi
+        [[ $signal == TERM && $scope != script ]] && all_had_term=1
+    done
+    # The command must not outlive the wrapper, which a KILL to its process group may have ended.
+    while kill -0 $$; do sleep 1; done
+    kill -s KILL -- "-$cr_child"
+}
+
+# Starts both helpers behind descriptor 6. Without job control, an old bash would have them ignore INT and QUIT.
+cr_start_relay() {
+    set -m
+    exec 6> >(
+        exec &>/dev/null
+        ulimit -c 0
+        set -m
+        exec 5< <(cr_watch_group)
+        cr_deliver_signals <&5 &
+    )
+    set +m
+}
+
+# cr_relay SIGNAL fails if there are no helpers.
+cr_relay() {
+    local failed=0
+    trap '' PIPE
+    echo "$1" 2>/dev/null >&6 || failed=1
+    trap 'cr_on_signal PIPE' PIPE
+    return "$failed"
 }

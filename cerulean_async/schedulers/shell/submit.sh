@@ -58,17 +58,25 @@ cr_submit() {
     echo "$1 $answer"
 }
 
-# Whether the last attempt at submission TAG may still be running.
+# Whether the last attempt at submission TAG may still be running. Another host's clock may be far from ours, so an
+# attempt from there gets its full time from when this host first noticed it.
 cr_busy() {
-    local kind expires host process rest busy=1
+    local record=$cr_root/jobs/$1/record word host='' process length since
+    while read -ra word; do
+        [[ ${word[*]} == *' .' ]] || continue
+        case ${word[0]} in
+        attempt)
+            host=${word[3]} process=${word[4]} length=$((word[2] - word[1])) since=''
+            [[ $host != "$HOSTNAME" ]] || since=${word[1]}
+            ;;
+        noticed) [[ ${word[2]} != "$HOSTNAME" ]] || since=${since:-${word[1]}} ;;
+        unsettled) host='' ;;
+        esac
+    done <"$record"
+    [[ $host ]] || return
     cr_clock
-    while read -r kind _ expires host process rest; do
-        [[ $kind == unsettled ]] && busy=1
-        [[ $kind == attempt && $rest == . ]] || continue
-        ((cr_now < expires)) && { [[ $host != "$HOSTNAME" ]] || kill -0 "$process" 2>/dev/null; }
-        busy=$?
-    done <"$cr_root/jobs/$1/record"
-    return "$busy"
+    [[ $since ]] || cr_append "$record" "noticed $cr_now $HOSTNAME"
+    ((cr_now < ${since:-$cr_now} + length)) && { [[ $host != "$HOSTNAME" ]] || kill -0 "$process" 2>/dev/null; }
 }
 
 # cr_resume ITEM TAG [COMMAND] tries a submission again that has a record and no job.
