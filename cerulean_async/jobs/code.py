@@ -28,10 +28,6 @@ def shell_command(value: object, field: str) -> str:
     return shlex.quote(program if "/" in program else f"./{program}")  # pathlib drops the "./".
 
 
-def without_comments(text: str) -> str:
-    return _QUOTED_OR_COMMENT.sub(lambda match: "" if match["comment"] else match[0], text)
-
-
 def check_takes_arguments(command: str, field: str) -> None:
     """Refuse a command after which arguments would be dropped, changed, or run as a command of their own."""
     last = _QUOTED_OR_COMMENT.sub(lambda match: "\0" if match["comment"] else "_", command)[-1]

@@ -47,6 +47,8 @@ class Resources:
     options: tuple[str, ...] = ()
     """The words that the scheduler is to be given."""
     append_output: bool = False
+    errors_joined: bool = False
+    """`system_err_file` is set only because errors were asked to go where the output goes."""
     sized_by_options: bool = False
     """The options have a say in the number of processes, so `processes` may be wrong."""
     bars_arrays: bool = False

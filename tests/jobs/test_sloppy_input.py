@@ -5,7 +5,8 @@ import pytest
 
 from cerulean_async import FunctionPool, InvalidInputError, JobDescription, LocalTerminal, connect
 from cerulean_async.jobs.spec import snapshot
-from cerulean_async.schedulers.dialects.text import option_text
+from cerulean_async.schedulers.dialects.directives import split
+from cerulean_async.schedulers.dialects.slurm import Slurm
 
 
 @pytest.mark.parametrize(
@@ -67,5 +68,5 @@ def test_a_set_is_sorted_or_where_order_matters_refused():
 
 
 def test_native_options_may_be_pasted_from_a_job_script():
-    head = "#!/bin/bash\n#SBATCH --qos=long # it's slow\n##SBATCH --hold\n  #PBS -l a=1\n#$ -A 'x #1'"
-    assert option_text(head).split() == ["--qos=long", "-l", "a=1", "-A", "'x", "#1'"]
+    head = "#!/bin/bash\n#SBATCH --qos=long # it's slow\n##SBATCH --hold\n  #SBATCH -L a:1\n#SBATCH -A 'x #1'"
+    assert split(head, Slurm.syntax).texts == ("--qos=long", "-L", "a:1", "-A", "x #1")

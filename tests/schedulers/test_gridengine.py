@@ -6,6 +6,7 @@ import re
 import pytest
 
 from cerulean_async import JobStatus, Outcome, SetupError, SubmitRefusedError
+from tests.kit.shims import Shims
 from tests.kit.waiting import until
 
 pytestmark = pytest.mark.on("gridengine+ssh")
@@ -96,3 +97,14 @@ async def test_errors_come_in_grid_engines_words(cluster, scheduler):
 async def test_it_is_not_taken_for_torque(cluster):
     with pytest.raises(SetupError, match=r"Grid Engine 8\.1\.9, not to Torque"):
         await cluster.connect(cluster.url.replace("gridengine", "torque")).get_status("1")
+
+
+async def test_a_kill_at_h_rt_is_found_where_qacct_reads_no_standard_input(cluster):
+    shims = Shims(cluster)
+    shims.replace(
+        "qacct", '[[ " $* " != *" -f - "* ]] || { echo "-: No such file or directory" >&2; exit 1; }; real "$@"'
+    )
+    scheduler = shims.connect()
+    info = await scheduler.wait(await scheduler.submit(cluster.job("sleep 600", time_reserved=3)), timeout=90)
+    assert (info.outcome, len(info.nodes)) == (Outcome.TIMEOUT, 1)
+    assert info.started_at < info.ended_at

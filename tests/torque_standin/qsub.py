@@ -129,6 +129,8 @@ def describe(number, options):
     paths = {}
     for letter in "oe":
         path = os.path.join(directory, options.get(letter, "").split(":", 1)[-1])
+        if os.path.isdir(path):
+            path = os.path.join(path, "")
         paths[letter] = f"{HOST}:{path}" + (f"{os.path.basename(name)}.{letter}{number}" if path[-1] == "/" else "")
     inherited = {f"PBS_O_{key}": os.environ[key] for key in ("HOME", "LOGNAME", "PATH", "SHELL") if key in os.environ}
     return {

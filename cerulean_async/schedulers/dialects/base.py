@@ -211,8 +211,8 @@ class Dialect(abc.ABC):
     """That of its directive lines, if its native options are the words of a command line."""
     index_outside_arrays: ClassVar[str] = "0"
     """What it puts for a task's index in the name of an output file, if the job is no array."""
-    forbidden_options: ClassVar[str] = "(?!)"
-    """Native options that would hide the job from us."""
+    names_files_in_folders: ClassVar[bool] = False
+    """Whether a native option for an output file may name a folder, in which the file gets a default name."""
     unsafe_in_paths: ClassVar[str] = ""
     """The body of a character class: what the scheduler would misread in the paths that it is given."""
 
@@ -258,7 +258,7 @@ class Dialect(abc.ABC):
     def check_version(self, version: str, least: str | None = None) -> None:
         """For `parse_probe` to call. A version with no number in it passes."""
         least = least or self.least_version
-        if (found := _version_numbers(version)) and found < _version_numbers(least):
+        if (found := version_numbers(version)) and found < version_numbers(least):
             raise SetupError(f"{self.title} {version} is too old; cerulean_async needs {least} or later")
 
     def check(self, spec: JobSpec) -> None:
@@ -272,9 +272,7 @@ class Dialect(abc.ABC):
         for field in ("system_out_file", "system_err_file"):
             if path := getattr(spec.resources, field):
                 folder = "" if path.startswith(("/", "~/")) else spec.working_directory or ""
-                self.check_path(f"{folder}/{path}", field)
-        if option := re.search(self.forbidden_options, spec.resources.extra_scheduler_options or ""):
-            raise InvalidInputError("extra_scheduler_options", f"{option[0].strip()} would make the job untraceable")
+                self.check_path(f"{folder}/{path}", field if field in spec.set_fields else "extra_scheduler_options")
 
     def check_path(self, path: str, field: str) -> None:
         if character := re.search(f"[\\n{self.unsafe_in_paths}]", path):
@@ -340,6 +338,7 @@ def _read_once(dialect: Dialect, words: tuple[str, ...]) -> Pasted:
     return dialect.read_options(words)
 
 
-def _version_numbers(version: str) -> list[int]:
-    match = re.search(r"[0-9]+(\.[0-9]+)*", version)
-    return [int(part) for part in match[0].split(".")] if match else []
+def version_numbers(version: str) -> list[int]:
+    """Of `23.9.6`, or of Sun's `6.2u5`."""
+    match = re.search(r"[0-9]+([.u][0-9]+)*", version)
+    return [int(part) for part in re.split("[.u]", match[0])] if match else []

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs.spec import JobSpec, Resources
-from cerulean_async.schedulers.dialects import condor_queries
+from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.schedulers.dialects import condor_options, condor_queries, condor_submit
 from cerulean_async.schedulers.dialects.base import (
     Answer,
     Dialect,
@@ -19,8 +19,22 @@ from cerulean_async.schedulers.dialects.base import (
 from cerulean_async.schedulers.dialects.text import check_complaints, whole_number, with_each
 from cerulean_async.terminals.quoting import quote
 
-_HELD_BY_ERROR = " && ".join(
-    ["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in condor_queries.WILLED_HOLDS)]
+# Prints the submit host's file system domain, if jobs should keep to it. If no machine is in it they would wait for
+# ever, though the pool may share files without saying so. While the pool shows no machine at all, a domain is believed
+# unless it is the default, which is the host's own name.
+_SHARED_DOMAIN = r"""
+cr_any() { timeout 10 condor_status -limit 1 -constraint "$1" -af Machine | grep -q .; }
+cr_domain=$(condor_config_val FILESYSTEM_DOMAIN) || exit
+if ! cr_any "FileSystemDomain == \"$cr_domain\""; then
+    if cr_any true || [[ $cr_domain == "$(condor_config_val FULL_HOSTNAME)" ]]; then exit; fi
+fi
+echo "$cr_domain"
+"""
+_GATE = "universe = local\nexecutable = gate.sh\nbatch_name = cerulean-gate\nnotification = never\nqueue"
+# The gate needs these to find HTCondor. Sites can forbid `getenv`, and old versions take no list of names for it.
+_SAVE_VARIABLES = (
+    "for cr_name in PATH CONDOR_CONFIG LD_LIBRARY_PATH; do "
+    """[[ -z ${!cr_name-} ]] || printf 'export %s=%q\\n' "$cr_name" "${!cr_name}"; done >gate.env"""
 )
 
 
@@ -28,6 +42,7 @@ class Condor(Dialect):
     name = "condor"
     title = "HTCondor"
     commands = ("condor_submit", "condor_q", "condor_rm", "condor_history", "condor_config_val", "timeout")
+    least_version = "8.8"  # Before that, condor_q has no -factory.
     id_pattern = r"(?P<number>\d{1,10})(?:\.(?P<index>\d{1,9}))?"
     id_example = "12.0"
     lone_index = 0
@@ -40,7 +55,6 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
         (Failure.TRANSIENT, r"Can't find address of|Failed to connect to (local )?queue manager"),
         (Failure.UNKNOWN, r"SECMAN|CEDAR|timed? ?out|Failed to (create (cluster|proc)|set )[^:]*$"),
     )
-    forbidden_options = r"(?im)^\s*(?:queue\b|(?:executable|arguments|initialdir|log)(?=\s*=))"
     unsafe_in_paths = r"$\r\\"
     gate = "condor_gate.sh"
     bound_to_host = True
@@ -48,33 +62,50 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     def unsupported(self) -> dict[str, str]:
         return {"queue_name": "it has no queues, so give requirements in extra_scheduler_options"}
 
+    def interpret(self, spec: JobSpec) -> JobSpec:
+        lines = spec.resources.extra_scheduler_options
+        return condor_options.read(lines).apply(spec) if lines else spec
+
     def check(self, spec: JobSpec) -> None:
         super().check(spec)
         if spec.resources.nodes > 1:
             raise InvalidInputError("num_nodes", "an HTCondor job runs on one node; ask for more CPUs on it")
+        command = condor_options.rerun_command(condor_options.settings(spec.resources.extra_scheduler_options))
+        if command and not spec.resources.rerunnable:
+            raise InvalidInputError(
+                condor_options.FIELD, f"{command} can start the job again; set rerunnable=True if it may run twice"
+            )
 
     def format_id(self, job: JobId) -> str:
         return condor_queries.format_id(job)
 
     def probe_commands(self) -> list[str]:
-        return ["condor_config_val CONDOR_VERSION COLLECTOR_HOST MAX_JOBS_PER_SUBMISSION"]
+        return ["condor_config_val CONDOR_VERSION COLLECTOR_HOST MAX_JOBS_PER_SUBMISSION", _SHARED_DOMAIN]
 
     def parse_probe(self, replies: Sequence[Reply]) -> Site:
         """Named after the pool, so that a key holds on all of its submit hosts."""
         if "CONDOR_CONFIG" in replies[0].stderr:
             raise SetupError(f"HTCondor finds no configuration; set CONDOR_CONFIG in the prefix ({replies[0].words})")
-        values = replies[0].checked("condor_config_val").splitlines()
-        if len(values) != 3:
+        values = replies[0].stdout.splitlines()
+        if values:  # An old version may lack one of the other settings.
+            self.check_version(values[0])
+        if replies[0].exit_code or len(values) != 3:
             raise replies[0].unusable("condor_config_val")
-        return Site(min(re.split(r"[\s,]+", values[1])), values[0], whole_number(values[2]) or 20_000)
+        version, collectors, limit = values
+        domain = re.fullmatch(r"([\w.-]+)\n", replies[1].stdout)
+        return Site(
+            min(re.split(r"[\s,]+", collectors)),
+            version,
+            whole_number(limit) or 20_000,
+            file_system_domain=domain[1] if domain else None,
+        )
 
     def submit_command(self, submission: Submission) -> str:
-        submit = f"cr_bounded condor_submit -terse <<<{quote(_submit_file(submission))}"
+        submit = f"cr_bounded condor_submit -terse <<<{quote(condor_submit.submit_file(submission))}"
         if not submission.gated:
             return f"chmod u+x job.sh && {submit}"
-        gate = "universe = local\nexecutable = gate.sh\ngetenv = PATH,CONDOR_CONFIG,LD_LIBRARY_PATH\n"
-        gate += "batch_name = cerulean-gate\nnotification = never\nqueue"
-        return f"chmod u+x job.sh gate.sh && cr_bounded condor_submit -terse <<<{quote(gate)} >/dev/null && {submit}"
+        gate = f"{_SAVE_VARIABLES} && cr_bounded condor_submit -terse <<<{quote(_GATE)} >/dev/null"
+        return f"chmod u+x job.sh gate.sh && {gate} && {submit}"
 
     def list_command(self) -> str:
         return condor_queries.list_command()
@@ -93,47 +124,3 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
 
     def check_cancel(self, reply: Reply) -> None:
         check_complaints(reply, "condor_rm", r"marked for removal|Job \S+ not found|Couldn't find|no jobs in the queue")
-
-
-def _submit_file(submission: Submission) -> str:
-    """It runs in the record's folder, so none of the caller's text is needed in it, where `$(...)` would be code."""
-    wanted = submission.resources
-    extra = wanted.extra_scheduler_options or ""
-    settings = {
-        "executable": "job.sh",
-        "arguments": "$(Cluster) $(Process)",
-        "batch_name": re.sub(r"[^\w .+-]", "_", submission.name, flags=re.ASCII)[:200],
-        "output": submission.stdout if wanted.system_out_file else "/dev/null",
-        "error": submission.stderr if wanted.system_err_file else "log",
-        "log": "userlog",
-        # With NO, a job would wait for ever on a pool without a shared file system. This way it starts, and says so.
-        "should_transfer_files": "IF_NEEDED",
-        "transfer_output_files": '""',
-        "request_cpus": (wanted.cpus_per_process or wanted.mpi_processes_per_node) and wanted.cpus_per_node,
-        "request_memory": wanted.memory and f"{wanted.memory}M",
-        "request_gpus": wanted.gpus_per_node,
-        "accounting_group": wanted.account,
-        "allowed_job_duration": wanted.time_reserved,
-        "notification": wanted.notify_email and "Error",
-        "notify_user": wanted.notify_email,
-        "MY.JobSuccessExitCode": wanted.notify_email and "0",
-        "hold": submission.gated and "true",
-        "requirements": _joined("requirements", "&&", _host_requirement(wanted), extra),
-        "periodic_remove": _joined("periodic_remove", "||", _HELD_BY_ERROR, extra),
-    }
-    lines = [f"{name} = {value}" for name, value in settings.items() if value]
-    return "\n".join([extra, "", *lines, f"queue {submission.count}"])
-
-
-def _joined(name: str, operator: str, ours: str, extra: str) -> str:
-    """A setting can refer to its own earlier value."""
-    theirs = re.search(rf"^\s*{name}\s*=\s*\S", extra, re.IGNORECASE | re.MULTILINE)
-    return f"($({name})) {operator} ({ours})" if theirs and ours else ours
-
-
-def _host_requirement(wanted: Resources) -> str:
-    hosts = wanted.include_nodes or wanted.exclude_nodes
-    if not hosts:
-        return ""
-    names = "|".join(host.replace(".", "[.]") for host in hosts)
-    return f'{"" if wanted.include_nodes else "!"}regexp("^({names})([.]|$)", TARGET.Machine, "i")'

@@ -6,6 +6,7 @@ text, and `$VAR` and `$(...)` are left for bash to expand on the cluster.
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import attrs
@@ -19,6 +20,8 @@ _BLANKS = re.compile(r"[ \t\r]*")
 _TEXT = re.compile(r"[\w=,.:/@%+-]+|.", re.DOTALL)
 _CONTINUATION = re.compile(r"\\[ \t]*(?=\n|\Z)")
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$)", re.ASCII)
+_OPTION_ON_THIS_LINE = re.compile(r"[^\n]*[ \t]-[A-Za-z]")
+_PATH_OPTIONS = ("-o", "-e")
 _BACKTICKS = re.compile(r"`(?:\\.|[^`\\])*`", re.DOTALL)
 _HOME = re.compile(r"~[\w.-]*(?:/|(?=\s|\Z))")
 _ONLY_IN_BASH = re.compile(r"""\$'(?:\\.|[^'\\])*'|\{[\w.-]*(?:,[\w.,-]*|\.\.\w+)\}""", re.DOTALL)
@@ -32,11 +35,11 @@ class Syntax:
     prefix: str
     old_prefix: str | None = None
     """One that the scheduler still reads. It counts only in front of an option, as it may also begin a comment."""
-    backslash: Literal["escapes anywhere", "as in bash", "is text"] = "as in bash"
-    comment: Literal["starts a word", "is unquoted", "is anywhere"] = "starts a word"
+    backslash: Literal["escapes anywhere", "escapes outside quotes", "as in bash", "is text"] = "as in bash"
+    comment: Literal["starts a word", "is unquoted", "is anywhere", "has no option behind it"] = "starts a word"
     """Where a `#` must stand to end the line."""
-    kept_variables: frozenset[str] = frozenset()
-    """Those that the scheduler expands itself. They stay in the words as text."""
+    path_variables: str = "(?!)"
+    """A pattern for those that the scheduler expands itself in the paths of `-o` and `-e`. There they stay as text."""
 
 
 @attrs.frozen
@@ -72,8 +75,18 @@ def split(options: str, syntax: Syntax) -> Split:
         words += reader.line(directive=False)
     if foreign and not re.search(rf"^[ \t]*{re.escape(syntax.prefix)}", options, re.MULTILINE):
         raise InvalidInputError(_FIELD, f"{foreign[0]} lines are another scheduler's; write {syntax.prefix} lines")
-    warnings = (f"The {prefix} lines in {_FIELD} are another scheduler's, and are ignored" for prefix in foreign)
-    return Split(tuple(words), tuple(dict.fromkeys(warnings)))
+    return Split(tuple(words), warnings_about_foreign(foreign))
+
+
+def prefix_of(line: str) -> str | None:
+    """If the line is a directive of any scheduler."""
+    directive = _ANY_DIRECTIVE.match(line)
+    return directive[0] if directive else None
+
+
+def warnings_about_foreign(prefixes: Iterable[str]) -> tuple[str, ...]:
+    distinct = dict.fromkeys(prefixes)
+    return tuple(f"The {prefix} lines in {_FIELD} are another scheduler's, and are ignored" for prefix in distinct)
 
 
 class _Reader:
@@ -97,16 +110,25 @@ class _Reader:
         return bool(prefix and self._match(re.compile(rf"{re.escape(prefix)}(?=[ \t]+-)")))
 
     def line(self, *, directive: bool) -> list[Word]:
-        words = []
+        words: list[Word] = []
         while self.skip_blanks() and not self.take("\n"):
-            if self.take("#"):
+            if self._at_comment(directive):
                 end = self._options.find("\n", self.at)
                 self.at = len(self._options) if end < 0 else end
             elif not self._match(_CONTINUATION):
-                words.append(self._word(directive))
+                behind_flag = bool(words) and words[-1].text in _PATH_OPTIONS
+                words.append(
+                    self._word(directive, is_path=behind_flag or self._options.startswith(_PATH_OPTIONS, self.at))
+                )
         return words
 
-    def _word(self, directive: bool) -> Word:
+    def _at_comment(self, directive: bool) -> bool:
+        if not self._options.startswith("#", self.at):
+            return False
+        reads_on = directive and self._syntax.comment == "has no option behind it"
+        return not (reads_on and _OPTION_ON_THIS_LINE.match(self._options, self.at))
+
+    def _word(self, directive: bool, *, is_path: bool) -> Word:
         syntax = self._syntax if directive else Syntax(prefix="")
         home = self._match(_HOME)
         parts = [Word(None, home)] if home else []
@@ -129,6 +151,8 @@ class _Reader:
             elif character == "\\" and self._escapes(syntax, open_quote):
                 parts.append(_literal(self._options[self.at + 1 : self.at + 2].replace("\n", " ")))
                 self.at += 2
+            elif is_path and (variable := self._match(re.compile(self._syntax.path_variables))):
+                parts.append(_literal(variable))
             elif open_quote != "'" and (expansion := self._expansion(directive, quoted=bool(open_quote))):
                 parts.append(expansion)
             else:
@@ -142,14 +166,12 @@ class _Reader:
         following = self._options[self.at + 1 : self.at + 2]
         if syntax.backslash == "escapes anywhere":
             return True
-        if syntax.backslash == "is text":
+        if syntax.backslash == "is text" or (syntax.backslash == "escapes outside quotes" and open_quote):
             return following in ("$", "`") and open_quote != "'"
         return not open_quote or (open_quote == '"' and following in ("$", "`", '"', "\\", "\n"))
 
     def _expansion(self, directive: bool, *, quoted: bool) -> Word | None:
         variable = _VARIABLE.match(self._options, self.at)
-        if variable and (variable[1] or variable[2]) in self._syntax.kept_variables:
-            return _literal(self._match(_VARIABLE))
         in_bash = not directive and not quoted
         if variable and variable[1]:
             code = f"${{{self._match(_VARIABLE)[1:]}}}"

@@ -4,11 +4,9 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 
-from cerulean_async.jobs.code import without_comments
 from cerulean_async.schedulers.dialects.base import Reply
 
 _MAX_INDICES = 5_000_000
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:SBATCH|PBS|\$)[ \t]", re.MULTILINE)
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _TAG_IN_PATH = re.compile(r"/jobs/([0-9a-f]{20})(?:/job\.sh)?$")
 
@@ -44,12 +42,6 @@ def parse_indices(text: str) -> tuple[int, ...]:
             raise ValueError(text)
         indices += run
     return tuple(indices)
-
-
-def option_text(extra: str | None) -> str:
-    """The caller's own options, as words of a command line. They may be pasted from the head of a job script."""
-    options = without_comments(_DIRECTIVE.sub("", extra or ""))  # A comment would swallow the words that follow.
-    return " ".join(line.rstrip("\\ ") for line in options.splitlines())
 
 
 def in_chunks(words: Iterable[str], size: int = 2000) -> Iterator[list[str]]:

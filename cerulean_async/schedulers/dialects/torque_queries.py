@@ -25,6 +25,7 @@ _NEGATIVE_STATUSES = {
     -12: (Outcome.TIMEOUT, "it went over its limit on CPU time"),
     **dict.fromkeys((-1, -2, -3, -7, -8, -9, -13, -14), (Outcome.START_FAILURE, "its node could not start it")),
 }
+_OVER_A_LIMIT, _OVER_WALLTIME = -10, -11
 _UNKNOWN_JOB = 153
 # What a deletion leaves: the top process died of TERM, or of the KILL that follows, or it passed the TERM on.
 _DELETED, _KILLED, _TERMINATED = 271, 265, 143
@@ -153,6 +154,8 @@ def _ending(job: Element) -> tuple[Outcome, int | None, str | None]:
         return Outcome.DEPENDENCY_FAILED, None, comment
     if status is None:
         return (Outcome.LOST, None, "Torque gives no exit status") if started else (Outcome.CANCELLED, None, None)
+    if status == _OVER_A_LIMIT and started and _overran(job, started):
+        status = _OVER_WALLTIME  # Early releases of 4.2 have one status for all limits.
     if status < 0:
         outcome, reason = _NEGATIVE_STATUSES.get(status, (Outcome.FAILED, "it was aborted"))
         return outcome, None, f"{reason} (exit_status {status})"

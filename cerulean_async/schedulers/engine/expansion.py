@@ -7,6 +7,7 @@ from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import Site
 from cerulean_async.schedulers.dialects.directives import split
 from cerulean_async.schedulers.engine.cluster import Cluster
+from cerulean_async.schedulers.engine.output_folders import name_files_in_folders
 from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.terminals.quoting import quote
@@ -27,7 +28,7 @@ async def complete(cluster: Cluster, site: Site, specs: Sequence[JobSpec]) -> li
             spec = dialect.interpret_words(spec.as_written, (*site.default_options, *expanded[options]))
             dialect.check(spec)
         completed.append(spec)
-    return completed
+    return await name_files_in_folders(cluster, completed)
 
 
 async def _words(cluster: Cluster, options: str) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 # This runs in the local universe, on the submit host, where it takes no slot.
 
 cr_tick=1
+# shellcheck disable=SC1090,SC1091
+. "$cr_root/jobs/$cr_tag/gate.env"
 
 cr_constraint() {
     local IFS='|'

@@ -1,0 +1,175 @@
+"""Reading a caller's own lines as condor_submit does."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.schedulers.dialects import directives
+from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.schedulers.dialects.placeholders import Placeholder
+
+FIELD = "extra_scheduler_options"
+
+_LONG_VALUE = re.compile(r"^[ \t]*([\w.+]+)[ \t]*@=(\w+)[ \t]*\n(.*?)^[ \t]*@\2", re.MULTILINE | re.DOTALL)
+_ASSIGNMENT = re.compile(r"([\w.+]+)\s*=\s*(.*)")
+_MACRO = re.compile(r"(?<!\$)\$\((\w+)(?::([^()]*))?\)")
+_MAX_VALUE, _MAX_DEPTH = 4096, 10
+
+# Most commands can also be written as the attribute that they set.
+_ALIASES = {
+    "cmd": "executable",
+    "args": "arguments",
+    "userlog": "log",
+    "stdin": "input",
+    "stdout": "output",
+    "stderr": "error",
+    **dict.fromkeys(("initial_dir", "job_iwd", "iwd"), "initialdir"),
+    "jobbatchname": "batch_name",
+    "jobnotification": "notification",
+    "jobuniverse": "universe",
+    "shouldtransferfiles": "should_transfer_files",
+    "transferinputfiles": "transfer_input_files",
+    "transferoutputfiles": "transfer_output_files",
+    "onexitremove": "on_exit_remove",
+    "periodicrelease": "periodic_release",
+    "periodicvacate": "periodic_vacate",
+    "jobmaxretries": "max_retries",
+    "jobsuccessexitcode": "success_exit_code",
+    "successcheckpointexitcode": "checkpoint_exit_code",
+}
+# A line such as `+Cmd = "x"` sets an attribute directly, and overrides every command. Here they are spelled with "+".
+_ALIASES |= {f"+{name}": _ALIASES[name] for name in ("onexitremove", "periodicrelease", "periodicvacate")}
+_ALIASES |= {"+successcheckpointexitcode": "checkpoint_exit_code"}
+_UNTRACEABLE = (
+    *("executable", "arguments", "shell", "log"),
+    *("+cmd", "+args", "+arguments", "+userlog", "+iwd", "+in", "+out", "+err"),
+)
+_OF_THE_SCRIPT = ("initialdir", "input", "output", "error")
+# The commands that can start a job again, each with the value at which it does not.
+_RERUNS = {
+    "on_exit_remove": "true",
+    "max_retries": "0",
+    "periodic_release": "false",
+    "periodic_vacate": "false",
+    **dict.fromkeys(("retry_until", "success_exit_code", "checkpoint_exit_code", "on_evict_checks")),
+    **dict.fromkeys(("retry_request_memory", "retry_request_memory_max", "retry_request_disk")),
+}
+_PLACEHOLDERS = {
+    **dict.fromkeys(("cluster", "clusterid"), Placeholder.NUMBER.mark()),
+    **dict.fromkeys(("process", "procid", "step"), Placeholder.INDEX.mark()),
+}
+
+
+@functools.lru_cache(maxsize=16)
+def settings(text: str | None) -> Mapping[str, str]:
+    """The last value of each command or macro, by its usual name in lower case."""
+    text = _LONG_VALUE.sub(lambda match: f"{match[1]} = {' '.join(match[3].split())}", text or "")
+    values: dict[str, str] = {}
+    depth = 0
+    for line in _whole_lines(text):
+        if assignment := _ASSIGNMENT.fullmatch(line):
+            name = _usual_name(assignment[1])
+            if depth and name in _OF_THE_SCRIPT:
+                raise InvalidInputError(FIELD, f"{name} cannot stand inside an if; set it outside, or as a field")
+            values[name] = assignment[2]
+        elif re.match(r"queue\b", line, re.IGNORECASE):
+            raise InvalidInputError(FIELD, "queue would make the job untraceable; use submit_many")
+        elif keyword := re.match(r"(if|endif)\b", line, re.IGNORECASE):
+            depth += 1 if keyword[1].lower() == "if" else -1
+    return {name: value for name, value in values.items() if value}
+
+
+def _whole_lines(text: str) -> Iterator[str]:
+    """A backslash joins a line to the next. Within such a run, a comment counts only for its own backslash."""
+    start = ""
+    for line in map(str.strip, [*text.split("\n"), ""]):
+        is_comment = line.startswith("#")
+        if line.endswith("\\"):
+            start += "" if is_comment else line[:-1]
+        else:
+            yield start.strip() if is_comment else (start + line).strip()
+            start = ""
+
+
+def _usual_name(written: str) -> str:
+    name = re.sub(r"^my\.", "+", written.lower())
+    return _ALIASES.get(name, name)
+
+
+def is_true(value: str | None) -> bool:
+    """An expression counts, as it may be."""
+    return value is not None and value.lower() not in ("false", "f", "no", "0")
+
+
+def rerun_command(values: Mapping[str, str]) -> str | None:
+    """One that asks for a job to be started again, if there is any."""
+    asking = [name for name, never in _RERUNS.items() if name in values and values[name].lower() != never]
+    if values.get("max_retries") == "0":
+        asking = [name for name in asking if name not in ("retry_until", "success_exit_code")]
+    if is_true(values.get("hold")):  # The release may be meant for the first start.
+        asking = [name for name in asking if name != "periodic_release"]
+    return asking[0] if asking else None
+
+
+def pointless_transfers(values: Mapping[str, str]) -> list[str]:
+    """A command runs in its working directory, so it has these files already, and leaves none in the scratch folder."""
+    names = [name for name in ("transfer_output_files", "transfer_output_remaps") if values.get(name, '""') != '""']
+    inputs = re.findall(r"[^,\s]+", values.get("transfer_input_files", ""))
+    if not all(path.startswith("/") or "://" in path for path in inputs):
+        names.append("transfer_input_files")
+    return names
+
+
+@functools.lru_cache(maxsize=16)
+def read(text: str) -> Pasted:
+    values = settings(text)
+    for command in _UNTRACEABLE:
+        if command in values:
+            raise InvalidInputError(FIELD, f"{command} would make the job untraceable")
+    foreign = [prefix for line in text.split("\n") if (prefix := directives.prefix_of(line.strip()))]
+    if foreign and not values:
+        raise InvalidInputError(FIELD, f"{foreign[0]} lines are another scheduler's; write lines for condor_submit")
+    paths = {command: _path(command, values) for command in _OF_THE_SCRIPT}
+    for command in ("initialdir", "input"):
+        if "\0" in (paths[command] or ""):
+            raise InvalidInputError(
+                FIELD, f"{command} cannot depend on the job's id; give each job its own, as a field"
+            )
+    name = _expand(values.get("batch_name", ""), values).strip('"')
+    return Pasted(
+        name=None if re.search(r"[\0$]", name) else name or None,
+        working_directory=paths["initialdir"],
+        stdin_file=paths["input"],
+        output=paths["output"],
+        error=paths["error"],
+        warnings=(
+            *directives.warnings_about_foreign(foreign),
+            *(
+                f"{command} is ignored: the job runs in its working directory, on the shared file system"
+                for command in pointless_transfers(values)
+            ),
+        ),
+    )
+
+
+def _path(command: str, values: Mapping[str, str]) -> str | None:
+    path = re.sub(r"^\$ENV\(HOME\)", "~", _expand(values.get(command, ""), values))
+    if "$" in path or len(path) > _MAX_VALUE:
+        raise InvalidInputError(
+            FIELD, f"{command} can use only $(Cluster), $(Process), $ENV(HOME) and macros that these lines define"
+        )
+    return path or None
+
+
+def _expand(value: str, values: Mapping[str, str]) -> str:
+    """A macro that is not known stays, as does one that refers to itself."""
+
+    def replacement(macro: re.Match[str]) -> str:
+        name = macro[1].lower()
+        return _PLACEHOLDERS.get(name) or values.get(name, macro[0] if macro[2] is None else macro[2])[: _MAX_VALUE + 1]
+
+    for _ in range(_MAX_DEPTH):
+        if len(value) <= _MAX_VALUE:
+            value = _MACRO.sub(replacement, value)
+    return value
