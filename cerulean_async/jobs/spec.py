@@ -96,7 +96,7 @@ class JobSpec:
 def snapshot(description: object) -> JobSpec:
     if not isinstance(description, JobDescription):
         raise WrongTypeError("description", "a JobDescription", description)
-    fields = {}
+    fields: dict[str, Any] = {}
     for field, check in _CHECKS.items():
         value = getattr(description, field)
         if isinstance(value, Iterator):  # Or a second submit would find it used up, and run without.
