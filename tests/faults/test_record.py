@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import JobStatus, Outcome, RecordError
+from tests.kit.disks import small_disk
 from tests.kit.private import private_cluster
 from tests.kit.shims import LISTING, Shims
 from tests.kit.waiting import until
@@ -38,11 +39,8 @@ class Disk:
 def disk(cluster):
     """The state directory, on a small file system of its own."""
     path = Path(cluster.options["state_directory"])
-    path.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", path], check=False).returncode:
-        pytest.skip("needs the right to mount a tmpfs")
-    yield Disk(path)
-    subprocess.run(["umount", "--lazy", path], check=True)
+    with small_disk(path):
+        yield Disk(path)
 
 
 @pytest.mark.on("slurm+ssh", "gridengine+ssh", "torque+ssh")
@@ -118,6 +116,19 @@ async def test_job_whose_id_could_not_be_noted_on_a_full_disk_notes_it_when_it_s
     assert (await cluster.connect().wait(job_id)).exit_code == 3
 
 
+@pytest.mark.on("direct+ssh", "slurm+ssh")
+async def test_withdrawal_that_fails_on_a_full_disk_is_completed_by_the_next(cluster, scheduler, disk):
+    job_id = await scheduler.submit(witness(cluster, "job", **await cluster.parked(scheduler)))
+    disk.fill()
+    with pytest.raises(RecordError, match="No space"):
+        await scheduler.withdraw(job_id)
+    disk.make_room()
+
+    assert await scheduler.withdraw(job_id)
+
+    assert ((await scheduler.wait(job_id)).outcome, runs(cluster)) == (Outcome.CANCELLED, {})
+
+
 async def test_job_whose_record_turns_read_only_gets_the_schedulers_verdict(cluster, disk):
     scheduler = cluster.connect(grace_period=1 if cluster.kind == "direct" else 60)
     job_id = await start_gated(cluster, scheduler, then="exit 3")
@@ -190,7 +201,8 @@ async def test_queued_job_whose_state_directory_is_deleted_does_not_run_and_does
 
 @pytest.mark.on("direct+ssh")
 @pytest.mark.parametrize("name", ["record", "0.events"])
-async def test_record_that_cannot_be_read_is_an_error_and_no_ending(cluster, name):
+async def test_record_that_cannot_be_read_is_an_error_and_no_ending(cluster, name, monkeypatch):
+    monkeypatch.setattr("cerulean_async.schedulers.engine.watcher.RECORD_PATIENCE", 2)
     scheduler = cluster.connect(grace_period=1)
     job_id = await scheduler.submit(cluster.job("echo >>gate.reached; exit 3"))
     await until(lambda: starts(cluster))

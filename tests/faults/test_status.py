@@ -10,12 +10,19 @@ from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError, Unknow
 from tests.kit.private import private_cluster
 from tests.kit.shims import CANCEL, HISTORY, LISTING, Shims
 from tests.kit.waiting import until
-from tests.kit.watching import in_background, left_the_queue, never_done, record_folder, start_gated
+from tests.kit.watching import (
+    KILL_WRAPPER,
+    in_background,
+    left_the_queue,
+    never_done,
+    purged,
+    record_folder,
+    start_gated,
+)
 
 GRACE = 1
 PAST_GRACE = 3.5  # The record's clock counts whole seconds.
 FAULTS = ["fail", "empty", "half"]
-KILL_WRAPPER = "kill -KILL $PPID; exit 7"  # So that there is no receipt, and only the scheduler knows the ending.
 
 
 @pytest.fixture
@@ -89,13 +96,6 @@ async def outlast_broken_history(cluster, shims):
         info = await waiting
 
     assert (info.outcome, info.exit_code) == (Outcome.FAILED, 137)
-
-
-async def purged(cluster, job_id):
-    async def unknown():
-        return not await cluster.shell(f"squeue -h -t all -j {job_id},{job_id}")
-
-    await until(unknown, interval=0.5)
 
 
 @pytest.mark.on("condor+ssh", "gridengine+ssh")

@@ -7,6 +7,7 @@ from pathlib import Path
 from cerulean_async import JobStatus, SchedulerUnavailableError
 from tests.kit.waiting import until
 
+KILL_WRAPPER = "kill -KILL $PPID; exit 7"  # So that there is no receipt, and only the scheduler knows the ending.
 RELEASE = {"slurm": "scontrol release", "condor": "condor_release", "gridengine": "qrls", "torque": "qrls"}
 
 
@@ -43,6 +44,15 @@ async def left_the_queue(cluster, job_id):
         return not await cluster.shell(f"{alive}; true")
 
     await until(gone, interval=0.3)
+
+
+async def purged(cluster, job_id):
+    """Wait until Slurm has forgotten a job."""
+
+    async def unknown():
+        return not await cluster.shell(f"squeue -h -t all -j {job_id},{job_id}")
+
+    await until(unknown, interval=0.5)
 
 
 async def never_done(scheduler, job_id, seconds):

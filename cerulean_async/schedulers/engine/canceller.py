@@ -61,8 +61,8 @@ class Canceller:
 
     async def _note_removed(self, sightings: Sequence[Sighting]) -> None:
         """From then on their absence needs no grace period. Direct jobs do without, as they leave a receipt."""
-        running = (each.entry for each in sightings if each.in_queue and each.status is JobStatus.RUNNING)
-        commands = [f"{event_command(entry, 'removed')} && {announce_command(entry)}" for entry in running if entry]
+        started = (each.entry for each in sightings if each.in_queue and each.entry and _has_started(each, each.entry))
+        commands = [f"{event_command(entry, 'removed')} && {announce_command(entry)}" for entry in started]
         if commands and self._cluster.dialect.is_batch_system:
             with contextlib.suppress(RecordError, *TRANSIENT_ERRORS):
                 await self._surveyor.store.write(commands)
@@ -78,6 +78,10 @@ class Canceller:
 
 def _name(entry: Entry) -> str:
     return f"{entry.record.tag} {entry.task}"
+
+
+def _has_started(sighting: Sighting, entry: Entry) -> bool:
+    return sighting.status is JobStatus.RUNNING or entry.events.started_at is not None
 
 
 def _may_be_alive(sighting: Sighting) -> bool:

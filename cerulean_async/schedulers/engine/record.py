@@ -215,7 +215,7 @@ class Events:
     cancelled_at: int | None = None
     cancel_was_late: bool = False
     """The job was not in the queue when it was cancelled."""
-    finished_before_cancel: bool = False
+    returned_before_cancel: bool = False
     removed: bool = False
     """The scheduler took the cancel."""
     ending: Ending | None = None
@@ -265,7 +265,7 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
             events.withdrawn_at = at
         case "cancel":
             if not events.cancelled_at:
-                events.finished_before_cancel = events.receipt is not None and events.receipt.clean
+                events.returned_before_cancel = events.receipt is not None
             events.cancel_was_late = words == ["unseen"] and (events.cancel_was_late or not events.cancelled_at)
             events.cancelled_at = events.cancelled_at or at
         case "removed":

@@ -40,6 +40,7 @@ class Facts:
     """What the scheduler says of its end, in order of authority."""
     in_listing: bool
     failed_parent: str | None
+    is_batch_system: bool
 
 
 def witnessed(facts: Facts) -> Ending | None:
@@ -50,6 +51,17 @@ def witnessed(facts: Facts) -> Ending | None:
     verdict = _verdict(facts, receipt)
     ruling = _witnessed(facts, receipt, verdict)
     return _ending_of(ruling, facts, receipt, verdict) if ruling else None
+
+
+def lacks_cause(facts: Facts, ending: Ending) -> bool:
+    """Whether the job was killed, and only history could say for what."""
+    events = facts.entry.events
+    if ending.outcome is Outcome.CANCELLED:
+        return not (
+            events.withdrawn_at or events.removed or any(row.outcome is ending.outcome for row in facts.verdicts)
+        )
+    signalled = bool(events.receipt and events.receipt.cause) or ending.exit_code in _KILLED
+    return ending.outcome is Outcome.FAILED and signalled
 
 
 def presumed(facts: Facts) -> Ending:
@@ -91,10 +103,18 @@ def _last_receipt(facts: Facts) -> Receipt | None:
 
 def _verdict(facts: Facts, receipt: Receipt | None) -> Row | None:
     events, rows = facts.entry.events, facts.verdicts
-    if receipt and events.finished_before_cancel:  # The cancel ended only the wrapper.
+    if receipt and receipt.clean and events.returned_before_cancel:  # The cancel ended only the wrapper.
         rows = [row for row in rows if row.outcome is not Outcome.CANCELLED]
+    if facts.entry.record.header.rerunnable:
+        rows = _without_earlier_interruptions(rows, events)
     finished = receipt is not None and (receipt.clean or (events.runs > 1 and not receipt.cause))
     return _weightiest(rows, finished=finished)
+
+
+def _without_earlier_interruptions(rows: Sequence[Row], events: Events) -> Sequence[Row]:
+    """The log has a line for each run that was interrupted. They name the ending only if nothing came after them."""
+    others = [row for row in rows if not (row.from_log and row.outcome in _INTERRUPTIONS)]
+    return rows if len(rows) - len(others) >= events.runs and not events.cancelled_at else others
 
 
 def _weightiest(rows: Sequence[Row], *, finished: bool) -> Row | None:
@@ -122,31 +142,40 @@ def _witnessed(facts: Facts, receipt: Receipt | None, verdict: Row | None) -> _R
             return verdict.outcome, f"{verdict.reason}; {_RECORD_ADVICE}"
     if receipt and receipt.cause == "timeout":
         return Outcome.TIMEOUT, None
-    if events.cancelled_at and _died_of_cancel(events, receipt, verdict):
-        return Outcome.CANCELLED, None
     if events.restarted:
         outcome = Outcome.PREEMPTED if receipt else Outcome.NODE_FAILURE
         return outcome, "it was interrupted, and the scheduler started it again, but it is not rerunnable"
+    if events.cancelled_at and _died_of_cancel(facts, receipt, verdict):
+        return Outcome.CANCELLED, None
     if receipt:
-        return _on_receipt(events, receipt, verdict)
+        return _on_receipt(facts, receipt, verdict)
     return _on_verdict(events, verdict) if verdict else None
 
 
-def _died_of_cancel(events: Events, receipt: Receipt | None, verdict: Row | None) -> bool:
+def _died_of_cancel(facts: Facts, receipt: Receipt | None, verdict: Row | None) -> bool:
     """A cancel may fail or come too late, so its mark alone shows nothing."""
+    events = facts.entry.events
+    if verdict and verdict.exit_code == _DECLINED and not (receipt and receipt.clean):  # The mark kept it from running.
+        return True
     if receipt:
-        return bool(receipt.cause) or receipt.code in _KILLED
+        too_late = events.cancel_was_late and events.returned_before_cancel
+        confirmed = verdict or events.removed or not facts.is_batch_system
+        return bool(receipt.cause or receipt.code in _KILLED) and bool(confirmed) and not too_late
     if not verdict or events.cancel_was_late or verdict.outcome is not Outcome.FAILED:
         return False
-    return verdict.exit_code in (None, 0, _DECLINED, *_KILLED)
+    return verdict.exit_code in (None, 0, *_KILLED)
 
 
-def _on_receipt(events: Events, receipt: Receipt, verdict: Row | None) -> _Ruling | None:
-    if receipt.cause:
-        if not verdict:  # The scheduler may yet say why.
-            return None
-        if not (events.launched and _ended_as_it_chose(receipt, verdict)):
-            return Outcome.FAILED, verdict.reason or _unexplained(receipt)
+def _on_receipt(facts: Facts, receipt: Receipt, verdict: Row | None) -> _Ruling | None:
+    events = facts.entry.events
+    if not verdict and (receipt.cause or (receipt.code in _KILLED and facts.is_batch_system)):
+        return None  # The scheduler may yet say why.
+    if verdict and receipt.cause and not (events.launched and _ended_as_it_chose(receipt, verdict)):
+        return Outcome.FAILED, verdict.reason or _unexplained(receipt)
+    return _on_exit_code(events, receipt)
+
+
+def _on_exit_code(events: Events, receipt: Receipt) -> _Ruling:
     if not events.launched:
         return Outcome.START_FAILURE, f"it ended before its command began, in setup, with exit code {receipt.code}"
     return (Outcome.FAILED, f"it exited with code {receipt.code}") if receipt.code else (Outcome.SUCCEEDED, None)
@@ -170,10 +199,10 @@ def _on_verdict(events: Events, verdict: Row) -> _Ruling | None:
 
 
 def _presumed(events: Events, receipt: Receipt | None, verdict: Row | None) -> _Ruling:
-    if receipt:
-        return Outcome.FAILED, _unexplained(receipt)
-    if events.cancelled_at and not events.cancel_was_late:
+    if events.cancelled_at and not (events.cancel_was_late and (events.returned_before_cancel or not receipt)):
         return Outcome.CANCELLED, None
+    if receipt:
+        return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _on_exit_code(events, receipt)
     if verdict and verdict.outcome is not Outcome.LOST:
         return _never_reached_record(verdict)
     if events.receipt:

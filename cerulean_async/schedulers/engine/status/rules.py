@@ -109,7 +109,7 @@ def _history_needed(evidence: Evidence, entry: Entry, row: Row | None) -> Need |
         return Need.HISTORY
     if events.failure:
         return None
-    if events.receipt and events.receipt.clean and not entry.may_restart:
+    if events.receipt and events.receipt.clean and not entry.receipt_may_be_outdated:
         return None if row or evidence.traits.trusts_receipts else Need.LOG
     if not row or row.phase is Phase.STUCK:
         return Need.HISTORY
@@ -123,14 +123,15 @@ def _departed(evidence: Evidence, entry: Entry, row: Row | None, misses: Sequenc
     listed = [row] if row and row.outcome else []
     # History tells more than the listing of why a job is stuck.
     verdicts = [*history, *listed] if row and row.phase is Phase.STUCK else [*listed, *history]
-    facts = endings.Facts(entry, verdicts, in_listing=bool(row), failed_parent=evidence.failed_parent)
+    facts = endings.Facts(entry, verdicts, bool(row), evidence.failed_parent, traits.is_batch_system)
 
     elsewhere = not row and traits.bound_to_host and entry.record.host not in (None, evidence.listing_host)
     # After a signal, a batch system may be about to run it again.
     over = events.receipt is not None and (events.receipt.clean or not traits.is_batch_system)
     absence_counts = not evidence.history_flaw and (not elsewhere or (over and not entry.may_restart))
 
-    if ending := endings.witnessed(facts):
+    ending = endings.witnessed(facts)
+    if ending and not (evidence.history_flaw and endings.lacks_cause(facts, ending)):
         effects = Effect.NOTE_ENDING | _clearing(evidence)
         if row and row.phase is not Phase.ENDED:
             effects |= Effect.REMOVE
