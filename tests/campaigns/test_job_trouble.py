@@ -48,7 +48,9 @@ def outcomes(sweep):
 
 @on_slurm
 async def test_a_lost_job_that_still_runs_has_ended_before_its_task_runs_again(cluster):
-    first_stays = f"[[ -e ran ]] || trap 'sleep 1; exit 1' TERM; {RECORD}; [[ $(wc -l <ran) != 1 ]] || sleep 300"
+    first_stays = (
+        f"[[ -e ran ]] || trap 'sleep 1; exit 1' TERM; {RECORD}; [[ $(wc -l <ran) != 1 ]] || {{ sleep 300 & wait; }}"
+    )
     alone = f"exec 9>lock; flock -n 9 || exit 7; {first_stays}"
     sweep = through(shims := Shims(cluster), cluster, stage(1, alone))
     await detach_after(sweep, "submitted")

@@ -29,7 +29,7 @@ NO_JOBS = {
     "slurm": 'real "$@" | sed -n 1p',
     "condor": 'real "$@" | sed "/<c>/,/<.c>/d"',
     "gridengine": 'real "$@" | sed "/<job_list/,/<.job_list>/d"',
-    "torque": "echo '<Data></Data>'",
+    "torque": """if [[ $1 == -x ]]; then echo '<Data></Data>'; else real "$@"; fi""",
 }
 
 

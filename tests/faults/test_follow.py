@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from cerulean_async import RecordError
-from tests.kit.shims import Shims
+from tests.kit.shims import local_tools
 from tests.kit.waiting import until
 from tests.kit.watching import in_background, start_gated
 
-pytestmark = pytest.mark.on("direct+ssh")
+pytestmark = pytest.mark.on("direct")
 
 NINE_MB = "seq 1300000"
 NUMBERS = "".join(f"{number}\n" for number in range(1, 1_300_001))
@@ -34,10 +34,10 @@ async def test_job_that_another_process_forgets_meanwhile_is_an_error(cluster, s
 
 
 @pytest.mark.parametrize("fault", ["exit 1", 'real "$@" | head -c 1000; kill -KILL $$'], ids=["at once", "midway"])
-async def test_read_that_fails_is_repeated(cluster, fault):
-    shims = Shims(cluster)
+async def test_read_that_fails_is_repeated(cluster, monkeypatch, fault):
+    shims = local_tools(cluster, monkeypatch)
     shims.restore("tail")
-    scheduler = shims.connect()
+    scheduler = cluster.connect()
     job_id = (await scheduler.run(cluster.job(NINE_MB))).job_id
     output = scheduler.follow(job_id)
     first = await anext(output)

@@ -9,7 +9,7 @@ import pytest
 
 from cerulean_async import JobStatus, Outcome, RecordError
 from tests.kit.private import private_cluster
-from tests.kit.shims import Shims
+from tests.kit.shims import Shims, local_tools
 from tests.kit.waiting import until
 from tests.kit.watching import KILL_WRAPPER, in_background, left_the_queue, purged, record_folder, start_gated, starts
 
@@ -30,7 +30,7 @@ async def test_job_that_floods_its_log_and_crashes_breaks_no_call(cluster, flood
     limit = 'grep() { (ulimit -v 60000; exec grep "$@"); };'
     scheduler = cluster.connect(prefix=f"{cluster.options['prefix']} {limit}")
     other = await start_gated(cluster, scheduler)
-    command = f"{FLOODS[flood]} >>system.err; kill -SEGV $$"
+    command = f"{FLOODS[flood]} >&2; kill -SEGV $$"
     job_id = await scheduler.submit(cluster.job(command, system_err_file="system.err"))
 
     async with in_background(scheduler.wait(other)) as waiting:
@@ -63,10 +63,11 @@ async def test_sacct_that_hangs_for_one_job_holds_up_no_other():
             assert (await waiting).exit_code == 137
 
 
-@pytest.mark.on("direct+ssh")
-async def test_reader_of_the_record_that_is_killed_is_ridden_out(cluster, caplog):
-    shims = Shims(cluster)
-    scheduler = shims.connect()
+@pytest.mark.on("direct")
+async def test_reader_of_the_record_that_is_killed_is_ridden_out(cluster, monkeypatch, caplog):
+    shims = local_tools(cluster, monkeypatch)
+    shims.restore("awk")
+    scheduler = cluster.connect()
     job_id = await start_gated(cluster, scheduler, then="exit 3")
     shims.replace("awk", '[[ $* != *getline* ]] || ! mkdir "$here/killed" 2>/dev/null || kill -KILL $$; real "$@"')
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from cerulean_async import FunctionPool, JobDescription
 from tests.kit import testbed
-from tests.kit.shims import Shims
 from tests.kit.waiting import until
 
 BARE_PYTHON = testbed.bare_python()
@@ -17,13 +16,6 @@ def pool_on(cluster, scheduler=None, *, python=BARE_PYTHON, max_running=8, **fie
     """Its jobs work in the scratch folder."""
     job = JobDescription(working_directory=cluster.folder, **fields)
     return FunctionPool(scheduler or cluster.connect(), python=python, job=job, max_running=max_running)
-
-
-def local_tools(cluster, monkeypatch):
-    """Shims for the tools of a local terminal that has yet to start a shell."""
-    shims = Shims(cluster)
-    monkeypatch.setenv("PATH", str(shims.folder), prepend=os.pathsep)
-    return shims
 
 
 def note(item):

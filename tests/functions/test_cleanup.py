@@ -15,8 +15,9 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 from cerulean_async import Outcome
-from tests.functions.kit import gated_from, local_tools, map_folders, once_each, outcomes, pool_on, runs
+from tests.functions.kit import gated_from, map_folders, once_each, outcomes, pool_on, runs
 from tests.kit.cancelling import Call, both_ways
+from tests.kit.shims import local_tools
 from tests.kit.waiting import until
 from tests.kit.witness import submissions
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import Outcome, RecordError, WorkerDiedError
-from tests.functions.kit import gated_from, local_tools, map_folders, note, once_each, outcomes, pool_on, runs, warned
+from tests.functions.kit import gated_from, map_folders, note, once_each, outcomes, pool_on, runs, warned
+from tests.kit.shims import local_tools
 from tests.kit.tools import every_bash, open_to_group_by_default, use_bash, use_busybox
 from tests.kit.waiting import until
 

@@ -1,5 +1,6 @@
 """Wrappers round scheduler commands, put first on PATH through `prefix`. They can be changed while clients run."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -97,3 +98,10 @@ class Shims:
         draft.write_text(text)
         draft.chmod(0o755)
         draft.replace(self.folder / name)
+
+
+def local_tools(cluster, monkeypatch):
+    """Shims for the tools of a local terminal that has yet to start a shell. They also hold where no prefix does."""
+    shims = Shims(cluster)
+    monkeypatch.setenv("PATH", str(shims.folder), prepend=os.pathsep)
+    return shims

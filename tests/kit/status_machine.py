@@ -20,6 +20,8 @@ GRACE = 60
 HOSTS = ["login1", "login2"]
 OUTAGE = SchedulerUnavailableError("no answer")
 FAULTS = ["blip", "stale record", "stale listing", "listing fails", "history fails"]
+COUNTS = collections.Counter()
+"""Of jobs, looks, faults and endings, over all runs."""
 _BY_CLIENT = ("cancel", "withdrawn", "removed", "end")
 
 hosts, seeds, skews = st.sampled_from(HOSTS), st.integers(0, 2**32), st.sampled_from([0, 7, 3600, -3600, 86400])
@@ -27,9 +29,6 @@ hosts, seeds, skews = st.sampled_from(HOSTS), st.integers(0, 2**32), st.sampled_
 
 class StatusMachine(RuleBasedStateMachine):
     """Each rule acts on a random share of all jobs, so that one run covers many histories."""
-
-    counts = collections.Counter()
-    """Over all runs."""
 
     @initialize(site=st.builds(Site), offsets=st.tuples(skews, skews), kinds=st.lists(st.booleans(), min_size=8))
     def begin(self, site, offsets, kinds):
@@ -53,16 +52,16 @@ class StatusMachine(RuleBasedStateMachine):
 
     @rule(seed=seeds, how=st.sampled_from(["by itself", "pre-empted", "node failed"]))
     def requeue(self, seed, how):
-        self.counts["fault: requeue"] += sum(job.requeue(how) for job in self._some(random.Random(seed)))
+        COUNTS["fault: requeue"] += sum(job.requeue(how) for job in self._some(random.Random(seed)))
 
     @rule(seed=seeds)
     def purge(self, seed):
-        self.counts["fault: purge"] += sum(job.purge() for job in self._some(random.Random(seed)))
+        COUNTS["fault: purge"] += sum(job.purge() for job in self._some(random.Random(seed)))
 
     @rule(seed=seeds)
     def somebody_else_cancels(self, seed):
         for job in self._some(random.Random(seed), 0.1):
-            self.counts["fault: cancel"] += job.phase is not Phase.ENDED
+            COUNTS["fault: cancel"] += job.phase is not Phase.ENDED
             job.remove()
 
     @rule(seed=seeds, host=hosts, blip=st.booleans(), command_works=st.booleans())
@@ -75,7 +74,7 @@ class StatusMachine(RuleBasedStateMachine):
     def skew_clocks(self, offset, host, set_back):
         self.node_offset = offset
         self.offsets[host] -= set_back
-        self.counts["fault: clock skew"] += bool(offset or set_back)
+        COUNTS["fault: clock skew"] += bool(offset or set_back)
 
     @rule(
         seed=seeds,
@@ -104,12 +103,12 @@ class StatusMachine(RuleBasedStateMachine):
                 if (decision := self._look(job, HOSTS[0], Depth.STATUS, set(), dice)).status is JobStatus.DONE:
                     break
             assert decision.status is JobStatus.DONE, vars(job)
-            self.counts[f"ending: {decision.ending.outcome.name}"] += 1
+            COUNTS[f"ending: {decision.ending.outcome.name}"] += 1
 
     def _submit(self, rerunnable):
         self.jobs.append(job := Job(self.site, rerunnable))
         self.missed_at[job] = []
-        self.counts["jobs"] += 1
+        COUNTS["jobs"] += 1
 
     def _some(self, dice, share=0.5):
         return [job for job in self.jobs if dice.random() < share]
@@ -141,13 +140,13 @@ class StatusMachine(RuleBasedStateMachine):
             self.missed_at[job].append(self.time)
         elif not faults and decision.in_queue:
             self.missed_at[job].clear()
-        self.counts.update(["looks", *(f"fault: {fault}" for fault in faults)])
+        COUNTS.update(["looks", *(f"fault: {fault}" for fault in faults)])
         self._check(job, decision)
         self._carry_out(job, decision)
         return decision
 
     def _within_limits(self, job, faults):
-        """Promise 2 believes that a job is gone when four answers in a row, over more than the grace period, lack it."""
+        """A job counts as gone when four answers in a row, over more than the grace period, lack it."""
         earlier = self.missed_at[job]
         if len(earlier) >= 3 and self.time - earlier[0] > GRACE:
             return faults - {"blip", "stale record"}
@@ -193,7 +192,7 @@ class StatusMachine(RuleBasedStateMachine):
         decision = self._look(job, host, Depth.FULL, faults, dice)
         if decision.status is JobStatus.DONE and not (decision.in_queue or decision.presumed):
             return
-        self.counts["fault: cancel"] += 1
+        COUNTS["fault: cancel"] += 1
         if dice.random() < 0.2:
             self._step(job, dice)
             if decision.in_queue and job.truth and job.truth.exit_code is None:  # It was killed in that very moment.

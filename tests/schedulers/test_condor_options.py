@@ -15,7 +15,8 @@ COMPARED = "JobBatchName,JobNotification,NotifyUser,RequestCpus,RequestMemory,Re
 
 async def condor_submit(cluster, lines, command="true"):
     await cluster.shell("cat >native.sh; chmod +x native.sh", stdin=f"#!/bin/bash\n{command}\n")
-    text = "\n".join([f"executable = {cluster.folder}/native.sh", "batch_name = cerulean", *lines, "queue"])
+    name = [] if any("JobBatchName" in line for line in lines) else ["batch_name = cerulean"]
+    text = "\n".join([f"executable = {cluster.folder}/native.sh", *name, *lines, "queue"])
     return (await cluster.shell("condor_submit -terse", stdin=text)).split()[0]
 
 

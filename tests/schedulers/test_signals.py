@@ -226,7 +226,8 @@ async def test_every_signal_arrives_once_however_it_is_sent(cluster, start_by_ha
     wrapper = await start_by_hand(bash, "./listen worker & exec ./listen program")
     spread = [signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGTERM, signal.SIGURG]
     sends = [(send, number) for send in (os.killpg, signal_session) for number in spread]
-    sends += [(os.kill, number) for number in CATCHABLE]
+    cont_last = sorted(CATCHABLE, key=lambda number: number == signal.SIGCONT)  # It is passed on after a stop signal.
+    sends += [(os.kill, number) for number in cont_last]
 
     for count, (send, number) in enumerate(sends, 1):
         send(wrapper.pid, number)
@@ -236,6 +237,20 @@ async def test_every_signal_arrives_once_however_it_is_sent(cluster, start_by_ha
     assert await wrapper.wait() == 0
     assert collections.Counter(heard(cluster, "program")) == collections.Counter(number for _, number in sends)
     assert sorted(heard(cluster, "worker")) == sorted(spread * 2)
+
+
+@every_bash
+@pytest.mark.on("torque")
+async def test_signal_that_comes_together_with_cont_arrives_and_does_not_end_the_job(cluster, start_by_hand, bash):
+    wrapper = await start_by_hand(bash, "./listen worker & exec ./listen program")
+
+    for count in range(1, 11):
+        for number in (signal.SIGSTOP, signal.SIGUSR1, signal.SIGCONT):  # So the last two are pending at once.
+            os.kill(wrapper.pid, number)
+        await until(lambda n=count: heard(cluster, "program").count(signal.SIGUSR1) == n, timeout=30)
+    await cluster.open_gate("stop")
+
+    assert await wrapper.wait() == 0
 
 
 @pytest.mark.on("torque")

@@ -22,7 +22,9 @@ class Placeholder(enum.StrEnum):
     """A task's place in its array, from 0."""
     INDEX_FROM_ONE = "index_from_one"
     HOST = "host"
+    """As the scheduler calls it."""
     SHORT_HOST = "short_host"
+    """As the kernel calls it, without the domain."""
 
     def mark(self, width: int = 0) -> str:
         """As it stands in a path. Its value is padded with zeros to `width`."""
@@ -43,7 +45,9 @@ def fill(path: str, values: Mapping[Placeholder, object]) -> str:
     return _PLACEHOLDER.sub(value_of, path)
 
 
-def of_task(path: str, *, owner: str | None, count: int, task: int, own_id: str | None, host: str | None) -> str | None:
+def of_task(
+    path: str, *, owner: str | None, count: int, task: int, own_id: str | None, host: str | None, machine: str | None
+) -> str | None:
     """The file of one task, from what its record holds. `None` while a part of the name is not known."""
     if "\0" not in path:
         return path
@@ -53,7 +57,7 @@ def of_task(path: str, *, owner: str | None, count: int, task: int, own_id: str 
         Placeholder.INDEX: task,
         Placeholder.INDEX_FROM_ONE: task + 1,
         Placeholder.HOST: host,
-        Placeholder.SHORT_HOST: host and host.partition(".")[0],
+        Placeholder.SHORT_HOST: machine and machine.partition(".")[0],
     }
     filled = fill(path, values)
     return None if "\0" in filled else filled

@@ -196,6 +196,8 @@ class Events:
     started_at: int | None = None
     host: str | None = None
     alias: str | None = None
+    machine: str | None = None
+    """The kernel's name for the host, which the scheduler may know by another."""
     runs: int = 0
     signs: int = 0
     """How many lines the job itself has written."""
@@ -244,6 +246,7 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
     match kind:
         case "start":
             events.started_at, events.host, events.alias = at, words[0], words[1]
+            events.machine = words[2] if words[2:] else events.host
             # What an earlier run left is void.
             events.runs, events.launched, events.last_run = events.runs + 1, False, False
             events.receipt = events.failure = events.ending = events.lost = None
@@ -329,7 +332,13 @@ class Entry:
         return self._filled(self.record.header.log or f"{self.folder}/log")
 
     def _filled(self, path: str) -> str | None:
-        record, events = self.record, self.events
+        owner, count, events = self.record.owner, self.record.header.count, self.events
         return placeholders.of_task(
-            path, owner=record.owner, count=record.header.count, task=self.task, own_id=events.alias, host=events.host
+            path,
+            owner=owner,
+            count=count,
+            task=self.task,
+            own_id=events.alias,
+            host=events.host,
+            machine=events.machine,
         )

@@ -63,7 +63,11 @@ cr_claim() {
         cr_may_run_again || cr_refuse_rerun
         export CERULEAN_RERUN=1
     fi
-    cr_event "$cr_tag" "$cr_task" start "$HOSTNAME ${cr_alias:-$CERULEAN_JOB_ID}" || cr_without_record
+    # Slurm sets HOSTNAME to the node's name, but puts the kernel's into the names of files.
+    local machine=''
+    read -r machine 2>/dev/null </proc/sys/kernel/hostname
+    cr_event "$cr_tag" "$cr_task" start "$HOSTNAME ${cr_alias:-$CERULEAN_JOB_ID} ${machine:-$HOSTNAME}" ||
+        cr_without_record
 }
 
 # Schedulers differ on when they release a child, so the parents' records have the last word.
@@ -130,8 +134,18 @@ cr_pass_on() {
     fi
 }
 
+# CONT is caught only while the command may be stopped. Slurm sends one just ahead of other signals, and of two caught
+# signals that arrive together, bash's `wait` loses one.
+cr_catch_cont_after() {
+    case $1 in
+    TSTP | TTIN | TTOU) trap 'cr_on_signal CONT' CONT ;;
+    CONT) trap - CONT ;;
+    esac
+}
+
 cr_on_signal() {
     cr_interrupted=1
+    cr_catch_cont_after "$1"
     if [[ -z $cr_cause ]] && cr_may_stop_job "$1"; then cr_cause=$1; fi
     if [[ $cr_child ]]; then cr_pass_on "$1" 2>/dev/null; else cr_early_signals+=" $1"; fi
 }
@@ -162,6 +176,8 @@ cr_run() {
         cr_interrupted=
         wait "$cr_child" 2>/dev/null
         cr_code=$?
+        # After two signals, `wait` may return once more though nothing has happened.
+        if ((cr_code > 128)) && kill -0 "$cr_child" 2>/dev/null; then cr_interrupted=1; fi
     done
 }
 
@@ -224,6 +240,7 @@ exec 6>&-
 cr_child='' cr_cause='' cr_stopping='' cr_alarm_at='' cr_early_signals=''
 cr_list_signals
 cr_catch_signals cr_on_signal
+trap - CONT
 cr_claim
 [[ $cr_has_parents ]] && cr_check_parents
 cr_run

@@ -114,7 +114,7 @@ def _verdict(facts: Facts, receipt: Receipt | None) -> Row | None:
 def _without_earlier_interruptions(rows: Sequence[Row], events: Events) -> Sequence[Row]:
     """The log has a line for each run that was interrupted. They name the ending only if nothing came after them."""
     others = [row for row in rows if not (row.from_log and row.outcome in _INTERRUPTIONS)]
-    return rows if len(rows) - len(others) >= events.runs and not events.cancelled_at else others
+    return rows if len(rows) - len(others) >= events.runs > 0 and not events.cancelled_at else others
 
 
 def _weightiest(rows: Sequence[Row], *, finished: bool) -> Row | None:
@@ -147,6 +147,8 @@ def _witnessed(facts: Facts, receipt: Receipt | None, verdict: Row | None) -> _R
         return outcome, "it was interrupted, and the scheduler started it again, but it is not rerunnable"
     if events.cancelled_at and _died_of_cancel(facts, receipt, verdict):
         return Outcome.CANCELLED, None
+    if verdict and verdict.exit_code == _DECLINED and not (receipt and (receipt.clean or receipt.code == _DECLINED)):
+        return None  # The line that says why it declined may not have crossed the file system yet.
     if receipt:
         return _on_receipt(facts, receipt, verdict)
     return _on_verdict(events, verdict) if verdict else None
@@ -204,7 +206,7 @@ def _presumed(events: Events, receipt: Receipt | None, verdict: Row | None) -> _
     if receipt:
         return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _on_exit_code(events, receipt)
     if verdict and verdict.outcome is not Outcome.LOST:
-        return _never_reached_record(verdict)
+        return _on_verdict(events, verdict) or _never_reached_record(verdict)
     if events.receipt:
         return Outcome.LOST, "it left the queue between two runs, and neither the scheduler nor its record says why"
     if events.started_at or events.damaged:
