@@ -11,7 +11,7 @@ import itertools
 import hypothesis
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.kit.status_machine import StatusMachine
+from tests.kit.status_machine import COUNTS, StatusMachine
 
 SETTINGS = hypothesis.settings(
     max_examples=200, deadline=None, database=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
@@ -24,12 +24,12 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
 
-    counts, rounds = StatusMachine.counts, itertools.count()
-    while counts["jobs"] < options.jobs:
+    rounds = itertools.count()
+    while COUNTS["jobs"] < options.jobs:
         seeded = hypothesis.seed(f"{options.seed}.{next(rounds)}")(lambda: StatusMachine())
         run_state_machine_as_test(seeded, settings=SETTINGS)
-    counts["faults"] = sum(count for name, count in counts.items() if name.startswith("fault: "))
-    for name, count in sorted(counts.items()):
+    COUNTS["faults"] = sum(count for name, count in COUNTS.items() if name.startswith("fault: "))
+    for name, count in sorted(COUNTS.items()):
         print(f"{name:25}{count:>12,}")
 
 
