@@ -2,7 +2,7 @@
 
     python -m benchmarks.status_model [--jobs N] [--seed N]
 
-At the first false answer it stops, prints the shortest way to it, and exits with 1.
+At the first false answer it stops, prints the steps that led to it, and exits with 1.
 """
 
 import argparse
@@ -14,7 +14,11 @@ from hypothesis.stateful import run_state_machine_as_test
 from tests.kit.status_machine import COUNTS, StatusMachine
 
 SETTINGS = hypothesis.settings(
-    max_examples=200, deadline=None, database=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+    max_examples=200,
+    deadline=None,
+    database=None,
+    phases=[hypothesis.Phase.generate],
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 
 

@@ -195,8 +195,8 @@ class StatusMachine(RuleBasedStateMachine):
         COUNTS["fault: cancel"] += 1
         if dice.random() < 0.2:
             self._step(job, dice)
-            if decision.in_queue and job.truth and job.truth.exit_code is None:  # It was killed in that very moment.
-                job.also_true.add(Outcome.CANCELLED)
+        if decision.in_queue and job.truth and job.truth.exit_code is None:  # It was killed after the listing was made.
+            job.also_true.add(Outcome.CANCELLED)
         if not job.events:
             job.note("withdrawn", at=self.time)
             job.truth = Truth(Outcome.CANCELLED)
@@ -204,6 +204,9 @@ class StatusMachine(RuleBasedStateMachine):
             job.note("cancel", "" if decision.in_queue else "unseen", at=self.time)
             job.mark_for_cancel()
         if command_works:
+            if job.command_runs and dice.random() < 0.1:  # It finishes before the scheduler hears of the cancel.
+                job.succeed()
+                job.leave()
             job.remove()
             if decision.in_queue and job.runs:
                 job.note("removed", at=self.time)

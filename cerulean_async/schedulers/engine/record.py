@@ -228,6 +228,11 @@ class Events:
     forgotten: bool = False
     damaged: bool = False
 
+    @property
+    def ended_by_removal(self) -> bool:
+        """Whether the scheduler took a cancel, and nothing shows that the command had returned by itself."""
+        return self.removed and not self.returned_before_cancel and not (self.receipt and self.receipt.clean)
+
 
 def parse_events(lines: Sequence[str], folder: str) -> Events:
     events = Events(damaged=not all(line.endswith(" .") for line in lines))

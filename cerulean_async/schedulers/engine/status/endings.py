@@ -161,7 +161,7 @@ def _died_of_cancel(facts: Facts, receipt: Receipt | None, verdict: Row | None) 
         return True
     if receipt:
         too_late = events.cancel_was_late and events.returned_before_cancel
-        confirmed = verdict or events.removed or not facts.is_batch_system
+        confirmed = verdict or events.ended_by_removal or not facts.is_batch_system
         return bool(receipt.cause or receipt.code in _KILLED) and bool(confirmed) and not too_late
     if not verdict or events.cancel_was_late or verdict.outcome is not Outcome.FAILED:
         return False

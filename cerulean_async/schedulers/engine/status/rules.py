@@ -138,7 +138,7 @@ def _departed(evidence: Evidence, entry: Entry, row: Row | None, misses: Sequenc
         return Decision(JobStatus.DONE, row, _dated(ending, evidence), effects)
 
     miss = Miss(evidence.now, evidence.host, events.signs)
-    being_killed = events.removed and traits.is_batch_system
+    being_killed = events.ended_by_removal and traits.is_batch_system
     if absence_counts and (being_killed or _has_lasted(misses, miss, traits.grace_period)):
         ending = _dated(endings.presumed(facts), evidence)
         return Decision(JobStatus.DONE, row, ending, miss=attrs.evolve(miss, ending=ending), presumed=True)
