@@ -43,7 +43,7 @@ async def test_connection_options_work_on_either_side_and_beat_the_environment(h
         (["stats"], "No such command"),
         (["status", "--on", "pbs://alpha"], "--on: must be SCHEDULER"),
         (["status", "--set", "command_timeout"], "write NAME=VALUE"),
-        (["status", "--set", "command_timeout=0"], "command_timeout: must be a number of seconds above 0"),
+        (["status", "--set", "command_timeout=0"], "command_timeout: must be more than 0"),
         (["status", "--set", "gpu_resource=gpu"], "is no setting of direct, which has poll_interval"),
         (["run"], "Missing argument"),
         (["run", "--time", "30", "true"], "30 needs a unit"),

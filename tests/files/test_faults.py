@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import shutil
 import subprocess
 import threading
 
@@ -109,6 +110,11 @@ async def test_a_cancelled_call_ends_its_command_and_leaves_the_terminal_usable(
     (folder / "bin/chmod").chmod(0o755)
     if method == "read_bytes":
         (folder / "bin/chmod").rename(folder / "bin/head")
+        # The terminal tries `head -c 1` when it starts a shell.
+        script = (
+            (folder / "bin/head").read_text().replace("\n", f'\n[ "$2" != 1 ] || exec {shutil.which("head")} "$@"\n')
+        )
+        (folder / "bin/head").write_text(script)
     monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
     async with LocalTerminal() as terminal:
         a, b = (RemotePath(terminal, folder / "data" / name) for name in "ab")

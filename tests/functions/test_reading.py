@@ -168,7 +168,7 @@ async def use_every_request(cluster):
 
 @pytest.mark.on("direct")
 async def test_maps_work_with_busybox(cluster, tmp_path, monkeypatch):
-    use_busybox(tmp_path, monkeypatch)
+    (use_busybox(tmp_path, monkeypatch) / "ps").unlink()  # Direct needs that of procps.
     await use_every_request(cluster)
 
 

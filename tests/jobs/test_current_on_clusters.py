@@ -5,6 +5,7 @@ import importlib
 import json
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,8 +25,11 @@ print(json.dumps({**job.summary(), "slots": job.slots, "cluster_id": job.job_ad.
 def report(cluster):
     """A command that prints what `current_job` finds."""
     # Copied, as the testbed's user may not be able to read the checkout.
-    for name in ("cerulean_async", "attr", "attrs", "defusedxml", "humanfriendly"):
+    for name in ("cerulean_async", "attr", "attrs", "anyio", "defusedxml", "humanfriendly"):
         shutil.copytree(Path(importlib.import_module(name).__file__).parent, cluster.folder / name)
+    for name in {"sniffio", "typing_extensions"} & set(sys.modules):  # Some versions of anyio need these.
+        path = Path(sys.modules[name].__file__)
+        shutil.copy(path, cluster.folder) if path.stem == name else shutil.copytree(path.parent, cluster.folder / name)
     script = cluster.folder / "report.py"
     script.write_text(REPORT)
     return f"/usr/bin/python3 {script}"

@@ -20,6 +20,7 @@ GRACE = 60
 HOSTS = ["login1", "login2"]
 OUTAGE = SchedulerUnavailableError("no answer")
 FAULTS = ["blip", "stale record", "stale listing", "listing fails", "history fails"]
+REQUEUES = ["by itself", "pre-empted", "node failed"]
 COUNTS = collections.Counter()
 """Of jobs, looks, faults and endings, over all runs."""
 _BY_CLIENT = ("cancel", "withdrawn", "removed", "end")
@@ -46,11 +47,13 @@ class StatusMachine(RuleBasedStateMachine):
 
     @rule(seed=seeds)
     def jobs_go_on(self, seed):
+        """Much may happen between two looks, such as several whole runs."""
         dice = random.Random(seed)
         for job in self._some(dice):
-            self._step(job, dice)
+            for _ in range(dice.choice([1, 1, 2, 4, 8])):
+                self._step_or_requeue(job, dice)
 
-    @rule(seed=seeds, how=st.sampled_from(["by itself", "pre-empted", "node failed"]))
+    @rule(seed=seeds, how=st.sampled_from(REQUEUES))
     def requeue(self, seed, how):
         COUNTS["fault: requeue"] += sum(job.requeue(how) for job in self._some(random.Random(seed)))
 
@@ -94,10 +97,11 @@ class StatusMachine(RuleBasedStateMachine):
 
     def teardown(self):
         """Once the faults stop and a job has ended, a waiter gets its ending within the grace period."""
-        dice = random.Random(0)
-        for job in getattr(self, "jobs", ()):
+        for number, job in enumerate(getattr(self, "jobs", ())):
+            dice = random.Random(f"{number} {job.events}")
             while job.next_steps():
-                self._step(job, dice)
+                self._step_or_requeue(job, dice)
+            self._look(job, HOSTS[0], Depth.STATUS, set(dice.sample(FAULTS, 2)), dice)
             for _ in range(LOOKS_PER_GRACE_PERIOD + 2):
                 self.time += GRACE // LOOKS_PER_GRACE_PERIOD
                 if (decision := self._look(job, HOSTS[0], Depth.STATUS, set(), dice)).status is JobStatus.DONE:
@@ -112,6 +116,12 @@ class StatusMachine(RuleBasedStateMachine):
 
     def _some(self, dice, share=0.5):
         return [job for job in self.jobs if dice.random() < share]
+
+    def _step_or_requeue(self, job, dice):
+        if dice.random() < 0.4 and job.requeue(dice.choice(REQUEUES)):
+            COUNTS["fault: requeue"] += 1
+        else:
+            self._step(job, dice)
 
     def _step(self, job, dice):
         if steps := job.next_steps():

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -151,7 +152,7 @@ async def test_slurm_job_that_exits_with_0_in_the_grace_time_of_a_preemption_is_
 
         await until(purged, interval=0.5)
         info = await cluster.connect(grace_period=1).wait(job_id)
-        assert info.outcome in (Outcome.PREEMPTED, Outcome.FAILED)
+        assert info.outcome is Outcome.PREEMPTED
 
 
 @pytest.mark.on("slurm+ssh", "condor+ssh", "direct")
@@ -234,7 +235,8 @@ async def test_every_signal_arrives_once_however_it_is_sent(cluster, start_by_ha
         await until(lambda n=count: len(heard(cluster, "program")) >= n, timeout=30)
     await cluster.open_gate("stop")
 
-    assert await wrapper.wait() == 0
+    assert await wrapper.wait() == 143  # Torque ends jobs with TERM, so one that has had it is no success.
+    assert re.search(r"^exit \d+ 0 ", (record_folder(cluster) / "0.events").read_text(), re.MULTILINE)
     assert collections.Counter(heard(cluster, "program")) == collections.Counter(number for _, number in sends)
     assert sorted(heard(cluster, "worker")) == sorted(spread * 2)
 

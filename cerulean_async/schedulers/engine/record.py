@@ -181,7 +181,7 @@ class Receipt:
     at: int
     code: int
     cause: str | None
-    """The signal that the job had been sent, or `timeout` where the wrapper keeps the time."""
+    """The signal that the job had been sent, or what the wrapper knew to be behind it: `timeout` or `preempted`."""
 
     @property
     def clean(self) -> bool:

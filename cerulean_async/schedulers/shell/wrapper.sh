@@ -181,12 +181,14 @@ cr_run() {
     done
 }
 
-# Whether Slurm has not cancelled the job, put it back in the queue, or begun to pre-empt it.
-cr_slurm_job_is_running() (
-    unset "${!SQUEUE_@}"
-    rows=$(timeout 10 squeue -ah -j "$CERULEAN_JOB_ID" -O State,PreemptTime 2>/dev/null | sort -u)
-    [[ ${rows// /} == RUNNINGN/A ]]
-)
+# Whether Slurm has not cancelled the job, put it back in the queue, or begun to pre-empt it. It is asked only once.
+cr_slurm_job_is_running() {
+    cr_slurm_state=${cr_slurm_state-$(
+        unset "${!SQUEUE_@}"
+        timeout 10 squeue -ah -j "$CERULEAN_JOB_ID" -O State,PreemptTime 2>/dev/null | sort -u | tr -d ' '
+    )}
+    [[ $cr_slurm_state == RUNNINGN/A ]]
+}
 
 # Whether it is certain that the signal in $cr_cause was only a warning, which the command has outlived.
 cr_was_warning() {
@@ -217,6 +219,8 @@ cr_write_receipt() {
     if [[ $cr_cause ]] && cr_was_warning; then
         cr_cause=
         cr_event "$cr_tag" "$cr_task" exit "$cr_code -"
+    elif [[ ${cr_slurm_state-} == RUNNING[0-9]* ]]; then # It ended in its grace time, for which the log names no cause.
+        cr_event "$cr_tag" "$cr_task" exit "$cr_code preempted"
     fi
     if [[ $cr_rerunnable ]] && cr_is_last_run; then cr_event "$cr_tag" "$cr_task" last; fi
 }
@@ -235,7 +239,7 @@ cr_end_leftovers() {
     kill -s KILL -- "-$cr_child"
 }
 
-unset CERULEAN_RERUN
+unset CERULEAN_RERUN cr_slurm_state
 exec 6>&-
 cr_child='' cr_cause='' cr_stopping='' cr_alarm_at='' cr_early_signals=''
 cr_list_signals

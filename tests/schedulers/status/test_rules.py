@@ -104,6 +104,16 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
             ),
             ("TIMEOUT", 143),
         ),
+        "a record that lags by a whole run": (
+            evidence(
+                f"{BEGUN}; exit 143 TERM", rerunnable=True, row=ended("SUCCEEDED", 0), history=[logged("PREEMPTED")]
+            ),
+            ("SUCCEEDED", 0),
+        ),
+        "in the grace time of a pre-emption": (
+            evidence(f"{BEGUN}; exit 0 TERM; exit 0 preempted", history=[logged("CANCELLED")]),
+            ("PREEMPTED", None),
+        ),
         "cancelled between two runs": (
             evidence(f"{BEGUN}; exit 0 -", rerunnable=True, row=ended("CANCELLED")),
             ("CANCELLED", None),
@@ -149,6 +159,8 @@ def test_an_ending_with_a_witness_is_noted_for_good(given, expected):
         "gone between two runs": (evidence(f"{BEGUN}; exit 0 -", rerunnable=True, missed=WATCHED), "LOST"),
         "a cancel that may have failed": (evidence(f"{BEGUN}; cancel"), None),
         "a cancel that was taken": (evidence(f"{BEGUN}; cancel; removed"), "CANCELLED"),
+        "a cancel that was taken too late": (evidence(f"{BEGUN}; cancel; exit 0 -; removed", rerunnable=True), None),
+        "declined, and the record lags": (evidence(BEGUN, row=ended("FAILED", 98)), None),
         "a cancel of what had gone": (evidence(f"{BEGUN}; cancel unseen", missed=WATCHED), "LOST"),
         "no record, but seen before": (evidence(entry=None, seen_before=True, missed=WATCHED), "LOST"),
     }

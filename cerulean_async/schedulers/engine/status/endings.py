@@ -18,6 +18,7 @@ _NO_RECORD, _DECLINED = 97, 98  # The wrapper's exit codes for a command that it
 _KILLED = (137, 143)
 _PLAIN = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.LOST)
 _INTERRUPTIONS = (Outcome.NODE_FAILURE, Outcome.PREEMPTED)
+_NOTED_CAUSES = {"timeout": Outcome.TIMEOUT, "preempted": Outcome.PREEMPTED}
 _CAUSES = {
     Outcome.CANCELLED: "it was cancelled",
     Outcome.TIMEOUT: "it went over its time limit",
@@ -90,9 +91,12 @@ def _is_about_last_run(verdict: Row) -> bool:
 def _last_receipt(facts: Facts) -> Receipt | None:
     """The receipt, unless the job was to run again after it."""
     receipt = facts.entry.events.receipt
-    if not receipt or not facts.entry.receipt_may_be_outdated:
+    if not receipt or not facts.entry.record.header.rerunnable or facts.entry.events.last_run:
         return receipt
     verdict = next(filter(_is_about_last_run, facts.verdicts), None)
+    if not receipt.clean:  # It is an earlier run's if the scheduler saw the last one exit by itself, with another code.
+        code = verdict.exit_code if verdict and verdict.outcome in _PLAIN else None
+        return None if code is not None and code <= 128 and code not in (receipt.code, _DECLINED) else receipt
     if not verdict or verdict.phase is not Phase.ENDED:
         return None
     if verdict.outcome is Outcome.SUCCEEDED:
@@ -107,6 +111,8 @@ def _verdict(facts: Facts, receipt: Receipt | None) -> Row | None:
         rows = [row for row in rows if row.outcome is not Outcome.CANCELLED]
     if facts.entry.record.header.rerunnable:
         rows = _without_earlier_interruptions(rows, events)
+    if receipt and receipt.cause == "preempted":  # The log calls that a cancel.
+        rows = [row for row in rows if not (row.from_log and row.outcome is Outcome.CANCELLED)]
     finished = receipt is not None and (receipt.clean or (events.runs > 1 and not receipt.cause))
     return _weightiest(rows, finished=finished)
 
@@ -114,7 +120,8 @@ def _verdict(facts: Facts, receipt: Receipt | None) -> Row | None:
 def _without_earlier_interruptions(rows: Sequence[Row], events: Events) -> Sequence[Row]:
     """The log has a line for each run that was interrupted. They name the ending only if nothing came after them."""
     others = [row for row in rows if not (row.from_log and row.outcome in _INTERRUPTIONS)]
-    return rows if len(rows) - len(others) >= events.runs > 0 and not events.cancelled_at else others
+    went_on = events.cancelled_at or any(map(_is_about_last_run, rows))
+    return rows if len(rows) - len(others) >= events.runs > 0 and not went_on else others
 
 
 def _weightiest(rows: Sequence[Row], *, finished: bool) -> Row | None:
@@ -140,8 +147,8 @@ def _witnessed(facts: Facts, receipt: Receipt | None, verdict: Row | None) -> _R
             return verdict.outcome, verdict.reason
         if not events.launched:
             return verdict.outcome, f"{verdict.reason}; {_RECORD_ADVICE}"
-    if receipt and receipt.cause == "timeout":
-        return Outcome.TIMEOUT, None
+    if receipt and receipt.cause in _NOTED_CAUSES:
+        return _NOTED_CAUSES[receipt.cause], None
     if events.restarted:
         outcome = Outcome.PREEMPTED if receipt else Outcome.NODE_FAILURE
         return outcome, "it was interrupted, and the scheduler started it again, but it is not rerunnable"
