@@ -118,7 +118,7 @@ async def test_job_whose_id_could_not_be_noted_on_a_full_disk_notes_it_when_it_s
 
 @pytest.mark.on("direct+ssh", "slurm+ssh")
 async def test_withdrawal_that_fails_on_a_full_disk_is_completed_by_the_next(cluster, scheduler, disk):
-    job_id = await scheduler.submit(witness(cluster, "job", **await cluster.parked(scheduler)))
+    job_id = await scheduler.submit(cluster.gated_job(**await cluster.parked(scheduler)))
     disk.fill()
     with pytest.raises(RecordError, match="No space"):
         await scheduler.withdraw(job_id)
@@ -126,7 +126,7 @@ async def test_withdrawal_that_fails_on_a_full_disk_is_completed_by_the_next(clu
 
     assert await scheduler.withdraw(job_id)
 
-    assert ((await scheduler.wait(job_id)).outcome, runs(cluster)) == (Outcome.CANCELLED, {})
+    assert ((await scheduler.wait(job_id)).outcome, starts(cluster)) == (Outcome.CANCELLED, 0)
 
 
 async def test_job_whose_record_turns_read_only_gets_the_schedulers_verdict(cluster, disk):

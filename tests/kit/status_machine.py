@@ -229,7 +229,9 @@ class StatusMachine(RuleBasedStateMachine):
             return
         ending = decision.ending
         assert job.truth, case
-        assert ending.outcome in true_outcomes(job), case
+        # Promise 2 lets a killed command count as failed until the scheduler names the cause.
+        lacks_cause = decision.presumed and ending.exit_code == 137 and job.truth.outcome is Outcome.OUT_OF_MEMORY
+        assert ending.outcome in true_outcomes(job) or (lacks_cause and ending.outcome is Outcome.FAILED), case
         if ending.outcome is job.truth.outcome and job.truth.exit_code is not None:
             assert ending.exit_code == job.truth.exit_code, case
         if not decision.presumed:

@@ -59,9 +59,9 @@ class Listing:
         return self._rows.get(number, {}).values()
 
     def tags_of(self, number: str) -> set[str | None]:
-        if number not in self._tags:  # Every task of a large array may ask.
+        if number in self._rows and number not in self._tags:  # Every task of a large array may ask.
             self._tags[number] = {row.tag for row in self.rows_of_array(number)}
-        return self._tags[number]
+        return self._tags.get(number, set())
 
     def cancelled_rest(self, number: str, tag: str) -> Row | None:
         """After `scancel -u`, Slurm shows all the tasks of an array that had not started as one job with no index."""

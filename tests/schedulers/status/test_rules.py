@@ -155,6 +155,7 @@ def test_an_ending_with_a_witness_is_noted_for_good(given, expected):
             evidence(f"{BEGUN}; exit 137 -", row=ended("FAILED", 137), history_flaw=OUTAGE),
             None,
         ),
+        "a kill, and history knows nothing": (evidence(f"{BEGUN}; exit 137 -"), "FAILED"),
         "maybe between two runs": (evidence(f"{BEGUN}; exit 0 -", rerunnable=True), None),
         "gone between two runs": (evidence(f"{BEGUN}; exit 0 -", rerunnable=True, missed=WATCHED), "LOST"),
         "a cancel that may have failed": (evidence(f"{BEGUN}; cancel"), None),

@@ -65,6 +65,12 @@ def lacks_cause(facts: Facts, ending: Ending) -> bool:
     return ending.outcome is Outcome.FAILED and signalled
 
 
+def only_command_was_killed(entry: Entry) -> bool:
+    """Then it has certainly failed, though the scheduler may yet name a cause, such as memory."""
+    events, receipt = entry.events, entry.events.receipt
+    return bool(receipt and receipt.code in _KILLED and not (receipt.cause or events.cancelled_at or entry.may_restart))
+
+
 def presumed(facts: Facts) -> Ending:
     """The most that can be said of a job that is gone for good, when nothing attests its ending."""
     events, receipt = facts.entry.events, _last_receipt(facts)

@@ -139,7 +139,8 @@ def _departed(evidence: Evidence, entry: Entry, row: Row | None, misses: Sequenc
 
     miss = Miss(evidence.now, evidence.host, events.signs)
     being_killed = events.ended_by_removal and traits.is_batch_system
-    if absence_counts and (being_killed or _has_lasted(misses, miss, traits.grace_period)):
+    is_over = being_killed or endings.only_command_was_killed(entry)
+    if absence_counts and (is_over or _has_lasted(misses, miss, traits.grace_period)):
         ending = _dated(endings.presumed(facts), evidence)
         return Decision(JobStatus.DONE, row, ending, miss=attrs.evolve(miss, ending=ending), presumed=True)
     return Decision(
