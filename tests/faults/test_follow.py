@@ -42,13 +42,15 @@ async def test_read_that_fails_is_repeated(cluster, monkeypatch, fault):
     output = scheduler.follow(job_id)
     first = await anext(output)
 
+    # Two reads fail, so that one of them comes after the follower has learnt that the job is over.
     shims.replace(
-        "tail", f'if [[ $* == *0.out && ! -e $here/failed ]]; then touch "$here/failed"; {fault}; fi; real "$@"'
+        "tail",
+        f'[[ $* == *0.out ]] && for n in 1 2; do mkdir "$here/fail$n" 2>/dev/null && {{ {fault}; }}; done; real "$@"',
     )
 
     is_whole = first + "".join([text async for text in output]) == NUMBERS
     assert is_whole
-    assert (shims.folder / "failed").exists()
+    assert (shims.folder / "fail2").exists()
 
 
 @pytest.mark.parametrize("new", ["new", "new, and longer than the old"])
