@@ -2,21 +2,26 @@
 # Each function reads NUL-terminated paths from standard input, and prints one number for each.
 
 exists() {
-    local path
+    local path previous=''
     while IFS= read -r -d '' path; do
+        cr_refresh "$path" "$previous"
+        previous=$path
         if [[ -e $path ]]; then echo 1; else echo 0; fi
     done
 }
 
 # The total bytes of the files that each glob matches, folders' contents included.
 sizes() {
-    local pattern match matches IFS=
+    local pattern match matches previous='' IFS=
     shopt -s nullglob
     shopt -s globstar 2>/dev/null
     while read -r -d '' pattern; do
         matches=()
+        cr_refresh "$pattern" "$previous" # As far as it has no wildcards.
+        previous=$pattern
         # shellcheck disable=SC2086 # The pattern is to be expanded, and an empty IFS keeps it whole.
         for match in $pattern; do
+            cr_reopen "$match"
             if [[ -e $match ]]; then matches+=("$match"); fi
         done
         # A file is listed twice when ** matches both it and its folder.

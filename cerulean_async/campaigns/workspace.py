@@ -21,6 +21,7 @@ from cerulean_async.concurrency import Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, SetupError
 from cerulean_async.files.copying import copy
 from cerulean_async.files.path import RemotePath
+from cerulean_async.files.refresh import refresh_script
 from cerulean_async.terminals.quoting import shell_file
 
 _PROBE_DEADLINE = 900
@@ -99,7 +100,7 @@ class Workspace:
         anchored = [on_cluster(escape(self._folder), path) for path in paths]
         distinct = list(dict.fromkeys(anchored))
         stdin = "".join(f".{path[1:]}\0" if path.startswith("~/") else f"{path}\0" for path in distinct)
-        script = f"{shell_file(__package__, 'probe.sh')}cd ~ && {function}"
+        script = f"{refresh_script()}{shell_file(__package__, 'probe.sh')}cd ~ && {function}"
         result = await self._terminal.run(script, stdin=stdin, timeout=_PROBE_DEADLINE)
         answers = result.stdout.split()
         if len(answers) != len(distinct) or not all(map(str.isdigit, answers)):

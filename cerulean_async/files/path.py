@@ -229,7 +229,7 @@ class RemotePath:
     async def rename(self, target: "StrPath | RemotePath") -> Self:
         """Move it within one file system, in place of any file at `target`, and return its new path."""
         moved = self._beside(target, "target")
-        await self._run(script("paths.sh", "_rename", quote_path(str(self)), quote_path(str(moved))), str(moved))
+        await self._run(script("paths.sh", "_rename", str(self), str(moved)), str(moved))
         return moved
 
     async def replace(self, target: "StrPath | RemotePath") -> Self:
@@ -266,7 +266,7 @@ class RemotePath:
             raise
 
     async def _call(self, function: str, *words: str, timeout: float = _DEADLINE) -> bytes:
-        return await self._run(script("paths.sh", function, quote_path(str(self)), *words), timeout=timeout)
+        return await self._run(script("paths.sh", function, str(self), rest=" ".join(words)), timeout=timeout)
 
     async def _run(self, request: str, other: str | None = None, *, timeout: float = _DEADLINE) -> bytes:
         exit_code, stdout, stderr = await self._terminal._request(request, timeout=timeout, reserved=False)

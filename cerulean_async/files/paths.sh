@@ -28,7 +28,10 @@ _glob() {
         done
         ;;
     */*) for child in "$base/${step%/*}"*"${step#*/}"; do _glob "$child" "$@"; done ;;
-    *) _glob "$base/$step" "$@" ;;
+    *)
+        cr_reopen "$base"
+        _glob "$base/$step" "$@"
+        ;;
     esac
 }
 

@@ -7,7 +7,8 @@ import re
 from typing import Literal
 
 from cerulean_async.errors import SetupError
-from cerulean_async.terminals.quoting import shell_file
+from cerulean_async.files.refresh import refresh_script
+from cerulean_async.terminals.quoting import quote_path, shell_file
 
 REWRITTEN = "The file was rewritten while it was being copied"
 
@@ -43,9 +44,10 @@ _UNREADABLE = re.compile(r"(?:tar: |find: ')\./([^\\\n]*?)(?:: Cannot open|'): P
 _BUSYBOX_USAGE = re.compile(r"^BusyBox v.*\s+Usage: (\S+)", re.MULTILINE)
 
 
-def script(library: Literal["paths.sh", "transfer.sh"] | None, *words: str) -> str:
-    """A request that runs `words`, which are already quoted."""
-    return "".join(shell_file(__package__, name) for name in ("common.sh", library) if name) + " ".join(words)
+def script(library: Literal["paths.sh", "transfer.sh"] | None, function: str, *paths: str, rest: str = "") -> str:
+    """A request that calls `function` with the paths, and then with `rest`, which is already quoted."""
+    functions = "".join(shell_file(__package__, name) for name in ("common.sh", library) if name)
+    return functions + refresh_script(paths) + " ".join([function, *map(quote_path, paths), rest])
 
 
 def decode(name: bytes) -> str:

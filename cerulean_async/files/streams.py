@@ -10,7 +10,6 @@ from cerulean_async.errors import ConnectionLostError, DeadlineError
 from cerulean_async.files.entries import BATCH_SIZE, Decoder, Encoder, Piece, announced_size, staging_name
 from cerulean_async.files.scripts import remote_error, script
 from cerulean_async.terminals.pool import MAX_SHELLS
-from cerulean_async.terminals.quoting import quote_path
 from cerulean_async.terminals.shell import Exchange, NeverStartedError
 from cerulean_async.terminals.terminal import Terminal
 
@@ -86,7 +85,7 @@ class StreamSource:
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, terminal: Terminal, path: str, *, measure: bool) -> AsyncIterator["StreamSource"]:
-        request = script("transfer.sh", "_send", quote_path(path), "measure" * measure)
+        request = script("transfer.sh", "_send", path, rest="measure" * measure)
         async with Stream.open(terminal, request, b"", path) as stream:
             yield cls(stream, path)
 
@@ -111,7 +110,7 @@ class Upload:
 
     def __init__(self, terminal: Terminal, path: str, exits: contextlib.AsyncExitStack) -> None:
         self._terminal, self._path, self._exits = terminal, path, exits
-        self._request = script("transfer.sh", "_receive", quote_path(path), staging_name())
+        self._request = script("transfer.sh", "_receive", path, rest=staging_name())
         self._held = b""
         self._stream: Stream | None = None
 
@@ -170,7 +169,7 @@ async def write_file(terminal: Terminal, path: str, data: bytes) -> None:
 
 
 async def read_file(terminal: Terminal, path: str) -> bytes:
-    async with Stream.open(terminal, script(None, "_open", quote_path(path), "; cat"), b"", path) as stream:
+    async with Stream.open(terminal, script(None, "_open", path, rest="; cat"), b"", path) as stream:
         chunks = await stream.read_all()
     return await asyncio.to_thread(b"".join, chunks)
 
@@ -181,11 +180,11 @@ async def duplicate(
     """Copy within one machine, so that the data never crosses the link."""
     total = 0
     if measure:  # A request of its own, so that nothing has begun if the first report raises.
-        request = script("transfer.sh", "_announce", quote_path(source), "measure")
+        request = script("transfer.sh", "_announce", source, rest="measure")
         async with Stream.open(terminal, request, b"", source) as stream:
             total = announced_size(b"".join(await stream.read_all()))
         await report(0, total)
-    request = script("transfer.sh", "_duplicate", quote_path(source), quote_path(target), staging_name())
+    request = script("transfer.sh", "_duplicate", source, target, rest=staging_name())
     async with Stream.open(terminal, request, b"", source) as stream:
         output, announced, staged, moved = b"", False, 0, time.monotonic()
         while data := await stream.read():

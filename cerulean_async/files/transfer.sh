@@ -53,6 +53,8 @@ _sort_complaints() {
 
 # Writes the current folder as an archive, and sets `changed`.
 _pack() {
+    # tar does not open a file that seems empty, so NFS would not learn that another host has filled it.
+    _members -type f -size 0 -exec head -c 1 {} + &>/dev/null
     if [[ $OSTYPE == darwin* ]]; then
         changed=()
         _members -print0 | COPYFILE_DISABLE=1 tar -cf - --format gnutar --no-recursion --null -T -
@@ -165,6 +167,7 @@ _merge() {
         _exists "$2" || exit
     fi
     _is_folder "$2" || _fail 'File exists' "$3"
+    cr_reopen "$2"
     _inherit_group "$1" "$2"
     if [[ ! -w $1 ]]; then
         chmod u+w "$1"

@@ -21,6 +21,7 @@ from cerulean_async.errors import CeruleanError, ConnectionLostError, KeyConflic
 from cerulean_async.files.copying import copy
 from cerulean_async.files.entries import BATCH_SIZE
 from cerulean_async.files.path import RemotePath
+from cerulean_async.files.refresh import refresh_script
 from cerulean_async.files.streams import STALL_DEADLINE, Stream
 from cerulean_async.functions.outages import despite_outages
 from cerulean_async.functions.packing import FORMAT_VERSION, Manifest, Package
@@ -190,7 +191,8 @@ class Folder:
         await patiently(lambda: self.path.rmtree(missing_ok=True))
 
     def _script(self, function: str, *words: str) -> str:
-        return shell_file(__package__, "folder.sh") + join([function, str(self.path), *words])
+        folder = str(self.path)
+        return refresh_script([folder]) + shell_file(__package__, "folder.sh") + join([function, folder, *words])
 
     async def _call(self, function: str, *words: str, stdin: bytes = b"") -> bytes:
         """A request of a map that is under way, and so has too much to lose to give up at the first failure."""

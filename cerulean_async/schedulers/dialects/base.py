@@ -316,6 +316,10 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def parse_listing(self, reply: Reply) -> Answer: ...
 
+    def log_file(self, inquiry: Inquiry) -> str | None:
+        """The file in which `history_commands` look for the job's ending."""
+        return inquiry.log
+
     def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
         return []
 

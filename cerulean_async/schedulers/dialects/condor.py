@@ -113,6 +113,9 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     def parse_listing(self, reply: Reply) -> Answer:
         return condor_queries.parse_listing(reply)
 
+    def log_file(self, inquiry: Inquiry) -> str | None:
+        return inquiry.folder and f"{inquiry.folder}/userlog"
+
     def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
         return condor_queries.history_commands(inquiries)
 

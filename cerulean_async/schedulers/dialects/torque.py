@@ -74,6 +74,9 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
     def parse_listing(self, reply: Reply) -> Answer:
         return torque_queries.parse_listing(reply)
 
+    def log_file(self, inquiry: Inquiry) -> str | None:
+        return inquiry.log and torque_queries.log_of(inquiry.log, inquiry.job)
+
     def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
         return torque_queries.history_commands(inquiries)
 

@@ -59,14 +59,14 @@ def parse_listing(reply: Reply) -> Answer:
 def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
     """With keep_completed=0, the job's error file is all that is left."""
     searches = (
-        f"echo job {position}\n{search_log(_log_of(inquiry.log, inquiry.job), '^=>> PBS: job killed')}"
+        f"echo job {position}\n{search_log(log_of(inquiry.log, inquiry.job), '^=>> PBS: job killed')}"
         for position, inquiry in enumerate(inquiries)
         if inquiry.log
     )
     return ["\n".join([*searches, "true"]), *(_qstat(join(["", *ids])) for ids in _to_confirm(inquiries))]
 
 
-def _log_of(path: str, job: JobId) -> str:
+def log_of(path: str, job: JobId) -> str:
     return path if job.index is None else f"{path}-{job.index}"
 
 

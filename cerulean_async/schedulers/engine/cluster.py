@@ -4,12 +4,13 @@ import logging
 import posixpath
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.errors import SchedulerUnavailableError, SetupError
+from cerulean_async.files.refresh import refresh_script
 from cerulean_async.schedulers.dialects.base import Dialect, Reply, Site
 from cerulean_async.schedulers.engine.batcher import Batcher, ClosedError
 from cerulean_async.terminals.quoting import encode, join, quote, shell_file
@@ -17,7 +18,7 @@ from cerulean_async.terminals.terminal import Terminal
 
 log = logging.getLogger("cerulean_async")
 
-FORMAT_VERSION = 1
+_LAYOUT = "v1"  # All formats of the record share this folder, so that a key holds in each of them.
 _SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte. Beyond this, three more processes are quicker.
 
 
@@ -76,16 +77,20 @@ class Cluster:
     async def facts(self) -> Facts:
         return self._facts or await self._probes.call(None)
 
-    async def ask_scheduler(self, commands: Sequence[str], *, timeout: float | None = None) -> Trip:
-        """Run commands with the prefix in force."""
+    async def ask_scheduler(
+        self, commands: Sequence[str], *, paths: Iterable[str] = (), timeout: float | None = None
+    ) -> Trip:
+        """Run commands with the prefix in force. `paths` are those that they look at."""
         prefix = self.settings.prefix.strip().removesuffix("&&")
         # Exported, so that a plain assignment reaches the commands too.
         apply = f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\nset +aeuvx\n((cr_code == 0)) || exit "$cr_code"\n'
-        return await self._run((apply if prefix else "") + self.dialect.preamble, commands, timeout)
+        opening = (apply if prefix else "") + refresh_script(paths) + self.dialect.preamble
+        return await self._run(opening, commands, timeout)
 
-    async def ask_files(self, *commands: str, functions: str = "") -> Trip:
+    async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> Trip:
         """Run commands on the record, with shell `functions` defined. They do without the prefix, which may be slow."""
-        return await self._run(f"cr_root={quote((await self.facts()).root)}\n{functions}", commands, None)
+        root = (await self.facts()).root
+        return await self._run(f"cr_root={quote(root)}\n{refresh_script([root, *paths])}{functions}", commands, None)
 
     async def _run(self, opening: str, commands: Sequence[str], timeout: float | None) -> Trip:
         if self.closed:
@@ -135,7 +140,7 @@ class Cluster:
         dialect.check_path(state_directory, "state_directory")
         folder = re.sub(r"[^\w.-]", "_", f"{dialect.name}-{site.cluster}", flags=re.ASCII)[:100]
         log.debug("Found %s %s, cluster %s, on %s", dialect.title, site.version, site.cluster, where)
-        return Facts(site, trip.host, home, umask, state_directory, f"{state_directory}/v{FORMAT_VERSION}/{folder}")
+        return Facts(site, trip.host, home, umask, state_directory, f"{state_directory}/{_LAYOUT}/{folder}")
 
 
 def _absolute(path: str, home: str, start: str) -> str:

@@ -67,8 +67,9 @@ class Dispatcher:
             lines.append(f"cr_lane_{lane}() {{\n{body}\n}}\ncr_lane cr_lane_{lane}")
         # A lane starts no item after one deadline, and each item has another.
         timeout = 2 * self._cluster.settings.command_timeout + 10
+        script, folders = "\n".join([*lines, "wait"]), [f"{facts.root}/{name}" for name in ("ids", "jobs", "keys")]
         try:
-            reply = (await self._cluster.ask_scheduler(["\n".join([*lines, "wait"])], timeout=timeout)).replies[0]
+            reply = (await self._cluster.ask_scheduler([script], paths=folders, timeout=timeout)).replies[0]
         except TRANSIENT_ERRORS:
             self.may_have_stragglers = True
             raise

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
+from cerulean_async.files.refresh import refresh_script
 from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import Dialect
 from cerulean_async.schedulers.dialects.placeholders import Placeholder, fill, used_in
@@ -30,12 +31,13 @@ def job_script(dialect: Dialect) -> str:
     outer = f"{dialect.identity}export CERULEAN_JOB_ID\n"
     if not dialect.inherits_environment:  # HTCondor passes on nothing at all.
         outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\numask "$cr_umask"\n'
-    return library("record.sh", "launch.sh", "parents.sh") + outer + library("signals.sh", "wrapper.sh")
+    inner = refresh_script() + library("record.sh", "launch.sh", "parents.sh")
+    return inner + outer + library("signals.sh", "wrapper.sh")
 
 
 def gate_script(dialect: Dialect, settings: str) -> str:
     assert dialect.gate
-    return settings + library("record.sh", "parents.sh", dialect.gate, "gate.sh")
+    return settings + refresh_script() + library("record.sh", "parents.sh", dialect.gate, "gate.sh")
 
 
 def settings_lines(dialect: Dialect, facts: Facts, **values: object) -> str:
@@ -68,8 +70,9 @@ def system_files(specs: Sequence[JobSpec], position: int | None, dialect: Dialec
 
 def prepare_system_files(spec: JobSpec, files: SystemFiles, facts: Facts) -> str:
     """Bash that makes their folders and empties them, as the scheduler opens them itself."""
-    lines = []
-    for path in dict.fromkeys(filter(None, files)):
+    paths = list(dict.fromkeys(filter(None, files)))
+    lines = [refresh_script([directory_of(spec, facts), *(path for path in paths if not used_in(path))])] * bool(paths)
+    for path in paths:
         if not used_in(folder := posixpath.dirname(path)):  # This must not make a working directory that is missing.
             lines.append(f"[[ -d {quote(directory_of(spec, facts))} ]] && mkdir -p {quote(folder)}\n")
         if not used_in(path) and not spec.resources.append_output:

@@ -65,7 +65,8 @@ class MapFolders:
     async def _ask(self, function: str, *names: str) -> tuple[str, int]:
         """What a function of map_folders.sh prints, and the cluster's time."""
         directory = (await self._cluster.facts()).state_directory
-        trip = await self._cluster.ask_files(library("map_folders.sh") + join([function, f"{directory}/", *names]))
+        command = library("map_folders.sh") + join([function, f"{directory}/", *names])
+        trip = await self._cluster.ask_files(command, paths=[f"{directory}/functions"])
         if (reply := trip.replies[0]).exit_code:
             raise RecordError(f"the state directory {directory} cannot be read ({reply.words})")
         return reply.stdout, trip.now
@@ -74,7 +75,8 @@ class MapFolders:
         directory = (await self._cluster.facts()).state_directory
         paths = [f"{directory}/functions/{name}" for name in names]
         # The second try is for a job that makes a file while the first is under way.
-        trip = await self._cluster.ask_files(*(f"rm -rf {quote(path)} || rm -rf {quote(path)}" for path in paths))
+        commands = (f"rm -rf {quote(path)} || rm -rf {quote(path)}" for path in paths)
+        trip = await self._cluster.ask_files(*commands, paths=paths)
         return [
             RecordError(f"{path} cannot be removed ({reply.words})") if reply.exit_code else None
             for path, reply in zip(paths, trip.replies, strict=True)

@@ -34,7 +34,7 @@ def _pasted_paths(spec: JobSpec, facts: Facts) -> Iterator[tuple[str, str]]:
 
 async def _folders_among(cluster: Cluster, paths: Sequence[str]) -> set[str]:
     command = f"""for cr_path in {join(paths)}; do [[ ! -d $cr_path ]] || printf '%s\\0' "$cr_path"; done"""
-    trip = await patiently(lambda: cluster.ask_files(command), cluster.settings.submit_timeout)
+    trip = await patiently(lambda: cluster.ask_files(command, paths=paths), cluster.settings.submit_timeout)
     return set(trip.replies[0].stdout.split("\0")[:-1])
 
 

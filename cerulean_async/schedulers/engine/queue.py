@@ -91,8 +91,9 @@ class Queue:
         return await self._listings.call(None)
 
     async def _list(self, callers: list[None]) -> list[Listing]:
-        began, root = time.monotonic(), (await self._cluster.facts()).root
-        trip = await self._cluster.ask_scheduler([self._dialect.list_command(), f"cd {quote(root)}/missed && echo *"])
+        began, flags = time.monotonic(), f"{(await self._cluster.facts()).root}/missed"
+        commands = [self._dialect.list_command(), f"cd {quote(flags)} && echo *"]
+        trip = await self._cluster.ask_scheduler(commands, paths=[flags])
         reply, missed = trip.replies[0], trip.replies[1].stdout.split()
         listing = await in_thread_if_large(
             len(reply.stdout), lambda: Listing(self._dialect.parse_listing(reply), trip.host, missed)

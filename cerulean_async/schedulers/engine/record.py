@@ -11,8 +11,8 @@ import attrs
 from cerulean_async.errors import RecordError
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects import placeholders
-from cerulean_async.schedulers.engine.cluster import FORMAT_VERSION
 
+FORMAT_VERSION = 1
 _MAGIC = "cerulean-record"
 _WRITTEN_BY_JOB = frozenset(["start", "opened", "launched", "last", "exit", "failed", "skipped", "restarted"])
 VOID = "void"

@@ -53,6 +53,8 @@ if [[ ${1-} == launch ]]; then
     eval "$(sed -n "$((cr_task + 1)){s/^[^"$'\t'"]*//p;q;}" "$cr_root/jobs/$cr_tag/tasks")"
     [[ $cr_command ]] || cr_fail "the job's record is damaged: it holds no command"
 
+    cr_refresh "$cr_directory"
+    for cr_name in "$cr_stdin" "$cr_stdout" "$cr_stderr"; do cr_refresh "$cr_name" "$cr_directory"; done
     cd "$cr_directory" 2>/dev/null || cr_fail "the working directory $cr_directory is missing or cannot be entered"
     for cr_name in SLURM_SUBMIT_DIR PBS_O_WORKDIR SGE_O_WORKDIR; do
         [[ -z ${!cr_name-} ]] || export "$cr_name=$PWD"

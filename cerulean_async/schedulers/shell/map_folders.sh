@@ -13,6 +13,7 @@ cr_describe_maps() {
     cd "$1/functions" || return
     shift
     for name; do
+        cr_reopen "$name"
         changed_at=$(date -r "$name" +%s 2>/dev/null) || continue
         state=open opening='' identity=-
         [[ ! -e $name/ended ]] || state=ended
@@ -25,11 +26,13 @@ cr_describe_maps() {
 # Prints the identity of each map that has a job on record. It looks at every cluster, as they may share a home.
 cr_maps_on_record() {
     local jobs record opening pattern='"key": "map-([0-9a-f]+)-'
-    for jobs in "$1"/v*/*/jobs; do
+    for jobs in "$1"/v*/*; do
+        cr_reopen "$jobs"
+        jobs+=/jobs
         [[ ! -e $jobs || -r $jobs && -x $jobs ]] || { echo "$jobs is closed to this user" >&2 && return 1; }
         for record in "$jobs"/*/record; do
             opening=
-            [[ ! -f $record ]] || read -r -n 100 opening <"$record"
+            [[ ! -f $record ]] || read -r -n 400 opening <"$record"
             [[ ! $opening =~ $pattern ]] || echo "${BASH_REMATCH[1]}"
         done
     done

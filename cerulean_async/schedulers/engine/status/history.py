@@ -45,8 +45,9 @@ class History:
             return Answer([])
         # A command behind `cr_bounded` ends before the request does, so that the others' answers still arrive.
         bounded = f'cr_bounded() {{ timeout -k 1 {round(self._cluster.settings.command_timeout / 2) or 1} "$@"; }}\n'
+        logs = filter(None, map(self._dialect.log_file, inquiries))
         try:
-            replies = (await self._cluster.ask_scheduler([bounded + command for command in commands])).replies
+            replies = (await self._cluster.ask_scheduler([bounded + each for each in commands], paths=logs)).replies
             size = sum(len(reply.stdout) for reply in replies)
             return await in_thread_if_large(size, lambda: self._dialect.parse_history(replies, inquiries))
         except (SchedulerUnavailableError, DeadlineError) as error:
