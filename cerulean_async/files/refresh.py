@@ -6,7 +6,7 @@ from cerulean_async.terminals.quoting import quote_path, shell_file
 
 
 def refresh_script(paths: Iterable[str] = ()) -> str:
-    """Bash that defines the functions of refresh.sh, and refreshes these paths. Every request on files starts with it."""
+    """Bash that defines the functions of refresh.sh, and refreshes these paths."""
     words = [quote_path(path) for path in sorted(set(paths))]
     calls = (f"cr_refresh {word} {previous}\n" for word, previous in zip(words, ["", *words], strict=False))
     return shell_file(__package__, "refresh.sh") + "".join(calls)

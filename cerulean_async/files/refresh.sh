@@ -18,12 +18,13 @@ cr_refresh() {
     while [[ $rest ]]; do
         step+=${rest%%/*} rest=${rest#*/}
         [[ $fresh == "$step"/* ]] || cr_reopen "$step"
-        # The target of a link may be the name that is missing.
-        if [[ -L $step && ! -e $step ]] && ((links++ < 8)) && target=$(readlink "$step"); then
+        if [[ -e ${step:-/} ]]; then
+            step+=/
+        elif [[ -L $step ]] && ((links++ < 8)) && target=$(readlink "$step"); then # Its target may be what is new.
             [[ $target == /* ]] || target=${step%/*}/$target
             step='' rest=$target/$rest
         else
-            step+=/
+            return 0
         fi
     done
 }

@@ -137,7 +137,7 @@ async def with_a_damaged_record(folder, count, **properties):
     await detach_after(campaign(folder, stage(1, GATED), **properties), "started")
     (record,) = folder.glob("state/*/*/jobs/*/record")
     whole = record.read_text()
-    record.write_text(whole.replace("cerulean-record 1", "cerulean-record 999"))
+    record.write_text(whole.replace("cerulean-record 2", "cerulean-record 999"))
     sweep = campaign(folder, stage(count, GATED), stage(1, "true", name="later"), **properties)
     return sweep, lambda: record.write_text(whole)
 

@@ -21,8 +21,9 @@ async def test_attempt_from_another_host_is_awaited_for_its_length_whatever_its_
         await shims.connect(submit_timeout=0.1).submit(job, key="key")
     shims.replace("qsub", 'date +%s >"$here/called"; real "$@"')
     now = int(time.time())
-    with (record_folder(cluster) / "record").open("a") as record:
-        record.write(f"attempt {now + skew} {now + skew + LENGTH} crashed-host 1 .\n")
+    (record_folder(cluster) / "record.2").write_text(
+        f"cerulean-record 2 crashed-host/0\nattempt {now + skew} {now + skew + LENGTH} crashed-host 1 .\n"
+    )
 
     info = await shims.connect(submit_timeout=40).run(job, key="key")
 

@@ -119,10 +119,12 @@ async def test_job_whose_id_could_not_be_noted_on_a_full_disk_notes_it_when_it_s
 @pytest.mark.on("direct+ssh", "slurm+ssh")
 async def test_withdrawal_that_fails_on_a_full_disk_is_completed_by_the_next(cluster, scheduler, disk):
     job_id = await scheduler.submit(cluster.gated_job(**await cluster.parked(scheduler)))
-    disk.fill()
+    usage = os.statvfs(disk.path)
+    subprocess.run(["mount", "-o", f"remount,nr_inodes={usage.f_files - usage.f_ffree}", disk.path], check=True)
     with pytest.raises(RecordError, match="No space"):
         await scheduler.withdraw(job_id)
-    disk.make_room()
+    subprocess.run(["mount", "-o", f"remount,nr_inodes={usage.f_files}", disk.path], check=True)
+    disk.fill()  # It takes a file, but no room.
 
     assert await scheduler.withdraw(job_id)
 

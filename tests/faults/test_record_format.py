@@ -36,23 +36,24 @@ def edit(path, pattern, replacement):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "replacement", "words"),
+    ("name", "pattern", "replacement", "words"),
     [
-        (rb"(?s).*", b"", "damaged"),
-        (rb"(?s).*", b"\xff\x00\xfe junk\n", "damaged"),
-        (rb"(?s)fingerprint.*", b"fing", "damaged"),
-        (rb'"count": 1', b'"count": "1"', "damaged"),
-        (rb"\nid \d+", b"\nid junk", "damaged"),
-        (rb"record 1", b"record 2", "format 2; upgrade"),
+        ("record", rb"(?s).*", b"", "damaged"),
+        ("record", rb"(?s).*", b"\xff\x00\xfe junk\n", "damaged"),
+        ("record", rb"(?s)fingerprint.*", b"fing", "damaged"),
+        ("record", rb'"count": 1', b'"count": "1"', "damaged"),
+        ("owner", rb"\d+", b"junk", "damaged"),
+        ("owner", rb"(?s).*", b"", "damaged"),
+        ("record", rb"record 2", b"record 3", "format 3; upgrade"),
     ],
-    ids=["empty", "binary", "cut short", "wrong type", "bad id", "newer format"],
+    ids=["empty", "binary", "cut short", "wrong type", "bad id", "no id", "newer format"],
 )
 async def test_unusable_record_is_named_and_harms_no_other_job(
-    cluster, scheduler, job, job_id, pattern, replacement, words
+    cluster, scheduler, job, job_id, name, pattern, replacement, words
 ):
     folder = record_folder(cluster)
     other = await scheduler.submit(cluster.job("true"))
-    edit(folder / "record", pattern, replacement)
+    edit(folder / name, pattern, replacement)
 
     *errors, info = await asyncio.gather(
         scheduler.wait(job_id),
@@ -73,6 +74,7 @@ async def test_unusable_record_is_named_and_harms_no_other_job(
 
 async def test_record_that_lost_its_id_does_not_run_the_job_again(cluster, scheduler, job, job_id):
     edit(record_folder(cluster) / "record", rb"(?s)\nattempt.*", b"")
+    (record_folder(cluster) / "owner").unlink()
 
     info = await scheduler.run(job, key="k")
 
@@ -111,7 +113,7 @@ async def test_damaged_events_give_the_true_ending_or_none(cluster, job_id, patt
 
 
 async def test_outcome_from_a_later_release_asks_for_an_upgrade(cluster, scheduler, job_id):
-    edit(record_folder(cluster) / "0.events", rb"\Z", b"\nend 1 EVAPORATED {} .\n")
+    edit(record_folder(cluster) / "record", rb"\Z", b"\n0 4 end 1 EVAPORATED {} .\n")
 
     with pytest.raises(RecordError, match="EVAPORATED; upgrade"):
         await scheduler.get_info(job_id)

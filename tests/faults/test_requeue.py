@@ -63,8 +63,8 @@ ASK_FOR_RERUN = {
 
 
 def runs_noted_as_last(info):
-    events = Path(info.stdout_file).with_suffix(".events").read_text()
-    return ["\nlast " in run for run in events.split("\nstart ")[1:]]
+    first = Path(info.stdout_file).with_suffix(".events")
+    return ["\nlast " in log.read_text() for log in sorted(first.parent.glob(f"{first.name}*"))]
 
 
 @pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh")

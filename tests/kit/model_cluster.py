@@ -1,5 +1,7 @@
 """A batch system and its jobs, in memory. It knows the truth, and gives the evidence that a real one would leave."""
 
+import collections
+
 import attrs
 
 from cerulean_async import Outcome
@@ -32,8 +34,13 @@ class Job:
 
     def __init__(self, site, rerunnable):
         self.site, self.rerunnable = site, rerunnable
-        self.record = [Header(key="k", fingerprint="f", rerunnable=rerunnable).line().strip(), "id 1 ."]
+        header = Header(key="k", fingerprint="f", rerunnable=rerunnable)
+        self.logs = collections.defaultdict(list, first=[f"cerulean-record 2 first {header.to_json()}"])
+        """What clients have written, by host."""
         self.events = []
+        """What the job has written."""
+        self.noted = set()
+        self.signs_seen = 0
         self.flagged_as_missed = False
         self.phase = Phase.QUEUED
         self.verdict = None
@@ -59,11 +66,18 @@ class Job:
     def accounted_rows(self):
         return [self.verdict] if self.verdict and self.site.has_accounts else []
 
-    def note(self, kind, details="", at=None):
-        self.events.append(f"{kind} {at or self.node_time}{' ' * bool(details)}{details} .")
+    def note(self, kind, details=""):
+        self.noted.add(kind)
+        self.events.append(f"{kind} {self.node_time}{' ' * bool(details)}{details} .")
+
+    def take_note(self, host, at, signs, kind, details=""):
+        """From a client, which has seen so many of the job's lines."""
+        self.noted.add(kind)
+        self.signs_seen = max(self.signs_seen, signs)
+        self.logs[host].append(f"0 {signs} {kind} {at}{' ' * bool(details)}{details} .")
 
     def has_noted(self, *kinds):
-        return any(line.partition(" ")[0] in kinds for line in self.events)
+        return not self.noted.isdisjoint(kinds)
 
     def next_steps(self):
         """What can happen next when nothing goes wrong outside the job."""
@@ -80,7 +94,7 @@ class Job:
         """As job.sh does."""
         self.phase = Phase.RUNNING
         closed = self.has_noted("cancel", "withdrawn")
-        if not self.events or (self.rerunnable and not closed):
+        if not self.noted or (self.rerunnable and not closed):
             for kind, details in ("start", "node 1"), ("opened", ""), ("launched", ""):
                 self.note(kind, details)
             self.runs, self.command_runs, self.also_true = self.runs + 1, True, set()

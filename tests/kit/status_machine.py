@@ -11,7 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import Phase
-from cerulean_async.schedulers.engine.record import Entry, Label, parse_events, parse_record
+from cerulean_async.schedulers.engine.events import parse_events
+from cerulean_async.schedulers.engine.record import Entry, Label, parse_notes, parse_record
 from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, Traits
 from cerulean_async.schedulers.engine.status.rules import LOOKS_PER_GRACE_PERIOD, decide
 from tests.kit.model_cluster import TAG, Job, Site, Truth
@@ -23,7 +24,6 @@ FAULTS = ["blip", "stale record", "stale listing", "listing fails", "history fai
 REQUEUES = ["by itself", "pre-empted", "node failed"]
 COUNTS = collections.Counter()
 """Of jobs, looks, faults and endings, over all runs."""
-_BY_CLIENT = ("cancel", "withdrawn", "removed", "end")
 
 hosts, seeds, skews = st.sampled_from(HOSTS), st.integers(0, 2**32), st.sampled_from([0, 7, 3600, -3600, 86400])
 
@@ -152,7 +152,7 @@ class StatusMachine(RuleBasedStateMachine):
             self.missed_at[job].clear()
         COUNTS.update(["looks", *(f"fault: {fault}" for fault in faults)])
         self._check(job, decision)
-        self._carry_out(job, decision)
+        self._carry_out(job, evidence, decision)
         return decision
 
     def _within_limits(self, job, faults):
@@ -168,11 +168,11 @@ class StatusMachine(RuleBasedStateMachine):
         evidence.maybe_missed = job.flagged_as_missed
 
     def _read_record(self, evidence, job, faults, dice):
-        lines = list(job.events)
-        for _ in range(dice.randint(1, 8) if "stale record" in faults else 0):
-            if lines and not lines[-1].startswith(_BY_CLIENT):  # What this side has written, it sees.
-                lines.pop()
-        entry = Entry(parse_record(TAG, job.record, (), "/f"), 0, parse_events(lines, "/f"), Label(), "/f")
+        hidden = dice.randint(1, 8) if "stale record" in faults else 0
+        lines = job.events[: max(len(job.events) - hidden, job.signs_seen)]  # Events are read after the notes on them.
+        logs = [line for log in job.logs.values() for line in log]
+        events = parse_events(lines, "/f", parse_notes(logs).get(0, ()))
+        entry = Entry(parse_record(TAG, logs, "/f", owner=["1"]), 0, events, Label(), "/f")
         evidence.record_read, evidence.entry, evidence.misses = True, entry, entry.misses
         evidence.now = self.time + self.offsets[evidence.host]
 
@@ -185,15 +185,16 @@ class StatusMachine(RuleBasedStateMachine):
             evidence.history += [*filter(None, [job.listed_row()]), *job.accounted_rows()]
         evidence.history += job.log
 
-    def _carry_out(self, job, decision):
+    def _carry_out(self, job, evidence, decision):
+        entry, log = evidence.entry, job.logs[evidence.host]
         if Effect.CLEAR_MISSES in decision.effects:
-            job.record.append("found 0 .")
+            log.append("found 0 .")
             job.flagged_as_missed = False
         if decision.miss:
-            job.record.append(f"{decision.miss.line([0])} .")
+            log.append(f"{decision.miss.line([0], entry.record.times_found[0])} .")
             job.flagged_as_missed = True
         if Effect.NOTE_ENDING in decision.effects:
-            job.note("end", decision.ending.details(), at=self.time)
+            job.take_note(evidence.host, self.time, entry.events.signs, "end", decision.ending.details())
         if Effect.REMOVE in decision.effects:
             job.remove()
 
@@ -207,11 +208,11 @@ class StatusMachine(RuleBasedStateMachine):
             self._step(job, dice)
         if decision.in_queue and job.truth and job.truth.exit_code is None:  # It was killed after the listing was made.
             job.also_true.add(Outcome.CANCELLED)
-        if not job.events:
-            job.note("withdrawn", at=self.time)
+        if not job.noted:
+            job.take_note(host, self.time, 0, "withdrawn")
             job.truth = Truth(Outcome.CANCELLED)
         elif decision.status is not JobStatus.DONE or decision.presumed:
-            job.note("cancel", "" if decision.in_queue else "unseen", at=self.time)
+            job.take_note(host, self.time, len(job.events), "cancel", "" if decision.in_queue else "unseen")
             job.mark_for_cancel()
         if command_works:
             if job.command_runs and dice.random() < 0.1:  # It finishes before the scheduler hears of the cancel.
@@ -219,7 +220,7 @@ class StatusMachine(RuleBasedStateMachine):
                 job.leave()
             job.remove()
             if decision.in_queue and job.runs:
-                job.note("removed", at=self.time)
+                job.take_note(host, self.time, 0, "removed")
 
     def _check(self, job, decision):
         case = (decision, vars(job))

@@ -35,8 +35,7 @@ async def final_runs(cluster):
 
 def submissions(cluster):
     """The ids that the scheduler has given out, by the record."""
-    records = Path(cluster.folder).glob("state/*/*/jobs/*/record")
-    return {line.split()[1] for path in records for line in path.read_text().splitlines() if line.startswith("id ")}
+    return {path.read_text().split()[0] for path in Path(cluster.folder).glob("state/*/*/jobs/*/owner")}
 
 
 @contextlib.contextmanager

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Sequence
 from cerulean_async.errors import CeruleanError, RecordError, UnknownJobError
 from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.engine.batcher import Batcher
-from cerulean_async.schedulers.engine.cluster import log
+from cerulean_async.schedulers.engine.changes import Changes
+from cerulean_async.schedulers.engine.cluster import library, log
 from cerulean_async.schedulers.engine.pacing import politely
 from cerulean_async.schedulers.engine.placement import Settler
 from cerulean_async.schedulers.engine.record import Entry, Record
 from cerulean_async.schedulers.engine.sighting import Sighting, Target
 from cerulean_async.schedulers.engine.store import Address, FailedReadError
 
+_LIST_PARENTS = """cd "$cr_root/jobs" || exit 0
+for folder in *; do cr_reopen "$folder"; [[ -f $folder/parents ]] && echo "$folder/parents"; done |
+xargs grep -sHo '^[0-9a-f]\\{20\\}' | uniq"""
 _CHUNK = 5000
 _ABANDONED_AFTER = 3600  # No submit is under way for so long.
 
@@ -48,7 +52,8 @@ class Archive:
         for record in records:  # Left by submits that were never settled.
             if not record.has_job and (record.submitted_at or 0) < now - max(age, _ABANDONED_AFTER):
                 await self._settler.give_up(record)
-        await self._store.write([f"cr_discard_empty {_ABANDONED_AFTER // 60}"], "discard.sh")
+        functions = library("record.sh", "discard.sh")
+        await self._store.run(f"{functions}cr_discard_empty {_ABANDONED_AFTER // 60}", "written")
         return forgotten
 
     async def _records(self, tags: Sequence[str]) -> list[Record]:
@@ -99,24 +104,24 @@ class Archive:
                 by_tag.setdefault(entry.record.tag, {})[entry.task] = entry
         if not removed:
             return [], {}
-        commands = {tag: [self._removal_command(entries)] for tag, entries in by_tag.items()}
-        _, errors = await self._store.write_each(commands, "discard.sh")
+        changes = Changes("discard.sh")
+        for entries in by_tag.values():
+            self._add_removal(changes, entries)
+        _, errors = await self._store.write(changes)
         return [sighting for sighting in removed if sighting.tag not in errors], errors
 
-    def _removal_command(self, entries: dict[int, Entry]) -> str:
+    def _add_removal(self, changes: Changes, entries: dict[int, Entry]) -> None:
         record = next(iter(entries.values())).record
-        names = f"{record.tag} {record.key_file} {self._store.job_of(record, 0).number}"
+        pointers = record.key_file, self._store.job_of(record, 0).number
         if len(entries) == record.header.count:
-            return f"cr_discard {names}"
-        return f"cr_forget {names} {record.header.count} {' '.join(map(str, entries))}"
+            changes.call("cr_discard", record, *pointers)
+        else:
+            changes.call("cr_forget", record, *pointers, record.header.count, *entries)
 
     async def _parents_of_unfinished(self, tags: set[str]) -> set[tuple[str, int]]:
         if not tags:
             return set()
-        search = (
-            "for file in */parents; do [[ -f $file ]] && echo $file; done | xargs grep -sHo '^[0-9a-f]\\{20\\}' | uniq"
-        )
-        trip = await self._store.run(f'cd "$cr_root/jobs" || exit 0\n{search}', "read")
+        trip = await self._store.run(_LIST_PARENTS, "read")
         pairs = (line.split("/parents:") for line in trip.replies[0].stdout.splitlines())
         children = await self._records(list({child for child, parent in pairs if parent in tags}))
         unfinished = {child.tag for child in children if not child.owner}

@@ -2,16 +2,15 @@
 
 import collections
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, RecordError, SetupError
 from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.dialects.base import WHOLE, JobId, Phase
 from cerulean_async.schedulers.engine.batcher import Batcher
-from cerulean_async.schedulers.engine.cluster import library
-from cerulean_async.schedulers.engine.record import Entry
+from cerulean_async.schedulers.engine.changes import Changes
+from cerulean_async.schedulers.engine.record import Entry, Record
 from cerulean_async.schedulers.engine.sighting import Sighting, Target
-from cerulean_async.schedulers.engine.store import announce_command, event_command, uninterrupted
 from cerulean_async.schedulers.engine.survey import Surveyor
 from cerulean_async.terminals.quoting import quote
 
@@ -48,36 +47,42 @@ class Canceller:
 
     async def _cancel(self, sightings: list[Sighting]) -> Sequence[None]:
         # Marked before the signal, so that the record knows why the job died. A mark that fails stops nothing.
-        marks = "".join(
-            f"cr_cancel {_name(sighting.entry)} {'' if sighting.in_queue else 'unseen'}\n"
-            for sighting in sightings
-            if sighting.entry and (sighting.status is not JobStatus.DONE or sighting.presumed)
-        )
+        marked = [each for each in sightings if each.status is not JobStatus.DONE or each.presumed]
+        marks = Changes("cancel.sh")
+        for in_queue, how in (True, ""), (False, "unseen"):
+            for record, tasks in _by_record(each.entry for each in marked if each.entry and each.in_queue is in_queue):
+                marks.call_for_tasks("cr_cancel", record, how, tasks=tasks)
         root = quote((await self._cluster.facts()).root)
-        first = f"cr_root={root}\n{library('record.sh', 'cancel.sh')}{uninterrupted(marks)}"
-        await self._surveyor.queue.remove(_native_ids(sightings), first=first)
+        await self._surveyor.queue.remove(_native_ids(sightings), first=f"cr_root={root}\n{marks.script()}")
         await self._note_removed(sightings)
         return [None] * len(sightings)
 
     async def _note_removed(self, sightings: Sequence[Sighting]) -> None:
         """From then on their absence needs no grace period. Direct jobs do without, as they leave a receipt."""
-        started = (each.entry for each in sightings if each.in_queue and each.entry and _has_started(each, each.entry))
-        commands = [f"{event_command(entry, 'removed')} && {announce_command(entry)}" for entry in started]
-        if commands and self._cluster.dialect.is_batch_system:
+        changes = Changes()
+        for each in sightings:
+            if each.in_queue and each.entry and _has_started(each, each.entry):
+                changes.note(each.entry, "removed")
+                changes.announce(each.entry)
+        if changes.tags and self._cluster.dialect.is_batch_system:
             with contextlib.suppress(RecordError, *TRANSIENT_ERRORS):
-                await self._surveyor.store.write(commands)
+                await self._surveyor.store.write(changes)
 
     async def _withdraw(self, entries: list[Entry]) -> Sequence[bool | CeruleanError]:
-        claims = collections.defaultdict(list)
-        for entry in entries:
-            claims[entry.record.tag].append(f"cr_withdraw {_name(entry)}")
-        lines, errors = await self._surveyor.store.write_each(claims, "cancel.sh")
+        changes = Changes("cancel.sh")
+        for record, tasks in _by_record(entries):
+            changes.call_for_tasks("cr_withdraw", record, tasks=tasks)
+        lines, errors = await self._surveyor.store.write(changes)
         won = set(lines)
-        return [_name(entry) in won or errors.get(entry.record.tag, False) for entry in entries]
+        return [f"{each.record.tag} {each.task}" in won or errors.get(each.record.tag, False) for each in entries]
 
 
-def _name(entry: Entry) -> str:
-    return f"{entry.record.tag} {entry.task}"
+def _by_record(entries: Iterable[Entry]) -> Iterable[tuple[Record, list[int]]]:
+    """Each record once, with its tasks."""
+    groups: dict[str, tuple[Record, list[int]]] = {}
+    for entry in {entry.name: entry for entry in entries}.values():
+        groups.setdefault(entry.record.tag, (entry.record, []))[1].append(entry.task)
+    return groups.values()
 
 
 def _has_started(sighting: Sighting, entry: Entry) -> bool:

@@ -7,8 +7,10 @@ import attrs
 
 from cerulean_async.errors import TRANSIENT_ERRORS, SchedulerUnavailableError
 from cerulean_async.schedulers.engine.batcher import Batcher
+from cerulean_async.schedulers.engine.changes import in_format_of
 from cerulean_async.schedulers.engine.cluster import Cluster, Facts, library
 from cerulean_async.schedulers.engine.job_files import job_script
+from cerulean_async.schedulers.engine.record import Record
 from cerulean_async.schedulers.engine.store import Store
 from cerulean_async.terminals.quoting import join, quote
 
@@ -21,9 +23,12 @@ class Call:
     """One of the functions in submit.sh."""
 
     function: str
-    tag: str
+    record: Record
     arguments: str = attrs.field(default="", repr=False)
     """Quoted already."""
+
+    def command(self, item: int) -> str:
+        return in_format_of(self.record, f"{self.function} {item} {self.record.tag} {self.arguments}")
 
 
 @attrs.frozen
@@ -49,7 +54,7 @@ class Dispatcher:
             f"cr_timeout={round(cluster.settings.command_timeout) or 1}\n"
             f"cr_accepted={quote(f'{chr(10)}{dialect.accepted}{chr(10)}')}\n"
             f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.is_batch_system else ''}\n"
-            f"{library('record.sh', 'discard.sh', 'submit.sh')}"
+            f"{library('record.sh', 'logs.sh', 'notes.sh', 'discard.sh', 'submit.sh')}"
         )
         # In single quotes it travels as it is; `quote` would make it half as long again.
         self._job_script = "'" + job_script(dialect).replace("'", "'\\''") + "'"
@@ -57,13 +62,15 @@ class Dispatcher:
     async def _send(self, calls: list[Call]) -> Sequence[Response | Exception]:
         facts = await self._cluster.facts()
         lines = [f"cr_root={quote(facts.root)}", self._opening]
-        if new_tags := [call.tag for call in calls if call.function == "cr_submit"]:
+        if any(call.record.version == 1 for call in calls):
+            lines.append(library("format_1.sh"))
+        if new_tags := [call.record.tag for call in calls if call.function == "cr_submit"]:
             lines += [f"cr_job={self._job_script}", _make_folders(facts, new_tags)]
             if not self._closed_folders:
                 lines.append(f"{library('folders.sh')}cr_close_folders {quote(facts.state_directory)} 2>/dev/null")
         for lane in range(min(_LANES, len(calls))):
             items = list(enumerate(calls))[lane::_LANES]
-            body = "\n".join(f"{call.function} {item} {call.tag} {call.arguments}" for item, call in items)
+            body = "\n".join(call.command(item) for item, call in items)
             lines.append(f"cr_lane_{lane}() {{\n{body}\n}}\ncr_lane cr_lane_{lane}")
         # A lane starts no item after one deadline, and each item has another.
         timeout = 2 * self._cluster.settings.command_timeout + 10

@@ -163,4 +163,4 @@ class Follower:
     async def _read(self, outputs: list[_Output]) -> Sequence[Reply]:
         size = min(_MAX_READ, _MAX_TRIP // len(outputs))
         commands = [output.command(size) for output in outputs]
-        return (await self._cluster.ask_files(*commands, functions=library("follow.sh"))).replies
+        return (await self._cluster.ask_files(*commands, functions=library("logs.sh", "follow.sh"))).replies

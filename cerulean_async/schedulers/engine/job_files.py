@@ -32,7 +32,7 @@ def job_script(dialect: Dialect) -> str:
     if not dialect.inherits_environment:  # HTCondor passes on nothing at all.
         outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\numask "$cr_umask"\n'
     inner = refresh_script() + library("record.sh", "launch.sh", "parents.sh")
-    return inner + outer + library("signals.sh", "wrapper.sh")
+    return inner + outer + library("logs.sh", "claim.sh", "signals.sh", "wrapper.sh")
 
 
 def gate_script(dialect: Dialect, settings: str) -> str:

@@ -66,7 +66,7 @@ class Settler:
     async def call(self, function: str, record: Record, *arguments: str) -> Response:
         """Leaves in `record.owner` whichever id the answer says holds."""
         quoted = await in_thread_if_large(sum(map(len, arguments)), lambda: join(arguments))
-        response = await self._dispatcher.calls.call(Call(function, record.tag, quoted))
+        response = await self._dispatcher.calls.call(Call(function, record, quoted))
         if response.kind == "id":
             record.owner, _, made = response.details.partition(" ")
             self.jobs_made += bool(made)
@@ -91,8 +91,9 @@ class Settler:
         """Once this returns, whatever has been sent for the key is on record, or never will be."""
         await self._dispatcher.calls.current_trip()
         if self._dispatcher.may_have_stragglers:  # They find the key taken.
-            claims = (f'{{ cr_create "$cr_root/keys/{key_file(key, position)}"; true; }}' for position in positions)
-            await self.surveyor.store.write(['(umask 077 && mkdir -p "$cr_root/keys")', *claims])
+            claims = "".join(f'cr_create "$cr_root/keys/{key_file(key, position)}"\n' for position in positions)
+            make_folder = '(umask 077 && mkdir -p "$cr_root/keys") || exit\n'
+            await self.surveyor.store.run(f"{library('record.sh')}{make_folder}{claims}true", "written")
 
     async def _remove_twin(self, record: Record, twin: str) -> None:
         index = WHOLE if record.header.count > 1 else self.surveyor.cluster.dialect.lone_index
@@ -194,7 +195,7 @@ class Placement:
             lambda: job_files.task_lines(order.specs, order.positions, dialect, facts, self._folder(record)),
         )
         gate = job_files.gate_script(dialect, settings) if self._gated(record) else ""
-        files = (header.line(), settings, tasks, dependencies.parents, gate)
+        files = (header.to_json(), settings, tasks, dependencies.parents, gate)
         return await self._attempt("cr_submit", record, self._command(record, dependencies), record.key_file, *files)
 
     def _folder(self, record: Record) -> str:

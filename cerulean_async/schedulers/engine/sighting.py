@@ -9,7 +9,8 @@ import attrs
 from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobInfo, JobStatus
 from cerulean_async.schedulers.dialects.base import Dialect, JobId, Row
-from cerulean_async.schedulers.engine.record import Ending, Entry, Miss
+from cerulean_async.schedulers.engine.events import Ending
+from cerulean_async.schedulers.engine.record import Entry, Miss
 from cerulean_async.schedulers.engine.status.evidence import Depth
 
 

@@ -2,23 +2,24 @@
 
 import collections
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cerulean_async.errors import OutputLimitError, RecordError
 from cerulean_async.schedulers.dialects.base import JobId, Reply
 from cerulean_async.schedulers.engine.batcher import Batcher
+from cerulean_async.schedulers.engine.changes import Changes
 from cerulean_async.schedulers.engine.cluster import Cluster, Trip, library
+from cerulean_async.schedulers.engine.events import Note, parse_events
 from cerulean_async.schedulers.engine.pacing import in_thread_if_large
 from cerulean_async.schedulers.engine.record import (
     Entry,
     Record,
     key_file,
-    parse_events,
     parse_label,
+    parse_notes,
     parse_record,
 )
-from cerulean_async.terminals.quoting import quote
 
 
 class Address(NamedTuple):
@@ -84,18 +85,9 @@ class Store:
         trip = await self.run('[[ ! -e $cr_root/jobs ]] || command ls "$cr_root/jobs"', "read")
         return re.findall(r"^[0-9a-f]{20}$", trip.replies[0].stdout, re.MULTILINE), trip.now
 
-    async def write(self, commands: Iterable[str], *files: str) -> Reply:
-        """Run functions of record.sh and of the other shell `files`. All are tried, even if one fails."""
-        body = "".join(f"{command} || cr_failed=1\n" for command in commands)
-        trip = await self.run(f"{library('record.sh', *files)}cr_failed=0\n{body}exit $cr_failed", "written")
-        return trip.replies[0]
-
-    async def write_each(
-        self, commands: Mapping[str, Iterable[str]], *files: str
-    ) -> tuple[list[str], dict[str, RecordError]]:
-        """Like `write`, with the commands by tag. Returns the lines that they print, and the error of each tag."""
-        body = "".join(f"{command} || echo '!{tag}'\n" for tag, listed in commands.items() for command in listed)
-        reply = (await self.run(library("record.sh", *files) + uninterrupted(body), "written")).replies[0]
+    async def write(self, changes: Changes) -> tuple[list[str], dict[str, RecordError]]:
+        """The lines that the calls print, and the error of each tag for which one failed."""
+        reply = (await self.run(changes.script(), "written")).replies[0]
         lines = reply.stdout.splitlines()
         error = await self.error("written", reply)
         return lines, {line[1:]: error for line in lines if line.startswith("!")}
@@ -120,26 +112,13 @@ def native_id(owner: str, index: int | None) -> JobId:
     return JobId(owner.removesuffix(server), index, server)
 
 
-def uninterrupted(commands: str) -> str:
-    """In a process group of their own, which a lost link does not kill between a claim and its first line."""
-    return f"set -m\n(\nset +m\n{commands}true\n) &\nset +m\nwait $!"
-
-
-def event_command(entry: Entry, kind: str, details: str = "") -> str:
-    return f"cr_event {entry.record.tag} {entry.task} {kind} {quote(details)}"
-
-
-def announce_command(entry: Entry) -> str:
-    return f"{{ cr_announce {entry.record.tag} {entry.task}; true; }}"
-
-
 class _Files:
     """The answer of read.sh."""
 
     def __init__(self, text: str, root: str) -> None:
         self._root = root
         self._lines: dict[str, list[str]] = {}
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, tuple[Record, dict[int, list[Note]]]] = {}
         current: list[str] = []
         for line in text.split("\n"):
             if line.startswith(" "):
@@ -158,22 +137,44 @@ class _Files:
 
     def _entry(self, pointer: str, task: int) -> Found:
         tag = pointer.removeprefix("jobs/") if pointer.startswith("jobs/") else (self._lines.get(pointer) or [""])[0]
-        folder = f"{self._root}/jobs/{tag}"
-        for file in (pointer, *(f"jobs/{tag}/{name}" for name in ("record", "parents", f"{task}.events"))):
-            if f"!{file}" in self._lines:
-                raise UnreadableRecordError(f"{self._root}/{file} cannot be read; mend its permissions")
-            if f"?{file}" in self._lines:
-                raise RecordError(
-                    f"{self._root}/{file} is damaged: it is too large, or not a file; remove that job's folder"
-                )
-        if f"jobs/{tag}/record" not in self._lines:
+        self._check(pointer)
+        if tag not in self._records and not self._parse_record(tag):
             if pointer.startswith("ids/") and self._lines.get(pointer) == []:
                 raise RecordError(f"{self._root}/{pointer} is empty, as if its disk was full; find the job by its key")
             return None
-        if tag not in self._records:
-            self._records[tag] = parse_record(
-                tag, self._lines[f"jobs/{tag}/record"], self._lines.get(f"jobs/{tag}/parents", ()), folder
-            )
-        record = self._records[tag]
-        events = parse_events(self._lines.get(f"jobs/{tag}/{task}.events", ()), folder)
+        (record, notes), folder = self._records[tag], f"{self._root}/jobs/{tag}"
+        events = parse_events(self._logs(f"jobs/{tag}/{task}.events"), folder, notes.get(task, ()))
+        if f"@jobs/{tag}/{task}.events" in self._lines and not events.withdrawn_at:  # Its time was not noted.
+            events.withdrawn_at = record.submitted_at or 1
         return Entry(record, task, events, parse_label(self._lines.get(f"jobs/{tag}/tasks:{task}", ())), folder)
+
+    def _parse_record(self, tag: str) -> bool:
+        """`False` if there is none."""
+        lines = self._logs(f"jobs/{tag}/record")
+        owner, parents = self._file(f"jobs/{tag}/owner"), self._file(f"jobs/{tag}/parents")
+        if f"jobs/{tag}/record" not in self._lines:
+            return False
+        record = parse_record(tag, lines, f"{self._root}/jobs/{tag}", owner=owner, parents=parents or ())
+        self._records[tag] = record, parse_notes(lines)
+        return True
+
+    def _logs(self, first: str) -> list[str]:
+        """The lines of FIRST, FIRST.2 and so on."""
+        lines, name, number = list[str](), first, 1
+        while (more := self._file(name)) is not None:
+            lines += more
+            number += 1
+            name = f"{first}.{number}"
+        return lines
+
+    def _file(self, name: str) -> list[str] | None:
+        self._check(name)
+        return self._lines.get(name)
+
+    def _check(self, name: str) -> None:
+        if f"!{name}" in self._lines:
+            raise UnreadableRecordError(f"{self._root}/{name} cannot be read; mend its permissions")
+        if f"?{name}" in self._lines:
+            raise RecordError(
+                f"{self._root}/{name} is damaged: it is too large, or not a file; remove that job's folder"
+            )

@@ -1,27 +1,55 @@
 # shellcheck shell=bash disable=SC2154
-# Taking a task's start claim, which is the creation of its events file. Whoever does so first decides whether it runs.
+# Keeping tasks from starting. Whoever first makes a task's events file decides: the job makes a regular file, and a
+# withdrawal makes a symbolic link. A link needs no content, and one process can make thousands.
 
-# cr_cancel TAG TASK [unseen] keeps a task from starting, or else marks it, as its scheduler may not say who ended it.
-cr_cancel() {
-    if cr_create "$cr_root/jobs/$1/$2.events"; then
-        cr_event "$1" "$2" withdrawn
-    else
-        cr_event "$1" "$2" cancel "${3-}"
-    fi
-    cr_announce "$1" "$2"
+# cr_link_events TAG TASK... withdraws those that have not started.
+cr_link_events() {
+    local folder=$cr_root/jobs/$1 task targets=()
+    for task in "${@:2}"; do
+        [[ -e $folder/$task.events || -L $folder/$task.events ]] || targets+=("withdrawn/$task.events")
+    done
+    ((${#targets[@]} == 0)) || ln -s "${targets[@]}" "$folder/"
+    cr_reopen "$folder"
 }
 
-# cr_withdraw TAG TASK prints the task's name if it never ran and never will.
+# cr_count_signs TAG TASK sets $cr_signs to the number of lines that the job has written.
+cr_count_signs() {
+    local LC_ALL=C log line
+    cr_signs=0
+    cr_list_logs "$cr_root/jobs/$1/$2.events"
+    for log in "${cr_logs[@]}"; do
+        while read -r line; do [[ $line != *' .' ]] || cr_signs=$((cr_signs + 1)); done <"$log"
+    done
+}
+
+# cr_cancel TAG HOW TASK... withdraws each task, or else marks it, as its scheduler may not say who ended it.
+# HOW is "unseen" for tasks that are not in the queue, and otherwise empty.
+cr_cancel() {
+    local task
+    cr_link_events "$1" "${@:3}"
+    for task in "${@:3}"; do
+        if [[ -L $cr_root/jobs/$1/$task.events ]]; then
+            cr_note_task "$1" "$task" 0 withdrawn
+        else
+            cr_count_signs "$1" "$task"
+            cr_note_task "$1" "$task" "$cr_signs" cancel "$2"
+        fi
+        cr_announce "$1" "$task"
+    done
+    return 0
+}
+
+# cr_withdraw TAG TASK... prints the name of each task that never ran and never will.
 cr_withdraw() {
-    local events=$cr_root/jobs/$1/$2.events
-    if cr_create "$events"; then
-        # An empty claim could be that of a job that is starting, so no repeat could complete it.
-        cr_event "$1" "$2" withdrawn || { rm -f "$events"; return 1; }
-    elif [[ ! -e $events ]]; then
-        echo "no file can be created in it" >&2
-        return 1
-    elif [[ $(<"$events") != *$'\nwithdrawn '* ]]; then
-        return 0
-    fi
-    echo "$1 $2"
+    local task failed=0
+    cr_link_events "$@"
+    for task in "${@:2}"; do
+        if [[ -L $cr_root/jobs/$1/$task.events ]]; then
+            cr_note_task "$1" "$task" 0 withdrawn # It adds only the time, so it may fail.
+            echo "$1 $task"
+        elif [[ ! -e $cr_root/jobs/$1/$task.events ]]; then
+            failed=1
+        fi
+    done
+    return "$failed"
 }

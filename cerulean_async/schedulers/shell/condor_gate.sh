@@ -46,4 +46,4 @@ cr_admit() {
 }
 
 # The gate is submitted first, so that no job is ever held without one.
-while ((SECONDS < 600)) && [[ -s $cr_root/jobs/$cr_tag/record ]] && ! cr_owner "$cr_tag"; do sleep 1; done
+while ((SECONDS < 600)) && cr_has_record "$cr_tag" && ! cr_owner "$cr_tag"; do sleep 1; done

@@ -3,9 +3,9 @@
 # The dialect defines `cr_queued TAG...`, which fails only if none of those submissions is in the queue, and `cr_admit`.
 
 cr_abandoned() {
-    [[ -s $cr_root/jobs/$cr_tag/record ]] || return 0
+    cr_has_record "$cr_tag" || return 0
     set -- "$cr_root/jobs/$cr_tag"/*.events
-    [[ -e $1 ]] && (($# >= cr_count))
+    [[ -e $1 || -L $1 ]] && (($# >= cr_count))
 }
 
 # Sleeps until some job has announced its end, or for a time that grows while none does.
@@ -13,6 +13,7 @@ cr_pause() {
     local until=$((SECONDS + ${cr_patience:=1})) journal
     cr_patience=$((cr_patience < 16 ? cr_patience * 2 : 30))
     while sleep "$cr_tick" && ((SECONDS <= until)); do
+        cr_reopen "$cr_root"
         journal=$(tail -n 1 "$cr_root/journal" 2>/dev/null)
         [[ $journal == "${cr_journal-}" ]] && continue
         cr_journal=$journal cr_patience=1

@@ -1,9 +1,21 @@
 # shellcheck shell=bash disable=SC2154,SC2317
-# The inner half of job.sh: `job.sh launch TASK SIGNALS` prepares one task and becomes its command.
+# The inner half of job.sh: `job.sh launch TASK SIGNALS EVENTS` prepares one task and becomes its command.
 # It is not a function, because what `setup` declares would then be local.
 
+# cr_event KIND [DETAILS] adds a line to this run's log. It reads the line back, for the same reason as cr_write.
+cr_event() {
+    local LC_ALL=C cr_text cr_line
+    cr_clock
+    cr_text="$1 $cr_now${2:+ $2}"
+    cr_append "$cr_events" "$cr_text" || return 1
+    while IFS='' read -r cr_line; do
+        if [[ $cr_line == "$cr_text ." ]]; then return 0; fi
+    done <"$cr_events"
+    return 1
+}
+
 if [[ ${1-} == launch ]]; then
-    cr_task=$2
+    cr_task=$2 cr_events=$4
     # These came before there was a process to take them.
     for cr_name in $3; do kill -s "$cr_name" $$; done
     set +eu --
@@ -11,7 +23,7 @@ if [[ ${1-} == launch ]]; then
 
     cr_fail() {
         local reason=${1:0:2000}
-        cr_event "$cr_tag" "$cr_task" failed "${reason//[$'\n\r']/ }"
+        cr_event failed "${reason//[$'\n\r']/ }"
         exit 1
     }
 
@@ -64,7 +76,7 @@ if [[ ${1-} == launch ]]; then
     done
     [[ -z $cr_stdout ]] || exec >>"$cr_stdout" || cr_fail "the output file $cr_stdout cannot be written"
     [[ -z $cr_stderr ]] || exec 2>>"$cr_stderr" || cr_fail "the output file $cr_stderr cannot be written"
-    cr_event "$cr_tag" "$cr_task" opened
+    cr_event opened
 
     cr_next_step='' cr_next_line=0
     trap 'cr_setup_failed "$?" "$LINENO"' ERR
@@ -74,7 +86,7 @@ if [[ ${1-} == launch ]]; then
 
     { [[ -r $cr_stdin ]] && exec <"$cr_stdin"; } || cr_fail "the input file $cr_stdin is missing or cannot be read"
     { eval "$cr_environment"; } 2>/dev/null || cr_fail "environment names a variable that bash does not let anyone set"
-    cr_event "$cr_tag" "$cr_task" launched || exit 1
+    cr_event launched || exit 1
 
     # A lone program takes this shell's place, and so gets signals as it would by itself.
     [[ $(type -t -- "$cr_program") != file ]] || eval "exec $cr_command"

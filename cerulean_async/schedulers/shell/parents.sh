@@ -5,33 +5,54 @@
 # With "queued", the parents may still be in the queue. A rerunnable one may then run again however its last run ended,
 # so it is pending until it has said that it will not, or a client has noted its ending.
 cr_unmet_parents() (
-    cd "$cr_root/jobs" && awk -v queued="${1-}" '
-        function rerunnable(tag,    file, header) {
-            if (!(tag in flags)) {
-                file = tag "/record"
-                flags[tag] = (getline header < file) > 0 && header ~ /"rerunnable": true/
+    cd "$cr_root/jobs" && tags=$(awk '!seen[$1]++ { print $1 }' "$cr_tag/parents") || exit
+    for tag in $tags; do cr_reopen "$cr_root/jobs/$tag"; done
+    awk -v queued="${1-}" '
+        function read_notes(tag,    file, number, line, word) {
+            rerunnable[tag] = 0
+            for (number = 1; (getline line < (file = log_file(tag "/record", number))) > 0; number++) {
+                if (line ~ /"rerunnable": true/) rerunnable[tag] = 1
+                while ((getline line < file) > 0) {
+                    if (!match(line, /^[0-9]+ [0-9]+ /)) continue
+                    split(line, word, " ")
+                    notes[tag, word[1], word[2]] = notes[tag, word[1], word[2]] substr(line, RLENGTH + 1) "\n"
+                }
                 close(file)
             }
-            return flags[tag]
+        }
+        function log_file(first, number) { return number == 1 ? first : first "." number }
+        function take(line,    word) {
+            if (line !~ / \.$/) return
+            split(line, word, " ")
+            if (word[1] == "start") { state = "pending"; final = ended = 0 }
+            else if (ended) return
+            else if (word[1] == "cancel") cancelled = 1
+            else if (word[1] == "last") final = 1
+            else if (word[1] == "exit" && word[4] != "-") state = "stopped"
+            else if (word[1] == "exit") state = (word[3] == 0) ? "met" : "failed"
+            else if (word[1] == "failed") state = "failed"
+            else if (word[1] ~ /^(withdrawn|skipped|restarted)$/) { state = "failed"; final = 1 }
+            else if (word[1] == "end") {
+                state = (word[3] == "SUCCEEDED") ? "met" : "failed"
+                final = 1
+                ended = word[3] !~ /^(FAILED|START_FAILURE)$/ # A receipt that comes late overrules these.
+            }
+        }
+        function take_notes(    count, lines, i) {
+            count = (($1, $2, signs) in notes) ? split(notes[$1, $2, signs], lines, "\n") : 0
+            for (i = 1; i <= count; i++) take(lines[i])
         }
         {
-            file = $1 "/" $2 ".events"; state = ($1 == "-") ? "failed" : "pending"; cancelled = final = ended = 0
-            while ((getline line < file) > 0) {
-                if (line !~ / \.$/) continue
-                split(line, word, " ")
-                if (word[1] == "start") { state = "pending"; final = ended = 0 }
-                else if (ended) continue
-                else if (word[1] == "cancel") cancelled = 1
-                else if (word[1] == "last") final = 1
-                else if (word[1] == "exit" && word[4] != "-") state = "stopped"
-                else if (word[1] == "exit") state = (word[3] == 0) ? "met" : "failed"
-                else if (word[1] == "end") { state = (word[3] == "SUCCEEDED") ? "met" : "failed"; ended = 1 }
-                else if (word[1] == "failed") state = "failed"
-                else if (word[1] ~ /^(withdrawn|skipped|restarted)$/) { state = "failed"; final = 1 }
+            if (!($1 in rerunnable)) read_notes($1)
+            state = ($1 == "-") ? "failed" : "pending"; cancelled = final = ended = signs = 0
+            take_notes()
+            for (run = 1; (status = (getline line < (file = log_file($1 "/" $2 ".events", run)))) >= 0; run++) {
+                for (; status > 0; status = (getline line < file))
+                    if (line ~ / \.$/) { take(line); signs++; take_notes() }
+                close(file)
             }
-            close(file)
             if (cancelled && state != "met") state = (state == "pending") ? "stopped" : "failed"
-            else if (queued && !ended && !final && rerunnable($1)) state = "pending"
+            else if (queued && !final && rerunnable[$1]) state = "pending"
             if (state != "met") print state, $1, $3
         }' "$cr_tag/parents"
 )

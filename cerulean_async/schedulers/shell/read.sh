@@ -4,6 +4,7 @@
 # on those tasks: each file's name, then its lines behind a space.
 # A name behind "!" is that of a file that cannot be read, which must not pass for one that is missing.
 # A name behind "?" is that of something that is not read, as it is too large or is not a regular file.
+# A name behind "@" is that of a symbolic link that leads nowhere.
 cr_read() (
     if ! cd "$cr_root" 2>/dev/null; then
         cat >/dev/null
@@ -12,29 +13,46 @@ cr_read() (
         return
     fi
     export LC_ALL=C
+    for folder in ids jobs keys; do cr_reopen "$folder"; done
     files=() wanted=
     while read -r pointer tasks; do
         tag=${pointer#jobs/}
         [[ $pointer == jobs/* ]] || cr_resolve || continue
+        cr_reopen "jobs/$tag"
         if [[ ! -x jobs/$tag ]]; then
             if [[ -e jobs/$tag || (-e jobs && ! -x jobs) ]]; then echo "!jobs/$tag/record"; fi
             continue
         fi
-        wanted+="jobs/$tag $tasks"$'\n'
-        for name in record parents tasks ${tasks// /.events }.events; do
-            if [[ -r jobs/$tag/$name ]]; then
-                files[${#files[@]}]=jobs/$tag/$name
-            elif [[ -e jobs/$tag/$name && ! -r jobs/$tag/$name ]]; then
-                echo "!jobs/$tag/$name"
-            fi
-        done
+        wanted+="want $tag $tasks"$'\n'
+        # Notes are read before events, so that the lines which a note has counted are there.
+        cr_add_logs "jobs/$tag/record"
+        for name in owner parents tasks; do cr_add_file "jobs/$tag/$name"; done
+        for task in $tasks; do cr_add_logs "jobs/$tag/$task.events"; done
     done
     [[ ${files[0]} ]] || return 0
     # A file that goes in the meantime is missing, so the complaints of find do not count.
-    odd=$(find "${files[@]}" -prune \( ! -type f -o -name '*.events' -size +1024k -o ! -name tasks -size +16384k \) \
+    odd=$(find "${files[@]}" -prune \( ! -type f -o -name '*.events*' -size +1024k -o ! -name tasks -size +49152k \) \
         -print 2>/dev/null)
-    printf '%s' "$wanted" | cr_odd=$odd cr_print
+    printf '%s\n' "$wanted" "${files[@]}" | cr_odd=$odd cr_print
 )
+
+# cr_add_file FILE fails unless it is there to be read.
+cr_add_file() {
+    if [[ -r $1 ]]; then
+        files[${#files[@]}]=$1
+        return
+    elif [[ -e $1 && ! -r $1 ]]; then
+        echo "!$1"
+    elif [[ -L $1 ]]; then
+        echo "@$1"
+    fi
+    return 1
+}
+
+cr_add_logs() {
+    local next=$1 number=1
+    while cr_add_file "$next"; do next=$1.$((++number)); done
+}
 
 # Sets $tag to what $pointer leads to. An id that holds for this host alone comes first.
 cr_resolve() {
@@ -51,34 +69,32 @@ cr_resolve() {
     fi
 }
 
-# One awk does the reading, as bash would take ten times as long.
+# One awk does the reading, as bash would take ten times as long. It leaves out the labels and notes of other tasks.
 cr_print() {
     awk '
         BEGIN { count = split(ENVIRON["cr_odd"], names, "\n"); for (i = 1; i <= count; i++) odd[names[i]] }
-        function show(file,    line, status) {
-            if (file in shown) return
-            shown[file]
-            if (file in odd) { print "?" file; return }
+        function show_labels(file, tag,    task, line) {
+            for (task = 0; task < last[tag] && (getline line < file) > 0; task++)
+                if ((tag, task) in wanted) print file ":" task "\n " substr(line, 1, index(line, "\t") - 1)
+        }
+        function show(file, tag, has_notes,    line, status) {
             if ((status = (getline line < file)) >= 0) print file
-            for (; status > 0; status = (getline line < file)) if (line != "") print " " line
-            close(file)
-        }
-        {
-            show($1 "/record")
-            show($1 "/parents")
-            for (i = 2; i <= NF; i++) {
-                show($1 "/" $i ".events")
-                wanted[$1, $i] = 1
-                if (last[$1] < $i + 1) last[$1] = $i + 1
+            for (; status > 0; status = (getline line < file)) {
+                if (has_notes && match(line, /^[0-9]+ /) && !((tag, substr(line, 1, RLENGTH - 1)) in wanted)) continue
+                if (line != "") print " " line
             }
         }
-        END {
-            for (folder in last) {
-                file = folder "/tasks"
-                if (file in odd) continue
-                for (task = 0; task < last[folder] && (getline line < file) > 0; task++)
-                    if ((folder, task) in wanted) print file ":" task "\n " substr(line, 1, index(line, "\t") - 1)
-                close(file)
+        $1 == "want" {
+            for (i = 3; i <= NF; i++) {
+                wanted[$2, $i]
+                if (last[$2] < $i + 1) last[$2] = $i + 1
             }
+        }
+        NF == 1 && !shown[$1]++ {
+            split($1, part, "/")
+            if ($1 in odd) print "?" $1
+            else if (part[3] == "tasks") show_labels($1, part[2])
+            else show($1, part[2], part[3] ~ /^record/)
+            close($1)
         }'
 }

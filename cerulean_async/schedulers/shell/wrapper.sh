@@ -1,11 +1,10 @@
-# shellcheck shell=bash disable=SC2154,SC2317
+# shellcheck shell=bash disable=SC2034,SC2154,SC2317
 # The outer half of job.sh, which the scheduler starts. It makes sure that the task runs once, and notes how it ended.
 # The lines above it have set $cr_native (the submission's id), $cr_task and CERULEAN_JOB_ID.
 
 # Exit codes for a command that did not run. The engine knows the first.
 cr_no_record=97
 cr_declined=98
-cr_events=$cr_root/jobs/$cr_tag/$cr_task.events
 
 cr_leave() {
     cr_announce "$cr_tag" "$cr_task"
@@ -18,56 +17,8 @@ cr_leave() {
 }
 
 cr_decline() {
-    cr_event "$cr_tag" "$cr_task" "$@"
+    cr_event "$@"
     cr_leave "$cr_declined"
-}
-
-cr_without_record() {
-    echo "cerulean: $HOSTNAME cannot use $cr_root/jobs/$cr_tag; check state_directory" >&2
-    exit "$cr_no_record"
-}
-
-# cr_noted KINDS succeeds if the task has an event of one of these kinds, and leaves the last such kind in BASH_REMATCH[1].
-cr_noted() {
-    local LC_ALL=C pattern=$'^.*\n'"($1) "
-    [[ $(<"$cr_events") =~ $pattern ]]
-}
-
-# Events with neither a start nor an end are those of a withdrawal that is not written yet.
-cr_may_run_again() {
-    [[ $cr_rerunnable ]] && cr_noted 'start|end' && ! cr_noted 'cancel|withdrawn|skipped|forgotten'
-}
-
-# Leaves without running the command. If an earlier run finished, the scheduler gets its exit code again.
-cr_refuse_rerun() {
-    local past finished=$'\nexit [0-9]+ ([0-9]+) - \\.'
-    cr_noted start || exit "$cr_declined"
-    past=$(<"$cr_events")
-    # A command that died of a signal has not finished: the scheduler may have killed it before it got to us.
-    if [[ ${past##*$'\nstart '} =~ $finished ]] && ((BASH_REMATCH[1] <= 128 || BASH_REMATCH[1] > 192)); then
-        cr_leave "${BASH_REMATCH[1]}"
-    fi
-    cr_noted 'cancel|end|failed|skipped|restarted|forgotten' && exit "$cr_declined"
-    cr_decline restarted
-}
-
-cr_claim() {
-    # A submit that timed out may have made two jobs. Only the one on record goes on.
-    cr_settle "$cr_tag" "$cr_native" || cr_without_record
-    [[ ${cr_owner%%[!0-9]*} == "${cr_native%%[!0-9]*}" ]] || exit "$cr_declined"
-    local pointer=$cr_root/ids/${cr_native%%[!0-9]*}
-    [[ -s $pointer ]] || printf '%s\n' "$cr_tag" >>"$pointer" # The disk may have been full at the submit.
-    if ! cr_create "$cr_events"; then
-        [[ -e $cr_events ]] || cr_without_record
-        [[ $CERULEAN_SCHEDULER != direct ]] || exit "$cr_declined"
-        cr_may_run_again || cr_refuse_rerun
-        export CERULEAN_RERUN=1
-    fi
-    # Slurm sets HOSTNAME to the node's name, but puts the kernel's into the names of files.
-    local machine=''
-    read -r machine 2>/dev/null </proc/sys/kernel/hostname
-    cr_event "$cr_tag" "$cr_task" start "$HOSTNAME ${cr_alias:-$CERULEAN_JOB_ID} ${machine:-$HOSTNAME}" ||
-        cr_without_record
 }
 
 # Schedulers differ on when they release a child, so the parents' records have the last word.
@@ -81,7 +32,7 @@ cr_check_parents() {
         fi
         [[ $unmet ]] || return 0
         if [[ $cr_cause ]]; then
-            cr_event "$cr_tag" "$cr_task" exit "143 $cr_cause"
+            cr_event exit "143 $cr_cause"
             cr_leave 143
         fi
         broken=$(grep -vm1 ^pending <<<"$unmet") && cr_decline skipped "${broken##* }"
@@ -152,7 +103,7 @@ cr_on_signal() {
 
 # cr_launch EARLY_SIGNALS
 cr_launch() {
-    exec "$BASH" --norc ${cr_login:+-l} "$cr_root/jobs/$cr_tag/job.sh" launch "$cr_task" "$1" \
+    exec "$BASH" --norc ${cr_login:+-l} "$cr_root/jobs/$cr_tag/job.sh" launch "$cr_task" "$1" "$cr_events" \
         7>&- 8>&1 9>&2 </dev/null &>/dev/null
 }
 
@@ -213,16 +164,18 @@ cr_is_last_run() {
 
 # The receipt is written before the scheduler is asked anything, as a KILL may follow at any moment.
 cr_write_receipt() {
+    local events=''
+    ((cr_code)) || events=$(<"$cr_events")
     # `exit 0` in setup is no success.
-    ((cr_code == 0)) && cr_noted 'start|launched' && [[ ${BASH_REMATCH[1]} == start ]] && cr_code=$cr_declined
-    cr_event "$cr_tag" "$cr_task" exit "$cr_code ${cr_cause:--}"
+    [[ $events == *$'\nstart '* && $events != *$'\nlaunched '* ]] && cr_code=$cr_declined
+    cr_event exit "$cr_code ${cr_cause:--}"
     if [[ $cr_cause ]] && cr_was_warning; then
         cr_cause=
-        cr_event "$cr_tag" "$cr_task" exit "$cr_code -"
+        cr_event exit "$cr_code -"
     elif [[ ${cr_slurm_state-} == RUNNING[0-9]* ]]; then # It ended in its grace time, for which the log names no cause.
-        cr_event "$cr_tag" "$cr_task" exit "$cr_code preempted"
+        cr_event exit "$cr_code preempted"
     fi
-    if [[ $cr_rerunnable ]] && cr_is_last_run; then cr_event "$cr_tag" "$cr_task" last; fi
+    if [[ $cr_rerunnable ]] && cr_is_last_run; then cr_event last; fi
 }
 
 # What the command left behind ends with the job.
@@ -245,7 +198,8 @@ cr_child='' cr_cause='' cr_stopping='' cr_alarm_at='' cr_early_signals=''
 cr_list_signals
 cr_catch_signals cr_on_signal
 trap - CONT
-cr_claim
+cr_claim_submission
+cr_claim_task
 [[ $cr_has_parents ]] && cr_check_parents
 cr_run
 [[ $cr_cause != timeout ]] || echo "cerulean: the job went over its time limit of $cr_time_limit s, and was stopped" >&2

@@ -5,7 +5,8 @@ import pytest
 
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import WHOLE, Phase, Row
-from cerulean_async.schedulers.engine.record import Ending, Entry, Header, Label, Miss, Record, parse_events
+from cerulean_async.schedulers.engine.events import Ending, parse_events
+from cerulean_async.schedulers.engine.record import Entry, Header, Label, Miss, Record
 from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, Traits
 from cerulean_async.schedulers.engine.status.rules import decide
 

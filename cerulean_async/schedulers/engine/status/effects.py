@@ -1,17 +1,17 @@
 """Doing what the rules ask for: writing to the record, and removing jobs that will never run."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from cerulean_async.errors import TRANSIENT_ERRORS, RecordError
 from cerulean_async.jobs.info import Outcome
+from cerulean_async.schedulers.engine.changes import Changes
 from cerulean_async.schedulers.engine.cluster import log
 from cerulean_async.schedulers.engine.queue import Queue
 from cerulean_async.schedulers.engine.record import Entry, Miss, Record, TaskName
 from cerulean_async.schedulers.engine.status.evidence import Decision, Effect
 from cerulean_async.schedulers.engine.status.gathering import Question
-from cerulean_async.schedulers.engine.store import Store, announce_command, event_command
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.schedulers.engine.store import Store
 
 _TASKS_PER_LINE = 300  # A longer line would take two writes, and another could come between them.
 
@@ -25,30 +25,32 @@ class Effects:
         """The misses of tasks whose record is too full or protected to hold them."""
 
     async def carry_out(self, decided: Sequence[tuple[Question, Decision]]) -> None:
-        commands: dict[str, list[str]] = collections.defaultdict(list)
+        changes = Changes()
         records: dict[str, Record] = {}
         misses: dict[TaskName, Sequence[Miss]] = {}
-        missed: dict[tuple[str, Miss], list[int]] = collections.defaultdict(list)
+        missed: dict[tuple[str, Miss, int], list[int]] = collections.defaultdict(list)
         for question, decision in decided:
             if not (entry := question.evidence.entry):
                 continue
             tag = entry.record.tag
-            for command in _task_commands(entry, decision):
-                commands[tag].append(command)
             if decision.miss:
-                missed[tag, decision.miss].append(entry.task)
+                missed[tag, decision.miss, entry.record.times_found[entry.task]].append(entry.task)
                 misses[entry.name], records[tag] = [*question.evidence.misses, decision.miss], entry.record
             elif Effect.CLEAR_MISSES in decision.effects:
                 misses[entry.name], records[tag] = [], entry.record
-        for (tag, miss), tasks in missed.items():
-            for start in range(0, len(tasks), _TASKS_PER_LINE):
-                commands[tag].append(f"cr_note {tag} {quote(miss.line(tasks[start : start + _TASKS_PER_LINE]))}")
         for (tag, task), remaining in misses.items():
             records[tag].misses[task] = list(remaining)
-        for tag, record in records.items():
-            commands[tag].insert(0, f"cr_flag_missed {tag}" if _awaits_sighting(record) else f"cr_unflag_missed {tag}")
+        for record in records.values():
+            changes.call("cr_flag_missed" if _awaits_sighting(record) else "cr_unflag_missed", record)
+        for (tag, miss, times_found), tasks in missed.items():
+            for start in range(0, len(tasks), _TASKS_PER_LINE):
+                changes.call("cr_note", records[tag], miss.line(tasks[start : start + _TASKS_PER_LINE], times_found))
+            changes.call("cr_check_notes", records[tag])
+        for question, decision in decided:
+            if question.evidence.entry:
+                _add_notes(changes, question.evidence.entry, decision)
 
-        failed = await self._write(commands)
+        failed = await self._write(changes)
         for name, remaining in misses.items():
             if name[0] in failed or (remaining and name in self.unwritten):
                 self.unwritten[name] = remaining
@@ -56,15 +58,15 @@ class Effects:
                 self.unwritten.pop(name, None)
         await self._remove([question for question, decision in decided if Effect.REMOVE in decision.effects])
 
-    async def _write(self, commands: dict[str, list[str]]) -> set[str]:
-        """The tags whose commands did not all work."""
-        if not commands:
+    async def _write(self, changes: Changes) -> set[str]:
+        """The tags whose changes did not all work."""
+        if not changes.tags:
             return set()
         try:
-            _, errors = await self._store.write_each(commands, "misses.sh")
+            _, errors = await self._store.write(changes)
         except (RecordError, *TRANSIENT_ERRORS) as error:
             log.warning("Could not write to the record: %s", error)
-            return set(commands)
+            return changes.tags
         if errors:
             log.warning("Could not write to the record: %s", next(iter(errors.values())))
         return set(errors)
@@ -77,16 +79,16 @@ class Effects:
             log.warning("Could not remove jobs that will never run: %s", error)
 
 
-def _task_commands(entry: Entry, decision: Decision) -> Iterator[str]:
+def _add_notes(changes: Changes, entry: Entry, decision: Decision) -> None:
     if Effect.CLEAR_MISSES in decision.effects:
-        yield f"cr_note {entry.record.tag} 'found {entry.task}'"
+        changes.call("cr_note", entry.record, f"found {entry.task}")
     if Effect.NOTE_ENDING in decision.effects and decision.ending:
-        yield event_command(entry, "end", decision.ending.details())
+        changes.note(entry, "end", decision.ending.details())
     if Effect.REMOVE in decision.effects and entry.may_run_again:  # So that its removal does not pass for a new run.
-        yield event_command(entry, "cancel")
+        changes.note(entry, "cancel")
     is_news = Effect.NOTE_ENDING in decision.effects or (decision.miss and decision.miss.ending)
     if is_news and not entry.events.receipt:  # Otherwise the job has told the other processes itself.
-        yield announce_command(entry)
+        changes.announce(entry)
 
 
 def _awaits_sighting(record: Record) -> bool:

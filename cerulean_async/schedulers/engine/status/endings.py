@@ -12,7 +12,8 @@ import attrs
 
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
-from cerulean_async.schedulers.engine.record import Ending, Entry, Events, Receipt
+from cerulean_async.schedulers.engine.events import Ending, Events, Receipt
+from cerulean_async.schedulers.engine.record import Entry
 
 _NO_RECORD, _DECLINED = 97, 98  # The wrapper's exit codes for a command that it did not run.
 _KILLED = (137, 143)

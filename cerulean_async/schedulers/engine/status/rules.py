@@ -15,7 +15,8 @@ import attrs
 
 from cerulean_async.jobs.info import JobStatus, Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
-from cerulean_async.schedulers.engine.record import Ending, Entry, Miss
+from cerulean_async.schedulers.engine.events import Ending
+from cerulean_async.schedulers.engine.record import Entry, Miss
 from cerulean_async.schedulers.engine.status import endings
 from cerulean_async.schedulers.engine.status.evidence import Decision, Depth, Effect, Evidence, Need
 

@@ -1,0 +1,194 @@
+"""What has happened to one task, from the lines of its runs and the notes of clients. docs/record.md lists them."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from cerulean_async.errors import RecordError
+from cerulean_async.jobs.info import Outcome
+
+_WRITTEN_BY_JOB = frozenset(["start", "opened", "launched", "last", "exit", "failed", "skipped", "restarted"])
+
+
+def known_fields(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """Later releases may add fields without a new version."""
+    return {name: value for name, value in fields.items() if name in attrs.fields_dict(kind)}
+
+
+def whole_lines(lines: Iterable[str]) -> Iterator[list[str]]:
+    """The words of each line that was written to its end."""
+    return (line[:-2].split(" ") for line in lines if line.endswith(" ."))
+
+
+class Note(NamedTuple):
+    """An event that a client has written to its own host's log."""
+
+    signs: int
+    """How many lines the job had written by then."""
+    words: list[str]
+
+
+@attrs.frozen(kw_only=True)
+class Ending:
+    """The last word on a task, kept so that it outlives the scheduler's memory."""
+
+    outcome: Outcome
+    exit_code: int | None = None
+    reason: str | None = None
+    native_state: str | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+    nodes: tuple[str, ...] = ()
+    time_reserved: int | None = None
+    memory: int | None = None
+
+    def details(self) -> str:
+        fields = attrs.asdict(self, filter=lambda field, value: value is not None and field.name != "outcome")
+        return f"{self.outcome} {json.dumps(fields)}"
+
+
+def parse_ending(words: Sequence[str], folder: str) -> Ending:
+    if re.fullmatch("[A-Z_]+", words[0]) and words[0] not in Outcome.__members__:
+        raise RecordError(f"the record in {folder} has the outcome {words[0]}; upgrade cerulean_async")
+    fields = known_fields(Ending, json.loads(" ".join(words[1:])))
+    fields.update(outcome=Outcome(words[0]), nodes=tuple(fields.get("nodes", ())))
+    return Ending(**fields)
+
+
+@attrs.frozen
+class Receipt:
+    """How the command's shell returned."""
+
+    at: int
+    code: int
+    cause: str | None
+    """The signal that the job had been sent, or what the wrapper knew to be behind it: `timeout` or `preempted`."""
+
+    @property
+    def clean(self) -> bool:
+        """Whether nothing suggests that somebody ended it."""
+        return self.cause is None and not 128 < self.code <= 192
+
+
+@attrs.define
+class Events:
+    """What has happened to one task."""
+
+    started_at: int | None = None
+    host: str | None = None
+    alias: str | None = None
+    machine: str | None = None
+    """The kernel's name for the host, which the scheduler may know by another."""
+    runs: int = 0
+    signs: int = 0
+    """How many lines the job itself has written."""
+    opened: bool = False
+    """Its output files are its own, and no longer those of an earlier job."""
+    launched: bool = False
+    """Setup was over, and the command began."""
+    last_run: bool = False
+    """A rerunnable job knew, as it ended, that it would not be started again."""
+    receipt: Receipt | None = None
+    failure: str | None = None
+    """Why the command could not begin."""
+    failed_parent: str | None = None
+    restarted: bool = False
+    """The scheduler started it again, and it declined."""
+    withdrawn_at: int | None = None
+    cancelled_at: int | None = None
+    cancel_was_late: bool = False
+    """The job was not in the queue when it was cancelled."""
+    returned_before_cancel: bool = False
+    removed: bool = False
+    """The scheduler took the cancel."""
+    ending: Ending | None = None
+    noted_at: int | None = None
+    """When a client wrote the ending down."""
+    lost: Ending | None = None
+    """The first release noted here what is now a miss."""
+    forgotten: bool = False
+    damaged: bool = False
+
+    @property
+    def ended_by_removal(self) -> bool:
+        """Whether the scheduler took a cancel, and nothing shows that the command had returned by itself."""
+        return self.removed and not self.returned_before_cancel and not (self.receipt and self.receipt.clean)
+
+
+def parse_events(lines: Sequence[str], folder: str, notes: Sequence[Note] = ()) -> Events:
+    """`lines` are those of all runs, in order. In format 1, the clients' events are among them."""
+    events = Events(damaged=not all(line.endswith(" .") for line in lines))
+    for kind, *words in _in_order(lines, notes):
+        if kind in _WRITTEN_BY_JOB:
+            _note_sign_of_life(events)
+        try:
+            _apply(events, kind, int(words[0]), words[1:], folder)
+        except (ValueError, TypeError, IndexError, AttributeError):
+            events.damaged = True
+    if events.damaged and events.receipt and not events.failure:  # The line that was lost may have said so.
+        events.launched = True
+    return events
+
+
+def _in_order(lines: Sequence[str], notes: Sequence[Note]) -> Iterator[list[str]]:
+    """Each note comes after the lines that its writer had seen. The clocks of the hosts play no part."""
+    waiting, signs = sorted(notes, key=lambda note: note.signs)[::-1], 0
+    for words in whole_lines(lines):
+        while waiting and waiting[-1].signs <= signs:
+            yield waiting.pop().words
+        signs += words[0] in _WRITTEN_BY_JOB
+        yield words
+    for note in reversed(waiting):
+        yield note.words
+
+
+def _note_sign_of_life(events: Events) -> None:
+    """A plain failure that was noted for lack of a receipt does not stand against what the job writes later."""
+    events.signs += 1
+    if events.ending and events.ending.outcome in (Outcome.FAILED, Outcome.START_FAILURE) and not events.receipt:
+        events.ending = events.noted_at = None
+
+
+def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) -> None:
+    match kind:
+        case "start":
+            events.started_at, events.host, events.alias = at, words[0], words[1]
+            events.machine = words[2] if words[2:] else events.host
+            # What an earlier run left is void.
+            events.runs, events.launched, events.last_run = events.runs + 1, False, False
+            events.receipt = events.failure = events.ending = events.lost = None
+        case "opened":
+            events.opened = True
+        case "last":
+            events.last_run = True
+        case "launched":
+            events.launched = True
+        case "exit":
+            events.receipt = Receipt(at, int(words[0]), None if words[1] == "-" else words[1])
+        case "failed":
+            events.failure = " ".join(words).strip()
+        case "skipped":
+            events.failed_parent = words[0]
+        case "restarted":
+            events.restarted = True
+        case "withdrawn":
+            events.withdrawn_at = events.withdrawn_at or at
+        case "cancel":
+            if not events.cancelled_at:
+                events.returned_before_cancel = events.receipt is not None
+            events.cancel_was_late = words == ["unseen"] and (events.cancel_was_late or not events.cancelled_at)
+            events.cancelled_at = events.cancelled_at or at
+        case "removed":
+            events.removed = True
+        case "forgotten":
+            events.forgotten = True
+        case "end" if not events.ending:
+            ending = parse_ending(words, folder)
+            if ending.outcome is Outcome.LOST:
+                events.lost = ending
+            # The first release noted a START_FAILURE when NFS hid the job's lines from it.
+            elif not (ending.outcome is Outcome.START_FAILURE and events.launched):
+                events.ending, events.noted_at = ending, at
