@@ -67,9 +67,9 @@ class RecordReader:
         return Address(f"jobs/{tag}" if tag else f"ids/{job.number}", task)
 
     def _is_about(self, entry: Entry, question: Question) -> bool:
-        record, row = entry.record, question.evidence.row
-        if not record.owner and row:  # Its id could not be noted; the job does that when it starts.
-            record.owner = row.number + row.server
+        record, job = entry.record, question.evidence.row or question.target.job
+        if not record.owner:  # Its id could not be noted; the job does that when it starts.
+            record.owner = job.number + job.server
         in_range = record.has_job and entry.task < record.header.count and not entry.events.forgotten
         return in_range and self._store.job_of(record, entry.task) == question.target.job
 
