@@ -5,14 +5,24 @@ BIN := $(VENV)/bin
 # Most tests wait for jobs, so there are more workers than cores.
 WORKERS ?= 8
 QUICK := jobs terminals/test_contract.py files/test_path.py schedulers campaigns/test_files.py campaigns/test_templates.py
+MAY_START_DAEMONS = [ "$(TESTBED)" != off ] && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release
 
-.PHONY: demo test test-oldest quick lint docs bench testbed testbed-down
+.PHONY: demo test test-site test-sites test-oldest quick lint docs bench testbed testbed-down
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py '$(URL)'
 
 test: $(VENV)/.dev testbed
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal -q $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -q --ignore tests/site $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-site)
+
+# The site's five hosts are slow, so its tests run by themselves.
+test-site: $(VENV)/.dev
+	@if $(MAY_START_DAEMONS) && [ "$$(uname -m)" = x86_64 ]; then tests/testbed/site.sh up; fi
+	$(BIN)/pytest -n 3 --dist worksteal -q tests/site $(ARGS)
+
+test-sites: $(VENV)/.dev
+	tests/testbed/sites.sh $(BIN)/pytest -n 3 --dist worksteal -q $(ARGS)
 
 test-oldest: $(VENV)-oldest/.pinned
 	$(MAKE) test VENV=$(VENV)-oldest
@@ -34,9 +44,7 @@ bench: $(VENV)-bench/.peers testbed
 	$(VENV)-bench/bin/python -m benchmarks $(ARGS)
 
 testbed:
-	@if [ "$(TESTBED)" != off ] && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release; then \
-		tests/testbed/all.sh up; \
-	fi
+	@if $(MAY_START_DAEMONS); then tests/testbed/all.sh up; fi
 
 testbed-down:
 	tests/testbed/all.sh down

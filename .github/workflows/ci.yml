@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
@@ -22,5 +22,7 @@ jobs:
       options: --init --privileged
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Some tests install earlier releases from the history.
       - run: git config --global --add safe.directory '*'
       - run: .ci/run

@@ -1,7 +1,9 @@
 """`doctor`: each thing that a job needs, in the order in which it needs them."""
 
 import asyncio
+import contextlib
 import re
+import secrets
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -18,9 +20,11 @@ from cerulean_async.cli.running import WORK_FAILED, execute, explain
 from cerulean_async.cli.starting import abandon
 from cerulean_async.cli.values import read_duration
 from cerulean_async.errors import CeruleanError, InvalidInputError, SetupError, SubmitRefusedError
+from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.engine.cluster import library
+from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.scheduler import Scheduler
 
 _CHECKS = ("login", "bash", "scheduler", "state directory", "test job")
@@ -29,14 +33,19 @@ _TOOLS = [
     *("mv", "rm", "sed", "sleep", "sort", "tail", "tar", "wc", "xargs"),
 ]
 _LOOK_AROUND = 'echo "${USER:-$UID}@$HOSTNAME"; echo "$BASH_VERSION"; for t; do type -P "$t" >&2 || echo "$t"; done; :'
+# The record needs both kinds of link. The last line prints the file system's type and source, where df can tell.
 _TRY_WRITING = """umask 077
-mkdir -p -m 700 "$1" && f=$(mktemp "$1/doctor.XXXXXX") && echo >"$f"; c=$?; rm -f "$f"; exit $c; :"""
+mkdir -p -m 700 "$1" && f=$(mktemp "$1/doctor.XXXXXX") || exit
+trap 'rm -f "$f" "$f.hard" "$f.soft"' EXIT
+echo | cat >"$f" && ln "$f" "$f.hard" && ln -s nowhere "$f.soft" || exit
+df -PT "$1" 2>/dev/null | awk 'NR == 2 { print $2, "from", $1 }'; :"""
 _LIST_MODES = (
     'cr_list_folders "$1"; for f in "${cr_folders[@]}"; do m=$(ls -ldL "$f") && echo "${m:0:10} $f" || exit; done; :'
 )
 _SHARED_FOLDER = "Pass a --state-directory that both the login node and the compute nodes can write."
 _MARKS = {"ok": ("ok", "green"), "failed": ("FAILED", "red"), "skipped": ("skipped", "yellow")}
 _MARGIN = 26
+_LOOK_INTERVAL = 0.1
 
 
 @attrs.frozen
@@ -104,10 +113,12 @@ async def _examine(scheduler: Scheduler, job: JobDescription | None, timeout: fl
     if written.exit_code:
         raise SetupError(f"cannot write to {cluster.state_directory} ({written.stderr.strip()}). {_SHARED_FOLDER}")
     await _check_modes(scheduler, str(cluster.state_directory))
-    yield cluster.state_directory
+    file_system = written.stdout.strip()
+    yield f"{cluster.state_directory}, on {file_system}" if file_system else cluster.state_directory
 
     if job:
-        yield await _try_a_job(scheduler, job, timeout)
+        output = RemotePath(scheduler.terminal, f"{cluster.state_directory}/doctor.{secrets.token_hex(4)}")
+        yield await _try_a_job_and_its_write(scheduler, attrs.evolve(job, stdout_file=str(output)), output, timeout)
 
 
 async def _check_modes(scheduler: Scheduler, state_directory: str) -> None:
@@ -120,6 +131,32 @@ async def _check_modes(scheduler: Scheduler, state_directory: str) -> None:
             f"{exposed[2]} is open to other users ({exposed[1]}), who may read your jobs' secrets. The next submit "
             "sets mode 700. If that does not hold, pass a --state-directory on a file system that keeps modes."
         )
+
+
+async def _try_a_job_and_its_write(
+    scheduler: Scheduler, description: JobDescription, output: RemotePath, timeout: float
+) -> str:
+    """The output file is looked for while it is still absent, which is what a file system's cache gets wrong."""
+    seen = output.with_name(f"{output.name}.seen")
+    watching = asyncio.create_task(_time_until_seen(output, seen))
+    try:
+        report = await _try_a_job(scheduler, description, timeout)
+        if not (await asyncio.wait([watching], timeout=timeout))[0]:
+            raise SetupError(f"{report}, but its file {output} did not show here in {timeout:g} s. {_SHARED_FOLDER}")
+        return f"{report}; its write showed here within {watching.result():.1f} s"
+    finally:
+        watching.cancel()
+        await asyncio.gather(watching, return_exceptions=True)
+        with contextlib.suppress(CeruleanError):
+            await scheduler.terminal.run("rm -f", [str(output), str(seen)])
+
+
+async def _time_until_seen(output: RemotePath, seen: RemotePath) -> float:
+    """By the times of two files, as the file server's clock dates both and the hosts' clocks may differ."""
+    while not await patiently(output.exists):  # noqa: ASYNC110
+        await asyncio.sleep(_LOOK_INTERVAL)
+    await seen.touch()
+    return max((await seen.stat()).st_mtime - (await output.stat()).st_mtime, _LOOK_INTERVAL)
 
 
 async def _try_a_job(scheduler: Scheduler, description: JobDescription, timeout: float) -> str:

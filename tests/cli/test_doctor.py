@@ -1,7 +1,11 @@
 """`cerulean doctor`."""
 
+import os
+import re
+
 import pytest
 
+from cerulean_async import RecordError
 from tests.cli.shell import Shell
 from tests.kit.relay import Relay
 from tests.kit.sshd import private_sshd
@@ -16,11 +20,24 @@ async def failure(cerulean, *options):
 
 
 @pytest.mark.on("slurm+ssh", "direct")
-async def test_a_healthy_cluster_passes_and_keeps_no_trace(cerulean, scheduler):
+async def test_a_healthy_cluster_passes_and_keeps_no_trace(cerulean, cluster, scheduler):
     report = (await cerulean("doctor")).stdout
     assert [line.split()[0] for line in report.splitlines()] == ["ok"] * 5
     assert (await scheduler.describe()).version in report
     assert await scheduler.list_jobs() == []
+    assert await cluster.shell("ls state") == "v1\n"
+
+
+@pytest.mark.on("direct")
+async def test_a_state_directory_without_hard_links_fails_as_a_submit_does(cerulean, cluster, monkeypatch):
+    (cluster.folder / "bin").mkdir()
+    (cluster.folder / "bin/ln").write_text("#!/bin/sh\necho 'ln: x: Operation not permitted' >&2; exit 1\n")
+    (cluster.folder / "bin/ln").chmod(0o755)
+    monkeypatch.setenv("PATH", str(cluster.folder / "bin"), prepend=os.pathsep)
+
+    assert re.match("state directory: cannot write .*ln: x: Operation not permitted", await failure(cerulean))
+    with pytest.raises(RecordError, match="Operation not permitted"):
+        await cluster.connect().submit(cluster.job("true"))
 
 
 @pytest.mark.on("slurm+ssh")

@@ -21,9 +21,13 @@ ONE_OF_EACH = [EXTERNAL_URL] if EXTERNAL_URL else [f"{kind}+ssh" for kind in KIN
 EVERY_ROUTE = ONE_OF_EACH if EXTERNAL_URL else [*ONE_OF_EACH, "direct", "direct+openssh", "slurm", "slurm+openssh"]
 
 
+def is_remote(route):
+    return route == EXTERNAL_URL or "://" in route
+
+
 def daemons_for(route):
     """`route` is a URL's scheme, such as `slurm+ssh`. Torque is the stand-in, which needs no daemon."""
-    if route == EXTERNAL_URL:
+    if is_remote(route):
         return []
     kind, _, transport = route.partition("+")
     return ["sshd"] * bool(transport) + [kind] * (kind in testbed.PREFIXES)
@@ -85,18 +89,17 @@ class Cluster:
 
 
 @contextlib.asynccontextmanager
-async def open_cluster(route, **options):
+async def open_cluster(route, *, parent="~", **options):
+    """`route` may also be the URL of a remote cluster. Its scratch folder is then made in `parent`."""
     testbed.need(*daemons_for(route))
     kind, _, transport = route.partition("+")
     async with contextlib.AsyncExitStack() as stack:
-        if route == EXTERNAL_URL:
-            cluster = Cluster(route, {"prefix": os.environ.get("CERULEAN_TEST_PREFIX", "")})
-            if config := os.environ.get("CERULEAN_TEST_SSH_CONFIG"):
-                cluster.options["ssh_config"] = config
+        if is_remote(route):
+            cluster = Cluster(route, _external_options() | options if route == EXTERNAL_URL else dict(options))
             cluster.terminal = await stack.enter_async_context(
                 cerulean_async.connect(route, **cluster.options).terminal
             )
-            cluster.folder = PurePosixPath((await cluster.shell("mktemp -d ~/cerulean-test-XXXXXX")).strip())
+            cluster.folder = PurePosixPath((await cluster.shell(f"mktemp -d {parent}/cerulean-test-XXXXXX")).strip())
             stack.push_async_callback(cluster.terminal.run, "rm -rf", [cluster.folder])
         else:
             cluster = Cluster(f"{route}://{testbed.SSH_HOST}" if transport else route, {})
@@ -115,9 +118,14 @@ async def open_cluster(route, **options):
         yield cluster
 
 
+def _external_options():
+    config = os.environ.get("CERULEAN_TEST_SSH_CONFIG")
+    return {"prefix": os.environ.get("CERULEAN_TEST_PREFIX", "")} | ({"ssh_config": config} if config else {})
+
+
 async def _cancel_leftovers(cluster):
     kind = type(cerulean_async.connect(cluster.kind))
-    settings = {name: cluster.options[name] for name in ("prefix", "state_directory")}
+    settings = {name: cluster.options.get(name, "") for name in ("prefix", "state_directory")}
     with contextlib.suppress(cerulean_async.CeruleanError):
         async with kind(cluster.terminal, command_timeout=20, **settings) as scheduler:
             jobs = await scheduler.list_jobs()

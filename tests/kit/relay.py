@@ -13,6 +13,7 @@ A benchmark takes `relay_process`, which does not share the client's interpreter
 import argparse
 import contextlib
 import queue
+import re
 import socket
 import subprocess
 import sys
@@ -58,7 +59,7 @@ class Relay:
         config, host = self._direct
         self.ssh_config.write_text(
             f"Host {self.alias}\n    Port {self.port}\n    HostKeyAlias [127.0.0.1]:{self._target}\n"
-            + Path(config).read_text().replace(f"Host {host}\n", f"Host {host} {self.alias}\n")
+            + re.sub(rf"(?m)^Host {host}(?= |$)", f"Host {self.alias} {host}", Path(config).read_text())
         )
         self._acceptor = _start(self._accept)
         return self

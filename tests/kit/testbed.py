@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,7 @@ _PID_FILES = {
     "slurm": "slurm/run/slurmctld.pid",
     "condor": "condor/log/master.pid",
     "gridengine": "gridengine/spool/qmaster/qmaster.pid",
+    "site": "site/run/server.pid",
 }
 SKIP_REASON = "needs the testbed's"
 
@@ -47,7 +49,8 @@ def need(*daemons):
     """Skip the test unless these daemons run. In CI a missing daemon is a failure."""
     for daemon in daemons:
         if not is_up(daemon):
-            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            can_run = daemon != "site" or platform.machine() == "x86_64"
+            give_up = pytest.fail if os.environ.get("CI") == "true" and can_run else pytest.skip
             give_up(f"{SKIP_REASON} {daemon}")
 
 

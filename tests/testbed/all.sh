@@ -23,7 +23,7 @@ up)
         micromamba create -qy --always-copy -p "$old_bash" -c conda-forge bash=4.4 >/dev/null
     fi
     ;;
-down) ;;
+down) ./site.sh down ;; # `make test-site` starts it.
 *) echo "usage: $0 up | down" >&2 && exit 2 ;;
 esac
 # Signals that a background shell ignores would stay ignored in every job.

@@ -23,7 +23,7 @@ cr_decline() {
 
 # Schedulers differ on when they release a child, so the parents' records have the last word.
 cr_check_parents() {
-    local unmet broken deadline=$((SECONDS + cr_grace))
+    local unmet broken tag parent deadline=$((SECONDS + cr_grace))
     while true; do
         cr_interrupted=
         if ! unmet=$(cr_unmet_parents); then
@@ -36,6 +36,8 @@ cr_check_parents() {
             cr_leave 143
         fi
         broken=$(grep -vm1 ^pending <<<"$unmet") && cr_decline skipped "${broken##* }"
+        read -r _ tag parent <<<"$unmet"
+        cr_has_record "$tag" || cr_decline failed "the record of its parent $parent has been removed"
         # A receipt may take a while to cross NFS.
         ((SECONDS < deadline)) || cr_decline skipped "${unmet##* }"
         sleep 1

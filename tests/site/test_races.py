@@ -1,0 +1,124 @@
+"""Two hosts write to one record at the same moment, round after round, with the functions that clients and jobs use.
+
+CERULEAN_TEST_ROUNDS sets how many rounds there are.
+"""
+
+import asyncio
+import os
+
+import pytest
+
+from cerulean_async.files.refresh import refresh_script
+from cerulean_async.schedulers.engine.cluster import library
+from cerulean_async.schedulers.engine.record import Header
+from cerulean_async.schedulers.engine.store import Address
+from cerulean_async.terminals.quoting import quote
+from tests.kit.site import HOMES
+
+ROUNDS = int(os.environ.get("CERULEAN_TEST_ROUNDS", "60"))
+HEADER = quote(Header(key="key", fingerprint="f").to_json())
+FILES = ["record.sh", "logs.sh", "notes.sh", "discard.sh", "cancel.sh", "submit.sh", "launch.sh", "claim.sh"]
+SETTINGS = "cr_timeout=9999 cr_accepted=$'\\n([0-9]+)\\n' cr_task=0 cr_no_record=97 cr_declined=98 CERULEAN_JOB_ID=7"
+# Each waits until the other has come to the round. Then one of them lags a little, so that either can come first.
+MEET = """meet() {
+    true >"$cr_root/meet/$1.$me"
+    until cr_reopen "$cr_root/meet"; [[ -e $cr_root/meet/$1.$((1 - me)) ]]; do ((SECONDS < 3000)) || exit; done
+    true >"$cr_root/meet/$1.$me.again"
+    local reads=$(($1 % 2 == me ? RANDOM % 2 * (RANDOM % 2 ? RANDOM % 8 : RANDOM % 150) : 0))
+    while ((reads-- > 0)); do cr_reopen "$cr_root/meet"; done
+}"""
+NEW_RECORD = f'mkdir "$folder"; cr_write_files "$folder" {HEADER} job task'
+START = "(cr_native=7; cr_claim_submission; cr_claim_task) 2>/dev/null && echo started || echo declined"
+
+pytestmark = pytest.mark.timeout(300 + 3 * ROUNDS)
+
+
+class Races:
+    def __init__(self, cluster):
+        self._cluster, self._engine = cluster, cluster.connect()._engines.get()
+
+    async def run(self, steps, *, prepare=("node2", NEW_RECORD)):
+        """`steps` has each host's part of a round, which prints one line. Returns these lines for each round."""
+        self._root = (await self._engine.cluster.facts()).root
+        await self._cluster.shell(f"mkdir -p {self._root}/{{jobs,keys,ids,meet}}")
+        await self._each_round(*prepare)
+        outputs = await asyncio.gather(
+            *(self._each_round(host, f"me={me}; meet $round; {step}") for me, (host, step) in enumerate(steps.items()))
+        )
+        assert [len(lines) for lines in outputs] == [ROUNDS] * 2, outputs
+        return list(zip(*outputs, strict=True))
+
+    async def entries(self):
+        """What a client then reads of each round's submission."""
+        found, _ = await self._engine.surveyor.store.read([Address(f"jobs/{each:020d}") for each in range(ROUNDS)])
+        return found
+
+    async def _each_round(self, host, step):
+        script = f"""{refresh_script()}{library(*FILES)}{MEET}
+        cr_root={self._root} {SETTINGS} RANDOM={sum(host.encode())}
+        for ((round = 0; round < {ROUNDS}; round++)); do
+            printf -v cr_tag %020d $round
+            folder=$cr_root/jobs/$cr_tag cr_events=$cr_root/jobs/$cr_tag/0.events
+            {step}
+        done
+        cr_tidy"""
+        result = await self._cluster.connect(f"slurm+ssh://{host}").terminal.run(script, timeout=3 * ROUNDS + 200)
+        return result.stdout.splitlines()
+
+
+@pytest.fixture
+async def races(site):
+    async with site.open_cluster(HOMES["actimeo=120"]) as cluster:
+        yield Races(cluster)
+        await cluster.shell("mv state finished")  # These records have no jobs to cancel.
+
+
+async def test_one_of_two_login_nodes_gets_a_key(races):
+    def submit(number):
+        return f"cr_submit item {number}$cr_tag 'echo {number}' key$round {HEADER} job task"
+
+    folders = 'mkdir "$cr_root"/jobs/{1,2}$cr_tag'
+    rounds = await races.run({"login1": submit(1), "login2": submit(2)}, prepare=("node2", folders))
+
+    assert set(rounds) == {("item id 1 1", "item taken"), ("item taken", "item id 2 2")}
+
+
+async def test_two_jobs_of_one_submission_agree_on_its_owner(races):
+    rounds = await races.run({"login1": "cr_settle $cr_tag 6; echo $cr_owner", "node1": START})
+
+    assert set(rounds) == {("6", "declined"), ("7", "started")}
+    assert [entry.record.owner for entry in await races.entries()] == [owner for owner, _ in rounds]
+
+
+async def test_submission_is_given_up_or_runs_but_never_both(races):
+    rounds = await races.run({"login1": "cr_propose item $cr_tag void key", "node1": START})
+
+    assert set(rounds) == {("item id void", "declined"), ("item id 7", "started")}
+
+
+async def test_task_is_withdrawn_or_starts_but_never_both(races):
+    withdraw = "[[ $(cr_withdraw $cr_tag 0) ]] && echo withdrawn || echo 'too late'"
+    rounds = await races.run(
+        {"login1": withdraw, "node1": START}, prepare=("node2", f"{NEW_RECORD}; cr_settle $cr_tag 7")
+    )
+
+    assert set(rounds) == {("withdrawn", "declined"), ("too late", "started")}
+    read = [(bool(entry.events.withdrawn_at), bool(entry.events.started_at)) for entry in await races.entries()]
+    assert read == [(job == "declined", job == "started") for _, job in rounds]
+
+
+async def test_neither_a_receipt_nor_a_cancel_is_lost(races):
+    steps = {"login1": "cr_cancel $cr_tag '' 0; echo", "node1": "cr_event exit '3 -'; echo"}
+    await races.run(steps, prepare=("node1", f"{NEW_RECORD}; cr_event start 'node1 7'"))
+
+    events = [entry.events for entry in await races.entries()]
+    assert [(each.receipt and each.receipt.code, bool(each.cancelled_at)) for each in events] == [(3, True)] * ROUNDS
+    assert {each.returned_before_cancel for each in events} == {True, False}
+
+
+async def test_no_note_of_two_login_nodes_is_lost(races):
+    steps = {"login1": "cr_cancel $cr_tag '' 0; echo", "login2": "cr_note_task $cr_tag 0 1 removed; echo"}
+    await races.run(steps, prepare=("node1", f"{NEW_RECORD}; cr_event start 'node1 7'"))
+
+    events = [entry.events for entry in await races.entries()]
+    assert [(bool(each.cancelled_at), each.removed) for each in events] == [(True, True)] * ROUNDS

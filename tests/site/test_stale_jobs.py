@@ -1,0 +1,138 @@
+"""A host that has looked for a job's files too early must still see them as soon as another host has made them.
+
+With actimeo=120, a stale answer would outlast every deadline here.
+"""
+
+import asyncio
+import functools
+import re
+import sys
+
+import pytest
+
+from cerulean_async import FunctionPool, JobDescription, JobStatus, Outcome, UnknownJobError
+from cerulean_async.schedulers.engine import watcher
+from tests.cli.shell import Shell
+from tests.kit.site import HOMES
+from tests.kit.waiting import until
+from tests.kit.watching import in_background, left_the_queue
+
+HOLD = {"extra_scheduler_options": "--hold"}
+DEADLINE = 90
+
+
+async def test_job_that_was_looked_at_while_queued_has_its_ending_at_the_first_look(login1):
+    scheduler = login1.connect(grace_period=10)
+    job_id = await scheduler.submit(login1.job("exit 3", **HOLD))
+    assert (await scheduler.get_info(job_id)).status is JobStatus.WAITING
+    await login1.shell("scontrol release", job_id)
+    await left_the_queue(login1, job_id)
+
+    info = await scheduler.get_info(job_id)
+
+    assert (info.status, info.outcome, info.exit_code) == (JobStatus.DONE, Outcome.FAILED, 3)
+    assert await scheduler.wait(job_id) == info
+
+
+async def test_first_job_in_a_new_state_directory_wakes_its_waiter_without_a_poll(login1, login2, monkeypatch):
+    monkeypatch.setattr(watcher, "_Watch", functools.partial(watcher._Watch, head_start=600))
+    scheduler = login1.connect(poll_interval=600)
+    assert await scheduler.list_jobs() == []
+    job_id = await login2.submit(login1.job("exit 3", **HOLD))
+
+    async with in_background(scheduler.wait(job_id, timeout=DEADLINE)) as waiting:
+        await until(lambda: any(watch.due for watch in scheduler._engines.get().watcher._watches))
+        await login1.shell("scontrol release", job_id)
+        assert (await waiting).exit_code == 3
+
+
+@pytest.mark.parametrize("file", [None, "logs/new/out.txt"])
+async def test_follow_that_began_while_the_job_was_queued_gives_each_line_while_it_runs(login1, file):
+    scheduler = login1.connect()
+    wait = "until ls | grep -qx gate; do sleep 0.2; done"
+    job_id = await scheduler.submit(login1.job(f"echo first; {wait}; echo second", stdout_file=file, **HOLD))
+    output = scheduler.follow(job_id)
+
+    async with asyncio.timeout(DEADLINE), in_background(anext(output)) as first:
+        await scheduler.get_info(job_id)
+        await login1.shell(f"test -e logs; scontrol release {job_id}")
+        assert await first == "first\n"
+        await login1.open_gate()
+        assert [text async for text in output] == ["second\n"]
+
+
+@pytest.mark.parametrize("count", [4, 8])
+async def test_map_gets_the_results_of_jobs_that_started_after_its_first_look(login1, count):
+    python = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    if not await login1.shell(f"type -P {python}; true"):
+        pytest.skip(f"this site has no {python}")
+    job = JobDescription(working_directory=login1.folder, extra_scheduler_options="--begin=now+3")
+    pool = FunctionPool(login1.connect(grace_period=10), python=python, job=job)
+
+    async with asyncio.timeout(DEADLINE):
+        assert await pool.map(lambda item: item * item, range(count)) == [item * item for item in range(count)]
+
+
+async def test_key_and_id_show_on_the_other_login_node_as_they_come_and_go(login1, login2):
+    scheduler = login1.connect()
+    earlier = await scheduler.submit(login1.job("true", **HOLD))
+    with pytest.raises(UnknownJobError):
+        await scheduler.get_info(str(int(earlier) + 10**6))
+    assert await scheduler.find("key") is None
+
+    first = await login2.submit(login1.job("exit 1", **HOLD), key="key")
+    assert (await scheduler.find("key")).job_id == first
+
+    assert await login2.withdraw(first)
+    assert (await scheduler.get_info(first)).outcome is Outcome.CANCELLED
+    await left_the_queue(login1, first)
+    assert await login2.forget(first)
+    assert await scheduler.find("key") is None
+
+    second = await login2.submit(login1.job("exit 2", **HOLD), key="key")
+    assert await scheduler.submit(login1.job("exit 2", **HOLD), key="key") == second != first
+
+
+async def test_child_sees_the_receipt_and_the_files_of_a_parent_on_another_node(login1, site):
+    scheduler = login1.connect(grace_period=10)
+    make = login1.job("mkdir made; echo data >made/input", include_nodes=["node1"], **HOLD)
+    parent = await scheduler.submit(make)
+    use = login1.job("cat", stdin_file="made/input", include_nodes=["node2"], after=[parent])
+    child = await scheduler.submit(use)
+    events = (await scheduler.get_info(parent)).stdout_file.replace(".out", ".events")
+    await site.run("node2", f"! test -e {events} && ! test -e {login1.folder}/made")
+    await login1.shell("scontrol release", parent)
+
+    info = await scheduler.wait(child, timeout=DEADLINE)
+
+    assert (info.outcome, info.nodes) == (Outcome.SUCCEEDED, ("node2",))
+    assert await login1.read(info.stdout_file) == "data\n"
+
+
+async def test_requeued_job_has_a_log_for_each_node_and_a_cancel_from_either_login_node_ends_it(login1, login2):
+    scheduler = login1.connect()
+    job_id = await scheduler.submit(login1.job("echo $HOSTNAME; sleep 600", rerunnable=True, exclude_nodes=["node2"]))
+    output = scheduler.follow(job_id)
+    async with asyncio.timeout(2 * DEADLINE):
+        assert await anext(output) == "node1\n"
+        await login1.shell(f"scontrol requeuehold {job_id}")
+        await until(lambda: login1.shell(f"squeue -h -t PD -j {job_id}"), interval=0.5)
+        await login1.shell(f"scontrol update job={job_id} ExcNodeList=node1 StartTime=now; scontrol release {job_id}")
+        assert await anext(output) == "node2\n"
+        await login2.cancel(job_id)
+        info = await scheduler.wait(job_id)
+    await output.aclose()
+
+    assert (info.outcome, info.nodes) == (Outcome.CANCELLED, ("node2",))
+    logs = await login1.shell("cd state/v1/*/jobs/*; grep -o '^start [0-9]* node.' 0.events*; head -n 1 record*")
+    assert re.findall(r"(0\.events\S*):.*(node.)", logs) == [("0.events", "node1"), ("0.events.2", "node2")]
+    assert re.findall(r"cerulean-record 2 (login.)", logs) == ["login1", "login2"]
+
+
+async def test_doctor_names_the_file_system_and_how_soon_a_write_shows(site, folder):
+    async with site.open_cluster(HOMES["actimeo=120"]) as cluster:
+        options = {"ssh_config": site.ssh_config, "state_directory": cluster.options["state_directory"]}
+        findings = await Shell(folder, cluster.url, **options).json("doctor", "--timeout", f"{DEADLINE}s")
+
+    assert re.fullmatch(r".*/state, on nfs4? from server:/home", findings[3]["detail"])
+    assert re.search(r"ran on node.*; its write showed here within [0-9.]+ s", findings[4]["detail"])
