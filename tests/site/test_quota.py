@@ -16,8 +16,9 @@ async def full(site):
         cluster.options["state_directory"] = f"{disk}/state"
 
         async def leave(pages):
-            fill = f"cd {disk}; true >filler; cat /dev/zero 2>/dev/null | head -c 300K >>filler; truncate -s"
-            await cluster.shell(f"{fill} $(($(wc -c <filler) - 4096 * {pages})) filler")
+            filler = disk.replace("/run/", "/home/") + "/filler"
+            fill = f"cat /dev/zero 2>/dev/null >{filler}; truncate -s -{4096 * pages} {filler}"
+            await site.run("root@server", fill)
 
         yield cluster, leave
 

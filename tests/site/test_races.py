@@ -4,7 +4,9 @@ CERULEAN_TEST_ROUNDS sets how many rounds there are.
 """
 
 import asyncio
+import contextlib
 import os
+import subprocess
 
 import pytest
 
@@ -19,14 +21,10 @@ ROUNDS = int(os.environ.get("CERULEAN_TEST_ROUNDS", "60"))
 HEADER = quote(Header(key="key", fingerprint="f").to_json())
 FILES = ["record.sh", "logs.sh", "notes.sh", "discard.sh", "cancel.sh", "submit.sh", "launch.sh", "claim.sh"]
 SETTINGS = "cr_timeout=9999 cr_accepted=$'\\n([0-9]+)\\n' cr_task=0 cr_no_record=97 cr_declined=98 CERULEAN_JOB_ID=7"
-# Each waits until the other has come to the round. Then one of them lags a little, so that either can come first.
-MEET = """meet() {
-    true >"$cr_root/meet/$1.$me"
-    until cr_reopen "$cr_root/meet"; [[ -e $cr_root/meet/$1.$((1 - me)) ]]; do ((SECONDS < 3000)) || exit; done
-    true >"$cr_root/meet/$1.$me.again"
-    local reads=$(($1 % 2 == me ? RANDOM % 2 * (RANDOM % 2 ? RANDOM % 8 : RANDOM % 150) : 0))
-    while ((reads-- > 0)); do cr_reopen "$cr_root/meet"; done
-}"""
+# Both wait for a line from the test. Then one of them lags a little, so that either can come first.
+AWAIT_TURN = """echo ready; read -r || exit
+reads=$((round % 2 == side ? RANDOM % 2 * (RANDOM % 2 ? RANDOM % 8 : RANDOM % 150) : 0))
+while ((reads-- > 0)); do cr_reopen "$cr_root"; done"""
 NEW_RECORD = f'mkdir "$folder"; cr_write_files "$folder" {HEADER} job task'
 START = "(cr_native=7; cr_claim_submission; cr_claim_task) 2>/dev/null && echo started || echo declined"
 
@@ -34,42 +32,57 @@ pytestmark = pytest.mark.timeout(300 + 3 * ROUNDS)
 
 
 class Races:
-    def __init__(self, cluster):
-        self._cluster, self._engine = cluster, cluster.connect()._engines.get()
+    def __init__(self, site, cluster):
+        self._site, self._cluster, self._engine = site, cluster, cluster.connect()._engines.get()
 
     async def run(self, steps, *, prepare=("node2", NEW_RECORD)):
         """`steps` has each host's part of a round, which prints one line. Returns these lines for each round."""
         self._root = (await self._engine.cluster.facts()).root
-        await self._cluster.shell(f"mkdir -p {self._root}/{{jobs,keys,ids,meet}}")
-        await self._each_round(*prepare)
-        outputs = await asyncio.gather(
-            *(self._each_round(host, f"me={me}; meet $round; {step}") for me, (host, step) in enumerate(steps.items()))
-        )
-        assert [len(lines) for lines in outputs] == [ROUNDS] * 2, outputs
-        return list(zip(*outputs, strict=True))
+        await self._cluster.shell(f"mkdir -p {self._root}/{{jobs,keys,ids}}")
+        await self._site.run(prepare[0], self._script(prepare[1]))
+        async with contextlib.AsyncExitStack() as stack:
+            shells = [
+                await stack.enter_async_context(self._shell(host, f"side={side}; {AWAIT_TURN}; {step}"))
+                for side, (host, step) in enumerate(steps.items())
+            ]
+            return [await self._round(shells) for _ in range(ROUNDS)]
 
     async def entries(self):
         """What a client then reads of each round's submission."""
         found, _ = await self._engine.surveyor.store.read([Address(f"jobs/{each:020d}") for each in range(ROUNDS)])
         return found
 
-    async def _each_round(self, host, step):
-        script = f"""{refresh_script()}{library(*FILES)}{MEET}
-        cr_root={self._root} {SETTINGS} RANDOM={sum(host.encode())}
+    async def _round(self, shells):
+        assert [await shell.stdout.readline() for shell in shells] == [b"ready\n"] * 2
+        for shell in shells:
+            shell.stdin.write(b"\n")
+        return tuple([(await shell.stdout.readline()).decode().strip() for shell in shells])
+
+    @contextlib.asynccontextmanager
+    async def _shell(self, host, step):
+        command = ["ssh", "-F", self._site.ssh_config, host, self._script(step)]
+        shell = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        try:
+            yield shell
+        finally:
+            shell.stdin.close()
+            await shell.communicate()
+
+    def _script(self, step):
+        return f"""{refresh_script()}{library(*FILES)}
+        cr_root={self._root} {SETTINGS} RANDOM=1
         for ((round = 0; round < {ROUNDS}; round++)); do
             printf -v cr_tag %020d $round
             folder=$cr_root/jobs/$cr_tag cr_events=$cr_root/jobs/$cr_tag/0.events
             {step}
         done
         cr_tidy"""
-        result = await self._cluster.connect(f"slurm+ssh://{host}").terminal.run(script, timeout=3 * ROUNDS + 200)
-        return result.stdout.splitlines()
 
 
 @pytest.fixture
 async def races(site):
     async with site.open_cluster(HOMES["actimeo=120"]) as cluster:
-        yield Races(cluster)
+        yield Races(site, cluster)
         await cluster.shell("mv state finished")  # These records have no jobs to cancel.
 
 
