@@ -52,6 +52,7 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
 """
     failures = (
         (Failure.QUEUE_FULL, r"would exceed MAX_JOBS_(PER_OWNER|SUBMITTED)"),
+        (Failure.REFUSED, r"would exceed MAX_JOBS_PER_SUBMISSION"),
         (Failure.TRANSIENT, r"Can't find address of|Failed to connect to (local )?queue manager"),
         (Failure.UNKNOWN, r"SECMAN|CEDAR|timed? ?out|Failed to (create (cluster|proc)|set )[^:]*$"),
     )
