@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from cerulean_async import JobStatus, Outcome
+from cerulean_async import InvalidInputError, JobStatus, Outcome
+from tests.kit.shims import Shims
 from tests.kit.waiting import until
 
 pytestmark = pytest.mark.on("condor+ssh")
@@ -52,3 +53,31 @@ async def test_gates_wait_for_a_factory_and_release_what_one_makes(cluster, sche
     children = await scheduler.submit_many([cluster.job("echo child >>ran", after=parents, **lazy)] * 2)
     assert await outcomes(scheduler, children) == [Outcome.SUCCEEDED] * 2
     assert (await cluster.read("ran")).split() == ["parent", "parent", "child", "child"]
+
+
+def on_a_version_whose_factories_drop_holds(cluster):
+    shims = Shims(cluster)
+    shims.replace("condor_config_val", 'real "$@" | sed "s/^[0-9]*[.][0-9]*[.][0-9]*$/25.14.1/"')
+    setting = "_CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT"
+    shims.replace("condor_submit", f'{setting}=${{{setting}-true}} real "$@"')
+    return shims.connect()
+
+
+@pytest.mark.parametrize("line", ["max_idle = 1", "max_materialize = 1", "JobMaterializeLimit = 1"])
+async def test_a_factory_that_would_pass_its_gate_is_refused(cluster, line):
+    scheduler = on_a_version_whose_factories_drop_holds(cluster)
+    jobs = [cluster.job("true", extra_scheduler_options=line)] * 2
+    with pytest.raises(InvalidInputError, match="cannot go with after or max_running"):
+        await scheduler.submit_many(jobs, max_running=1)
+    assert await outcomes(scheduler, await scheduler.submit_many(jobs)) == [Outcome.SUCCEEDED] * 2
+
+
+async def test_a_gated_array_is_no_factory_even_where_that_is_the_default(cluster):
+    scheduler = on_a_version_whose_factories_drop_holds(cluster)
+    parent = await scheduler.submit(cluster.gated_job())
+    children = await scheduler.submit_many([cluster.job("true", after=[parent])] * 2)
+    number = children[0].partition(".")[0]
+    assert await cluster.shell(f"condor_q -factory {number} -af ClusterId") == ""
+    assert await cluster.shell(f"condor_q {number} -af JobStatus") == "5\n5\n"
+    await cluster.open_gate()
+    assert await outcomes(scheduler, children) == [Outcome.SUCCEEDED] * 2

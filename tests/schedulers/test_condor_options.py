@@ -133,7 +133,7 @@ async def test_a_pool_that_does_not_declare_its_shared_file_system_still_runs_jo
 
 async def test_the_time_limit_holds_on_a_version_without_allowed_job_duration(cluster):
     shims = Shims(cluster)
-    shims.replace("condor_config_val", 'real "$@" | sed "s/^23[.].*/9.0.17/"')
+    shims.replace("condor_config_val", 'real "$@" | sed "s/^[0-9]*[.][0-9]*[.][0-9]*$/9.0.17/"')
     shims.replace("condor_submit", 'grep -vi "allowed_job_duration\\|AllowedJobDuration" | real "$@"')
     scheduler = shims.connect()
     job_id = await scheduler.submit(cluster.job("sleep 600", time_reserved=1))

@@ -9,7 +9,7 @@ from tests.kit.shims import SUBMIT, Shims
 VERSIONS = {
     "torque": ("qstat", "s/^Version: .*/Version: {}/", "4.1.7", "4.2"),
     "gridengine": ("qstat", "s/^SGE 8.*/GE {}/", "6.2u3", "6.2u4"),
-    "condor": ("condor_config_val", "s/^23[.].*/{}/", "8.6.13", "8.8"),
+    "condor": ("condor_config_val", "s/^[0-9]*[.][0-9]*[.][0-9]*$/{}/", "8.6.13", "8.8"),
 }
 
 

@@ -103,6 +103,8 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
 
     def submit_command(self, submission: Submission) -> str:
         submit = f"cr_bounded condor_submit -terse <<<{quote(condor_submit.submit_file(submission))}"
+        if condor_submit.bars_factory(submission):  # A site can make every array a factory.
+            submit = f"_CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT=false {submit}"
         if not submission.gated:
             return f"chmod u+x job.sh && {submit}"
         gate = f"{_SAVE_VARIABLES} && cr_bounded condor_submit -terse <<<{quote(_GATE)} >/dev/null"

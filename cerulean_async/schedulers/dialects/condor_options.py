@@ -35,6 +35,8 @@ _ALIASES = {
     "periodicrelease": "periodic_release",
     "periodicvacate": "periodic_vacate",
     "jobmaxretries": "max_retries",
+    "jobmaterializelimit": "max_materialize",
+    **dict.fromkeys(("jobmaterializemaxidle", "materialize_max_idle"), "max_idle"),
     "jobsuccessexitcode": "success_exit_code",
     "successcheckpointexitcode": "checkpoint_exit_code",
 }

@@ -13,6 +13,13 @@ from cerulean_async.schedulers.dialects.placeholders import Placeholder
 _HELD_BY_ERROR = " && ".join(["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in WILLED_HOLDS)])
 _MACROS = {Placeholder.NUMBER: "$(Cluster)", Placeholder.INDEX: "$(Process)"}
 _FIRST_WITH_TIME_LIMITS = [9, 4]
+# 25.14 drops the hold of each job that a factory makes, and 23.9 keeps it. The versions between are untested.
+_FIRST_THAT_MAY_DROP_HOLDS = [24]
+
+
+def bars_factory(submission: Submission) -> bool:
+    """Whether a job factory could start the jobs before their gate releases them."""
+    return submission.gated and version_numbers(submission.site.version) >= _FIRST_THAT_MAY_DROP_HOLDS
 
 
 def submit_file(submission: Submission) -> str:
@@ -22,6 +29,12 @@ def submit_file(submission: Submission) -> str:
     if submission.gated and condor_options.is_true(theirs.get("hold")):
         raise InvalidInputError(
             condor_options.FIELD, "hold cannot go with after or max_running, which release the job; hold its parent"
+        )
+    if bars_factory(submission) and (commands := theirs.keys() & {"max_idle", "max_materialize"}):
+        raise InvalidInputError(
+            condor_options.FIELD,
+            f"{min(commands)} cannot go with after or max_running, as HTCondor {submission.site.version} may then "
+            "start the job too early; leave it out, and limit an array with max_running",
         )
     keeps_name = "$" in theirs.get("batch_name", "") and submission.name == "cerulean"  # HTCondor must expand it.
     notifies = theirs.get("notification", "never").lower() != "never"
