@@ -56,6 +56,15 @@ def by_id(version):
     return "history" if version in SLURMS else "history by id"
 
 
+def slurm_config(version):
+    return Scenario.load(version, "probe").replies("probe")[0].stdout
+
+
+def polls_memory(version):
+    """Such a Slurm reports a plain SIGKILL, and only the log names the cause."""
+    return version in SLURMS and "OverMemoryKill" in slurm_config(version)
+
+
 def test_each_scheduler_has_a_recording():
     assert {version.partition("-")[0] for version in VERSIONS} == DIALECTS.keys()
 
@@ -160,10 +169,11 @@ def test_a_throttled_array_with_one_task_cancelled(version):
 def test_a_cancelled_array(version):
     scenario = Scenario.load(version, "throttled_array")
     assert not any(row.alive for row in answer_to(scenario, "listing after cancel").rows)
-    # Only Slurm remembers tasks that never started, and only those that were cancelled with the whole array.
-    known = [0, 1, 2, 3, 5, 6] if version in SLURMS else [0, 1]
+    known = [0, 1, 2, 3, 5, 6] if version in SLURMS else [0, 1]  # Only Slurm remembers tasks that never started.
     outcome = Outcome.FAILED if version.startswith("gridengine") else Outcome.CANCELLED
     rows = first_rows(scenario, "history after cancel")
+    if "array[4]" in rows:  # It was cancelled by itself, of which only old accounts keep a trace.
+        known.append(4)
     assert {task: row.outcome for task, row in rows.items()} == {f"array[{n}]": outcome for n in known}
     assert {task for task, row in rows.items() if row.started_at} == {"array[0]", "array[1]"}
 
@@ -187,7 +197,7 @@ def test_endings(version):
     for label in {"history", by_id(version)}:
         rows = rows_by_task(scenario, answer_to(scenario, label))
         outcomes = {task: each[0].outcome for task, each in rows.items()}
-        if outcomes["memory"] is Outcome.FAILED and version in SLURMS:  # Without cgroups, only the log names the cause.
+        if polls_memory(version):
             outcomes["memory"] = next(row.outcome for row in rows["memory"] if row.from_log)
         assert outcomes == expected_outcomes(version)
         assert {task: rows[task][0].exit_code for task in EXITS} == EXITS
@@ -228,12 +238,15 @@ def accounts_alone(version, name, label):
 def test_slurms_accounts(version):
     ended = accounts_alone(version, "endings", "history")
     cancelled = accounts_alone(version, "waiting_and_running", "history after cancel")
-    if "accounting_storage/slurmdbd" not in Scenario.load(version, "probe").replies("probe")[0].stdout:
+    if "accounting_storage/slurmdbd" not in slurm_config(version):
         assert ended == cancelled == {}
         return
     expected = expected_outcomes(version)
     del expected["failed_parent_kept"]  # It has not ended.
-    expected["failed_parent"] = Outcome.CANCELLED  # The accounts do not keep the reason.
+    if version != "slurm-20.11":  # Later accounts do not keep the reason.
+        expected["failed_parent"] = Outcome.CANCELLED
+    if polls_memory(version):
+        expected["memory"] = Outcome.FAILED
     assert {task: row.outcome for task, row in ended.items()} == expected
     # They turn 200 into 72, so no exit code but a signal's may be believed.
     assert {task: ended[task].exit_code for task in EXITS} == dict.fromkeys(EXITS) | {"killed": 137}
