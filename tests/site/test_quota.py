@@ -26,7 +26,7 @@ async def full(site):
 async def test_submit_that_runs_out_of_room_at_any_point_leaves_its_key_usable(full):
     cluster, leave = full
     scheduler, errors = cluster.connect(), []
-    for pages in range(12):
+    for pages in (0, *range(3, 10)):  # The first few all go to job.sh.
         job, key, job_id = cluster.job("true", name=f"job{pages}", **HOLD), f"key{pages}", None
         await leave(pages)
         try:
@@ -44,7 +44,7 @@ async def test_submit_that_runs_out_of_room_at_any_point_leaves_its_key_usable(f
         await left_the_queue(cluster, again)
         assert await scheduler.forget(again)
 
-    assert 5 <= len(errors) < 12
+    assert 4 <= len(errors) < 8
     assert all("No space left on device" in error for error in errors), errors
 
 

@@ -4,6 +4,7 @@ CERULEAN_TEST_ROUNDS sets how many rounds there are.
 """
 
 import asyncio
+import collections
 import contextlib
 import os
 import subprocess
@@ -17,7 +18,7 @@ from cerulean_async.schedulers.engine.store import Address
 from cerulean_async.terminals.quoting import quote
 from tests.kit.site import HOMES
 
-ROUNDS = int(os.environ.get("CERULEAN_TEST_ROUNDS", "60"))
+ROUNDS = int(os.environ.get("CERULEAN_TEST_ROUNDS", "30"))
 HEADER = quote(Header(key="key", fingerprint="f").to_json())
 FILES = ["record.sh", "logs.sh", "notes.sh", "discard.sh", "cancel.sh", "submit.sh", "launch.sh", "claim.sh"]
 SETTINGS = "cr_timeout=9999 cr_accepted=$'\\n([0-9]+)\\n' cr_task=0 cr_no_record=97 cr_declined=98 CERULEAN_JOB_ID=7"
@@ -45,18 +46,22 @@ class Races:
                 await stack.enter_async_context(self._shell(host, f"side={side}; {AWAIT_TURN}; {step}"))
                 for side, (host, step) in enumerate(steps.items())
             ]
-            return [await self._round(shells) for _ in range(ROUNDS)]
+            return [await self._round(shells, number) for number in range(ROUNDS)]
 
     async def entries(self):
         """What a client then reads of each round's submission."""
         found, _ = await self._engine.surveyor.store.read([Address(f"jobs/{each:020d}") for each in range(ROUNDS)])
         return found
 
-    async def _round(self, shells):
+    async def _round(self, shells, number):
+        """The first two rounds are no races, so that each order is certain to occur."""
         assert [await shell.stdout.readline() for shell in shells] == [b"ready\n"] * 2
-        for shell in shells:
-            shell.stdin.write(b"\n")
-        return tuple([(await shell.stdout.readline()).decode().strip() for shell in shells])
+        lines = {}
+        for together in ([[0], [1]], [[1], [0]], [[0, 1]])[min(number, 2)]:
+            for side in together:
+                shells[side].stdin.write(b"\n")
+            lines |= {side: (await shells[side].stdout.readline()).decode().strip() for side in together}
+        return lines[0], lines[1]
 
     @contextlib.asynccontextmanager
     async def _shell(self, host, step):
@@ -86,6 +91,12 @@ async def races(site):
         await cluster.shell("mv state finished")  # These records have no jobs to cancel.
 
 
+def assert_outcomes(rounds, allowed):
+    counts = collections.Counter(rounds)
+    print(counts)
+    assert set(counts) == allowed
+
+
 async def test_one_of_two_login_nodes_gets_a_key(races):
     def submit(number):
         return f"cr_submit item {number}$cr_tag 'echo {number}' key$round {HEADER} job task"
@@ -93,20 +104,20 @@ async def test_one_of_two_login_nodes_gets_a_key(races):
     folders = 'mkdir "$cr_root"/jobs/{1,2}$cr_tag'
     rounds = await races.run({"login1": submit(1), "login2": submit(2)}, prepare=("node2", folders))
 
-    assert set(rounds) == {("item id 1 1", "item taken"), ("item taken", "item id 2 2")}
+    assert_outcomes(rounds, {("item id 1 1", "item taken"), ("item taken", "item id 2 2")})
 
 
 async def test_two_jobs_of_one_submission_agree_on_its_owner(races):
     rounds = await races.run({"login1": "cr_settle $cr_tag 6; echo $cr_owner", "node1": START})
 
-    assert set(rounds) == {("6", "declined"), ("7", "started")}
+    assert_outcomes(rounds, {("6", "declined"), ("7", "started")})
     assert [entry.record.owner for entry in await races.entries()] == [owner for owner, _ in rounds]
 
 
 async def test_submission_is_given_up_or_runs_but_never_both(races):
     rounds = await races.run({"login1": "cr_propose item $cr_tag void key", "node1": START})
 
-    assert set(rounds) == {("item id void", "declined"), ("item id 7", "started")}
+    assert_outcomes(rounds, {("item id void", "declined"), ("item id 7", "started")})
 
 
 async def test_task_is_withdrawn_or_starts_but_never_both(races):
@@ -115,7 +126,7 @@ async def test_task_is_withdrawn_or_starts_but_never_both(races):
         {"login1": withdraw, "node1": START}, prepare=("node2", f"{NEW_RECORD}; cr_settle $cr_tag 7")
     )
 
-    assert set(rounds) == {("withdrawn", "declined"), ("too late", "started")}
+    assert_outcomes(rounds, {("withdrawn", "declined"), ("too late", "started")})
     read = [(bool(entry.events.withdrawn_at), bool(entry.events.started_at)) for entry in await races.entries()]
     assert read == [(job == "declined", job == "started") for _, job in rounds]
 

@@ -20,6 +20,8 @@ from tests.kit.watching import in_background, left_the_queue
 HOLD = {"extra_scheduler_options": "--hold"}
 DEADLINE = 90
 
+one_mount = pytest.mark.parametrize("login1", ["actimeo=120"], indirect=True)
+
 
 async def test_job_that_was_looked_at_while_queued_has_its_ending_at_the_first_look(login1):
     scheduler = login1.connect(grace_period=10)
@@ -61,7 +63,7 @@ async def test_follow_that_began_while_the_job_was_queued_gives_each_line_while_
         assert [text async for text in output] == ["second\n"]
 
 
-@pytest.mark.parametrize("count", [4, 8])
+@pytest.mark.parametrize(("login1", "count"), [("actimeo=120", 4), ("home", 8)], indirect=["login1"])
 async def test_map_gets_the_results_of_jobs_that_started_after_its_first_look(login1, count):
     python = f"python{sys.version_info.major}.{sys.version_info.minor}"
     if not await login1.shell(f"type -P {python}; true"):
@@ -109,9 +111,11 @@ async def test_child_sees_the_receipt_and_the_files_of_a_parent_on_another_node(
     assert await login1.read(info.stdout_file) == "data\n"
 
 
+@one_mount
 async def test_requeued_job_has_a_log_for_each_node_and_a_cancel_from_either_login_node_ends_it(login1, login2):
     scheduler = login1.connect()
-    job_id = await scheduler.submit(login1.job("echo $HOSTNAME; sleep 600", rerunnable=True, exclude_nodes=["node2"]))
+    job = login1.job("hostname; sleep 600", rerunnable=True, exclude_nodes=["node2"])
+    job_id = await scheduler.submit(job)
     output = scheduler.follow(job_id)
     async with asyncio.timeout(2 * DEADLINE):
         assert await anext(output) == "node1\n"
@@ -127,6 +131,25 @@ async def test_requeued_job_has_a_log_for_each_node_and_a_cancel_from_either_log
     logs = await login1.shell("cd state/v1/*/jobs/*; grep -o '^start [0-9]* node.' 0.events*; head -n 1 record*")
     assert re.findall(r"(0\.events\S*):.*(node.)", logs) == [("0.events", "node1"), ("0.events.2", "node2")]
     assert re.findall(r"cerulean-record 2 (login.)", logs) == ["login1", "login2"]
+
+
+@one_mount
+async def test_log_names_the_cause_for_each_task_of_an_array_on_two_nodes_that_slurm_has_forgotten(login1):
+    jobs = [login1.job(f"touch {task}.reached; exec sleep 600", cpus_per_process=5) for task in range(4)]
+    job_ids = await login1.connect().submit_many(jobs)
+    await until(lambda: login1.shell("ls -l state/v1/*/jobs/* >&2; ls | grep -c reached | grep -x 4; true"), interval=1)
+    await login1.shell(f"scancel {job_ids[0].partition('_')[0]}")
+    await left_the_queue(login1, job_ids[0].partition("_")[0])
+    # This squeue knows no job, as after a purge.
+    script = '#!/bin/bash\n/usr/bin/squeue "$@" 2>/dev/null | head -n 1\n'
+    await login1.shell("mkdir bin; cat >bin/squeue; chmod +x bin/squeue", stdin=script)
+    forgetful = login1.connect(prefix=f"PATH={login1.folder}/bin:$PATH")
+
+    infos = await asyncio.gather(*map(forgetful.get_info, job_ids))
+
+    assert [(info.outcome, info.native_state) for info in infos] == [(Outcome.CANCELLED, None)] * 4
+    assert {info.nodes for info in infos} == {("node1",), ("node2",)}
+    assert await login1.shell("cd state/v1/*/jobs/*; echo log-*") == "log-node1 log-node2\n"
 
 
 async def test_doctor_names_the_file_system_and_how_soon_a_write_shows(site, folder):

@@ -316,6 +316,10 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def parse_listing(self, reply: Reply) -> Answer: ...
 
+    def array_log(self, folder: str, rerunnable: bool) -> str | None:
+        """Where the scheduler's own output for an array goes, if its tasks must not share `log` in the folder."""
+        return None
+
     def log_file(self, inquiry: Inquiry) -> str | None:
         """The file in which `history_commands` look for the job's ending."""
         return inquiry.log

@@ -121,6 +121,9 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
             obstacle=obstacle,
         )
 
+    def array_log(self, folder: str, rerunnable: bool) -> str | None:
+        return slurm_submit.array_log(folder, rerunnable)
+
     def submit_command(self, submission: Submission) -> str:
         dependencies = ",".join(
             ":".join([kind, *map(self.format_id, jobs)])

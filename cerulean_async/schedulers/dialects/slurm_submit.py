@@ -89,12 +89,21 @@ def _set_tracking(job: _Component, submission: Submission) -> None:
     # A file whose name is known has been emptied at the submit. The others are left to Slurm, unless a job may add to
     # what its earlier run wrote, or several tasks share the record's log.
     all_patterns = placeholders.used_in(submission.stdout) and placeholders.used_in(submission.stderr)
-    if f"{submission.folder}/log" in (submission.stdout, submission.stderr):
+    if any(path.startswith(f"{submission.folder}/log") for path in (submission.stdout, submission.stderr)):
         job.set("open-mode", "append")
     job.default("open-mode", "truncate" if all_patterns and not rerunnable else "append")
     if submission.count > 1:
         throttle = f"%{submission.max_running}" if submission.max_running else ""
         job.set("array", f"0-{submission.count - 1}{throttle}")
+
+
+def array_log(folder: str, rerunnable: bool) -> str | None:
+    """One for each node, as two nodes that append to one file on NFS overwrite each other's verdicts.
+
+    A rerunnable task has one to itself, as the lines of all its runs count, whichever nodes they were on.
+    """
+    writer = Placeholder.INDEX if rerunnable else Placeholder.SHORT_HOST
+    return None if "\\" in folder else f"{folder}/log-{writer.mark()}"
 
 
 def _native_path(path: str) -> str:

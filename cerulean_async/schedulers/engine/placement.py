@@ -168,16 +168,18 @@ class Placement:
     async def _create(self) -> Record | None:
         order, dialect, facts = self._order, self._dialect, self._facts
         dependencies, first = await self._dependencies(), order.specs[0]
+        tag, rerunnable = secrets.token_hex(10), first.resources.rerunnable and dialect.is_batch_system
+        array_log = dialect.array_log(self._folder(tag), rerunnable) if len(order.specs) > 1 else None
         header = Header(
             key=order.key,
             fingerprint=order.fingerprint,
             position=self._position,
             count=len(order.specs),
             depth=dependencies.depth,
-            log=self._system_files.err,
-            rerunnable=first.resources.rerunnable and dialect.is_batch_system,
+            log=self._system_files.err or array_log,
+            rerunnable=rerunnable,
         )
-        record = Record(secrets.token_hex(10), header)
+        record = Record(tag, header)
         settings = job_files.settings_lines(
             dialect,
             facts,
@@ -192,14 +194,14 @@ class Placement:
         )
         tasks = await in_thread_if_large(
             1000 * header.count,
-            lambda: job_files.task_lines(order.specs, order.positions, dialect, facts, self._folder(record)),
+            lambda: job_files.task_lines(order.specs, order.positions, dialect, facts, self._folder(tag)),
         )
         gate = job_files.gate_script(dialect, settings) if self._gated(record) else ""
         files = (header.to_json(), settings, tasks, dependencies.parents, gate)
         return await self._attempt("cr_submit", record, self._command(record, dependencies), record.key_file, *files)
 
-    def _folder(self, record: Record) -> str:
-        return f"{self._facts.root}/jobs/{record.tag}"
+    def _folder(self, tag: str) -> str:
+        return f"{self._facts.root}/jobs/{tag}"
 
     def _gated(self, record: Record) -> bool:
         # With no batch system, even an array that is not throttled needs something to start its tasks.
@@ -208,7 +210,8 @@ class Placement:
         return bool(self._dialect.gate and waits)
 
     def _command(self, record: Record, dependencies: Dependencies) -> str:
-        spec, folder = self._order.specs[0], self._folder(record)
+        spec, folder = self._order.specs[0], self._folder(record.tag)
+        own_log = (not self._system_files.err and record.header.log) or f"{folder}/log"
         command = self._dialect.submit_command(
             Submission(
                 site=self._facts.site,
@@ -221,8 +224,8 @@ class Placement:
                 after=dependencies.after,
                 behind=dependencies.behind,
                 gated=self._gated(record),
-                stdout=self._system_files.out or f"{folder}/log",
-                stderr=self._system_files.err or f"{folder}/log",
+                stdout=self._system_files.out or own_log,
+                stderr=self._system_files.err or own_log,
             )
         )
         if self._dialect.is_batch_system:  # Otherwise the job runs within the client's allocation, and must keep to it.

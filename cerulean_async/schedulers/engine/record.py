@@ -37,7 +37,7 @@ class Header:
     depth: int = attrs.field(default=0, validator=attrs.validators.ge(0))
     """The length of the longest chain of parents."""
     log: str | None = None
-    """Where the scheduler's own errors go, if not into the record."""
+    """Where the scheduler's own errors go, if not to `log` in the record's folder."""
     rerunnable: bool = False
     """Whether its job.sh runs the command each time that the scheduler starts the job."""
 
