@@ -1,15 +1,16 @@
 """Keyed jobs on the testbed's real schedulers, while the link is broken and the client killed, over and over.
 
-    python -m benchmarks.soak [--seed N] [--scale FRACTION] [slurm] [condor] [gridengine]
+    python -m benchmarks.soak [--seed N] [--scale FRACTION] [slurm] [condor] [gridengine] [site]
 
-Each job appends its key to a file, and that file is the judge. The seed fixes the jobs and the order of the faults.
-It exits with 1 if any job ran twice, was lost, or was given a wrong outcome.
+Each run of a job makes a file, and those files are the judge. The seed fixes the jobs and the order of the faults.
+On the NFS site, its hosts fail too. It exits with 1 if any job ran twice, was lost, or was given a wrong outcome.
 """
 
 import argparse
 import asyncio
 import collections
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -18,14 +19,15 @@ import sys
 import time
 from pathlib import Path
 
-from cerulean_async import JobDescription, SubmitUnsettledError, connect
+from benchmarks.soak_places import open_place
+from cerulean_async import JobDescription, JobStatus, RemotePath, SubmitUnsettledError, connect
 from cerulean_async.errors import TRANSIENT_ERRORS
 from tests.kit import testbed
-from tests.kit.relay import DOWN, UP, Relay
+from tests.kit.relay import DOWN, UP
 from tests.kit.waiting import until
 
 # Jobs, faults, and how many jobs the client has under way at once.
-SIZES = {"slurm": (2000, 120, 48), "condor": (200, 25, 8), "gridengine": (200, 25, 8)}
+SIZES = {"slurm": (2000, 120, 48), "condor": (200, 25, 8), "gridengine": (200, 25, 8), "site": (500, 48, 12)}
 FAULTS = [
     "cut",
     "cut in a request",
@@ -51,7 +53,7 @@ def truth(fate):
 
 
 def verdict(info):
-    return str(info.outcome) if info.outcome == "CANCELLED" else f"{info.outcome} {info.exit_code}"
+    return str(info.outcome) if info.outcome in ("CANCELLED", "NODE_FAILURE") else f"{info.outcome} {info.exit_code}"
 
 
 def lines_of(path):
@@ -74,35 +76,49 @@ async def insist(call, *arguments, **options):
         await asyncio.sleep(0.2)
 
 
-async def client(url, options, folder, jobs, window):
-    """Like a program that is started again after a crash: it goes through every job that it has not seen end."""
+async def runs_of(scheduler, remote_folder, key="*"):
+    files = RemotePath(scheduler.terminal, remote_folder).glob(f"ran/{key}.*")
+    return collections.Counter([path.stem async for path in files])
+
+
+async def client(url, options, connections, folder, remote_folder, jobs, window):
+    """Like a program that is started again after a crash: it goes through every job that it has not seen end.
+
+    Each job is submitted through all connections at once, then cancelled through one and awaited through another.
+    """
     folder = Path(folder)
     ended = noted(folder, "ended")
-    todo = (key for key in jobs if key not in ended)
+    todo = enumerate(key for key in jobs if key not in ended)
+
+    async def has_run(scheduler, key, job_id):
+        is_over = await insist(scheduler.get_status, job_id) is JobStatus.DONE
+        return is_over or await insist(runs_of, scheduler, remote_folder, key)
 
     async def work():
-        for key in todo:
-            fate = jobs[key]
-            command = f"echo {key} >>ran; {'sleep 900' if fate in CANCELS else f'exit {fate}'}"
+        for turn, key in todo:
+            fate, one, other = jobs[key], schedulers[turn % connections], schedulers[(turn + 1) % connections]
+            command = f"mktemp ran/{key}.XXXXXX; {'sleep 900' if fate in CANCELS else f'exit {fate}'}"
+            job = JobDescription(command=command, working_directory=remote_folder)
             print("began", key, "-", file=notes)
-            job_id = await insist(scheduler.submit, JobDescription(command=command, working_directory=folder), key=key)
-            print("id", key, job_id, file=notes)
+            for job_id in await asyncio.gather(*(insist(each.submit, job, key=key) for each in schedulers)):
+                print("id", key, job_id, file=notes)
             if fate == "cancel once running":
-                await until(lambda key=key: key in lines_of(folder / "ran"), timeout=None, interval=0.5)
+                await until(functools.partial(has_run, one, key, job_id), timeout=None, interval=1)
             if fate in CANCELS:
-                await insist(scheduler.cancel, job_id)
-            print("ended", key, verdict(await scheduler.wait(job_id)), file=notes)
+                await insist(one.cancel, job_id)
+            print("ended", key, verdict(await other.wait(job_id)), file=notes)
 
     with open(folder / "notes", "a", buffering=1) as notes:
-        async with connect(url, **options) as scheduler:
+        async with contextlib.AsyncExitStack() as stack:
+            schedulers = [await stack.enter_async_context(connect(url, **options)) for _ in range(connections)]
             await asyncio.gather(*(work() for _ in range(window)))
 
 
 class Saboteur:
-    """Runs the client through the relay, and breaks one or the other."""
+    """Runs the client through the relay, and breaks one or the other, or a host of the place."""
 
-    def __init__(self, relay, assignment, seed):
-        self._relay, self._assignment, self._chance = relay, assignment, random.Random(seed)
+    def __init__(self, place, relay, assignment, seed):
+        self._place, self._relay, self._assignment, self._chance = place, relay, assignment, random.Random(seed)
         self.process = None
         self.faults = collections.Counter()
 
@@ -126,7 +142,7 @@ class Saboteur:
     async def strike(self):
         """Only a fault that hits a live client's connection counts."""
         relay, chance = self._relay, self._chance
-        fault, seconds, cuts = chance.choice(FAULTS), chance.uniform(0.1, 2), relay.cuts
+        fault, seconds, cuts = chance.choice([*FAULTS, *self._place.faults]), chance.uniform(0.1, 2), relay.cuts
         if not await self.wait_for(lambda: relay.open_connections):
             return
         match fault:
@@ -157,32 +173,43 @@ class Saboteur:
                 await self.kill_client()
                 relay.thaw()
                 await self.start_client()
+            case _:
+                await self._place.faults[fault](seconds)
         self.faults[fault] += 1
 
 
-async def judge(scheduler, folder, jobs):
-    """What went wrong, by the jobs' own file, the clients' notes, and a last look from a new client."""
-    runs = collections.Counter(lines_of(folder / "ran"))
+async def judge(scheduler, place, folder, jobs):
+    """What went wrong, by the jobs' own files, the clients' notes, and a last look from a new client."""
+    runs, on_lost_nodes = await runs_of(scheduler, place.folder), place.jobs_on_lost_nodes()
     ids, endings, on_record = noted(folder, "id"), noted(folder, "ended"), set()
     for info in await scheduler.list_jobs():
         on_record.add(info.key)
         ids[info.key].add(info.job_id)
         endings[info.key].add(verdict(info))
+    hit = {key for key in jobs if ids[key] & on_lost_nodes and endings[key] == {"NODE_FAILURE"}}
+    if on_lost_nodes:
+        print(f"  {len(on_lost_nodes)} jobs were on a node that was lost, and {len(hit)} ended as NODE_FAILURE")
+    may_not_run = hit | {key for key in jobs if jobs[key] == "cancel at once"}
     return {
         "run twice": [key for key in jobs if runs[key] > 1 or len(ids[key]) > 1],
-        "lost": [key for key in jobs if key not in on_record or not (runs[key] or jobs[key] == "cancel at once")],
-        "wrong outcome": [f"{key}: {endings[key]}" for key in jobs if endings[key] != {truth(jobs[key])}],
+        "lost": [key for key in jobs if key not in on_record or not (runs[key] or key in may_not_run)],
+        "wrong outcome": [
+            f"{key}: {endings[key]}" for key in jobs if endings[key] != {truth(jobs[key])} and key not in hit
+        ],
     }
 
 
-async def soak(kind, prefix, folder, arguments):
+async def soak(kind, place, folder, arguments):
+    """`folder` is on this machine, for the clients' notes."""
     count, faults, window = SIZES[kind]
     jobs, faults = plan(arguments.seed, round(count * arguments.scale)), round(faults * arguments.scale)
-    options = {"prefix": prefix, "state_directory": str(folder / "state"), "poll_interval": 5}
+    options = {"prefix": place.prefix, "state_directory": f"{place.folder}/state", "poll_interval": 5}
     began = time.monotonic()
-    with Relay() as relay:
-        through = options | {"ssh_config": str(relay.ssh_config), "keepalive": 1}
-        saboteur = Saboteur(relay, [f"{kind}+ssh://{relay.alias}", through, str(folder), jobs, window], arguments.seed)
+    with place.relay() as relay:
+        through = options | {"ssh_config": str(relay.ssh_config), "keepalive": place.keepalive}
+        url = f"{place.scheduler}+ssh://{relay.alias}"
+        assignment = [url, through, place.login_nodes, str(folder), place.folder, jobs, window]
+        saboteur = Saboteur(place, relay, assignment, arguments.seed)
         await saboteur.start_client()
         try:
             async with asyncio.timeout(arguments.deadline):
@@ -195,18 +222,31 @@ async def soak(kind, prefix, folder, arguments):
             print(f"{kind}: out of time", file=sys.stderr)
         finally:
             await saboteur.kill_client()
-    async with connect(f"{kind}+ssh://{testbed.SSH_HOST}", ssh_config=testbed.SSH_CONFIG, **options) as scheduler:
-        wrongs = await judge(scheduler, folder, jobs)
+    async with connect(f"{place.scheduler}+ssh://{place.host}", ssh_config=place.ssh_config, **options) as scheduler:
+        wrongs = await judge(scheduler, place, folder, jobs)
         await asyncio.gather(*(scheduler.cancel(job.job_id) for job in await scheduler.list_jobs() if not job.outcome))
+        headers = await scheduler.terminal.run(f"cat {place.folder}/state/v1/*/jobs/*/record | grep ^cerulean-record")
+    hosts = collections.Counter(line.split()[2].partition("/")[0] for line in headers.stdout.splitlines())
     print(
         f"{kind}: {len(jobs)} jobs, {saboteur.faults.total()} faults, {relay.connections} logins, "
         f"{time.monotonic() - began:.0f} s: {', '.join(f'{len(keys)} {wrong}' for wrong, keys in wrongs.items())}"
     )
     print(f"  faults: {', '.join(f'{times} {fault}' for fault, times in sorted(saboteur.faults.items()))}", flush=True)
+    if place.login_nodes > 1:
+        print(f"  keys won: {', '.join(f'{times} by {host}' for host, times in sorted(hosts.items()))}")
     for wrong, keys in wrongs.items():
         if keys:
             print(f"  {wrong}: {', '.join(keys[:20])}")
     return saboteur.process.returncode == 0 and not any(wrongs.values())
+
+
+async def soak_in_turn(kinds, arguments):
+    passed = True
+    for kind in kinds:
+        with testbed.shared_folder() as folder:
+            async with open_place(kind, folder) as place:
+                passed &= await soak(kind, place, folder, arguments)
+    return passed
 
 
 def main():
@@ -221,18 +261,12 @@ def main():
         logging.disable(logging.WARNING)  # Each fault would be one.
         return asyncio.run(client(*json.load(sys.stdin)))
     kinds = arguments.schedulers or list(SIZES)
-    if missing := [kind for kind in ("sshd", *kinds) if kind not in ("sshd", *SIZES) or not testbed.is_up(kind)]:
-        parser.error(f"the testbed does not run {', '.join(missing)}; `make test` as root starts it")
+    if unknown := [kind for kind in kinds if kind not in SIZES]:
+        parser.error(f"there is no {unknown[0]}; choose from {', '.join(SIZES)}")
+    if missing := [kind for kind in ("sshd", *kinds) if kind != "site" and not testbed.is_up(kind)]:
+        parser.error(f"the testbed does not run {', '.join(missing)}; `make testbed` as root starts it")
     os.nice(10)
-    passed = True
-    for kind in kinds:
-        with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(testbed.shared_folder())
-            prefix = testbed.PREFIXES[kind]
-            if kind == "slurm":  # It forgets jobs within seconds, and has no accounting.
-                prefix = stack.enter_context(testbed.private_slurm(min_job_age=5)).prefix
-            passed &= asyncio.run(soak(kind, prefix, folder, arguments))
-    return 0 if passed else 1
+    return 0 if asyncio.run(soak_in_turn(kinds, arguments)) else 1
 
 
 if __name__ == "__main__":
