@@ -43,6 +43,7 @@ nav:
   - command.md
   - schedulers.md
   - promises.md
+  - record.md
   - performance.md
   - api.md
   - troubleshooting.md

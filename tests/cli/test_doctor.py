@@ -34,6 +34,7 @@ async def test_a_state_directory_without_hard_links_fails_as_a_submit_does(cerul
     (cluster.folder / "bin/ln").write_text("#!/bin/sh\necho 'ln: x: Operation not permitted' >&2; exit 1\n")
     (cluster.folder / "bin/ln").chmod(0o755)
     monkeypatch.setenv("PATH", str(cluster.folder / "bin"), prepend=os.pathsep)
+    cerulean.variables["PATH"] = os.environ["PATH"]
 
     assert re.match("state directory: cannot write .*ln: x: Operation not permitted", await failure(cerulean))
     with pytest.raises(RecordError, match="Operation not permitted"):

@@ -119,6 +119,19 @@ async def test_outcome_from_a_later_release_asks_for_an_upgrade(cluster, schedul
         await scheduler.get_info(job_id)
 
 
+@pytest.mark.on("direct", "slurm+ssh")
+async def test_a_job_and_an_array_leave_as_many_files_as_the_manual_says(cluster, scheduler):
+    async def count_files():
+        return len((await cluster.shell("find state/v1/*/{ids,jobs,keys} -mindepth 1")).splitlines())
+
+    await scheduler.run(cluster.job("true"))
+    assert await count_files() == 11
+
+    infos = await asyncio.gather(*map(scheduler.wait, await scheduler.submit_many([cluster.job("true")] * 5)))
+    gate_or_log_of_node = 1  # The testbed's Slurm nodes are one host.
+    assert await count_files() == 11 + 8 + 3 * len(infos) + gate_or_log_of_node
+
+
 async def submit_sample(scheduler):
     """The calls that made the sample. Neither they nor the sample may ever change."""
     single = JobDescription(
