@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -129,6 +130,22 @@ async def test_withdrawal_that_fails_on_a_full_disk_is_completed_by_the_next(clu
     assert await scheduler.withdraw(job_id)
 
     assert ((await scheduler.wait(job_id)).outcome, starts(cluster)) == (Outcome.CANCELLED, 0)
+
+
+@pytest.mark.on("direct+ssh")
+async def test_login_node_that_has_no_room_for_a_log_of_its_own_can_cancel_and_forget(cluster, scheduler, disk):
+    running, finished = await scheduler.submit_many([cluster.gated_job(), cluster.job("true")])
+    await until(lambda: starts(cluster))
+    await scheduler.wait(finished)
+    record = record_folder(cluster) / "record"
+    record.write_text(re.sub(r"record 2 \S+", "record 2 another/host", record.read_text()))
+    usage = os.statvfs(disk.path)
+    subprocess.run(["mount", "-o", f"remount,nr_inodes={usage.f_files - usage.f_ffree}", disk.path], check=True)
+
+    await scheduler.cancel(running)
+
+    assert (await scheduler.wait(running)).outcome is Outcome.CANCELLED
+    assert await scheduler.forget(finished)
 
 
 async def test_job_whose_record_turns_read_only_gets_the_schedulers_verdict(cluster, disk):

@@ -209,3 +209,15 @@ async def test_slow_submit_holds_up_neither_status_nor_cancel(cluster, shims):
         assert not Path(cluster.folder, "ran").exists()
         shims.release(name)
         assert (await slow).outcome is Outcome.SUCCEEDED
+
+
+@pytest.mark.on("direct+ssh", "slurm+ssh")
+async def test_prefix_that_leaves_the_shell_in_strict_mode_changes_nothing(cluster):
+    scheduler = cluster.connect(prefix="set -Cefuo pipefail; IFS=$'\\n\\t';")
+    job_id = await scheduler.submit(cluster.gated_job())
+    await until(lambda: cluster.exists("gate.reached"))
+
+    await scheduler.cancel(job_id)
+
+    assert (await scheduler.wait(job_id)).outcome is Outcome.CANCELLED
+    assert await cluster.shell("cd state/v1/*/jobs/*; echo record*") == "record\n"

@@ -76,6 +76,7 @@ class Races:
     def _script(self, step):
         return f"""{refresh_script()}{library(*FILES)}
         cr_root={self._root} {SETTINGS} RANDOM=1
+        cr_clock
         for ((round = 0; round < {ROUNDS}; round++)); do
             printf -v cr_tag %020d $round
             folder=$cr_root/jobs/$cr_tag cr_events=$cr_root/jobs/$cr_tag/0.events

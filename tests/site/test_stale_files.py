@@ -6,6 +6,8 @@ import pytest
 
 from cerulean_async import RemotePath, copy
 from cerulean_async.campaigns import Stage, TaskState, Transfer
+from cerulean_async.files.refresh import refresh_script
+from cerulean_async.terminals.quoting import shell_file
 from tests.campaigns.kit import campaign, states
 from tests.campaigns.kit import site as campaign_cluster
 
@@ -75,6 +77,16 @@ async def test_upload_merges_into_folders_that_another_host_has_made(change_unse
     await copy(tmp_path, top / "tree")
 
     assert await names((top / "tree/sub/new").iterdir()) == ["file", "other"]
+
+
+async def test_sizes_of_a_campaigns_inputs_are_current(login1, change_unseen):
+    script = f"{refresh_script()}{shell_file('cerulean_async.campaigns', 'probe.sh')}sizes"
+
+    async def size_of(pattern):
+        return int((await login1.terminal.run(script, stdin=f"{await change_unseen()}/{pattern}\0")).stdout)
+
+    assert await size_of("tree/s*/new/file") == len("new\n")
+    assert await size_of("tree") == len("".join(AFTER.values()))
 
 
 async def test_campaign_skips_and_downloads_what_other_hosts_have_made(login1, login2, tmp_path):

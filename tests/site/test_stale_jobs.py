@@ -112,6 +112,16 @@ async def test_child_sees_the_receipt_and_the_files_of_a_parent_on_another_node(
 
 
 @one_mount
+async def test_input_file_that_setup_has_another_host_make_is_found(login1):
+    setup = "test -e input || srun -w node2 -N 1 -n 1 bash -c 'echo data >input'"
+    job = login1.job("cat", stdin_file="input", setup=setup, num_nodes=2)
+
+    info = await login1.connect().run(job)
+
+    assert await login1.read(info.stdout_file) == "data\n"
+
+
+@one_mount
 async def test_requeued_job_has_a_log_for_each_node_and_a_cancel_from_either_login_node_ends_it(login1, login2):
     scheduler = login1.connect()
     job = login1.job("hostname; sleep 600", rerunnable=True, exclude_nodes=["node2"])

@@ -116,7 +116,7 @@ class Archive:
         if len(entries) == record.header.count:
             changes.call("cr_discard", record, *pointers)
         else:
-            changes.call("cr_forget", record, *pointers, record.header.count, *entries)
+            changes.call_for_tasks("cr_forget", record, *pointers, record.header.count, tasks=list(entries))
 
     async def _parents_of_unfinished(self, tags: set[str]) -> set[tuple[str, int]]:
         if not tags:

@@ -6,7 +6,7 @@ from cerulean_async.schedulers.engine.cluster import library
 from cerulean_async.schedulers.engine.record import FORMAT_VERSION, Entry, Record
 from cerulean_async.terminals.quoting import join
 
-_TASKS_PER_CALL = 2000  # They become the arguments of one process.
+_TASKS_PER_CALL = 200  # An old bash copies a function's arguments each time that it calls another.
 
 
 class Changes:
@@ -44,8 +44,9 @@ class Changes:
             for tag, calls in self._calls.items()
         )
         functions = library("record.sh", "logs.sh", "notes.sh", "format_1.sh", *self._files)
+        opening = f'{functions}cr_clock\ncr_reopen "$cr_root/jobs"\n'
         # In a process group of its own, which a lost link does not kill between two writes.
-        return f'{functions}set -m\n(\nset +m\ncr_reopen "$cr_root/jobs"\n{body}cr_tidy\ntrue\n) &\nset +m\nwait $!'
+        return f"{opening}set -m\n(\nset +m\n{body}cr_tidy\ntrue\n) &\nset +m\nwait $!"
 
     def _add(self, record: Record, command: str) -> None:
         self._records[record.tag] = record

@@ -19,6 +19,7 @@ from cerulean_async.terminals.terminal import Terminal
 log = logging.getLogger("cerulean_async")
 
 _LAYOUT = "v1"  # All formats of the record share this folder, so that a key holds in each of them.
+_UNDO_MODES = "set +aefuvxC\nunset IFS\n"  # A file that the prefix sources may leave these set.
 _SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte. Beyond this, three more processes are quicker.
 
 
@@ -83,7 +84,7 @@ class Cluster:
         """Run commands with the prefix in force. `paths` are those that they look at."""
         prefix = self.settings.prefix.strip().removesuffix("&&")
         # Exported, so that a plain assignment reaches the commands too.
-        apply = f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\nset +aeuvx\n((cr_code == 0)) || exit "$cr_code"\n'
+        apply = f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\n{_UNDO_MODES}((cr_code == 0)) || exit "$cr_code"\n'
         opening = (apply if prefix else "") + refresh_script(paths) + self.dialect.preamble
         return await self._run(opening, commands, timeout)
 

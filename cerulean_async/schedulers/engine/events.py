@@ -10,7 +10,7 @@ import attrs
 from cerulean_async.errors import RecordError
 from cerulean_async.jobs.info import Outcome
 
-_WRITTEN_BY_JOB = frozenset(["start", "opened", "launched", "last", "exit", "failed", "skipped", "restarted"])
+_NOTED_BY_CLIENTS = frozenset(["withdrawn", "cancel", "removed", "end", "forgotten"])
 
 
 def known_fields(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
@@ -121,8 +121,8 @@ class Events:
 def parse_events(lines: Sequence[str], folder: str, notes: Sequence[Note] = ()) -> Events:
     """`lines` are those of all runs, in order. In format 1, the clients' events are among them."""
     events = Events(damaged=not all(line.endswith(" .") for line in lines))
-    for kind, *words in _in_order(lines, notes):
-        if kind in _WRITTEN_BY_JOB:
+    for by_job, (kind, *words) in _in_order(lines, notes):
+        if by_job:
             _note_sign_of_life(events)
         try:
             _apply(events, kind, int(words[0]), words[1:], folder)
@@ -133,16 +133,17 @@ def parse_events(lines: Sequence[str], folder: str, notes: Sequence[Note] = ()) 
     return events
 
 
-def _in_order(lines: Sequence[str], notes: Sequence[Note]) -> Iterator[list[str]]:
-    """Each note comes after the lines that its writer had seen. The clocks of the hosts play no part."""
+def _in_order(lines: Sequence[str], notes: Sequence[Note]) -> Iterator[tuple[bool, list[str]]]:
+    """Each event, and whether the job wrote it. A note comes after the lines that its writer had seen."""
     waiting, signs = sorted(notes, key=lambda note: note.signs)[::-1], 0
     for words in whole_lines(lines):
         while waiting and waiting[-1].signs <= signs:
-            yield waiting.pop().words
-        signs += words[0] in _WRITTEN_BY_JOB
-        yield words
+            yield False, waiting.pop().words
+        by_job = words[0] not in _NOTED_BY_CLIENTS
+        signs += by_job
+        yield by_job, words
     for note in reversed(waiting):
-        yield note.words
+        yield False, note.words
 
 
 def _note_sign_of_life(events: Events) -> None:

@@ -111,12 +111,22 @@ def _checked_id(text: str) -> str:
 
 
 def _read_attempts(record: Record, logged: Sequence[list[str]]) -> None:
+    """The job comes from some host's last attempt, and most likely from one that did not end without an id."""
+    last_attempts: dict[str, tuple[bool, int]] = {}
+    host = ""
     for kind, *words in logged:
         if kind == "attempt":
-            record.submitted_at, record.host = int(words[0]), words[2]
+            host = words[2]
+            last_attempts.pop(host, None)
+            last_attempts[host] = True, int(words[0])
+        elif kind == "unsettled" and host and record.version > 1:  # In format 1, the last of all attempts is known.
+            last_attempts[host] = False, last_attempts[host][1]
         elif kind == "id":  # Format 1 has no file for the owner.
             record.owner = _checked_id(words[0])
-            return
+            break
+    if last_attempts:
+        record.host = max(reversed(last_attempts), key=lambda each: last_attempts[each][0])
+        record.submitted_at = last_attempts[record.host][1]
 
 
 def _read_misses(record: Record, logged: Sequence[list[str]], folder: str) -> None:

@@ -45,7 +45,7 @@ cr_withdraw() {
     cr_link_events "$@"
     for task in "${@:2}"; do
         if [[ -L $cr_root/jobs/$1/$task.events ]]; then
-            cr_note_task "$1" "$task" 0 withdrawn # It adds only the time, so it may fail.
+            cr_note_task "$1" "$task" 0 withdrawn # The link has decided, so this may fail.
             echo "$1 $task"
         elif [[ ! -e $cr_root/jobs/$1/$task.events ]]; then
             failed=1

@@ -25,7 +25,6 @@ cr_use_format_1() {
     }
 
     cr_note_task() {
-        cr_clock
         cr_append "$cr_root/jobs/$1/$2.events" "$4 $cr_now${5:+ $5}"
     }
 

@@ -4,7 +4,7 @@
 
 # cr_event KIND [DETAILS] adds a line to this run's log. It reads the line back, for the same reason as cr_write.
 cr_event() {
-    local LC_ALL=C cr_text cr_line
+    local cr_text cr_line
     cr_clock
     cr_text="$1 $cr_now${2:+ $2}"
     cr_append "$cr_events" "$cr_text" || return 1
@@ -66,7 +66,7 @@ if [[ ${1-} == launch ]]; then
     [[ $cr_command ]] || cr_fail "the job's record is damaged: it holds no command"
 
     cr_refresh "$cr_directory"
-    for cr_name in "$cr_stdin" "$cr_stdout" "$cr_stderr"; do cr_refresh "$cr_name" "$cr_directory"; done
+    for cr_name in "$cr_stdout" "$cr_stderr"; do cr_refresh "$cr_name" "$cr_directory"; done
     cd "$cr_directory" 2>/dev/null || cr_fail "the working directory $cr_directory is missing or cannot be entered"
     for cr_name in SLURM_SUBMIT_DIR PBS_O_WORKDIR SGE_O_WORKDIR; do
         [[ -z ${!cr_name-} ]] || export "$cr_name=$PWD"
@@ -84,9 +84,10 @@ if [[ ${1-} == launch ]]; then
     eval $'cr_first_line=$LINENO\n'"$cr_setup"
     trap - ERR DEBUG
 
+    cr_refresh "$cr_stdin" 2>/dev/null || true # Only now, as setup may have had another host make it.
     { [[ -r $cr_stdin ]] && exec <"$cr_stdin"; } || cr_fail "the input file $cr_stdin is missing or cannot be read"
     { eval "$cr_environment"; } 2>/dev/null || cr_fail "environment names a variable that bash does not let anyone set"
-    cr_event launched || exit 1
+    cr_event launched 2>/dev/null || exit 1
 
     # A lone program takes this shell's place, and so gets signals as it would by itself.
     [[ $(type -t -- "$cr_program") != file ]] || eval "exec $cr_command"

@@ -11,32 +11,34 @@ cr_log_tag=''
 cr_find_log() {
     local first=$cr_root/jobs/$1/record number=1 writer
     [[ $cr_log_tag == "$1" ]] && return
-    cr_log=$first cr_log_tag=''
-    while true; do
-        writer=''
-        [[ ! -f $cr_log ]] || read -r _ _ writer _ <"$cr_log"
-        [[ $writer == "$cr_writer" ]] && break
+    cr_log=$first
+    while writer='' && [[ -f $cr_log ]] && read -r _ _ writer _ <"$cr_log" && [[ $writer != "$cr_writer" ]]; do
+        [[ $writer ]] || break
         cr_log=$first.$((++number))
-        [[ -e $cr_log ]] || cr_decide "$cr_log" "cerulean-record 2 $cr_writer" || return
+        [[ -e $cr_log ]] || cr_decide "$cr_log" "cerulean-record 2 $cr_writer" 2>/dev/null
     done
+    # With a full quota, sharing the first log only risks a line, where giving up would lose it for certain.
+    [[ $writer == "$cr_writer" ]] || cr_log=$first
     cr_log_tag=$1
 }
 
 # cr_note TAG LINE does nothing if the record has been removed.
 cr_note() {
     [[ -e $cr_root/jobs/$1/record ]] || return 0
-    cr_find_log "$1" && cr_append "$cr_log" "$2"
+    cr_find_log "$1"
+    cr_append "$cr_log" "$2"
 }
 
 # cr_check_notes TAG fails if the log has no room. Unlike bash, cat notices an error that NFS reports only at close.
 cr_check_notes() {
     [[ -e $cr_root/jobs/$1/record ]] || return 0
-    cr_find_log "$1" && echo | cat >>"$cr_log"
+    cr_find_log "$1"
+    echo | cat >>"$cr_log"
 }
 
 # cr_note_task TAG TASK SIGNS KIND [DETAILS]. SIGNS is how many lines the job had written, which orders the two.
+# The time is that of the last cr_clock, as an old bash needs a process to tell it.
 cr_note_task() {
-    cr_clock
     cr_note "$1" "$2 $3 $4 $cr_now${5:+ $5}" || return
     # A task that has been given an ending must not start after all.
     (($3)) || cr_create "$cr_root/jobs/$1/$2.events"

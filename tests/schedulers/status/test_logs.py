@@ -63,3 +63,12 @@ def test_finding_a_task_voids_the_earlier_misses_of_every_host(order):
     record = parse_record("tag", [HEADER, *logs[0], *logs[1]], "/f")
 
     assert {task: [miss.at for miss in misses] for task, misses in record.misses.items()} == {0: [30], 1: [10]}
+
+
+def test_the_job_belongs_to_the_host_whose_attempt_did_not_fail():
+    first = ["attempt 1 70 login1 5 .", "unsettled .", "attempt 9 79 login1 6 ."]
+    second = ["cerulean-record 2 login2/0", "attempt 4 74 login2 5 .", "unsettled ."]
+
+    record = parse_record("tag", [HEADER, *first, *second], "/f", owner=["77"])
+
+    assert (record.host, record.submitted_at) == ("login1", 9)
