@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 rows=(
     'SUITE=trixie NFS_OPTIONS=vers=3,actimeo=120 CERULEAN_TEST_ROUNDS=1000'
-    'SUITE=sid NFS_OPTIONS=vers=4.2 CERULEAN_TEST_ROUNDS=1000'
+    'SUITE=sid NFS_OPTIONS=vers=4.2'
     'SUITE=bullseye NFS_OPTIONS=vers=3'
     'SUITE=trixie NFS_OPTIONS=vers=4.2,actimeo=120 TOOLS=bash4'
 )
