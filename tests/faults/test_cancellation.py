@@ -156,12 +156,16 @@ async def test_a_cancelled_call_without_a_key_leaves_no_job_behind(cluster, sche
     endless = cluster.gated_job(name="victim")
     await scheduler.describe()
     for number, point in enumerate([*SUBMIT_POINTS, *[(3, "sent")] * (method == "run")]):
+        # The requests that take the last call back would otherwise count as this one's.
+        await until(lambda: not scheduler._engines.get().owed)
         call = getattr(scheduler, method)([endless] * 2 if method == "submit_many" else endless)
         assert (await interrupt(way, scheduler, point, call, scheduler.submit(witness(cluster, f"other{number}"))))[1]
     await scheduler.aclose()
     observer = cluster.connect()
     jobs = await asyncio.gather(*(observer.wait(job.job_id, timeout=120) for job in await observer.list_jobs()))
-    assert {job.outcome for job in jobs if job.name == "victim"} == {Outcome.CANCELLED}
+    victims = [job.outcome for job in jobs if job.name == "victim"]
+    assert set(victims) == {Outcome.CANCELLED}
+    assert len(victims) >= number  # Each call but the first had been sent.
     assert runs(cluster) == {f"other{each}": 1 for each in range(number + 1)}
 
 
