@@ -22,10 +22,8 @@ ROUNDS = int(os.environ.get("CERULEAN_TEST_ROUNDS", "30"))
 HEADER = quote(Header(key="key", fingerprint="f").to_json())
 FILES = ["record.sh", "logs.sh", "notes.sh", "discard.sh", "cancel.sh", "submit.sh", "launch.sh", "claim.sh"]
 SETTINGS = "cr_timeout=9999 cr_accepted=$'\\n([0-9]+)\\n' cr_task=0 cr_no_record=97 cr_declined=98 CERULEAN_JOB_ID=7"
-# Both wait for a line from the test. Then one of them lags a little, so that either can come first.
-AWAIT_TURN = """echo ready; read -r || exit
-reads=$((round % 2 == side ? RANDOM % 2 * (RANDOM % 2 ? RANDOM % 8 : RANDOM % 150) : 0))
-while ((reads-- > 0)); do cr_reopen "$cr_root"; done"""
+# Each side waits for a line from the test, which says by how many looks at the server it is to lag.
+AWAIT_TURN = 'echo ready; read -r lag || exit; while ((lag-- > 0)); do cr_reopen "$cr_root"; done'
 NEW_RECORD = f'mkdir "$folder"; cr_write_files "$folder" {HEADER} job task'
 START = "(cr_native=7; cr_claim_submission; cr_claim_task) 2>/dev/null && echo started || echo declined"
 
@@ -42,30 +40,36 @@ class Races:
         await self._cluster.shell(f"mkdir -p {self._root}/{{jobs,keys,ids}}")
         await self._site.run(prepare[0], self._script(prepare[1]))
         async with contextlib.AsyncExitStack() as stack:
-            shells = [
-                await stack.enter_async_context(self._shell(host, f"side={side}; {AWAIT_TURN}; {step}"))
-                for side, (host, step) in enumerate(steps.items())
-            ]
-            return [await self._round(shells, number) for number in range(ROUNDS)]
+            shells = [await stack.enter_async_context(self._shell(host, step)) for host, step in steps.items()]
+            # The first two rounds are no races. They show what comes of each order.
+            rounds = [await self._round(shells, *turns) for turns in ([{0: 0}, {1: 0}], [{1: 0}, {0: 0}])]
+            # From then on, the winner lags more in each round, which keeps the two neck and neck.
+            lag, step = 0, 32
+            while len(rounds) < ROUNDS:
+                rounds.append(await self._round(shells, {0: lag, 1: -lag}))
+                step = max(step // 2, 2) if rounds[-1] != rounds[-2] and len(rounds) > 3 else step
+                lag += step if rounds[-1] == rounds[0] else -step
+        print(collections.Counter(rounds))
+        return rounds
 
     async def entries(self):
         """What a client then reads of each round's submission."""
         found, _ = await self._engine.surveyor.store.read([Address(f"jobs/{each:020d}") for each in range(ROUNDS)])
         return found
 
-    async def _round(self, shells, number):
-        """The first two rounds are no races, so that each order is certain to occur."""
+    async def _round(self, shells, *turns):
+        """In each turn, some sides get their lag and act at once."""
         assert [await shell.stdout.readline() for shell in shells] == [b"ready\n"] * 2
         lines = {}
-        for together in ([[0], [1]], [[1], [0]], [[0, 1]])[min(number, 2)]:
-            for side in together:
-                shells[side].stdin.write(b"\n")
-            lines |= {side: (await shells[side].stdout.readline()).decode().strip() for side in together}
+        for lags in turns:
+            for side, lag in lags.items():
+                shells[side].stdin.write(b"%d\n" % lag)
+            lines |= {side: (await shells[side].stdout.readline()).decode().strip() for side in lags}
         return lines[0], lines[1]
 
     @contextlib.asynccontextmanager
     async def _shell(self, host, step):
-        command = ["ssh", "-F", self._site.ssh_config, host, self._script(step)]
+        command = ["ssh", "-F", self._site.ssh_config, host, self._script(f"{AWAIT_TURN}; {step}")]
         shell = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         try:
             yield shell
@@ -75,7 +79,7 @@ class Races:
 
     def _script(self, step):
         return f"""{refresh_script()}{library(*FILES)}
-        cr_root={self._root} {SETTINGS} RANDOM=1
+        cr_root={self._root} {SETTINGS}
         cr_clock
         for ((round = 0; round < {ROUNDS}; round++)); do
             printf -v cr_tag %020d $round
@@ -92,12 +96,6 @@ async def races(site):
         await cluster.shell("mv state finished")  # These records have no jobs to cancel.
 
 
-def assert_outcomes(rounds, allowed):
-    counts = collections.Counter(rounds)
-    print(counts)
-    assert set(counts) == allowed
-
-
 async def test_one_of_two_login_nodes_gets_a_key(races):
     def submit(number):
         return f"cr_submit item {number}$cr_tag 'echo {number}' key$round {HEADER} job task"
@@ -105,20 +103,20 @@ async def test_one_of_two_login_nodes_gets_a_key(races):
     folders = 'mkdir "$cr_root"/jobs/{1,2}$cr_tag'
     rounds = await races.run({"login1": submit(1), "login2": submit(2)}, prepare=("node2", folders))
 
-    assert_outcomes(rounds, {("item id 1 1", "item taken"), ("item taken", "item id 2 2")})
+    assert set(rounds) == {("item id 1 1", "item taken"), ("item taken", "item id 2 2")}
 
 
 async def test_two_jobs_of_one_submission_agree_on_its_owner(races):
     rounds = await races.run({"login1": "cr_settle $cr_tag 6; echo $cr_owner", "node1": START})
 
-    assert_outcomes(rounds, {("6", "declined"), ("7", "started")})
+    assert set(rounds) == {("6", "declined"), ("7", "started")}
     assert [entry.record.owner for entry in await races.entries()] == [owner for owner, _ in rounds]
 
 
 async def test_submission_is_given_up_or_runs_but_never_both(races):
     rounds = await races.run({"login1": "cr_propose item $cr_tag void key", "node1": START})
 
-    assert_outcomes(rounds, {("item id void", "declined"), ("item id 7", "started")})
+    assert set(rounds) == {("item id void", "declined"), ("item id 7", "started")}
 
 
 async def test_task_is_withdrawn_or_starts_but_never_both(races):
@@ -127,13 +125,13 @@ async def test_task_is_withdrawn_or_starts_but_never_both(races):
         {"login1": withdraw, "node1": START}, prepare=("node2", f"{NEW_RECORD}; cr_settle $cr_tag 7")
     )
 
-    assert_outcomes(rounds, {("withdrawn", "declined"), ("too late", "started")})
+    assert set(rounds) == {("withdrawn", "declined"), ("too late", "started")}
     read = [(bool(entry.events.withdrawn_at), bool(entry.events.started_at)) for entry in await races.entries()]
     assert read == [(job == "declined", job == "started") for _, job in rounds]
 
 
 async def test_neither_a_receipt_nor_a_cancel_is_lost(races):
-    steps = {"login1": "cr_cancel $cr_tag '' 0; echo", "node1": "cr_event exit '3 -'; echo"}
+    steps = {"login1": "cr_cancel $cr_tag '' 0; echo $cr_signs", "node1": "cr_event exit '3 -'; echo"}
     await races.run(steps, prepare=("node1", f"{NEW_RECORD}; cr_event start 'node1 7'"))
 
     events = [entry.events for entry in await races.entries()]
@@ -142,8 +140,10 @@ async def test_neither_a_receipt_nor_a_cancel_is_lost(races):
 
 
 async def test_no_note_of_two_login_nodes_is_lost(races):
-    steps = {"login1": "cr_cancel $cr_tag '' 0; echo", "login2": "cr_note_task $cr_tag 0 1 removed; echo"}
-    await races.run(steps, prepare=("node1", f"{NEW_RECORD}; cr_event start 'node1 7'"))
+    notes = {"login1": "cr_cancel $cr_tag '' 0", "login2": "cr_note_task $cr_tag 0 1 removed"}
+    steps = {host: f"{note}; echo ${{cr_log##*/}}" for host, note in notes.items()}
+    rounds = await races.run(steps, prepare=("node1", f"{NEW_RECORD}; cr_event start 'node1 7'"))
 
+    assert set(rounds) == {("record.2", "record.3"), ("record.3", "record.2")}
     events = [entry.events for entry in await races.entries()]
     assert [(bool(each.cancelled_at), each.removed) for each in events] == [(True, True)] * ROUNDS

@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from cerulean_async import JobStatus, Outcome
-from tests.kit.shims import Shims
 from tests.kit.waiting import until
 
 
@@ -41,10 +40,13 @@ async def test_jobs_with_a_system_file_run_three_at_a_time(cluster, scheduler):
 @pytest.mark.on("slurm+ssh")
 @pytest.mark.parametrize("largest_array", [2, 4])
 async def test_arrays_that_were_split_run_three_at_a_time(cluster, largest_array):
-    shims = Shims(cluster)
-    shims.replace("scontrol", f"""real "$@" | sed '/^MaxArraySize/s/=.*/= {largest_array}/'""")
-    scheduler, jobs = shims.connect(), [cluster.gated_job(f"gate{number}") for number in range(9)]
-    await assert_runs_three_at_a_time(cluster, scheduler, await scheduler.submit_many(jobs, max_running=3))
+    # It is written through the terminal, as the cluster may be remote.
+    shim = f"""#!/bin/bash\nPATH=${{PATH#*:}} scontrol "$@" | sed '/^MaxArraySize/s/=.*/= {largest_array}/'\n"""
+    await cluster.shell("mkdir bin; cat >bin/scontrol; chmod +x bin/scontrol", stdin=shim)
+    scheduler = cluster.connect(prefix=f"{cluster.options['prefix']} PATH={cluster.folder}/bin:$PATH;")
+    job_ids = await scheduler.submit_many([cluster.gated_job(f"gate{number}") for number in range(9)], max_running=3)
+    assert len({job_id.partition("_")[0] for job_id in job_ids}) >= 9 / largest_array
+    await assert_runs_three_at_a_time(cluster, scheduler, job_ids)
 
 
 @pytest.mark.on("slurm+ssh")
