@@ -13,7 +13,7 @@ import time
 from tests.kit import testbed
 from tests.kit.site import HOMES, Site
 
-REPEATS = 9
+REPEATS = 5
 TARGET = 2
 
 

@@ -10,6 +10,7 @@ import attrs
 
 import cerulean_async
 from cerulean_async import JobDescription, Terminal
+from cerulean_async.files.refresh import refresh_script
 from tests import torque_standin
 from tests.kit import testbed
 
@@ -61,7 +62,8 @@ class Cluster:
 
     def gated_job(self, gate="gate", then="true", **fields):
         """A job that creates `GATE.reached` and runs until `open_gate`, or until the scratch folder has gone."""
-        wait = f"echo >>{gate}.reached; while [[ -e {gate}.reached && ! -e {gate} ]]; do sleep 0.2; done"
+        pause = 'sleep 0.2; true 2>/dev/null <"$PWD"'  # Opening the folder makes NFS look again.
+        wait = f"echo >>{gate}.reached; while [[ -e {gate}.reached && ! -e {gate} ]]; do {pause}; done"
         return self.job(f"{wait}; {then}", **fields)
 
     async def parked(self, scheduler):
@@ -82,10 +84,10 @@ class Cluster:
         return result.stdout
 
     async def read(self, path):
-        return await self.shell("cat --", path)
+        return await self.shell(f"{refresh_script([str(path)])}cat --", path)
 
     async def exists(self, path):
-        return await self.shell(f"test -e {shlex.quote(str(path))}; echo $?") == "0\n"
+        return await self.shell(f"{refresh_script([str(path)])}test -e {shlex.quote(str(path))}; echo $?") == "0\n"
 
 
 @contextlib.asynccontextmanager
