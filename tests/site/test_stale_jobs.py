@@ -68,11 +68,15 @@ async def test_map_gets_the_results_of_jobs_that_started_after_its_first_look(lo
     python = f"python{sys.version_info.major}.{sys.version_info.minor}"
     if not await login1.shell(f"type -P {python}; true"):
         pytest.skip(f"this site has no {python}")
-    job = JobDescription(working_directory=login1.folder, extra_scheduler_options="--begin=now+3")
-    pool = FunctionPool(login1.connect(grace_period=10), python=python, job=job)
+    scheduler = login1.connect(grace_period=10)
+    pool = FunctionPool(scheduler, python=python, job=JobDescription(working_directory=login1.folder, **HOLD))
 
-    async with asyncio.timeout(DEADLINE):
-        assert await pool.map(lambda item: item * item, range(count)) == [item * item for item in range(count)]
+    async with asyncio.timeout(DEADLINE), in_background(pool.map(lambda item: item * item, range(count))) as results:
+        job_id = (await until(scheduler.list_jobs, interval=0.5))[0].job_id.partition("_")[0]
+        # The map makes such looks too, but at times of its own choosing.
+        await login1.shell("cd state/functions/map-*; for task in {0..7}; do test -e 0-$task.out; done; true")
+        await login1.shell("scontrol release", job_id)
+        assert await results == [item * item for item in range(count)]
 
 
 async def test_key_and_id_show_on_the_other_login_node_as_they_come_and_go(login1, login2):
