@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from cerulean_async import JobStatus, Outcome, RecordError
+from cerulean_async.files.refresh import refresh_script
+from cerulean_async.schedulers.engine.cluster import library
 from tests.kit.private import private_cluster
 from tests.kit.shims import Shims, local_tools
 from tests.kit.waiting import until
@@ -97,6 +100,53 @@ async def test_state_directory_that_is_unreadable_for_8_seconds_is_ridden_out(cl
         state.chmod(0o700)
 
     assert any("cannot be read" in message for message in warnings(caplog))
+
+
+@pytest.mark.on("direct+ssh")
+async def test_closed_state_directory_is_not_listed_as_empty(cluster, scheduler):
+    await scheduler.run(cluster.job("true"))
+    state = Path(cluster.options["state_directory"])
+
+    state.chmod(0)
+    try:
+        with pytest.raises(RecordError, match="cannot be read"):
+            await scheduler.list_jobs()
+    finally:
+        state.chmod(0o700)
+
+
+# Reads one job once for each step of `cr_read`, and changes a folder's mode just before that step.
+READ_WITH_A_CHANGE = """
+here=$PWD cr_root=$1 pointer=$2 folder=$3 before=$4 after=$5
+for ((step = 1; ; step++)); do
+    chmod "$before" "$folder"
+    rm -f changed
+    echo "$pointer 0" | (
+        set -T
+        trap '((++steps != step)) || [[ -e $here/changed ]] || { chmod "$after" "$folder"; : >"$here/changed"; }' DEBUG
+        cr_read
+    ) 2>/dev/null || echo '!failed'
+    chmod 700 "$folder"
+    [[ -e changed ]] || break
+    echo ---
+done
+"""
+
+
+@pytest.mark.on("direct+ssh")
+async def test_folder_that_is_closed_or_opened_at_any_step_of_a_read_makes_no_file_seem_missing(cluster, scheduler):
+    info = await scheduler.run(cluster.job("exit 3"))
+    job = record_folder(cluster)
+    root = job.parent.parent
+    await cluster.shell("cat >read.sh", stdin=refresh_script([]) + library("read.sh") + READ_WITH_A_CHANGE)
+
+    for folder in (root.parent, root, root / "ids", root / "jobs", job):
+        for modes in (("700", "0"), ("0", "700")):
+            answers = (await cluster.shell("bash read.sh", root, f"ids/{info.job_id}", folder, *modes)).split("---\n")
+
+            assert len(answers) > 5
+            wrong = [text for text in answers if not re.search(r"^(!| exit \d+ 3 )", text, re.MULTILINE)]
+            assert wrong == [], (folder, modes)
 
 
 @pytest.mark.on("slurm+ssh")

@@ -82,8 +82,11 @@ class Store:
 
     async def tags(self) -> tuple[list[str], int]:
         """Those of all submissions, and the time."""
-        trip = await self.run('[[ ! -e $cr_root/jobs ]] || command ls "$cr_root/jobs"', "read")
-        return re.findall(r"^[0-9a-f]{20}$", trip.replies[0].stdout, re.MULTILINE), trip.now
+        trip = await self._cluster.ask_files('LC_ALL=C command ls "$cr_root/jobs"')
+        reply = trip.replies[0]
+        if reply.exit_code and not reply.stderr.rstrip().endswith(("No such file or directory", "Not a directory")):
+            raise await self.error("read", reply)
+        return re.findall(r"^[0-9a-f]{20}$", reply.stdout, re.MULTILINE), trip.now
 
     async def write(self, changes: Changes) -> tuple[list[str], dict[str, RecordError]]:
         """The lines that the calls print, and the error of each tag for which one failed."""

@@ -6,35 +6,54 @@
 # A name behind "?" is that of something that is not read, as it is too large or is not a regular file.
 # A name behind "@" is that of a symbolic link that leads nowhere.
 cr_read() (
-    if ! cd "$cr_root" 2>/dev/null; then
+    export LC_ALL=C
+    until cd "$cr_root" 2>/dev/null; do
+        complaint=$(cd "$cr_root" 2>&1) && continue # It has been made or mended in the meantime.
         cat >/dev/null
         # Nothing was ever submitted, unless some folder on the way is closed to us.
-        ! (LC_ALL=C cd "$cr_root" || exit) 2>&1 | grep -v -e 'No such file' -e 'Not a directory' >&2
-        return
-    fi
-    export LC_ALL=C
+        [[ $complaint == *': No such file'* || $complaint == *': Not a directory' ]] && return
+        echo "$complaint" >&2
+        return 1
+    done
     for folder in ids jobs keys; do cr_reopen "$folder"; done
-    files=() wanted=
+    files=() tags=() wanted=
     while read -r pointer tasks; do
         tag=${pointer#jobs/}
         [[ $pointer == jobs/* ]] || cr_resolve || continue
         cr_reopen "jobs/$tag"
-        if [[ ! -x jobs/$tag ]]; then
-            if [[ -e jobs/$tag || (-e jobs && ! -x jobs) ]]; then echo "!jobs/$tag/record"; fi
-            continue
-        fi
+        cr_check_folder "$tag" || continue
+        tags[${#tags[@]}]=$tag
         wanted+="want $tag $tasks"$'\n'
         # Notes are read before events, so that the lines which a note has counted are there.
         cr_add_logs "jobs/$tag/record"
         for name in owner parents tasks; do cr_add_file "jobs/$tag/$name"; done
         for task in $tasks; do cr_add_logs "jobs/$tag/$task.events"; done
     done
-    [[ ${files[0]} ]] || return 0
+    if [[ ${files[0]} ]]; then cr_print_files || return; fi
+    # In a folder that was closed during the read, files seemed to be missing.
+    for tag in "${tags[@]}"; do cr_check_folder "$tag"; done
+    return 0
+)
+
+# cr_is_closed FOLDER succeeds if what is in it cannot be looked up.
+cr_is_closed() {
+    [[ ! -x . || (-e $1 && ! -x $1) ]]
+}
+
+# cr_check_folder TAG fails unless the submission's folder can be entered, and reports one that is there but closed.
+cr_check_folder() {
+    [[ -x jobs/$1 ]] && return
+    if cr_is_closed jobs || [[ -e jobs/$1 ]]; then echo "!jobs/$1/record"; fi
+    return 1
+}
+
+cr_print_files() {
+    local odd
     # A file that goes in the meantime is missing, so the complaints of find do not count.
     odd=$(find "${files[@]}" -prune \( ! -type f -o -name '*.events*' -size +1024k -o ! -name tasks -size +49152k \) \
         -print 2>/dev/null)
     printf '%s\n' "$wanted" "${files[@]}" | cr_odd=$odd cr_print
-)
+}
 
 # cr_add_file FILE fails unless it is there to be read.
 cr_add_file() {
@@ -55,18 +74,25 @@ cr_add_logs() {
 }
 
 # Sets $tag to what $pointer leads to. An id that holds for this host alone comes first.
+# The folder is checked before and after, as its permissions may change in between.
 cr_resolve() {
     local file=$pointer
-    [[ -s $pointer@$HOSTNAME ]] && file=$pointer@$HOSTNAME
-    if [[ -f $file && -r $file ]]; then
-        tag=
-        read -r -n 40 tag <"$file"
-        echo "$pointer"
-        [[ $tag ]] && echo " $tag" && [[ $tag != *[!0-9a-f]* ]]
-    else
-        if [[ (-e $file && ! (-f $file && -r $file)) || (-e ${file%/*} && ! -x ${file%/*}) ]]; then echo "!$pointer"; fi
-        return 1
+    tag=
+    if ! cr_is_closed "${pointer%/*}"; then
+        [[ -s $pointer@$HOSTNAME ]] && file=$pointer@$HOSTNAME
+        if [[ -f $file && -r $file ]]; then
+            echo "$pointer"
+            read -r -n 40 tag 2>/dev/null <"$file"
+            if [[ $tag ]]; then
+                echo " $tag"
+                [[ $tag != *[!0-9a-f]* ]]
+                return
+            fi
+        fi
+        cr_is_closed "${pointer%/*}" || [[ -e $file && ! (-f $file && -r $file) ]] || return 1
     fi
+    echo "!$pointer"
+    return 1
 }
 
 # One awk does the reading, as bash would take ten times as long. It leaves out the labels and notes of other tasks.
