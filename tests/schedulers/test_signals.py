@@ -193,7 +193,7 @@ async def start_by_hand(cluster, scheduler):
 
     async def start(bash, command):
         job_id = await scheduler.submit(cluster.job(command, **await cluster.parked(scheduler)))
-        environment = {"PATH": os.defpath, "PBS_JOBID": job_id}
+        environment = {"PATH": f"{cluster.folder}/bin:{os.defpath}", "PBS_JOBID": job_id}
         script = record_folder(cluster) / "job.sh"
         started.append(await asyncio.create_subprocess_exec(bash, script, env=environment, start_new_session=True))
         await listening(cluster, "program", "worker")
@@ -215,10 +215,21 @@ def processes_of_session(leader):
     return found
 
 
-def signal_session(leader, number):
-    for process in processes_of_session(leader):
+def signal_all_but_the_leader(leader, number):
+    for process in set(processes_of_session(leader)) - {leader}:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process, number)
+
+
+def signal_session(leader, number):
+    """The leader comes last, so that it does not matter how long a busy machine takes over the others."""
+    signal_all_but_the_leader(leader, number)
+    os.kill(leader, number)
+
+
+def has_taken_its_signals(process):
+    status = Path("/proc", str(process), "status").read_text()
+    return re.search(r"^State:\sS.*^ShdPnd:\s0+$", status, re.MULTILINE | re.DOTALL)
 
 
 @every_bash
@@ -233,12 +244,33 @@ async def test_every_signal_arrives_once_however_it_is_sent(cluster, start_by_ha
     for count, (send, number) in enumerate(sends, 1):
         send(wrapper.pid, number)
         await until(lambda n=count: len(heard(cluster, "program")) >= n, timeout=30)
+        # The program may hear a signal to the session before the wrapper does, and bash can lose one of two at once.
+        await until(lambda: has_taken_its_signals(wrapper.pid), timeout=30)
     await cluster.open_gate("stop")
 
     assert await wrapper.wait() == 143  # Torque ends jobs with TERM, so one that has had it is no success.
     assert re.search(r"^exit \d+ 0 ", (record_folder(cluster) / "0.events").read_text(), re.MULTILINE)
     assert collections.Counter(heard(cluster, "program")) == collections.Counter(number for _, number in sends)
     assert sorted(heard(cluster, "worker")) == sorted(spread * 2)
+
+
+@every_bash
+@pytest.mark.on("torque")
+async def test_signal_to_all_processes_that_reaches_the_wrapper_first_arrives_once(cluster, start_by_hand, bash):
+    # This sleep makes the pause, in which the wrapper's helper waits for the rest, last until they have had theirs.
+    pause = f"#!/bin/sh\ncd {cluster.folder}; : >paused; until [ -e sent -o -e stop ]; do /bin/sleep 0.05; done"
+    await cluster.shell("mkdir bin; cat >bin/sleep; chmod +x bin/sleep", stdin=pause)
+    wrapper = await start_by_hand(bash, "./listen worker & exec ./listen program")
+
+    os.kill(wrapper.pid, signal.SIGURG)
+    await listening(cluster, "paused")
+    signal_all_but_the_leader(wrapper.pid, signal.SIGURG)
+    await until(lambda: heard(cluster, "program"), timeout=30)
+    await cluster.open_gate("sent")
+    os.kill(wrapper.pid, signal.SIGWINCH)
+    await until(lambda: signal.SIGWINCH in heard(cluster, "program"), timeout=30)
+
+    assert heard(cluster, "program") == [signal.SIGURG, signal.SIGWINCH]
 
 
 @every_bash
