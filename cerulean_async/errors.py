@@ -1,7 +1,42 @@
 """The error tree: one class for each thing that a caller can do about it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
+
+
+class Hint(NamedTuple):
+    """The words of a message that name a Python keyword or method. The command shows its own option in their place."""
+
+    topic: Literal["prefix", "key", "free_key", "state_directory", "password", "password_in_url", "passphrase"]
+    text: str
+    value: str = ""
+    """What the hint suggests to pass."""
+
+
+def key_hint(key: str) -> Hint:
+    return Hint("key", f"key={key!r}", key)
+
+
+class Message(str):
+    """The text of an error, made of plain parts and hints. As a string it has the wording for Python callers."""
+
+    parts: tuple[str | Hint, ...]
+
+    def __new__(cls, *parts: str | Hint | BaseException) -> Self:
+        """A part that is itself a message, or an error with one, keeps its hints."""
+        flat: list[str | Hint] = []
+        for part in parts:
+            inner = part.args[0] if isinstance(part, BaseException) and part.args else part
+            if isinstance(inner, Message):
+                flat += inner.parts
+            else:
+                flat.append(part if isinstance(part, Hint) else str(part))
+        message = super().__new__(cls, "".join(part.text if isinstance(part, Hint) else part for part in flat))
+        message.parts = tuple(flat)
+        return message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)  # A pickle holds plain text, which any release can open.
 
 
 class CeruleanError(Exception):
@@ -22,9 +57,14 @@ class InvalidInputError(CeruleanError, ValueError):
     """A value cannot be used, and nothing was sent. Correct the value named by `field`."""
 
     def __init__(self, field: str, problem: str) -> None:
-        super().__init__(f"{field}: {problem}")
+        super().__init__(Message(f"{field}: ", problem))
         self.field = field
         self.problem = problem
+
+
+def locate(error: InvalidInputError, item: str) -> None:
+    """Have the error's message name the item of a list that has the field, such as `descriptions[3]`."""
+    error.args = (Message(f"{item}.{error.field}: ", error.problem),)
 
 
 class WrongTypeError(InvalidInputError, TypeError):
@@ -40,6 +80,10 @@ class SetupError(CeruleanError):
 
 class NoSuchHostError(SetupError, ConnectionError):
     """A host that has never been reached has a name that does not resolve."""
+
+
+class NoShellError(SetupError):
+    """The login was accepted, but bash did not start."""
 
 
 class LoginError(CeruleanError, PermissionError):
@@ -110,5 +154,12 @@ class PartialSubmitError(CeruleanError):
         self.job_ids = list(job_ids)
 
 
+class ClosedError(CeruleanError):
+    """The caller's own program closed the scheduler while the call was under way."""
+
+    def __init__(self) -> None:
+        super().__init__("the scheduler was closed while this call was under way")
+
+
 TRANSIENT_ERRORS = (ConnectionLostError, DeadlineError, SchedulerUnavailableError)
-"""What time can mend."""
+"""The errors that may go away by themselves, so that a step is worth trying again."""

@@ -26,6 +26,7 @@ from cerulean_async.functions.progress import MapProgress
 from cerulean_async.jobs.current import CurrentJob, current_job
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.schedulers.backend import ClusterInfo
 from cerulean_async.schedulers.kinds import (
     CondorScheduler,
     DirectScheduler,
@@ -33,7 +34,7 @@ from cerulean_async.schedulers.kinds import (
     SlurmScheduler,
     TorqueScheduler,
 )
-from cerulean_async.schedulers.scheduler import ClusterInfo, Scheduler
+from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.schedulers.urls import connect
 from cerulean_async.terminals.local import LocalTerminal
 from cerulean_async.terminals.openssh import OpenSshTerminal

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from sqlite3 import Row
 from typing import TextIO
 
-from cerulean_async.campaigns.values import as_text, decode, encode, printable
+from cerulean_async.campaigns.values import as_text, decode, encode
+from cerulean_async.text import printable
 
 _BEFORE = ("number", "stage")
 _AFTER = (

@@ -17,7 +17,8 @@ from cerulean_async.campaigns.store import Attempt
 from cerulean_async.campaigns.submitter import Submitter
 from cerulean_async.campaigns.window import Window
 from cerulean_async.campaigns.workspace import Workspace
-from cerulean_async.concurrency import Backoff, OwnedTasks
+from cerulean_async.concurrency.retry import Backoff
+from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.errors import CeruleanError, LoginError
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.schedulers.kinds import DirectScheduler

@@ -8,7 +8,8 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.campaigns.values import printable, summary
+from cerulean_async.campaigns.values import summary
+from cerulean_async.text import printable
 
 
 class TaskState(enum.StrEnum):

@@ -25,7 +25,7 @@ from cerulean_async.campaigns.site import scheduler_for
 from cerulean_async.campaigns.stage_run import CANCELLED, AlreadyDone, StageRun
 from cerulean_async.campaigns.transfers import signature
 from cerulean_async.campaigns.values import decode
-from cerulean_async.concurrency import OwnedTasks
+from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs.spec import snapshot
 

@@ -12,7 +12,7 @@ from cerulean_async.campaigns.database import Database
 from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.reports import Event
-from cerulean_async.concurrency import Backoff
+from cerulean_async.concurrency.retry import Backoff
 from cerulean_async.errors import (
     TRANSIENT_ERRORS,
     CeruleanError,
@@ -22,7 +22,7 @@ from cerulean_async.errors import (
     UnknownJobError,
 )
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.schedulers.scheduler import Scheduler, backend_of
 from cerulean_async.schedulers.urls import connect, read_settings
 
 T = TypeVar("T")
@@ -140,7 +140,7 @@ class Site:
         await self._database.call(store.note_intent, [attempt])
         if await self.persist(functools.partial(self._end_lost_job, attempt)):
             # The signal takes time to end a job, and the listings may not show when it has.
-            await asyncio.sleep(self.scheduler._settings.grace_period)
+            await asyncio.sleep(backend_of(self.scheduler).settings.grace_period)
         last = await self.wait(attempt)
         return info if last.outcome is Outcome.CANCELLED else last
 

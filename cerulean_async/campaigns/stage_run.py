@@ -14,7 +14,7 @@ from cerulean_async.campaigns.reports import Event, Task, TaskState
 from cerulean_async.campaigns.retries import Needs
 from cerulean_async.campaigns.site import Site
 from cerulean_async.campaigns.workspace import Workspace
-from cerulean_async.concurrency import OwnedTasks
+from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.errors import CeruleanError
 
 AlreadyDone = Callable[[Task], Awaitable[bool]]

@@ -24,7 +24,7 @@ from cerulean_async.errors import (
     SubmitRefusedError,
 )
 from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.spec import Resources, snapshot
+from cerulean_async.jobs.spec import ResourceSpec, snapshot
 
 _NOT_TAKEN = (QueueFullError, SubmitRefusedError, InvalidInputError, KeyConflictError)
 
@@ -33,7 +33,7 @@ class Submitter:
     def __init__(
         self, ledger: Ledger, site: Site, window: Window, workspace: Workspace, follow: Callable[[Attempt], None]
     ) -> None:
-        self.refusals: dict[Resources, str] = {}
+        self.refusals: dict[ResourceSpec, str] = {}
         self._ledger = ledger
         self._site = site
         self._window = window
@@ -64,7 +64,7 @@ class Submitter:
 
     def _describe(
         self, tasks: list[Task], sizes: list[list[int]], wishes: dict[int, Wish]
-    ) -> tuple[dict[Resources, list[tuple[Task, Needs, JobDescription]]], dict[int, str]]:
+    ) -> tuple[dict[ResourceSpec, list[tuple[Task, Needs, JobDescription]]], dict[int, str]]:
         plan, site = self._ledger.plan, self._site
         groups = defaultdict(list)
         unfit = {}

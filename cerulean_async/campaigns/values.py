@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from cerulean_async.jobs import checks
+from cerulean_async.text import printable
 
 Params = Mapping[str, Any]
 
@@ -94,10 +95,3 @@ def summary(params: Params, width: int = 60) -> str:
     """Return `rate=0.1 seed=2`, cut to `width`."""
     text = " ".join(f"{name}={as_text(value)}" for name, value in params.items())
     return printable(text if len(text) <= width else text[: width - 3] + "...")
-
-
-def printable(text: str) -> str:
-    """Spell out line breaks and control characters, which a terminal would otherwise obey."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -17,7 +17,7 @@ from cerulean_async.campaigns.reports import Task
 from cerulean_async.campaigns.site import Site
 from cerulean_async.campaigns.templates import fill
 from cerulean_async.campaigns.transfers import download_paths, signature, upload_paths
-from cerulean_async.concurrency import Backoff
+from cerulean_async.concurrency.retry import Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, SetupError
 from cerulean_async.files.copying import copy
 from cerulean_async.files.path import RemotePath

@@ -20,8 +20,9 @@ from cerulean_async.cli import campaign_view, prompt
 from cerulean_async.cli.campaign_state import as_wrong_use, show
 from cerulean_async.cli.campaign_view import plain
 from cerulean_async.cli.options import Connection
-from cerulean_async.cli.output import console, note, print_json, printable
+from cerulean_async.cli.output import console, note, print_json
 from cerulean_async.cli.running import WORK_FAILED, WRONG_USE, Failure, execute
+from cerulean_async.text import printable
 
 _REFRESH = 0.5
 _ABOVE_THE_TABLE = {"warning": "yellow", "queue_full": "yellow", "cluster_down": "yellow", "cluster_up": "dim"}

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cerulean_async.campaigns import Status, TaskState
-from cerulean_async.cli.output import printable
+from cerulean_async.text import printable
 
 _COLUMNS = {
     "running": ((TaskState.RUNNING, TaskState.FETCHING), "cyan"),

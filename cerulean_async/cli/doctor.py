@@ -19,13 +19,19 @@ from cerulean_async.cli.output import one_line, print_json, wrapped
 from cerulean_async.cli.running import WORK_FAILED, execute, explain
 from cerulean_async.cli.starting import abandon
 from cerulean_async.cli.values import read_duration
-from cerulean_async.errors import CeruleanError, InvalidInputError, SetupError, SubmitRefusedError
+from cerulean_async.concurrency.retry import retry
+from cerulean_async.errors import (
+    CeruleanError,
+    InvalidInputError,
+    NoShellError,
+    SetupError,
+    SubmitRefusedError,
+)
 from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.engine.cluster import library
-from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.schedulers.shell import shell_code
 
 _CHECKS = ("login", "bash", "scheduler", "state directory", "test job")
 _TOOLS = [
@@ -96,9 +102,8 @@ async def _examine(scheduler: Scheduler, job: JobDescription | None, timeout: fl
     """What each of `_CHECKS` found. The first that fails raises an error which says what to do."""
     try:
         around = await scheduler.terminal.run(_LOOK_AROUND, _TOOLS)
-    except SetupError as error:
-        if str(error).startswith("bash"):
-            yield "accepted"
+    except NoShellError:
+        yield "accepted"
         raise
     account, version, *missing = around.stdout.splitlines()
     yield account
@@ -123,7 +128,7 @@ async def _examine(scheduler: Scheduler, job: JobDescription | None, timeout: fl
 
 async def _check_modes(scheduler: Scheduler, state_directory: str) -> None:
     """With an ACL, the bits of the group are its mask, so they also show what other users and groups may do."""
-    listed = await scheduler.terminal.run(library("folders.sh") + _LIST_MODES, [state_directory])
+    listed = await scheduler.terminal.run(shell_code("login/folders.sh") + _LIST_MODES, [state_directory])
     if listed.exit_code:
         raise SetupError(f"cannot read the modes of the folders in {state_directory} ({listed.stderr.strip()})")
     if exposed := re.search(r"^(d...(?!--[-S]--[-T]).{6}) (.*)", listed.stdout, re.MULTILINE):
@@ -153,7 +158,7 @@ async def _try_a_job_and_its_write(
 
 async def _time_until_seen(output: RemotePath, seen: RemotePath) -> float:
     """By the times of two files, as the file server's clock dates both and the hosts' clocks may differ."""
-    while not await patiently(output.exists):  # noqa: ASYNC110
+    while not await retry(output.exists):  # noqa: ASYNC110
         await asyncio.sleep(_LOOK_INTERVAL)
     await seen.touch()
     return max((await seen.stat()).st_mtime - (await output.stat()).st_mtime, _LOOK_INTERVAL)

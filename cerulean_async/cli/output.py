@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, TextIO
 import attrs
 import click
 
+from cerulean_async.text import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -19,12 +21,6 @@ def tolerate_any_text() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-
-
-def printable(value: object) -> str:
-    """One line, with control characters spelt out as in `\\x1b`."""
-    text = str(value)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def one_line(message: object) -> str:

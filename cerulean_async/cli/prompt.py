@@ -4,7 +4,7 @@ import asyncio
 import os
 import termios
 
-from cerulean_async.cli.output import printable
+from cerulean_async.text import printable
 
 _TERMINAL = "/dev/tty"
 _LOCAL_MODES = 3

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import re
 import signal
 import sys
 import time
@@ -14,7 +13,14 @@ from typing import Any, TypeVar
 import click
 
 from cerulean_async.cli.output import note, one_line, wrapped
-from cerulean_async.errors import CeruleanError, InvalidInputError, KeyConflictError, UnknownJobError
+from cerulean_async.errors import (
+    CeruleanError,
+    Hint,
+    InvalidInputError,
+    KeyConflictError,
+    Message,
+    UnknownJobError,
+)
 
 _Result = TypeVar("_Result")
 
@@ -22,15 +28,14 @@ WORK_FAILED, WRONG_USE = 1, 2
 _REPEAT_AFTER = 300
 
 # The library's advice names keywords, where a shell has options.
-_IN_SHELL_TERMS = {
-    r'prefix=(".*?")': r"--prefix \1",
-    r"\bkey=('.*?')": r"--key \1",
-    r"^job_id: ": "",
-    r"cluster and state_directory": "cluster and --state-directory",
-    r"or forget that job": "or free this one with: cerulean prune --key KEY",
-    r"pass password= or prompt=": "run this on a terminal",
-    r"pass its passphrase=": "run this on a terminal",
-    r"pass password= instead": "it is asked for on the terminal",
+_HINTS_IN_SHELL_TERMS = {
+    "prefix": '--prefix "{0}"',
+    "key": "--key {0!r}",
+    "free_key": "or free this one with: cerulean prune --key KEY",
+    "state_directory": "--state-directory",
+    "password": "run this on a terminal",
+    "passphrase": "run this on a terminal",
+    "password_in_url": "it is asked for on the terminal",
 }
 
 
@@ -44,14 +49,26 @@ class Failure(click.ClickException):
 
 def explain(error: Exception) -> str:
     """An error's message, in the terms of the command that is running."""
-    message = str(error)
-    if isinstance(error, InvalidInputError) and (context := click.get_current_context(silent=True)):
-        flags = {option.name: option.opts[-1] for option in context.command.params if isinstance(option, click.Option)}
-        if flag := flags.get(error.field.partition("[")[0]):
-            message = f"{flag}: {error.problem}"
-    for pattern, replacement in _IN_SHELL_TERMS.items():
-        message = re.sub(pattern, replacement, message)
-    return one_line(message)
+    message = Message(error)
+    if isinstance(error, InvalidInputError):
+        if flag := _flag_of(error.field):
+            message = Message(f"{flag}: ", error.problem)
+        elif error.field == "job_id":  # An argument has no name on the command line.
+            message = Message(error.problem)
+    return one_line("".join(_in_shell_terms(part) for part in message.parts))
+
+
+def _flag_of(field: str) -> str | None:
+    """The option of the running command that sets this field."""
+    context = click.get_current_context(silent=True)
+    for option in context.command.params if context else ():
+        if isinstance(option, click.Option) and option.name == field.partition("[")[0]:
+            return option.opts[-1]
+    return None
+
+
+def _in_shell_terms(part: str | Hint) -> str:
+    return _HINTS_IN_SHELL_TERMS[part.topic].format(part.value) if isinstance(part, Hint) else part
 
 
 @contextlib.contextmanager

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 import click
 from rich.cells import cell_len, set_cell_size
 
-from cerulean_async.cli.output import one_line, printable
+from cerulean_async.cli.output import one_line
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.text import printable
 
 _HEADINGS = ("JOB", "NAME", "STATE", "SUBMITTED", "TIME", "NOTE")
 _NAME, _STATE = 1, 2

@@ -20,7 +20,7 @@ from cerulean_async.files.streams import on_a_live_shell, read_file, write_file
 from cerulean_async.jobs import checks
 from cerulean_async.jobs.description import StrPath
 from cerulean_async.terminals.quoting import join, quote, quote_path
-from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.terminals.terminal import Terminal, transport_of
 
 _DEADLINE = 60
 _TREE_DEADLINE = 3600  # A large tree on a parallel file system takes its time.
@@ -269,9 +269,9 @@ class RemotePath:
         return await self._run(script("paths.sh", function, str(self), rest=" ".join(words)), timeout=timeout)
 
     async def _run(self, request: str, other: str | None = None, *, timeout: float = _DEADLINE) -> bytes:
-        exit_code, stdout, stderr = await self._terminal._request(request, timeout=timeout, reserved=False)
+        exit_code, stdout, stderr = await transport_of(self._terminal).request(request, timeout=timeout, reserved=False)
         if exit_code:
-            raise remote_error(stderr, self._terminal._where, str(self), other)
+            raise remote_error(stderr, transport_of(self._terminal).where, str(self), other)
         return stdout
 
 

@@ -11,7 +11,7 @@ from cerulean_async.files.entries import BATCH_SIZE, Decoder, Encoder, Piece, an
 from cerulean_async.files.scripts import remote_error, script
 from cerulean_async.terminals.pool import MAX_SHELLS
 from cerulean_async.terminals.shell import Exchange, NeverStartedError
-from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.terminals.terminal import Terminal, transport_of
 
 T = TypeVar("T")
 
@@ -38,8 +38,8 @@ class Stream:
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, terminal: Terminal, request: str, stdin: bytes | None, path: str) -> AsyncIterator["Stream"]:
-        async with terminal._stream(request, stdin, timeout=STALL_DEADLINE) as exchange:
-            yield cls(exchange, terminal._where, path, source="" if stdin is None else path)
+        async with transport_of(terminal).stream(request, stdin, timeout=STALL_DEADLINE) as exchange:
+            yield cls(exchange, transport_of(terminal).where, path, source="" if stdin is None else path)
 
     async def _promptly(self, step: Awaitable[T]) -> T:
         try:
@@ -131,11 +131,11 @@ class Upload:
         if self._stream:
             await self._stream.finish()
             return
-        exit_code, _, stderr = await self._terminal._request(
+        exit_code, _, stderr = await transport_of(self._terminal).request(
             self._request, self._held, timeout=STALL_DEADLINE, reserved=False
         )
         if exit_code:
-            raise remote_error(stderr, self._terminal._where, self._path)
+            raise remote_error(stderr, transport_of(self._terminal).where, self._path)
 
 
 class StreamSink:

@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 import attrs
 
+from cerulean_async.concurrency.retry import retry
 from cerulean_async.functions.crew import Crew, command
 from cerulean_async.functions.folder import Folder
 from cerulean_async.functions.mapping import Mapping, Options
@@ -18,8 +19,7 @@ from cerulean_async.functions.packing import Package, Work, pack
 from cerulean_async.functions.progress import MapProgress, ProgressCallback, reporter
 from cerulean_async.functions.results import Result
 from cerulean_async.jobs.description import Fallback, JobDescription
-from cerulean_async.schedulers.engine.patience import patiently
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 __all__ = ["Options", "Work", "forget", "results"]
 
@@ -88,4 +88,4 @@ async def forget(scheduler: Scheduler, key: str) -> bool:
 
 async def _folder(scheduler: Scheduler, key: str | None) -> Folder:
     # A cluster that has never answered may be a mistake in the address, so this patience has an end.
-    return Folder(scheduler, await patiently(scheduler.describe, scheduler._settings.submit_timeout), key)
+    return Folder(scheduler, await retry(scheduler.describe, pool_support(scheduler).settings.submit_timeout), key)

@@ -8,13 +8,14 @@ import contextlib
 import enum
 from collections.abc import AsyncIterator
 
+from cerulean_async.concurrency.retry import retry
+from cerulean_async.concurrency.tasks import wait_shielded
 from cerulean_async.errors import CeruleanError
 from cerulean_async.functions.crew import Crew
 from cerulean_async.functions.folder import Folder
-from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.engine.engine import Engine, wait_for_clean_up
-from cerulean_async.schedulers.engine.patience import patiently
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.log import log
+from cerulean_async.schedulers.backend import CleanUps
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 _CALLERS_WAIT = 20
 _TIME_FOR_JOBS_TO_END = 10
@@ -28,35 +29,35 @@ class Keep(enum.Enum):
     RECORDS_AND_LOGS = enum.auto()
 
 
-async def clean_up(scheduler: Scheduler, engine: Engine, folder: Folder, crew: Crew | None, keep: Keep) -> None:
+async def clean_up(scheduler: Scheduler, clean_ups: CleanUps, folder: Folder, crew: Crew | None, keep: Keep) -> None:
     """Cancel the jobs that may still run, and remove what is not to be kept. It neither fails nor waits long."""
     task = None
-    if engine.cluster.closed:  # A clean-up would open a connection that nobody closes.
+    if clean_ups.closed:  # A clean-up would open a connection that nobody closes.
         await folder.stop_upload(0)
     else:
-        task = engine.clean_up(_clean_up(engine, folder, crew, keep, scheduler))
+        task = clean_ups.start(_clean_up(clean_ups, folder, crew, keep, scheduler))
     if crew:
         await crew.aclose()
     if task:
-        await wait_for_clean_up(task, _CALLERS_WAIT)
+        await wait_shielded(task, _CALLERS_WAIT)
 
 
-async def _clean_up(engine: Engine, folder: Folder, crew: Crew | None, keep: Keep, scheduler: Scheduler) -> None:
-    patience = max(scheduler._settings.submit_timeout, _CALLERS_WAIT)
+async def _clean_up(clean_ups: CleanUps, folder: Folder, crew: Crew | None, keep: Keep, scheduler: Scheduler) -> None:
+    patience = max(pool_support(scheduler).settings.submit_timeout, _CALLERS_WAIT)
     await folder.stop_upload(patience)
     if crew:
         await crew.aclose()
         await _await_endings(scheduler, await crew.cancel())
     async with _logging_failure(folder, patience):
         if half_made := folder.half_made:
-            await patiently(lambda: engine.map_folders.remove(half_made.name))
+            await retry(lambda: clean_ups.remove_map_folder(half_made.name))
         elif folder.key is not None:
             if keep is Keep.NOTHING:
                 await folder.finish()
         elif keep is Keep.RECORDS_AND_LOGS:
             await folder.mark_ended()
         else:
-            await patiently(lambda: engine.map_folders.remove(folder.path.name))
+            await retry(lambda: clean_ups.remove_map_folder(folder.path.name))
         # After the folder: once the records have gone, only it keeps a key from running its items again.
         if crew and keep is Keep.NOTHING:
             await crew.forget()

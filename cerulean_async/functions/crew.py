@@ -9,7 +9,9 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.concurrency import Backoff, OwnedTasks
+from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency.retry import Backoff, retry
+from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.errors import (
     TRANSIENT_ERRORS,
     DeadlineError,
@@ -31,10 +33,8 @@ from cerulean_async.functions.tasks import Nodes, Task
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.jobs.spec import snapshot
-from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.engine.pacing import politely
-from cerulean_async.schedulers.engine.patience import patiently
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.log import log
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 QUIT_EARLY = 88
 """The exit code of a job whose worker exited with 0 before it had finished."""
@@ -86,7 +86,7 @@ class Crew:
     def __init__(self, scheduler: Scheduler, folder: Folder, manifest: Manifest, job: JobDescription) -> None:
         self._scheduler, self._folder, self._manifest = scheduler, folder, manifest
         self._background = OwnedTasks()
-        self.engine = scheduler._engines.get()
+        self.clean_ups = pool_support(scheduler).clean_ups()
         self._room = asyncio.Event()
         self.nodes = Nodes(job, can_exclude=scheduler.supports("exclude_nodes"))
         self.rounds: list[Round] = []
@@ -115,14 +115,14 @@ class Crew:
 
     async def start(self) -> None:
         """Go on with the rounds of earlier processes, if there are any."""
-        self.engine = self._scheduler._engines.get()
+        self.clean_ups = pool_support(self._scheduler).clean_ups()
         if self._folder.key is None:
             self._start(self._folder.keep_in_use())
         for round_ in self.rounds:
             if not round_.submitted:
                 self._start(self._submit(round_))
                 continue
-            async for task in politely(round_.tasks):
+            async for task in cooperatively(round_.tasks):
                 if task.job_id:
                     self._start(self._watch(task))
 
@@ -137,8 +137,8 @@ class Crew:
             if key is not None and not await self._folder.put(f"{round_.number}.round", round_.stored()):
                 raise KeyConflictError(f"another process is running the map with the key {key!r}; let it finish", key)
             if key is None:
-                self.engine = self._scheduler._engines.get()
-                self.engine.owed[round_.key] = range(len(group))
+                self.clean_ups = pool_support(self._scheduler).clean_ups()
+                self.clean_ups.cancel_on_close(round_.key, range(len(group)))
             self._start(self._submit(round_))
 
     def _add_round(self, job: Mapping[str, Any], max_running: int | None, tasks: Sequence[Task]) -> Round:
@@ -162,7 +162,7 @@ class Crew:
         return JobDescription(**round_.job, arguments=arguments, stdout_file=log_file, stderr_file=log_file)
 
     async def _submit(self, round_: Round) -> None:
-        pauses, refusal = Backoff(0.5, self._scheduler._settings.poll_interval), None
+        pauses, refusal = Backoff(0.5, pool_support(self._scheduler).settings.poll_interval), None
         while trouble := await self._try_submit(round_):
             if isinstance(trouble, SubmitRefusedError):
                 refusal = trouble
@@ -204,7 +204,7 @@ class Crew:
             job_ids, trouble = error.job_ids, error.__cause__ or error
         except Exception as error:
             return error
-        async for task, job_id in politely(zip(round_.tasks, job_ids, strict=True)):
+        async for task, job_id in cooperatively(zip(round_.tasks, job_ids, strict=True)):
             if job_id and not task.job_id:
                 task.job_id = job_id
                 self._start(self._watch(task))
@@ -267,7 +267,7 @@ class Crew:
         await self._background.aclose()
         for round_ in self.rounds:
             if not round_.unfinished:
-                self.engine.owed.pop(round_.key, None)
+                self.clean_ups.keep_on_close(round_.key)
 
     async def cancel(self) -> list[str]:
         """Cancel the jobs that may still run, also those whose submit was under way. The ids of their rounds' jobs."""
@@ -275,7 +275,7 @@ class Crew:
         for round_ in self.rounds:
             # An id that an earlier process has stored may be another job's by now.
             if unfinished := [None if task.inherited else task.job_id for task in round_.unfinished]:
-                retractions.append(self.engine.retract(round_.key, range(len(round_.tasks)), unfinished))
+                retractions.append(self.clean_ups.cancel_jobs(round_.key, range(len(round_.tasks)), unfinished))
         if retractions:
             await asyncio.wait(retractions)
         return [job_id for task in retractions if not task.cancelled() for job_id in task.result()]
@@ -290,6 +290,6 @@ class Crew:
 
         async def forget(job_id: str) -> None:
             with contextlib.suppress(UnknownJobError):
-                await patiently(lambda: self._scheduler.forget(job_id))
+                await retry(lambda: self._scheduler.forget(job_id))
 
         await asyncio.gather(*(forget(task.info.job_id) for task in self.tasks if task.info and task.info.key))

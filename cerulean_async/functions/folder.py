@@ -16,7 +16,8 @@ import secrets
 from collections.abc import Sequence
 from typing import IO, Any
 
-from cerulean_async.concurrency import OwnedTasks
+from cerulean_async.concurrency.retry import retry
+from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.errors import CeruleanError, ConnectionLostError, KeyConflictError, RecordError
 from cerulean_async.files.copying import copy
 from cerulean_async.files.entries import BATCH_SIZE
@@ -25,10 +26,10 @@ from cerulean_async.files.refresh import refresh_script
 from cerulean_async.files.streams import STALL_DEADLINE, Stream
 from cerulean_async.functions.outages import despite_outages
 from cerulean_async.functions.packing import FORMAT_VERSION, Manifest, Package
-from cerulean_async.schedulers.engine.map_folders import ABANDONED_AFTER
-from cerulean_async.schedulers.engine.patience import patiently
-from cerulean_async.schedulers.scheduler import ClusterInfo, Scheduler
+from cerulean_async.schedulers.backend import ABANDONED_AFTER, ClusterInfo
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 from cerulean_async.terminals.quoting import encode, join, shell_file
+from cerulean_async.terminals.terminal import transport_of
 
 _NAMES_PER_REQUEST = 2000
 _TOUCH_INTERVAL = ABANDONED_AFTER / 12
@@ -58,11 +59,11 @@ class Folder:
             draft = self.path.with_name(f"map-{package.manifest.identity}")
             await self._upload(package, draft)
             try:
-                await patiently(lambda: draft.rename(self.path))  # noqa: B023
+                await retry(lambda: draft.rename(self.path))  # noqa: B023
             except OSError as error:  # Another process came first, or this is a repeat after a lost link.
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT):
                     raise
-                await patiently(lambda: draft.rmtree(missing_ok=True))  # noqa: B023
+                await retry(lambda: draft.rmtree(missing_ok=True))  # noqa: B023
                 if not await self.manifest():
                     raise RecordError(f"{self.path} has lost its manifest; remove that folder") from error
         for field, words in (
@@ -91,7 +92,7 @@ class Folder:
             await copy(package.path, target, progress=check)
 
         self.half_made = target
-        upload = self._uploads.start(patiently(attempt), expected=Exception)
+        upload = self._uploads.start(retry(attempt), expected=Exception)
         await asyncio.wait([upload])
         upload.result()
         self.half_made = None
@@ -105,7 +106,7 @@ class Folder:
             await self._uploads.aclose()
 
     async def manifest(self) -> Manifest | None:
-        if not (text := await patiently(lambda: self._request("_manifest"))):
+        if not (text := await retry(lambda: self._request("_manifest"))):
             return None
         try:
             fields = json.loads(text)
@@ -166,11 +167,9 @@ class Folder:
 
     async def last_words(self, name: str) -> str:
         """The end of a log. It only adds to an error's message, so one that cannot be read counts as empty."""
-        timeout = self._scheduler._settings.command_timeout
+        timeout = pool_support(self._scheduler).settings.command_timeout
         with contextlib.suppress(CeruleanError):
-            text = await patiently(
-                lambda: self._request("_last_words", name, timeout=timeout), despite=(ConnectionLostError,)
-            )
+            text = await retry(lambda: self._request("_last_words", name, timeout=timeout), on=(ConnectionLostError,))
             return text.decode(errors="replace").strip()
         return ""
 
@@ -182,13 +181,13 @@ class Folder:
                 await self._request("_touch")
 
     async def mark_ended(self) -> None:
-        await patiently(lambda: self._request("_mark_ended"))
+        await retry(lambda: self._request("_mark_ended"))
 
     async def finish(self) -> None:
         await self._call("_finish")
 
     async def remove(self) -> None:
-        await patiently(lambda: self.path.rmtree(missing_ok=True))
+        await retry(lambda: self.path.rmtree(missing_ok=True))
 
     def _script(self, function: str, *words: str) -> str:
         folder = str(self.path)
@@ -199,7 +198,9 @@ class Folder:
         return await despite_outages(self._scheduler, lambda: self._request(function, *words, stdin=stdin))
 
     async def _request(self, function: str, *words: str, stdin: bytes = b"", timeout: float = STALL_DEADLINE) -> bytes:
-        code, stdout, stderr = await self._terminal._request(self._script(function, *words), stdin, timeout=timeout)
+        code, stdout, stderr = await transport_of(self._terminal).request(
+            self._script(function, *words), stdin, timeout=timeout
+        )
         if code:
             raise self._unusable(stderr.decode(errors="replace").strip()[-500:] or f"exit code {code}")
         return stdout

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from cerulean_async.concurrency import Backoff
+from cerulean_async.concurrency.retry import Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS
 from cerulean_async.functions.outages import despite_outages
 from cerulean_async.jobs.info import JobInfo, Outcome
-from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.log import log
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 
 async def end_lost_job(scheduler: Scheduler, ending: Callable[[], Awaitable[JobInfo]]) -> JobInfo:
@@ -16,7 +16,7 @@ async def end_lost_job(scheduler: Scheduler, ending: Callable[[], Awaitable[JobI
     info = lost = await ending()
     if lost.outcome is not Outcome.LOST:
         return lost
-    pauses, cancelled = Backoff(0.5, scheduler._settings.poll_interval), False
+    pauses, cancelled = Backoff(0.5, pool_support(scheduler).settings.poll_interval), False
     # Without its record, which has the key, the id may be another job's.
     while not cancelled and info.key and info.outcome in (Outcome.LOST, Outcome.CANCELLED):
         try:
@@ -28,6 +28,6 @@ async def end_lost_job(scheduler: Scheduler, ending: Callable[[], Awaitable[JobI
         else:
             cancelled = True
             if not never_started:  # The signal takes time to end a job, and the listings may not show when it has.
-                await asyncio.sleep(scheduler._settings.grace_period)
+                await asyncio.sleep(pool_support(scheduler).settings.grace_period)
         info = await ending()
     return lost if info.outcome is Outcome.CANCELLED else info

@@ -18,8 +18,8 @@ from cerulean_async.functions.results import HOW_TO_CHOOSE, Reader, Result, Unfi
 from cerulean_async.functions.tasks import Task
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, Outcome
-from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.log import log
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 _QUICKEST_LOOK, _SLOWEST_LOOK = 0.5, 5
 _CANNOT_EXECUTE = (126, 127)
@@ -47,7 +47,7 @@ class Mapping:
         self._open: dict[Task, None] = {}
         self._any_failed = self._hopeless = False
         self._started = self._next_look = time.monotonic()
-        self._engine = scheduler._engines.get()
+        self._clean_ups = pool_support(scheduler).clean_ups()
         self._crew: Crew | None = None
         self._finished_before = False
 
@@ -114,8 +114,8 @@ class Mapping:
             await crew.aclose()
 
     async def _clean_up(self, keep: Keep) -> None:
-        engine = self._crew.engine if self._crew else self._engine
-        await clean_up(self._scheduler, engine, self._folder, self._crew, keep)
+        clean_ups = self._crew.clean_ups if self._crew else self._clean_ups
+        await clean_up(self._scheduler, clean_ups, self._folder, self._crew, keep)
 
     def _assign(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
@@ -146,7 +146,11 @@ class Mapping:
         successors: list[Task] = []
         for task in over:
             left, late_since = self._left_by(task), _late_since(task)
-            if left and late_since is not None and now - late_since < self._scheduler._settings.grace_period:
+            if (
+                left
+                and late_since is not None
+                and now - late_since < pool_support(self._scheduler).settings.grace_period
+            ):
                 continue
             if left and task.may_run and not task.error:
                 crew.confirm_ending(task)
@@ -205,7 +209,7 @@ class Mapping:
         if info.outcome is Outcome.SUCCEEDED:
             story += (
                 f", but {self._folder.path / task.result_file} did not show it within the grace_period of "
-                f"{self._scheduler._settings.grace_period:g} s"
+                f"{pool_support(self._scheduler).settings.grace_period:g} s"
             )
         elif task.deaths:
             story += f", on the last of {task.deaths + 1} tries"

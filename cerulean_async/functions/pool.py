@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 import anyio
 import attrs
 
+from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency.retry import retry
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.functions.progress import ProgressCallback
 from cerulean_async.jobs import checks
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import JobDescription, StrPath
-from cerulean_async.schedulers.engine.pacing import politely
-from cerulean_async.schedulers.engine.patience import patiently
 from cerulean_async.schedulers.kinds import DirectScheduler
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 from cerulean_async.terminals.local import LocalTerminal
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ class FunctionPool:
         batches = self._results(function, items, chunk_size, return_exceptions, retries, key, progress)
         async with contextlib.aclosing(batches):
             async for batch in batches:
-                values.update({result.position: result.value async for result in politely(batch)})
+                values.update({result.position: result.value async for result in cooperatively(batch)})
         return [values[position] for position in range(len(values))]
 
     async def map_unordered(
@@ -176,7 +176,7 @@ class FunctionPool:
         mapping.add_done_callback(lambda _: handed.put_nowait(None))
         try:
             while (batch := await handed.get()) is not None:
-                async for result in politely(batch):
+                async for result in cooperatively(batch):
                     yield result.value
                 handed.task_done()
             await mapping
@@ -212,7 +212,7 @@ class FunctionPool:
             raise WrongTypeError("progress", "True or a function", progress)
         if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
             raise WrongTypeError("items", "an iterable", items)
-        if not (listed := [item async for item in politely(items)]):
+        if not (listed := [item async for item in cooperatively(items)]):
             return
         if chunk_size and len(listed) > chunk_size * _MAX_JOBS:
             raise InvalidInputError("chunk_size", f"would make more than {_MAX_JOBS:,} jobs; choose a larger one")
@@ -235,8 +235,8 @@ class FunctionPool:
         """With no batch system, nothing else keeps the jobs from swamping the machine."""
         if self._max_running is None and isinstance(self._scheduler, DirectScheduler):
             count = "unset OMP_NUM_THREADS; nproc || getconf _NPROCESSORS_ONLN"
-            answer = await patiently(
-                lambda: self._scheduler.terminal.run(count), self._scheduler._settings.submit_timeout
+            answer = await retry(
+                lambda: self._scheduler.terminal.run(count), pool_support(self._scheduler).settings.submit_timeout
             )
             self._max_running = max(1, int(answer.stdout) // (self._job.cpus_per_process or 1))
         return self._max_running
@@ -267,4 +267,4 @@ def _template(scheduler: Scheduler, job: object) -> JobDescription:
     for field, reason in _NOT_FOR_A_POOL.items():
         if getattr(job, field):
             raise InvalidInputError(f"job.{field}", f"must be left out: {reason}")
-    return JobDescription(**scheduler._snapshot(attrs.evolve(job, command="true")).set_fields)
+    return JobDescription(**pool_support(scheduler).check(attrs.evolve(job, command="true")).set_fields)

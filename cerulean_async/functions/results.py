@@ -19,7 +19,7 @@ from cerulean_async.functions.errors import RemoteError, RemoteTraceback
 from cerulean_async.functions.folder import Folder
 from cerulean_async.functions.packing import PYTHON
 from cerulean_async.functions.tasks import Task
-from cerulean_async.schedulers.engine.cluster import log
+from cerulean_async.log import log
 
 _PIECE = 2**20
 _BATCH = 16 * 2**20  # How many bytes of results are fetched at once, unless a single one is larger.

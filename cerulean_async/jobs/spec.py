@@ -23,7 +23,7 @@ _WORD_OVERHEAD = 9  # Its pointer and its NUL.
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
-class Resources:
+class ResourceSpec:
     """All that the scheduler is told. Jobs with equal resources can share an array."""
 
     queue_name: str | None = None
@@ -78,7 +78,7 @@ class JobSpec:
     stdout_file: str | None = None
     stderr_file: str | None = None
     launcher: str | None = None
-    resources: Resources
+    resources: ResourceSpec
     size: int
     set_fields: Mapping[str, Any]
     """Only what the caller set, so that a field added later does not spoil stored keys."""
@@ -112,7 +112,7 @@ def snapshot(description: object) -> JobSpec:
         largest = max(fields, key=lambda field: _size(fields[field]))
         raise InvalidInputError(largest, "makes the description larger than 1 MiB; upload the data as a file")
     _check_startable(fields)
-    resources = Resources(**{field: value for field, value in fields.items() if field in _RESOURCE_FIELDS})
+    resources = ResourceSpec(**{field: value for field, value in fields.items() if field in _RESOURCE_FIELDS})
     if both := set(resources.include_nodes) & set(resources.exclude_nodes):
         raise InvalidInputError("exclude_nodes", f"{min(both)} is in include_nodes too")
     if 0 < len(resources.include_nodes) < resources.nodes:
@@ -247,4 +247,4 @@ _CHECKS: dict[str, Callable[[object, str], Any]] = {
     "notify_email": _matching(r"\w[\w.%+'=-]*(@[\w.-]+)?", "a mail address"),
     "extra_scheduler_options": _lines,
 }
-_RESOURCE_FIELDS = frozenset(attrs.fields_dict(Resources))
+_RESOURCE_FIELDS = frozenset(attrs.fields_dict(ResourceSpec))

@@ -1,51 +1,28 @@
-"""The public face of the engine."""
+"""`Scheduler`: the public methods, their documentation, and the checks of their arguments."""
 
 import asyncio
 import contextlib
-import contextvars
 import numbers
-import uuid
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from datetime import timedelta
 from typing import Literal, Self
 
-import anyio
 import attrs
 
-from cerulean_async.concurrency import LoopLocal
-from cerulean_async.errors import TRANSIENT_ERRORS, DeadlineError, InvalidInputError, WrongTypeError
+from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.errors import TRANSIENT_ERRORS, DeadlineError, InvalidInputError, WrongTypeError, locate
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.code import code
 from cerulean_async.jobs.description import JobDescription, StrPath
 from cerulean_async.jobs.info import JobInfo, JobStatus
-from cerulean_async.jobs.spec import JobSpec, snapshot
+from cerulean_async.schedulers.backend import Backend, ClusterInfo, PoolSupport, Settings
 from cerulean_async.schedulers.dialects.base import Dialect
-from cerulean_async.schedulers.engine.cluster import Settings
-from cerulean_async.schedulers.engine.engine import Engine, wait_for_clean_up
-from cerulean_async.schedulers.engine.pacing import politely
-from cerulean_async.schedulers.engine.sighting import Sighting, Target
-from cerulean_async.schedulers.engine.status.evidence import Depth
-from cerulean_async.schedulers.engine.submitter import Batch
+from cerulean_async.schedulers.engine.backend import EngineBackend
 from cerulean_async.terminals.terminal import Terminal
 
 _MAX_KEY_LENGTH = 1000
 _MAX_JOBS_PER_CALL = 1_000_000
 _SUBCLASSES = "SlurmScheduler, TorqueScheduler, CondorScheduler, GridEngineScheduler or DirectScheduler"
-
-
-@attrs.frozen(kw_only=True)
-class ClusterInfo:
-    """What a scheduler found when it connected."""
-
-    scheduler: str
-    """As in a URL, such as `slurm`."""
-    version: str
-    cluster: str
-    """The scheduler's own name for the cluster."""
-    host: str
-    home: str
-    state_directory: str
-    """As an absolute path."""
 
 
 class Scheduler:
@@ -64,6 +41,8 @@ class Scheduler:
     """
 
     _dialect: Dialect
+    _backend: Backend
+    """All that the methods use. A scheduler that is no real cluster sets its own, in place of calling `__init__`."""
 
     def __init__(
         self,
@@ -88,18 +67,14 @@ class Scheduler:
             submit_timeout=units.seconds(submit_timeout, "submit_timeout"),
             grace_period=units.seconds(grace_period, "grace_period"),
         )
-        dialect = self._dialect
-        dialect.check_path(settings.state_directory, "state_directory")
-        self._terminal, self._settings = terminal, settings
-        self._owns_terminal = False
-        self._engines = LoopLocal(lambda: Engine(terminal, dialect, settings), owner=repr(self))
+        self._backend = EngineBackend(terminal, self._dialect, settings, type(self).__name__)
 
     @property
     def terminal(self) -> Terminal:
-        return self._terminal
+        return self._backend.terminal
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} on {self._terminal._where}>"
+        return f"<{type(self).__name__} on {self._backend.where}>"
 
     async def __aenter__(self) -> Self:
         return self
@@ -109,28 +84,15 @@ class Scheduler:
 
     async def aclose(self) -> None:
         """Stop all that runs in the background. Jobs go on, and a later call connects again."""
-        with anyio.CancelScope(shield=True):
-            try:
-                await self._engines.aclose()
-            finally:
-                if self._owns_terminal:
-                    await self._terminal.aclose()
+        await self._backend.aclose()
 
     def supports(self, field: str) -> bool:
         """Whether this scheduler can honour a field of `JobDescription` at all."""
-        return field in attrs.fields_dict(JobDescription) and field not in self._dialect.unsupported()
+        return field in attrs.fields_dict(JobDescription) and self._backend.supports(field)
 
     async def describe(self) -> ClusterInfo:
         """Connect, and say what is there."""
-        facts = await self._engines.get().cluster.facts()
-        return ClusterInfo(
-            scheduler=self._dialect.name,
-            version=facts.site.version,
-            cluster=facts.site.cluster,
-            host=facts.host,
-            home=facts.home,
-            state_directory=facts.state_directory,
-        )
+        return await self._backend.describe()
 
     async def submit(self, description: JobDescription, *, key: str | None = None) -> str:
         """Submit a job, and return the scheduler's id for it. Its command runs at most once.
@@ -138,13 +100,7 @@ class Scheduler:
         The same `key` gives the same job, from any process, until it is forgotten. Without a key nobody could learn
         the id of a job whose submit is cancelled, so that job is cancelled too.
         """
-        spec, claimed, engine = self._snapshot(description), _key(key), self._engines.get()
-        try:
-            return self._dialect.format_id((await engine.submitter.submit(spec, claimed)).job)
-        except asyncio.CancelledError:
-            if key is None:
-                engine.retract(claimed)
-            raise
+        return await self._backend.submit(self._backend.check(description), _optional_key(key))
 
     async def submit_many(
         self, descriptions: Iterable[JobDescription], *, key: str | None = None, max_running: int | None = None
@@ -155,95 +111,66 @@ class Scheduler:
         """
         if not isinstance(descriptions, Iterable):
             raise WrongTypeError("descriptions", "a list of JobDescriptions", descriptions)
-        specs: list[JobSpec] = []
-        batch = Batch(specs, _key(key), None if max_running is None else checks.count(max_running, "max_running"))
-        async for position, description in politely(enumerate(descriptions)):
+        key = _optional_key(key)
+        if max_running is not None:
+            max_running = checks.count(max_running, "max_running")
+        specs = []
+        async for position, description in cooperatively(enumerate(descriptions)):
             if position == _MAX_JOBS_PER_CALL:
                 raise InvalidInputError("descriptions", f"are more than the {_MAX_JOBS_PER_CALL:,} that one call takes")
             try:
-                specs.append(self._snapshot(description))
+                specs.append(self._backend.check(description))
             except InvalidInputError as error:
-                error.args = (f"descriptions[{position}].{error}",)
+                locate(error, f"descriptions[{position}]")
                 raise
-        engine = self._engines.get()
-        try:
-            return await engine.submitter.submit_many(batch) if specs else []
-        except asyncio.CancelledError:
-            if key is None:
-                engine.retract(batch.key, batch.claimed)
-            raise
+        return await self._backend.submit_many(specs, key, max_running) if specs else []
 
     async def run(self, description: JobDescription, *, key: str | None = None) -> JobInfo:
         """Submit a job and wait for it. Cancelling the task cancels the job, unless it has a `key`."""
-        spec, claimed, engine = self._snapshot(description), _key(key), self._engines.get()
-        try:
-            with engine.watcher.watching(await engine.submitter.submit(spec, claimed)) as ended:
-                return (await ended).info(self._dialect)
-        except asyncio.CancelledError:
-            if key is None:
-                await wait_for_clean_up(engine.retract(claimed))
-            raise
+        return await self._backend.run(self._backend.check(description), _optional_key(key))
 
     async def find(self, key: str) -> JobInfo | None:
         """The job that has this key, or the first job of a `submit_many`. It submits nothing."""
-        claimed, engine = _key(checks.text(key, "key")), self._engines.get()
-        record = await engine.submitter.find(claimed)
-        sighting = await engine.archive.first_of(record) if record else None
-        return sighting.info(self._dialect) if sighting else None
+        return await self._backend.find(_key(checks.text(key, "key")))
 
     async def get_status(self, job_id: str) -> JobStatus:
         """Where the job is. The answer may be up to a second old. If it cannot be known, this raises."""
-        return (await self._look(job_id, Depth.STATUS)).status
+        return await self._backend.get_status(_job_id(job_id))
 
     async def get_exit_code(self, job_id: str) -> int | None:
         """The command's exit code; `None` while the job is unfinished, or if it has none."""
-        ending = (await self._look(job_id, Depth.STATUS)).ending
-        return ending.exit_code if ending else None
+        return await self._backend.get_exit_code(_job_id(job_id))
 
     async def get_info(self, job_id: str) -> JobInfo:
         """All that is known of the job."""
-        return (await self._look(job_id, Depth.FULL)).info(self._dialect)
+        return await self._backend.get_info(_job_id(job_id))
 
     async def wait(self, job_id: str, *, timeout: float | timedelta | None = None) -> JobInfo:
         """Wait for the job to end, riding out lost links and scheduler outages.
 
         Running out of `timeout` raises `DeadlineError`, a `TimeoutError`. That, like cancelling, leaves the job be.
         """
-        target, seconds = self._target(job_id), None if timeout is None else _span(timeout, "timeout")
-        if seconds == 0:  # No time at all still allows one look.
+        job_id = _job_id(job_id)
+        if timeout is None:
+            return await self._backend.wait(job_id)
+        seconds = _seconds_or_zero(timeout, "timeout")
+        if seconds == 0:  # Even with no time at all, the job is checked once.
             with contextlib.suppress(*TRANSIENT_ERRORS):
-                if (info := await self.get_info(job_id)).status is JobStatus.DONE:
+                info = await self.get_info(job_id)
+                if info.status is JobStatus.DONE:
                     return info
-        with self._engines.get().watcher.watching(target) as ended:
-            if seconds is None:
-                return (await ended).info(self._dialect)
-            try:
-                async with asyncio.timeout(seconds):
-                    return (await ended).info(self._dialect)
-            except TimeoutError:
-                raise DeadlineError(f"job {job_id} has not ended within {seconds:g} s; it goes on") from None
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._backend.wait(job_id)
+        except TimeoutError:
+            raise DeadlineError(f"job {job_id} has not ended within {seconds:g} s; it goes on") from None
 
     async def as_completed(self, job_ids: Iterable[str]) -> AsyncIterator[JobInfo]:
         """The final `JobInfo` of each job, in the order in which they end."""
-        targets = [self._target(job_id) async for job_id in politely(checks.items(job_ids, "job_ids"))]
-        finished: asyncio.Queue[asyncio.Future[Sighting]] = asyncio.Queue()
-        watcher = self._engines.get().watcher
-        watches = {}  # Unlike an ExitStack, it lets go of each ending once that has been handed over.
-        # Shared, as each object that a job keeps lengthens garbage collections.
-        report, context = finished.put_nowait, contextvars.copy_context()
-        try:
-            async for target in politely(targets):
-                ended = (watch := watcher.watching(target)).__enter__()
-                watches[ended] = watch
-                ended.add_done_callback(report, context=context)
-            del targets
-            async for _ in politely(range(len(watches))):
-                ended = await finished.get()
-                watches.pop(ended).__exit__(None, None, None)
-                yield ended.result().info(self._dialect)
-        finally:
-            for watch in watches.values():
-                watch.__exit__(None, None, None)
+        checked = [_job_id(job_id) async for job_id in cooperatively(checks.items(job_ids, "job_ids"))]
+        async with contextlib.aclosing(self._backend.as_completed(checked)) as endings:
+            async for info in endings:
+                yield info
 
     async def follow(
         self,
@@ -263,61 +190,58 @@ class Scheduler:
             raise InvalidInputError("stream", 'must be "stdout" or "stderr"')
         if isinstance(offset, bool) or not isinstance(offset, numbers.Integral) or offset < 0:
             raise InvalidInputError("offset", "must be a number of bytes")
-        texts = self._engines.get().follower.follow(self._target(job_id).job, stream, int(offset), errors)
+        texts = self._backend.follow(_job_id(job_id), stream, int(offset), errors)
         async with contextlib.aclosing(texts):
             async for text in texts:
                 yield text
 
     async def cancel(self, job_id: str) -> None:
         """Ask the scheduler to end the job. It is harmless on a finished one."""
-        target = self._target(job_id)
-        await self._engines.get().canceller.cancel(target)
+        await self._backend.cancel(_job_id(job_id))
 
     async def withdraw(self, job_id: str) -> bool:
         """Cancel the job only if it has not started. `True` means that it never ran, and never will."""
-        target = self._target(job_id)
-        return await self._engines.get().canceller.withdraw(target)
+        return await self._backend.withdraw(_job_id(job_id))
 
     async def list_jobs(self) -> list[JobInfo]:
         """The jobs on record for this cluster, oldest first."""
-        sightings = await self._engines.get().archive.list_jobs()
-        return [sighting.info(self._dialect) async for sighting in politely(sightings)]
+        return await self._backend.list_jobs()
 
     async def forget(self, job_id: str) -> bool:
         """Remove a job's record, key and default output. Unfinished jobs and their parents are spared: `False`."""
-        target = self._target(job_id)
-        return await self._engines.get().archive.forget(target)
+        return await self._backend.forget(_job_id(job_id))
 
     async def prune(self, older_than: float | timedelta) -> list[str]:
         """Forget the jobs that ended at least so many seconds ago, and return their ids.
 
         It also removes the folders of function maps that have no key, and that ended as long ago.
         """
-        age, engine = _span(older_than, "older_than"), self._engines.get()
-        forgotten = await engine.archive.prune(age)
-        await engine.map_folders.prune(age)
-        return [self._dialect.format_id(sighting.job) for sighting in forgotten]
-
-    def _snapshot(self, description: JobDescription) -> JobSpec:
-        spec = self._dialect.interpret(snapshot(description))
-        self._dialect.check(spec)
-        return spec
-
-    def _target(self, job_id: str, depth: Depth = Depth.FULL) -> Target:
-        return Target(self._dialect.parse_id(checks.text(job_id, "job_id")), depth=depth)
-
-    def _look(self, job_id: str, depth: Depth) -> Awaitable[Sighting]:
-        target = self._target(job_id, depth)
-        return self._engines.get().surveyor.look(target)
+        return await self._backend.prune(_seconds_or_zero(older_than, "older_than"))
 
 
-def _key(key: str | None) -> str:
-    if key is None:
-        return uuid.uuid4().hex
+def backend_of(scheduler: Scheduler) -> Backend:
+    """The object that does a scheduler's work, for the rest of this package."""
+    return scheduler._backend
+
+
+def pool_support(scheduler: Scheduler) -> PoolSupport:
+    """The part of the backend that `functions/` may use."""
+    return backend_of(scheduler)
+
+
+def _job_id(job_id: str) -> str:
+    return checks.text(job_id, "job_id")
+
+
+def _key(key: str) -> str:
     if len(checks.filled(key, "key")) > _MAX_KEY_LENGTH:
         raise InvalidInputError("key", f"is longer than {_MAX_KEY_LENGTH} characters")
     return checks.text(key, "key")
 
 
-def _span(value: float | timedelta, field: str) -> float:
+def _optional_key(key: str | None) -> str | None:
+    return None if key is None else _key(key)
+
+
+def _seconds_or_zero(value: float | timedelta, field: str) -> float:
     return 0 if value in (0, timedelta()) else units.seconds(value, field)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from cerulean_async.errors import InvalidInputError
+from cerulean_async.errors import Hint, InvalidInputError, Message
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.description import StrPath
 from cerulean_async.schedulers import kinds
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.schedulers.scheduler import Scheduler, backend_of
 from cerulean_async.terminals.local import LocalTerminal
 from cerulean_async.terminals.openssh import OpenSshTerminal
 from cerulean_async.terminals.ssh import SshTerminal
@@ -55,7 +55,7 @@ def connect(
     if transport:
         terminal = _TERMINALS[transport](**{**_parse_address(address), **for_terminal}, ssh_config=ssh_config)
     scheduler = _SCHEDULERS[kind](terminal, prefix, state_directory=state_directory, **settings)
-    scheduler._owns_terminal = True
+    backend_of(scheduler).closes_terminal = True
     return scheduler
 
 
@@ -115,7 +115,9 @@ def _parse_address(address: str) -> dict[str, Any]:
     except ValueError:
         raise InvalidInputError("url", "has a malformed host or port") from None
     if parts.password is not None:
-        raise InvalidInputError("url", "must not hold a password; pass password= instead")
+        raise InvalidInputError(
+            "url", Message("must not hold a password; ", Hint("password_in_url", "pass password= instead"))
+        )
     if not parts.hostname or port == 0 or parts.path.strip("/") or parts.query or parts.fragment:
         raise InvalidInputError("url", "must end in [user@]host[:port], with nothing after it")
     host = parts.netloc.rpartition("@")[2]  # `hostname` is in lower case, which would miss an alias.

@@ -6,8 +6,9 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from cerulean_async.concurrency import Backoff, OwnedTasks
-from cerulean_async.errors import ConnectionLostError, DeadlineError, SetupError
+from cerulean_async.concurrency.retry import Backoff
+from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.errors import ConnectionLostError, DeadlineError, NoShellError
 from cerulean_async.terminals.channel import Channel, Link, SessionRefusedError
 from cerulean_async.terminals.shell import NeverStartedError, failed_tool, greeting
 
@@ -207,7 +208,7 @@ class ShellPool:
 
     def _no_shell_error(self, message: str) -> Exception:
         """Where a shell has worked before, the host is going down or out of processes, which passes."""
-        return ConnectionLostError(message) if self._bash_works else SetupError(message)
+        return ConnectionLostError(message) if self._bash_works else NoShellError(message)
 
     def _fail_waiters(self, error: Exception) -> None:
         for waiters in (self._reserved_waiters, self._other_waiters):

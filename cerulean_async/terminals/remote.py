@@ -12,6 +12,7 @@ from cerulean_async.errors import (
     HostKeyError,
     InvalidInputError,
     LoginError,
+    Message,
     NoSuchHostError,
     SetupError,
 )
@@ -77,10 +78,12 @@ class RemoteTerminal(Terminal):
 
     def _check_not_refused(self) -> None:
         if self._refusal:  # Sites lock accounts and ban addresses after a few failures.
-            raise LoginError(f"{self._refusal} The login is not tried again until the terminal has been closed.")
+            raise LoginError(
+                Message(self._refusal, " The login is not tried again until the terminal has been closed.")
+            )
 
     def _refused(self, words: str, advice: str) -> LoginError:
-        self._refusal = f"{self._where} refused the login ({words}). {advice}{self._other_way}"
+        self._refusal = Message(f"{self._where} refused the login (", words, f"). {advice}{self._other_way}")
         return LoginError(self._refusal)
 
     def _untrusted(self, words: str) -> HostKeyError:

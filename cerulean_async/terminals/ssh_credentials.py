@@ -9,6 +9,7 @@ from typing import Any, cast
 import asyncssh
 from asyncssh.public_key import load_identities
 
+from cerulean_async.errors import Hint, Message
 from cerulean_async.jobs import checks
 from cerulean_async.terminals.remote import CONNECT_DEADLINE
 from cerulean_async.terminals.ssh import Prompt
@@ -104,7 +105,8 @@ def key_options(
             try:
                 keys += asyncssh.load_keypairs([path], cast(Any, passphrase), certificates, loop=loop)
             except (ValueError, OSError, TypeError, AttributeError) as error:
-                notes.append(f"the key {path} was not used ({error}); pass its passphrase= or use the agent")
+                hint = Hint("passphrase", "pass its passphrase=")
+                notes.append(Message(f"the key {path} was not used ({error}); ", hint, " or use the agent"))
     identities = [key.public_data for key in keys]
     for path in public_files:
         with contextlib.suppress(ValueError, OSError):

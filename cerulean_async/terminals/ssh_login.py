@@ -7,7 +7,7 @@ from typing import Any
 
 import asyncssh
 
-from cerulean_async.errors import CeruleanError, SetupError
+from cerulean_async.errors import CeruleanError, Hint, Message, SetupError
 from cerulean_async.terminals.remote import MISSED_KEEPALIVES, Address
 from cerulean_async.terminals.ssh import HostArguments, SshTerminal
 from cerulean_async.terminals.ssh_credentials import Answers, key_options
@@ -73,7 +73,10 @@ class Login:
                     self._credential_notes.append(f"the key {path} may have got the wrong passphrase")
                 if question := answers.unanswered:
                     self._credential_notes.append(
-                        f"{address.host} asks {question!r}, for which pass password= or prompt="
+                        Message(
+                            f"{address.host} asks {question!r}, for which ",
+                            Hint("password", "pass password= or prompt="),
+                        )
                     )
                 raise
         link.hops.append(connection)
@@ -107,7 +110,8 @@ class Login:
 
         def words(*reasons: object) -> str:
             from_proxy = [f"ProxyCommand said: {proxy.last_words}"] if proxy and proxy.last_words else []
-            return "; ".join(map(str, [*reasons, *from_proxy]))
+            first, *others = (reason if isinstance(reason, str) else str(reason) for reason in [*reasons, *from_proxy])
+            return Message(first, *(Message("; ", other) for other in others))
 
         match error:
             case _PromptError():

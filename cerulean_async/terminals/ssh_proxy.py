@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Self, cast
 
-from cerulean_async.concurrency import OwnedTasks
+from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.terminals.process import ProcessChannel
 
 _MAX_WORDS = 500

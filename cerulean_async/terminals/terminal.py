@@ -1,21 +1,17 @@
 """What all terminals share."""
 
 import abc
-import asyncio
-import contextlib
 import weakref
-from collections.abc import AsyncIterator, Iterable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
 
-from cerulean_async.concurrency import LoopLocal
-from cerulean_async.errors import DeadlineError, InvalidInputError, WrongTypeError
+from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import StrPath
 from cerulean_async.terminals.channel import Link
-from cerulean_async.terminals.pool import MAX_SESSIONS, ShellPool
 from cerulean_async.terminals.quoting import encode, join, quote_path
-from cerulean_async.terminals.shell import Exchange, NeverStartedError
+from cerulean_async.terminals.transport import Transport
 
 _MAX_WORD_SIZE = 2**17 - len(' "$@"\0')
 
@@ -38,8 +34,9 @@ class Terminal(abc.ABC):
 
     def __init__(self, where: str) -> None:
         self._where = where
-        terminal = weakref.proxy(self)  # Neither a pool nor its link may keep a dropped terminal alive.
-        self._pools = LoopLocal(lambda: ShellPool(where, lambda: terminal._log_in()), owner=repr(self))
+        # Neither a pool nor its link may keep a dropped terminal alive.
+        log_in: Callable[[], Any] = weakref.WeakMethod(self._log_in)
+        self._transport = Transport(where, lambda: log_in()(), owner=repr(self))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self._where}>"
@@ -52,7 +49,7 @@ class Terminal(abc.ABC):
 
     async def aclose(self) -> None:
         """End the connection and every command under way."""
-        await self._pools.aclose()
+        await self._transport.aclose()
 
     async def run(
         self,
@@ -78,7 +75,7 @@ class Terminal(abc.ABC):
         script = 'exec "$BASH" --norc -c ' + join([f'{code} "$@"' if words else code, "bash", *words])
         if working_directory is not None:
             script = f"cd {quote_path(checks.path(working_directory, 'working_directory'))} || exit\n{script}"
-        exit_code, stdout, stderr = await self._request(
+        exit_code, stdout, stderr = await self._transport.request(
             script,
             _input(stdin),
             timeout=None if timeout is None else units.seconds(timeout, "timeout"),
@@ -86,53 +83,13 @@ class Terminal(abc.ABC):
         )
         return CommandResult(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
-    async def _request(
-        self, script: str, stdin: bytes = b"", *, timeout: float | None, reserved: bool = True
-    ) -> tuple[int, bytes, bytes]:
-        """`run` for the layers above: one round trip, in bytes. Bash reads `script` slowly, so bulk goes in `stdin`.
-
-        A `reserved` request may use the shell that is kept free for the engine, and waits for a shell for `timeout`
-        at most. Pass `False` for work that can be slow or plentiful, such as on the user's files.
-        """
-        pool = self._pools.get()
-        stale_shells = 0
-        while True:
-            try:
-                async with self._exchange(pool, script, stdin, timeout, reserved) as exchange, asyncio.timeout(timeout):
-                    stdout = await exchange.read_all()
-                    return exchange.exit_code, stdout, exchange.stderr
-            except NeverStartedError:
-                stale_shells += 1
-                if stale_shells > MAX_SESSIONS:
-                    raise
-            except TimeoutError as error:
-                if isinstance(error, DeadlineError):
-                    raise
-                raise DeadlineError(f"a command on {self._where} did not end within {timeout:g} s") from None
-
-    @contextlib.asynccontextmanager
-    async def _stream(self, script: str, stdin: bytes | None, *, timeout: float) -> AsyncIterator[Exchange]:
-        """A request whose output, and with `stdin=None` whose input, is too large to hold.
-
-        `timeout` covers only the wait for a shell: the caller puts a deadline on each read and write.
-        """
-        pool = self._pools.get()
-        async with pool.streams, self._exchange(pool, script, stdin, timeout, reserved=False) as exchange:
-            yield exchange
-
-    @contextlib.asynccontextmanager
-    async def _exchange(
-        self, pool: ShellPool, script: str, stdin: bytes | None, timeout: float | None, reserved: bool
-    ) -> AsyncIterator[Exchange]:
-        shell = await pool.acquire(timeout, reserved=reserved)
-        exchange = None
-        try:
-            yield (exchange := Exchange(shell, self._where, script, stdin))
-        finally:
-            pool.release(shell, reusable=exchange is not None and exchange.reusable)
-
     @abc.abstractmethod
     async def _log_in(self) -> Link: ...
+
+
+def transport_of(terminal: Terminal) -> Transport:
+    """The interface through which the layers above use a terminal. Keep the terminal for as long as you use it."""
+    return terminal._transport
 
 
 def _input(stdin: object) -> bytes:

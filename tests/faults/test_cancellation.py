@@ -32,7 +32,7 @@ def points():
 async def interrupt(way, scheduler, point, call, other):
     """Start both calls, cancel the first at that point, and return the second's result and whether it came to that."""
     terminal, trips = scheduler.terminal, itertools.count(1)
-    request = terminal._request
+    request = terminal._transport.request
 
     async def cancel_at(here):
         if here == point:
@@ -47,7 +47,7 @@ async def interrupt(way, scheduler, point, call, other):
         await cancel_at((trip, "answered"))
         return reply
 
-    terminal._request = watched_request
+    terminal._transport.request = watched_request
     try:
         victim, bystander = Call(way, call), asyncio.create_task(other)  # The victim begins each batch.
         await asyncio.sleep(0)
@@ -55,7 +55,7 @@ async def interrupt(way, scheduler, point, call, other):
         async with asyncio.timeout(200):
             await asyncio.wait([victim.task, bystander])
     finally:
-        del terminal._request
+        del terminal._transport.request
     assert victim.task.cancelled() or not victim.task.exception()
     return bystander.result(), victim.task.cancelled()
 
@@ -157,7 +157,7 @@ async def test_a_cancelled_call_without_a_key_leaves_no_job_behind(cluster, sche
     await scheduler.describe()
     for number, point in enumerate([*SUBMIT_POINTS, *[(3, "sent")] * (method == "run")]):
         # The requests that take the last call back would otherwise count as this one's.
-        await until(lambda: not scheduler._engines.get().owed)
+        await until(lambda: not scheduler._backend.engine.clean_ups._to_cancel)
         call = getattr(scheduler, method)([endless] * 2 if method == "submit_many" else endless)
         assert (await interrupt(way, scheduler, point, call, scheduler.submit(witness(cluster, f"other{number}"))))[1]
     await scheduler.aclose()
@@ -234,7 +234,7 @@ async def test_a_cancelled_submit_that_the_server_acts_on_late_makes_no_job(clus
             relay.freeze(new_too=False)  # The client gives the link up, and the server never hears of that.
             call.cancel()
             await asyncio.wait([call.task])
-            await scheduler._engines.get()._retractions.finish()
+            await scheduler._backend.engine.clean_ups._tasks.finish()
         stalled.unlink()
         await until(acted.exists)
     assert await cluster.connect().list_jobs() == []

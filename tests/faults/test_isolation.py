@@ -10,7 +10,7 @@ import pytest
 
 from cerulean_async import JobStatus, Outcome, RecordError
 from cerulean_async.files.refresh import refresh_script
-from cerulean_async.schedulers.engine.cluster import library
+from cerulean_async.schedulers.shell import shell_code
 from tests.kit.private import private_cluster
 from tests.kit.shims import Shims, local_tools
 from tests.kit.waiting import until
@@ -138,7 +138,7 @@ async def test_folder_that_is_closed_or_opened_at_any_step_of_a_read_makes_no_fi
     info = await scheduler.run(cluster.job("exit 3"))
     job = record_folder(cluster)
     root = job.parent.parent
-    await cluster.shell("cat >read.sh", stdin=refresh_script([]) + library("read.sh") + READ_WITH_A_CHANGE)
+    await cluster.shell("cat >read.sh", stdin=refresh_script([]) + shell_code("login/read.sh") + READ_WITH_A_CHANGE)
 
     for folder in (root.parent, root, root / "ids", root / "jobs", job):
         for modes in (("700", "0"), ("0", "700")):

@@ -79,13 +79,13 @@ async def test_closing_on_a_broken_link_ends_every_call_and_does_not_log_in_agai
             relay.refuse()
             relay.cut()
         calls = calls_of_every_kind(cluster, scheduler, job_id)
-        await until(lambda: relay.refused or scheduler.terminal._pools.get()._busy)
+        await until(lambda: relay.refused or scheduler.terminal._transport._pools.get()._busy)
         async with asyncio.timeout(30):
             await scheduler.aclose()
         await endings(calls)
         relay.cut()
         await until(lambda: holdings() <= before, timeout=10)
-        assert not scheduler.terminal._pools._held
+        assert not scheduler.terminal._transport._pools._held
 
 
 async def test_a_scheduler_leaves_nothing_running_on_a_terminal_that_it_was_given(tmp_path):
@@ -94,7 +94,7 @@ async def test_a_scheduler_leaves_nothing_running_on_a_terminal_that_it_was_give
         before = asyncio.all_tasks()
         async with DirectScheduler(terminal, state_directory=tmp_path) as scheduler:
             await scheduler.prune(0)
-        pool = terminal._pools.get()
+        pool = terminal._transport._pools.get()
         await until(lambda: asyncio.all_tasks() == before, timeout=10)
         assert pool._idle
         assert not pool._busy
@@ -147,9 +147,9 @@ async def test_a_long_lived_service_does_not_grow_with_the_jobs_it_has_finished(
         await asyncio.gather(*map(one, range(20)))
         await drain(scheduler.as_completed(await scheduler.submit_many([cluster.job("true")] * 10)))
         await scheduler.list_jobs()
-        await until(lambda: not scheduler._engines.get().cluster.tasks._tasks)
+        await until(lambda: not scheduler._backend.engine.connection.tasks._tasks)
         gc.collect()
-        return census(scheduler._engines.get()), sum(map(is_ours, gc.get_objects()))
+        return census(scheduler._backend.engine), sum(map(is_ours, gc.get_objects()))
 
     first, *_, last = [await serve(number) for number in range(3)]
     # Sixty jobs lie between the two, and a few shells more or fewer.
@@ -176,7 +176,7 @@ try:
     asyncio.run(main())
 except KeyboardInterrupt:
     pass
-assert not scheduler.terminal._pools._held
+assert not scheduler.terminal._transport._pools._held
 """
 
 

@@ -221,7 +221,7 @@ async def test_queued_job_whose_state_directory_is_deleted_does_not_run_and_does
 @pytest.mark.on("direct+ssh")
 @pytest.mark.parametrize("name", ["record", "0.events"])
 async def test_record_that_cannot_be_read_is_an_error_and_no_ending(cluster, name, monkeypatch):
-    monkeypatch.setattr("cerulean_async.schedulers.engine.watcher.RECORD_PATIENCE", 2)
+    monkeypatch.setattr("cerulean_async.schedulers.engine.wait.UNREADABLE_TIMEOUT", 2)
     scheduler = cluster.connect(grace_period=1)
     job_id = await scheduler.submit(cluster.job("echo >>gate.reached; exit 3"))
     await until(lambda: starts(cluster))

@@ -77,7 +77,7 @@ async def test_a_cancelled_copy_leaves_nothing_and_does_not_hold_up_other_calls(
 async def test_a_receiver_that_is_killed_is_cleaned_up_after(terminal, folder, way):
     busy_host = 'set() { sleep 1; builtin set "$@"; }'  # The janitor is slow to leave the process group.
     request = streams.script("transfer.sh", f"{busy_host}; _stage file {folder}/target .cerulean-part-1; sleep 300")
-    call = Call(way, terminal._request(request, timeout=300))
+    call = Call(way, terminal._transport.request(request, timeout=300))
     await until(lambda: litter(folder))
     await call.cancelled()  # Upon which the shell kills the request's process group.
     await until(lambda: not os.listdir(folder))
@@ -134,9 +134,9 @@ def is_running(pid):
 
 async def test_an_archive_that_ends_between_two_files_is_not_taken_for_whole(terminal, folder):
     source = make_tree(folder / "source", {"file": "text"})
-    archive = (await terminal._request(f"cd {folder} && cp -r source item && tar -cf - item", timeout=60))[1]
+    archive = (await terminal._transport.request(f"cd {folder} && cp -r source item && tar -cf - item", timeout=60))[1]
     request = streams.script("transfer.sh", f"_receive {folder}/target .cerulean-part-1")
-    assert (await terminal._request(request, b"tree\n" + archive, timeout=60))[0] != 0
+    assert (await terminal._transport.request(request, b"tree\n" + archive, timeout=60))[0] != 0
     assert sorted(os.listdir(folder)) == ["item", source.name]
 
 
@@ -158,7 +158,7 @@ async def test_a_file_that_shrinks_during_a_copy_within_one_host_does_not_replac
     shrinking = 'cp() { : >"$1"; command cp "$@"; }'
     request = streams.script("transfer.sh", f"{shrinking}; _duplicate {folder}/source {folder}/target .cerulean-part-1")
     async with LocalTerminal() as terminal:
-        assert b"shrank" in (await terminal._request(request, timeout=60))[2]
+        assert b"shrank" in (await terminal._transport.request(request, timeout=60))[2]
     assert texts(folder) == {"source": "", "target": "old"}
 
 

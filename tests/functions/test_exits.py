@@ -41,7 +41,7 @@ async def breaks_and_closes():
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with contextlib.suppress(KeyboardInterrupt):
     asyncio.run(globals()[sys.argv[1]]())
-assert not scheduler.terminal._pools._held and not scheduler._engines._held
+assert not scheduler.terminal._transport._pools._held and not scheduler._backend._engines._held
 """
 
 

@@ -6,14 +6,14 @@ import attrs
 
 from cerulean_async import Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
-from cerulean_async.schedulers.engine.record import Header
+from cerulean_async.schedulers.engine.record.format import Header
 
 TAG = "0" * 20
 DECLINED = 98
 
 
 @attrs.frozen
-class Site:
+class ProbeResult:
     """What a scheduler remembers. The real ones are each one of these mixtures."""
 
     lists_ended_jobs: bool

@@ -11,11 +11,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import Phase
-from cerulean_async.schedulers.engine.events import parse_events
-from cerulean_async.schedulers.engine.record import Entry, Label, parse_notes, parse_record
+from cerulean_async.schedulers.engine.record.events import parse_events
+from cerulean_async.schedulers.engine.record.format import Label, TaskRecord, parse_notes, parse_record
 from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, Traits
 from cerulean_async.schedulers.engine.status.rules import LOOKS_PER_GRACE_PERIOD, decide
-from tests.kit.model_cluster import TAG, Job, Site, Truth
+from tests.kit.model_cluster import TAG, Job, ProbeResult, Truth
 
 GRACE = 60
 HOSTS = ["login1", "login2"]
@@ -31,7 +31,7 @@ hosts, seeds, skews = st.sampled_from(HOSTS), st.integers(0, 2**32), st.sampled_
 class StatusMachine(RuleBasedStateMachine):
     """Each rule acts on a random share of all jobs, so that one run covers many histories."""
 
-    @initialize(site=st.builds(Site), offsets=st.tuples(skews, skews), kinds=st.lists(st.booleans(), min_size=8))
+    @initialize(site=st.builds(ProbeResult), offsets=st.tuples(skews, skews), kinds=st.lists(st.booleans(), min_size=8))
     def begin(self, site, offsets, kinds):
         self.site, self.time = site, 1_000_000
         self.offsets, self.node_offset = dict(zip(HOSTS, offsets, strict=True)), 0
@@ -172,7 +172,7 @@ class StatusMachine(RuleBasedStateMachine):
         lines = job.events[: max(len(job.events) - hidden, job.signs_seen)]  # Events are read after the notes on them.
         logs = [line for log in job.logs.values() for line in log]
         events = parse_events(lines, "/f", parse_notes(logs).get(0, ()))
-        entry = Entry(parse_record(TAG, logs, "/f", owner=["1"]), 0, events, Label(), "/f")
+        entry = TaskRecord(parse_record(TAG, logs, "/f", owner=["1"]), 0, events, Label(), "/f")
         evidence.record_read, evidence.entry, evidence.misses = True, entry, entry.misses
         evidence.now = self.time + self.offsets[evidence.host]
 

@@ -9,7 +9,7 @@ import shlex
 import subprocess
 
 import cerulean_async
-from cerulean_async.jobs.spec import Resources
+from cerulean_async.jobs.spec import ResourceSpec
 from cerulean_async.schedulers.dialects.base import Submission, version_numbers
 from tests.kit import testbed
 from tests.kit.private import private_cluster
@@ -92,7 +92,9 @@ class Recorder:
             tag=tag,
             folder=folder,
             name=job.name or name,
-            resources=Resources(extra_scheduler_options=options, options=tuple(shlex.split(options)), **job.resources),
+            resources=ResourceSpec(
+                extra_scheduler_options=options, options=tuple(shlex.split(options)), **job.resources
+            ),
             count=job.count,
             max_running=job.max_running,
             after=earlier[job.after].tasks if job.after else (),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, Inquiry, JobId, Reply
+from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, HistoryQuery, JobId, Reply
 from cerulean_async.schedulers.dialects.condor import Condor
 from cerulean_async.schedulers.dialects.gridengine import GridEngine
 from cerulean_async.schedulers.dialects.slurm import Slurm
@@ -88,10 +88,10 @@ class Scenario:
         """About every task. The engine asks by id alone about jobs that have no record."""
         if "by id" in label:
             tasks = [task for job in self.jobs.values() for task in job.tasks]
-            return [Inquiry(task) for task in tasks or [self._unknown_job]]
+            return [HistoryQuery(task) for task in tasks or [self._unknown_job]]
         aliases = dict(line.split(":") for reply in self.replies("aliases") for line in reply.stdout.splitlines())
         return [
-            Inquiry(
+            HistoryQuery(
                 task,
                 folder=job.folder,
                 log=f"{job.folder}/log",

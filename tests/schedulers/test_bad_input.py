@@ -8,13 +8,14 @@ import attrs
 import pytest
 
 import cerulean_async
-from cerulean_async import InvalidInputError, JobDescription, LocalTerminal, PartialSubmitError, connect
+from cerulean_async import InvalidInputError, JobDescription, PartialSubmitError, connect
 from cerulean_async.jobs.spec import fingerprint, snapshot
+from cerulean_async.terminals.transport import Transport
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_sent(monkeypatch):
-    monkeypatch.setattr(LocalTerminal, "_request", lambda *_, **__: pytest.fail("something was sent"))
+    monkeypatch.setattr(Transport, "request", lambda *_, **__: pytest.fail("something was sent"))
 
 
 async def refusal(kind, **fields):

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from cerulean_async import ConnectionLostError, OutputLimitError
-from cerulean_async.concurrency import OwnedTasks
-from cerulean_async.schedulers.engine.batcher import Batcher
+from cerulean_async.concurrency.batching import Batcher
+from cerulean_async.concurrency.tasks import OwnedTasks
 
 
 async def serve_together(items, faulty, error):

@@ -12,15 +12,24 @@ import subprocess
 import pytest
 
 from cerulean_async.files.refresh import refresh_script
-from cerulean_async.schedulers.engine.cluster import library
-from cerulean_async.schedulers.engine.record import Header
-from cerulean_async.schedulers.engine.store import Address
+from cerulean_async.schedulers.engine.record.format import Header
+from cerulean_async.schedulers.engine.record.store import TaskAddress
+from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals.quoting import quote
 from tests.kit.site import HOMES
 
 ROUNDS = int(os.environ.get("CERULEAN_TEST_ROUNDS", "30"))
 HEADER = quote(Header(key="key", fingerprint="f").to_json())
-FILES = ["record.sh", "logs.sh", "notes.sh", "discard.sh", "cancel.sh", "submit.sh", "launch.sh", "claim.sh"]
+FILES = [
+    "record.sh",
+    "logs.sh",
+    "login/notes.sh",
+    "login/discard.sh",
+    "login/cancel.sh",
+    "login/submit.sh",
+    "job/launch.sh",
+    "job/claim.sh",
+]
 SETTINGS = "cr_timeout=9999 cr_accepted=$'\\n([0-9]+)\\n' cr_task=0 cr_no_record=97 cr_declined=98 CERULEAN_JOB_ID=7"
 # Each side waits for a line from the test, which says by how many looks at the server it is to lag.
 AWAIT_TURN = 'echo ready; read -r lag || exit; while ((lag-- > 0)); do cr_reopen "$cr_root"; done'
@@ -32,11 +41,11 @@ pytestmark = pytest.mark.timeout(300 + 3 * ROUNDS)
 
 class Races:
     def __init__(self, site, cluster):
-        self._site, self._cluster, self._engine = site, cluster, cluster.connect()._engines.get()
+        self._site, self._cluster, self._engine = site, cluster, cluster.connect()._backend.engine
 
     async def run(self, steps, *, prepare=("node2", NEW_RECORD)):
         """`steps` has each host's part of a round, which prints one line. Returns these lines for each round."""
-        self._root = (await self._engine.cluster.facts()).root
+        self._root = (await self._engine.connection.facts()).root
         await self._cluster.shell(f"mkdir -p {self._root}/{{jobs,keys,ids}}")
         await self._site.run(prepare[0], self._script(prepare[1]))
         async with contextlib.AsyncExitStack() as stack:
@@ -54,7 +63,7 @@ class Races:
 
     async def entries(self):
         """What a client then reads of each round's submission."""
-        found, _ = await self._engine.surveyor.store.read([Address(f"jobs/{each:020d}") for each in range(ROUNDS)])
+        found, _ = await self._engine.surveyor.store.read([TaskAddress(f"jobs/{each:020d}") for each in range(ROUNDS)])
         return found
 
     async def _round(self, shells, *turns):
@@ -78,7 +87,7 @@ class Races:
             await shell.communicate()
 
     def _script(self, step):
-        return f"""{refresh_script()}{library(*FILES)}
+        return f"""{refresh_script()}{shell_code(*FILES)}
         cr_root={self._root} {SETTINGS}
         cr_clock
         for ((round = 0; round < {ROUNDS}; round++)); do

@@ -4,7 +4,8 @@ import asyncio
 
 import anyio
 
-from cerulean_async.concurrency import LoopLocal, OwnedTasks
+from cerulean_async.concurrency.loop_local import LoopLocal
+from cerulean_async.concurrency.tasks import OwnedTasks
 
 
 async def fail(error):

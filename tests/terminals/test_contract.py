@@ -110,7 +110,9 @@ async def test_unread_input_does_not_reach_the_next_command(terminal):
 async def test_commands_do_not_affect_one_another(terminal):
     look = 'pwd; umask; echo "$LEAK"; type -t leak; echo $-'
     before = await terminal.run(look)
-    await terminal._request("cd /; umask 777; export LEAK=1; leak() { :; }; set -eu; exec >&- 2>&-", timeout=60)
+    await terminal._transport.request(
+        "cd /; umask 777; export LEAK=1; leak() { :; }; set -eu; exec >&- 2>&-", timeout=60
+    )
     assert await terminal.run(look) == before
 
 
@@ -197,12 +199,12 @@ async def test_cancelling_at_any_turn_of_the_loop_spoils_no_later_call(terminal,
         call.cancel()
         await asyncio.wait([call.task])
         assert (await terminal.run("echo", [turns])).stdout == f"{turns}\n"
-    assert not terminal._pools.get()._busy
+    assert not terminal._transport._pools.get()._busy
 
 
 async def test_a_shell_that_was_reaped_while_idle_is_replaced(terminal):
-    _, pid, _ = await terminal._request("echo $$", timeout=60)
-    await terminal._request(f"(sleep 0.2; kill {int(pid)}) >/dev/null 2>&1 &", timeout=60)
+    _, pid, _ = await terminal._transport.request("echo $$", timeout=60)
+    await terminal._transport.request(f"(sleep 0.2; kill {int(pid)}) >/dev/null 2>&1 &", timeout=60)
     while is_alive(pid):  # The loop does not run, so the terminal cannot have heard of it.
         pass
     assert (await terminal.run("echo next")).stdout == "next\n"
@@ -210,7 +212,7 @@ async def test_a_shell_that_was_reaped_while_idle_is_replaced(terminal):
 
 async def test_closing_ends_calls_under_way_and_leaves_nothing(terminal, folder):
     before = holdings()
-    shells = await asyncio.gather(*(terminal._request("echo $$", timeout=60) for _ in range(4)))
+    shells = await asyncio.gather(*(terminal._transport.request("echo $$", timeout=60) for _ in range(4)))
     call = asyncio.create_task(terminal.run(LINGER, working_directory=folder))
     pids = [*await lingering(folder), *(pid for _, pid, _ in shells)]
     await terminal.aclose()
@@ -272,4 +274,4 @@ async def test_a_closed_terminal_can_be_used_again(terminal):
 async def test_bad_input_names_the_field_before_anything_is_started(terminal, field, call):
     with pytest.raises(InvalidInputError, match=f"^{field}: "):
         await terminal.run(**{"command": "true", **call})
-    assert not terminal._pools._held
+    assert not terminal._transport._pools._held

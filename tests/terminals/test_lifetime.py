@@ -41,7 +41,7 @@ def test_a_terminal_reconnects_under_a_second_asyncio_run(make):
     pids = output_of(f"""
         terminal = {make}
         for _ in range(2):
-            print(int(asyncio.run(terminal._request("echo $$", timeout=60))[1]))
+            print(int(asyncio.run(terminal._transport.request("echo $$", timeout=60))[1]))
     """).split()
     assert len(set(pids)) == 2
     asyncio.run(until(lambda: not any(map(is_alive, pids))))
@@ -65,7 +65,9 @@ def test_a_terminal_that_is_dropped_just_before_the_loop_ends_is_closed_all_the_
         import warnings
         warnings.filterwarnings("ignore", ".* was dropped without being closed")
         async def main(turns):
-            print(int((await {make}._request("echo $$", timeout=60))[1]))
+            terminal = {make}
+            print(int((await terminal._transport.request("echo $$", timeout=60))[1]))
+            del terminal
             for _ in range(turns):
                 await asyncio.sleep(0)
         for turns in range(1, 6):
@@ -88,7 +90,7 @@ async def until_collected(before):
 async def test_a_dropped_terminal_is_closed_with_a_warning(make):
     before = holdings()
     terminal = eval(make, vars(cerulean_async))
-    _, pid, _ = await terminal._request("echo $$", timeout=60)
+    _, pid, _ = await terminal._transport.request("echo $$", timeout=60)
     with pytest.warns(ResourceWarning, match="Terminal for .* was dropped without being closed"):  # noqa: PT031
         del terminal
         await until_collected(before)

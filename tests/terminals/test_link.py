@@ -38,7 +38,7 @@ async def test_a_link_cut_while_idle_is_replaced_by_one_login_for_all_callers(re
     async with reach(relay) as terminal:
         await terminal.run("true")
         relay.cut()
-        await until(lambda: all(shell.closed for shell in terminal._pools.get()._idle))
+        await until(lambda: all(shell.closed for shell in terminal._transport._pools.get()._idle))
         assert await asyncio.gather(*(terminal.run("true") for _ in range(20))) == [(0, "", "")] * 20
     assert relay.connections == 2
 
@@ -58,7 +58,7 @@ async def test_a_command_whose_reply_is_lost_is_not_run_again(reach, relay, fold
 async def test_a_command_is_not_run_again_when_its_ssh_is_killed(relay, folder):
     async with OpenSshTerminal(relay.alias, ssh_config=relay.ssh_config) as terminal:
         await terminal.run("true")
-        [shell] = terminal._pools.get()._idle
+        [shell] = terminal._transport._pools.get()._idle
         relay.freeze(DOWN)
         call = asyncio.create_task(terminal.run("echo ran >>log", working_directory=folder))
         await until((folder / "log").exists)
@@ -83,7 +83,7 @@ async def test_a_request_cut_short_never_runs(reach, sshd):
             await terminal.run("true")
             relay.cut_after(100_000, UP)
             with pytest.raises(ConnectionLostError):
-                await terminal._request("touch ran\n" + ": padding\n" * 20_000, timeout=60)
+                await terminal._transport.request("touch ran\n" + ": padding\n" * 20_000, timeout=60)
             await until(lambda: not sshd.processes())
     assert not (sshd.home / "ran").exists()
 
@@ -94,7 +94,7 @@ async def test_half_the_input_never_passes_for_all_of_it(reach, sshd):
             await terminal.run("true")
             relay.cut_after(100_000, UP)
             with pytest.raises(ConnectionLostError):
-                await terminal._request("while read -r _; do :; done; : >whole", b"x\n" * 10**5, timeout=60)
+                await terminal._transport.request("while read -r _; do :; done; : >whole", b"x\n" * 10**5, timeout=60)
             await until(lambda: not sshd.processes())
     assert not (sshd.home / "whole").exists()
 

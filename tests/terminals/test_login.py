@@ -300,7 +300,7 @@ async def test_a_master_opened_with_a_code_is_borrowed_left_open_and_missed_when
         await terminal.run("true")
         assert (master.poll(), sshd.connections) == (None, 1)
         master.terminate()
-        await until(lambda: all(shell.closed for shell in terminal._pools.get()._idle))
+        await until(lambda: all(shell.closed for shell in terminal._transport._pools.get()._idle))
         for _ in range(2):
             with pytest.raises(LoginError, match="log in again"):
                 await terminal.run("true")

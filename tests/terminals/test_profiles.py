@@ -32,7 +32,7 @@ async def test_the_profile_and_the_login_shell_change_nothing(reach, start_sshd,
         assert await terminal.run("printf '%s|'", ["a!b", "1\n2", "$x 'y'"]) == (0, "a!b|1\n2|$x 'y'|", "")
         assert await terminal.run("cat; echo err >&2; false", stdin="in") == (1, "in", "err\n")
         assert await terminal.run("pwd", working_directory="etc") == (0, f"{sshd.home}/etc\n", "")
-        assert await terminal._request("false; echo $unset e*", timeout=60) == (0, b"etc\n", b"")
+        assert await terminal._transport.request("false; echo $unset e*", timeout=60) == (0, b"etc\n", b"")
     assert sshd.log.count("Starting session") == 1
 
 

@@ -27,7 +27,7 @@ async def hanging(call, count, folder, *, running=None):
 
 async def answer_to_the_engine(terminal):
     async with asyncio.timeout(25):
-        return (await terminal._request("echo room", timeout=60))[1]
+        return (await terminal._transport.request("echo room", timeout=60))[1]
 
 
 async def test_a_job_is_cancelled_while_long_commands_run_and_more_are_queued(folder):
@@ -50,7 +50,7 @@ async def test_the_engine_gets_its_shell_back_after_a_request_has_timed_out(reac
     async with reach(sshd) as terminal, hanging(terminal.run, MAX_SHELLS, sshd.home, running=1):
         await answer_to_the_engine(terminal)
         with pytest.raises(DeadlineError):
-            await terminal._request("sleep 300", timeout=0.5)
+            await terminal._transport.request("sleep 300", timeout=0.5)
         assert await answer_to_the_engine(terminal) == b"room\n"
 
 
@@ -58,7 +58,7 @@ async def test_streams_leave_the_engine_its_shell(reach, start_sshd):
     sshd = start_sshd(MaxSessions=2)
 
     async def stream(script, timeout):
-        async with terminal._stream(script, b"", timeout=timeout) as exchange:
+        async with terminal._transport.stream(script, b"", timeout=timeout) as exchange:
             await exchange.read_all()
 
     async with reach(sshd) as terminal, hanging(stream, 4, sshd.home, running=1):
@@ -79,12 +79,15 @@ async def test_work_on_files_queues_with_commands_and_not_with_the_engine(reach,
 
 
 async def test_a_hung_request_beside_long_commands_leaves_room_for_another(terminal, folder):
-    async with hanging(terminal.run, MAX_SHELLS, folder), hanging(terminal._request, 1, folder):
+    async with hanging(terminal.run, MAX_SHELLS, folder), hanging(terminal._transport.request, 1, folder):
         assert await answer_to_the_engine(terminal) == b"room\n"
 
 
 async def test_hung_requests_leave_room_for_a_command(folder):
-    async with LocalTerminal() as terminal, hanging(terminal._request, 2 * MAX_SHELLS, folder, running=MAX_SHELLS):
+    async with (
+        LocalTerminal() as terminal,
+        hanging(terminal._transport.request, 2 * MAX_SHELLS, folder, running=MAX_SHELLS),
+    ):
         async with asyncio.timeout(25):
             assert (await terminal.run("echo room")).stdout == "room\n"
 
@@ -93,4 +96,4 @@ async def test_the_engines_wait_for_the_only_session_has_a_deadline(reach, start
     sshd = start_sshd(MaxSessions=1)
     async with reach(sshd) as terminal, hanging(terminal.run, 1, sshd.home), asyncio.timeout(25):
         with pytest.raises(DeadlineError, match=r"other calls hold all the sessions.*was not sent"):
-            await terminal._request("true", timeout=0.5)
+            await terminal._transport.request("true", timeout=0.5)

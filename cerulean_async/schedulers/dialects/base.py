@@ -5,15 +5,15 @@ import enum
 import functools
 import re
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import attrs
 
 from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError, SetupError
 from cerulean_async.jobs.info import JobStatus, Outcome
-from cerulean_async.jobs.spec import JobSpec, Resources, check_passable
-from cerulean_async.schedulers.dialects.directives import Syntax, split
-from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.jobs.spec import JobSpec, ResourceSpec, check_passable
+from cerulean_async.schedulers.dialects.options.directives import Syntax, split
+from cerulean_async.schedulers.dialects.options.pasted import Pasted
 
 WHOLE = -1
 """The index that stands for all tasks of an array."""
@@ -115,7 +115,7 @@ class Answer:
 
 
 @attrs.frozen
-class Site:
+class ProbeResult:
     cluster: str
     """The scheduler's own name for the cluster."""
     version: str
@@ -135,11 +135,11 @@ class Site:
 class Submission:
     """One job or array. Its command runs in `folder`, beside job.sh and, if `gated`, gate.sh."""
 
-    site: Site
+    site: ProbeResult
     tag: str
     folder: str
     name: str
-    resources: Resources
+    resources: ResourceSpec
     count: int
     max_running: int | None = None
     after: Sequence[JobId] = ()
@@ -153,7 +153,7 @@ class Submission:
 
 
 @attrs.frozen
-class Inquiry:
+class HistoryQuery:
     """A question about a job whose ending the queue and the record do not settle."""
 
     job: JobId
@@ -168,7 +168,7 @@ class Inquiry:
     stuck: bool = False
 
 
-class Failure(enum.Enum):
+class SubmitFailure(enum.Enum):
     """What a submit that printed no id means."""
 
     REFUSED = enum.auto()
@@ -203,7 +203,7 @@ class Dialect(abc.ABC):
     """A POSIX expression for the line that a successful submit prints. Its first group is the id."""
     identity: ClassVar[str]
     """Bash that sets, inside a job, `cr_native`, `cr_task` and `CERULEAN_JOB_ID`."""
-    failures: ClassVar[Sequence[tuple[Failure, str]]] = ()
+    failures: ClassVar[Sequence[tuple[SubmitFailure, str]]] = ()
     """Patterns in the words of a failed submit. If none matches, it was refused."""
     own_limits: ClassVar[str] = "(?!)"
     """Among the words for a full queue, those for a limit that only the user's own jobs count towards."""
@@ -289,12 +289,12 @@ class Dialect(abc.ABC):
         index = self.lone_index if match["index"] is None else int(match["index"])
         return JobId(str(int(match["number"])), index, match.groupdict().get("server") or "")
 
-    def classify(self, exit_code: int, words: str) -> Failure:
+    def classify(self, exit_code: int, words: str) -> SubmitFailure:
         for failure, pattern in self.failures:
             if re.search(pattern, words, re.IGNORECASE):
                 return failure
         killed = exit_code == 124 or (exit_code in (134, 137, 139, 143) and "error" not in words.lower())
-        return Failure.UNKNOWN if exit_code == 0 or killed or not words.strip() else Failure.REFUSED
+        return SubmitFailure.UNKNOWN if exit_code == 0 or killed or not words.strip() else SubmitFailure.REFUSED
 
     @abc.abstractmethod
     def format_id(self, job: JobId) -> str: ...
@@ -303,7 +303,14 @@ class Dialect(abc.ABC):
     def probe_commands(self) -> list[str]: ...
 
     @abc.abstractmethod
-    def parse_probe(self, replies: Sequence[Reply]) -> Site: ...
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult: ...
+
+    def configured(self, probe: ProbeResult) -> Self:
+        """The dialect that builds and parses every command after the probe, such as one for this version's options.
+
+        Return a copy: one dialect can serve several clusters.
+        """
+        return self
 
     @abc.abstractmethod
     def submit_command(self, submission: Submission) -> str:
@@ -320,14 +327,14 @@ class Dialect(abc.ABC):
         """Where the scheduler's own output for an array goes, if its tasks must not share `log` in the folder."""
         return None
 
-    def log_file(self, inquiry: Inquiry) -> str | None:
+    def log_file(self, inquiry: HistoryQuery) -> str | None:
         """The file in which `history_commands` look for the job's ending."""
         return inquiry.log
 
-    def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
+    def history_commands(self, inquiries: Sequence[HistoryQuery]) -> list[str]:
         return []
 
-    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
         """The rows on one job come in order of authority."""
         return Answer([])
 

@@ -9,12 +9,12 @@ from cerulean_async.schedulers.dialects import condor_options, condor_queries, c
 from cerulean_async.schedulers.dialects.base import (
     Answer,
     Dialect,
-    Failure,
-    Inquiry,
+    HistoryQuery,
     JobId,
+    ProbeResult,
     Reply,
-    Site,
     Submission,
+    SubmitFailure,
 )
 from cerulean_async.schedulers.dialects.text import check_complaints, whole_number, with_each
 from cerulean_async.terminals.quoting import quote
@@ -51,10 +51,10 @@ class Condor(Dialect):
 cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
 """
     failures = (
-        (Failure.QUEUE_FULL, r"would exceed MAX_JOBS_(PER_OWNER|SUBMITTED)"),
-        (Failure.REFUSED, r"would exceed MAX_JOBS_PER_SUBMISSION"),
-        (Failure.TRANSIENT, r"Can't find address of|Failed to connect to (local )?queue manager"),
-        (Failure.UNKNOWN, r"SECMAN|CEDAR|timed? ?out|Failed to (create (cluster|proc)|set )[^:]*$"),
+        (SubmitFailure.QUEUE_FULL, r"would exceed MAX_JOBS_(PER_OWNER|SUBMITTED)"),
+        (SubmitFailure.REFUSED, r"would exceed MAX_JOBS_PER_SUBMISSION"),
+        (SubmitFailure.TRANSIENT, r"Can't find address of|Failed to connect to (local )?queue manager"),
+        (SubmitFailure.UNKNOWN, r"SECMAN|CEDAR|timed? ?out|Failed to (create (cluster|proc)|set )[^:]*$"),
     )
     unsafe_in_paths = r"$\r\\"
     gate = "condor_gate.sh"
@@ -83,7 +83,7 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     def probe_commands(self) -> list[str]:
         return ["condor_config_val CONDOR_VERSION COLLECTOR_HOST MAX_JOBS_PER_SUBMISSION", _SHARED_DOMAIN]
 
-    def parse_probe(self, replies: Sequence[Reply]) -> Site:
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
         """Named after the pool, so that a key holds on all of its submit hosts."""
         if "CONDOR_CONFIG" in replies[0].stderr:
             raise SetupError(f"HTCondor finds no configuration; set CONDOR_CONFIG in the prefix ({replies[0].words})")
@@ -94,7 +94,7 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
             raise replies[0].unusable("condor_config_val")
         version, collectors, limit = values
         domain = re.fullmatch(r"([\w.-]+)\n", replies[1].stdout)
-        return Site(
+        return ProbeResult(
             min(re.split(r"[\s,]+", collectors)),
             version,
             whole_number(limit) or 20_000,
@@ -116,13 +116,13 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     def parse_listing(self, reply: Reply) -> Answer:
         return condor_queries.parse_listing(reply)
 
-    def log_file(self, inquiry: Inquiry) -> str | None:
+    def log_file(self, inquiry: HistoryQuery) -> str | None:
         return inquiry.folder and f"{inquiry.folder}/userlog"
 
-    def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
+    def history_commands(self, inquiries: Sequence[HistoryQuery]) -> list[str]:
         return condor_queries.history_commands(inquiries)
 
-    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
         return condor_queries.parse_history(replies, inquiries)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.schedulers.dialects import directives
-from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.schedulers.dialects.options import directives
+from cerulean_async.schedulers.dialects.options.pasted import Pasted
 from cerulean_async.schedulers.dialects.placeholders import Placeholder
 
 FIELD = "extra_scheduler_options"

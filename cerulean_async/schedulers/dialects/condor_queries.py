@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 import attrs
 
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import WHOLE, Answer, Inquiry, JobId, Phase, Reply, Row
+from cerulean_async.schedulers.dialects.base import WHOLE, Answer, HistoryQuery, JobId, Phase, Reply, Row
 from cerulean_async.schedulers.dialects.documents import JobElements, merge
 from cerulean_async.schedulers.dialects.text import in_chunks, tag_in, whole_number
 from cerulean_async.schedulers.dialects.usage import check_usage
@@ -69,19 +69,19 @@ class _Query:
     in_queue: bool = False
 
 
-def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
+def history_commands(inquiries: Sequence[HistoryQuery]) -> list[str]:
     return [query.command for query in _queries(inquiries)]
 
 
-def _queries(inquiries: Sequence[Inquiry]) -> Iterator[_Query]:
-    by_folder: dict[str | None, list[Inquiry]] = {}
+def _queries(inquiries: Sequence[HistoryQuery]) -> Iterator[_Query]:
+    by_folder: dict[str | None, list[HistoryQuery]] = {}
     for inquiry in inquiries:
         by_folder.setdefault(inquiry.folder, []).append(inquiry)
     for folder, asked in by_folder.items():
         yield from _ask_log(folder, asked) if folder else _ask_pool([inquiry.job for inquiry in asked])
 
 
-def _ask_log(folder: str, inquiries: Sequence[Inquiry]) -> Iterator[_Query]:
+def _ask_log(folder: str, inquiries: Sequence[HistoryQuery]) -> Iterator[_Query]:
     """Each submission has its own log, so the pool's history is seldom needed, and only its end."""
     path, jobs = quote(f"{folder}/userlog"), [inquiry.job for inquiry in inquiries]
     # condor_history opens it for writing.
@@ -107,7 +107,7 @@ def _search_history(ids: Sequence[str]) -> str:
     return f"condor_history {' '.join(ids)} -limit {len(ids)} -scanlimit {_HISTORY_SCAN_LIMIT} {_FORMAT}"
 
 
-def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+def parse_history(replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
     answers = []
     for reply, query in zip(replies, _queries(inquiries), strict=True):
         command = "condor_q" if query.in_queue else "condor_history"

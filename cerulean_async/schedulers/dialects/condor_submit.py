@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs.spec import Resources
+from cerulean_async.jobs.spec import ResourceSpec
 from cerulean_async.schedulers.dialects import condor_options, placeholders
 from cerulean_async.schedulers.dialects.base import Submission, version_numbers
 from cerulean_async.schedulers.dialects.condor_queries import OVERRUN, WILLED_HOLDS
@@ -79,7 +79,7 @@ def _joined(name: str, operator: str, ours: str, theirs: Mapping[str, str]) -> s
     return f"($({name})) {operator} ({ours})" if name in theirs and ours else ours
 
 
-def _overruled_attributes(wanted: Resources, theirs: Mapping[str, str]) -> dict[str, object]:
+def _overruled_attributes(wanted: ResourceSpec, theirs: Mapping[str, str]) -> dict[str, object]:
     """A line such as `+RequestMemory = 100` beats every command, so a field must take that form to win."""
     attributes = {
         "RequestCpus": (wanted.cpus_per_process or wanted.mpi_processes_per_node) and wanted.cpus_per_node,
@@ -109,7 +109,7 @@ def _requirements(submission: Submission, theirs: Mapping[str, str]) -> str:
     return " && ".join(filter(None, clauses))
 
 
-def _host_requirement(wanted: Resources) -> str:
+def _host_requirement(wanted: ResourceSpec) -> str:
     hosts = wanted.include_nodes or wanted.exclude_nodes
     if not hosts:
         return ""

@@ -4,7 +4,17 @@ import re
 from collections.abc import Sequence
 
 from cerulean_async.errors import SetupError
-from cerulean_async.schedulers.dialects.base import WHOLE, Answer, Dialect, JobId, Phase, Reply, Row, Site, Submission
+from cerulean_async.schedulers.dialects.base import (
+    WHOLE,
+    Answer,
+    Dialect,
+    JobId,
+    Phase,
+    ProbeResult,
+    Reply,
+    Row,
+    Submission,
+)
 from cerulean_async.schedulers.dialects.usage import check_usage
 from cerulean_async.terminals.quoting import join, quote
 
@@ -41,10 +51,10 @@ CERULEAN_JOB_ID=$cr_native
     def probe_commands(self) -> list[str]:
         return ['echo "bash $BASH_VERSION"', f"{_PS} >/dev/null"]
 
-    def parse_probe(self, replies: Sequence[Reply]) -> Site:
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
         _check_ps(replies[1])
         # One name for all hosts, so that a key holds on every login node that shares the state directory.
-        return Site("hosts", replies[0].checked("bash").strip(), 100_000)
+        return ProbeResult("hosts", replies[0].checked("bash").strip(), 100_000)
 
     def submit_command(self, submission: Submission) -> str:
         folder = quote(submission.folder)

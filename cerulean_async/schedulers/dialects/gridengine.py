@@ -11,14 +11,14 @@ from cerulean_async.schedulers.dialects.base import (
     WHOLE,
     Answer,
     Dialect,
-    Failure,
-    Inquiry,
+    HistoryQuery,
     JobId,
+    ProbeResult,
     Reply,
-    Site,
     Submission,
+    SubmitFailure,
 )
-from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.schedulers.dialects.options.pasted import Pasted
 from cerulean_async.schedulers.dialects.text import check_complaints, with_each
 from cerulean_async.terminals.quoting import join
 
@@ -39,9 +39,12 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
 [[ ${SGE_TASK_ID-} != [1-9]* ]] || cr_task=$((SGE_TASK_ID - 1)) CERULEAN_JOB_ID+=.$SGE_TASK_ID
 """
     failures = (
-        (Failure.QUEUE_FULL, r"Only \d+ jobs are allowed per"),
-        (Failure.TRANSIENT, r"Connection refused"),
-        (Failure.UNKNOWN, r"commlib error|failed receiving gdi|unable to (send message to|contact) qmaster|timeout"),
+        (SubmitFailure.QUEUE_FULL, r"Only \d+ jobs are allowed per"),
+        (SubmitFailure.TRANSIENT, r"Connection refused"),
+        (
+            SubmitFailure.UNKNOWN,
+            r"commlib error|failed receiving gdi|unable to (send message to|contact) qmaster|timeout",
+        ),
     )
     syntax = gridengine_options.SYNTAX
     names_files_in_folders = True
@@ -86,12 +89,12 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
         cell = f'cat {_COMMON}/cluster_name 2>/dev/null || echo "${{SGE_CELL:-default}}"'
         return [qstat_family.VERSION_COMMAND, cell, "qconf -sconf", "id -un"]
 
-    def parse_probe(self, replies: Sequence[Reply]) -> Site:
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
         version = qstat_family.version_of(self.title, replies[0])
         self.check_version(version)
         limit = re.search(r"^max_aj_tasks +([1-9]\d*)\n", replies[2].stdout, re.MULTILINE)
         cell, user = replies[1].checked("cat").strip(), replies[3].stdout.strip()
-        return Site(cell, version, int(limit[1]) if limit else 75_000, user=user)
+        return ProbeResult(cell, version, int(limit[1]) if limit else 75_000, user=user)
 
     def submit_command(self, submission: Submission) -> str:
         return f"cr_bounded qsub {join(gridengine_options.merged(submission, self._names))} job.sh"
@@ -102,10 +105,10 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
     def parse_listing(self, reply: Reply) -> Answer:
         return gridengine_queries.parse_listing(reply, self._names.memory)
 
-    def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
+    def history_commands(self, inquiries: Sequence[HistoryQuery]) -> list[str]:
         return gridengine_queries.history_commands(inquiries)
 
-    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
         return gridengine_queries.parse_history(replies, inquiries, self._names.memory)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:

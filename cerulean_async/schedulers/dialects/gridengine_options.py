@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs.spec import Resources
-from cerulean_async.schedulers.dialects import placeholders, qsub_options
+from cerulean_async.jobs.spec import ResourceSpec
+from cerulean_async.schedulers.dialects import placeholders
 from cerulean_async.schedulers.dialects.base import Submission
-from cerulean_async.schedulers.dialects.directives import Syntax
+from cerulean_async.schedulers.dialects.options import qsub
+from cerulean_async.schedulers.dialects.options.directives import Syntax
+from cerulean_async.schedulers.dialects.options.qsub import FIELD, Option, QsubPasted
 from cerulean_async.schedulers.dialects.placeholders import Placeholder
-from cerulean_async.schedulers.dialects.qsub_options import FIELD, Option, QsubPasted
 from cerulean_async.schedulers.dialects.text import whole_number
 
 # What a node expands in the names of output files. It needs no end to a name, so $JOB_NAME_$JOB_ID works.
@@ -77,20 +78,20 @@ def read(words: Sequence[str]) -> QsubPasted:
         if option.flag == "-clear":  # It undoes those before it, and the site's defaults.
             options.clear()
         options.append(Option("-wd", ("",)) if option.flag == "-cwd" else option)
-    values = qsub_options.last_values(options)
+    values = qsub.last_values(options)
     joined = _is_yes(values.get("-j", ""))
     return QsubPasted(
-        options=qsub_options.words_of([option for option in options if option.flag not in _SENT_BY_US]),
+        options=qsub.words_of([option for option in options if option.flag not in _SENT_BY_US]),
         name=values.get("-N"),
-        working_directory=qsub_options.plain_path(values.get("-wd") and f":{values['-wd']}", _VARIABLES, "-wd"),
-        stdin_file=qsub_options.plain_path(values.get("-i"), _VARIABLES, "-i"),
-        output=qsub_options.read_path(values.get("-o"), _VARIABLES, "o"),
-        error=None if joined else qsub_options.read_path(values.get("-e"), _VARIABLES, "e"),
+        working_directory=qsub.plain_path(values.get("-wd") and f":{values['-wd']}", _VARIABLES, "-wd"),
+        stdin_file=qsub.plain_path(values.get("-i"), _VARIABLES, "-i"),
+        output=qsub.read_path(values.get("-o"), _VARIABLES, "o"),
+        error=None if joined else qsub.read_path(values.get("-e"), _VARIABLES, "e"),
         joined=joined,
         append_output=bool(values.keys() & {"-o", "-e"}),
         rerunnable=_is_yes(values.get("-r", "")),
         sets_process_count="-pe" in values,
-        warnings=tuple(qsub_options.warnings_about(values)),
+        warnings=tuple(qsub.warnings_about(values)),
     )
 
 
@@ -100,14 +101,14 @@ def _check(option: Option) -> None:
         raise InvalidInputError(FIELD, f"{flag} takes y or n, not {value[:80]!r}")
     only_verifies = flag in ("-verify", "-help") or (flag == "-w" and value in ("v", "p"))
     if flag == "-t" or only_verifies or (flag in ("-b", "-sync") and _is_yes(value)):
-        raise qsub_options.untraceable(flag)
+        raise qsub.untraceable(flag)
 
 
 def _is_yes(value: str) -> bool:
     return value.lower() in ("y", "yes")
 
 
-def names_environment(wanted: Resources) -> bool:
+def names_environment(wanted: ResourceSpec) -> bool:
     return any(option.flag == "-pe" for option in _parse(wanted.options))
 
 
@@ -145,11 +146,11 @@ def merged(submission: Submission, names: SiteNames) -> tuple[str, ...]:
     options += (Option(flag, (str(value),)) for flag, value in ours.items() if value)
     if environment:
         options.append(Option("-pe", (environment, slots)))
-    return qsub_options.words_of(options)
+    return qsub.words_of(options)
 
 
 def _label(name: str) -> str:
-    return re.sub(r"^(?=[^A-Za-z_])", "_", qsub_options.plain_name(name))[:200]
+    return re.sub(r"^(?=[^A-Za-z_])", "_", qsub.plain_name(name))[:200]
 
 
 def _less(theirs: Sequence[Option], replaced: set[str]) -> tuple[list[Option], list[str]]:
@@ -166,7 +167,7 @@ def _less(theirs: Sequence[Option], replaced: set[str]) -> tuple[list[Option], l
     return kept, resources
 
 
-def _slots(wanted: Resources, theirs: Sequence[Option], names: SiteNames) -> tuple[str | None, str, int]:
+def _slots(wanted: ResourceSpec, theirs: Sequence[Option], names: SiteNames) -> tuple[str | None, str, int]:
     """The parallel environment, if any; the slots to ask of it; and how many of them are sure to be on one node."""
     total = wanted.nodes * wanted.cpus_per_node
     pasted = [option.values for option in theirs if option.flag == "-pe"]
@@ -187,7 +188,7 @@ def _tagged_names(theirs: Sequence[Option]) -> list[str]:
     return [name + _ANY_TAG for name in names if name and not name[0].isdigit() and name.upper() != "NONE"]
 
 
-def _resource_list(wanted: Resources, theirs: Sequence[str], slots_per_node: int, names: SiteNames) -> str:
+def _resource_list(wanted: ResourceSpec, theirs: Sequence[str], slots_per_node: int, names: SiteNames) -> str:
     requests = {request.partition("=")[0]: request for request in theirs}
     hosts = "|".join(wanted.include_nodes)
     if wanted.exclude_nodes and not hosts:

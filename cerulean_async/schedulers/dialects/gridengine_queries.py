@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects import gridengine_accounting as accounting
-from cerulean_async.schedulers.dialects.base import Answer, Inquiry, Phase, Reply, Row
+from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase, Reply, Row
 from cerulean_async.schedulers.dialects.documents import JobElements, merge
 from cerulean_async.schedulers.dialects.text import in_chunks, parse_clock_time, parse_indices
 from cerulean_async.schedulers.dialects.usage import check_usage
@@ -82,7 +82,7 @@ def _epoch(text: str) -> int | None:
         return None
 
 
-def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
+def history_commands(inquiries: Sequence[HistoryQuery]) -> list[str]:
     stuck = [inquiry.job.number for inquiry in inquiries if inquiry.stuck]
     details = (f"qstat -j {','.join(numbers)} | {_ERROR_LINES}" for numbers in in_chunks(stuck))
     commands = [accounting.command([inquiry.job for inquiry in inquiries]), "\n".join([*details, "true"])]
@@ -92,12 +92,12 @@ def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
     return commands
 
 
-def _strangers(inquiries: Sequence[Inquiry]) -> list[list[str]]:
+def _strangers(inquiries: Sequence[HistoryQuery]) -> list[list[str]]:
     """The numbers that have no record, and so may be other users' jobs."""
     return list(in_chunks((inquiry.job.number for inquiry in inquiries if inquiry.folder is None), 8000))
 
 
-def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry], memory_resource: str) -> Answer:
+def parse_history(replies: Sequence[Reply], inquiries: Sequence[HistoryQuery], memory_resource: str) -> Answer:
     accounts, details, *listings = replies
     answers: list[tuple[Answer, Sequence[str]]] = [(Answer(_parse_errors(details.stdout, inquiries)), ())]
     for reply, numbers in zip(listings, _strangers(inquiries), strict=True):
@@ -110,7 +110,7 @@ def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry], memory
 
 # job_number:                 138
 # error reason          1:      12/25/2026 10:47:52 [1001:6151]: error: can't open output file "/nodir/x"
-def _parse_errors(details: str, inquiries: Sequence[Inquiry]) -> list[Row]:
+def _parse_errors(details: str, inquiries: Sequence[HistoryQuery]) -> list[Row]:
     reasons = {
         (number, int(task)): reason
         for number, text in re.findall(r"^job_number: +(\d+)\n(.*?)(?=^job_number:|\Z)", details, re.M | re.DOTALL)

@@ -10,15 +10,15 @@ from cerulean_async.schedulers.dialects.base import (
     WHOLE,
     Answer,
     Dialect,
-    Failure,
-    Inquiry,
+    HistoryQuery,
     JobId,
+    ProbeResult,
     Reply,
-    Site,
     Submission,
+    SubmitFailure,
 )
-from cerulean_async.schedulers.dialects.directives import Syntax
-from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.schedulers.dialects.options.directives import Syntax
+from cerulean_async.schedulers.dialects.options.pasted import Pasted
 from cerulean_async.schedulers.dialects.text import check_complaints, whole_number, with_each
 
 # Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
@@ -49,12 +49,18 @@ cr_native=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} cr_task=${SLURM_ARRAY_TASK_ID:-0}
 CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
 """
     failures = (
-        (Failure.QUEUE_FULL, r"MaxSubmitJob|GrpSubmitJob|job submit limit(?!, user)"),
-        (Failure.QUEUE_FULL, r"temporarily unable to accept job|job queue full|MaxJobCount limit reached"),
-        (Failure.TRANSIENT, r"connect failure|in standby mode|Resource temporarily unavailable|Rate limit exceeded"),
-        (Failure.TRANSIENT, r"problem talking to the database|Unable to connect to database|can't be reached now"),
-        (Failure.TRANSIENT, r"Requested nodes are busy|Required ports are in use"),
-        (Failure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
+        (SubmitFailure.QUEUE_FULL, r"MaxSubmitJob|GrpSubmitJob|job submit limit(?!, user)"),
+        (SubmitFailure.QUEUE_FULL, r"temporarily unable to accept job|job queue full|MaxJobCount limit reached"),
+        (
+            SubmitFailure.TRANSIENT,
+            r"connect failure|in standby mode|Resource temporarily unavailable|Rate limit exceeded",
+        ),
+        (
+            SubmitFailure.TRANSIENT,
+            r"problem talking to the database|Unable to connect to database|can't be reached now",
+        ),
+        (SubmitFailure.TRANSIENT, r"Requested nodes are busy|Required ports are in use"),
+        (SubmitFailure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
     )
     own_limits = r"AssocMaxSubmitJobLimit"
     syntax = Syntax(prefix="#SBATCH", old_prefix="#SLURM", backslash="escapes anywhere", comment="is unquoted")
@@ -91,7 +97,7 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
             f"for cr_name in {variables}; do printf '%s\\0' \"$cr_name=${{!cr_name-}}\"; done; printf USER=; id -un",
         ]
 
-    def parse_probe(self, replies: Sequence[Reply]) -> Site:
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
         controller, client, environment = replies
         if controller.exit_code and re.search(_NO_SUCH_CLUSTER, controller.stderr):
             raise SetupError(
@@ -111,7 +117,7 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
                 f"SBATCH_CLUSTERS={variables['SBATCH_CLUSTERS']} would hold for sbatch alone; "
                 "name one cluster in the scheduler's slurm_cluster setting, or unset the variable in the prefix"
             )
-        return Site(
+        return ProbeResult(
             config["ClusterName"],
             config["SLURM_VERSION"],
             min(whole_number(limit) or 1 for limit in limits),
@@ -143,10 +149,10 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
     def parse_listing(self, reply: Reply) -> Answer:
         return slurm_queries.parse_listing(reply)
 
-    def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
+    def history_commands(self, inquiries: Sequence[HistoryQuery]) -> list[str]:
         return slurm_queries.history_commands(inquiries)
 
-    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
         return slurm_queries.parse_history(replies, inquiries)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:

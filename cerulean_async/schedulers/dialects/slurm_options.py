@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.schedulers.dialects.options.pasted import Pasted
 from cerulean_async.schedulers.dialects.placeholders import Placeholder
 from cerulean_async.schedulers.dialects.text import whole_number
 

@@ -12,7 +12,7 @@ import attrs
 from cerulean_async.errors import SchedulerUnavailableError
 from cerulean_async.jobs.hostlist import expand_hostlist
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import Answer, Inquiry, Phase, Reply, Row
+from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase, Reply, Row
 from cerulean_async.schedulers.dialects.logs import search_log
 from cerulean_async.schedulers.dialects.text import in_chunks, parse_clock_time, parse_indices, tag_in, whole_number
 
@@ -65,7 +65,7 @@ def parse_listing(reply: Reply) -> Answer:
     return _parse_table(reply, "squeue", _wait_status)
 
 
-def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
+def history_commands(inquiries: Sequence[HistoryQuery]) -> list[str]:
     logs = collections.defaultdict(list)
     for inquiry in inquiries:
         if inquiry.log and inquiry.alias:  # A job that never started has left no lines.
@@ -81,7 +81,7 @@ def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
     return commands
 
 
-def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+def parse_history(replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
     answers = []
     for squeue, sacct in zip(replies[1::2], replies[2::2], strict=True):
         try:
@@ -250,7 +250,7 @@ def _memory_per_node(granted: str) -> int | None:
     return math.ceil(float(memory[1]) * (1 << 10 * "MGT".index(memory[2])) / int(nodes[1]))
 
 
-def _parse_traces(lines: str, inquiries: Sequence[Inquiry]) -> Iterator[Row]:
+def _parse_traces(lines: str, inquiries: Sequence[HistoryQuery]) -> Iterator[Row]:
     jobs = {inquiry.alias: inquiry.job for inquiry in inquiries}
     for pattern, outcome in _TRACES:
         for line in lines.splitlines():

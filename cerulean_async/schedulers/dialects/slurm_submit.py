@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs.hostlist import expand_hostlist
-from cerulean_async.jobs.spec import Resources
+from cerulean_async.jobs.spec import ResourceSpec
 from cerulean_async.schedulers.dialects import placeholders
 from cerulean_async.schedulers.dialects.base import Submission
 from cerulean_async.schedulers.dialects.placeholders import Placeholder
@@ -123,7 +123,7 @@ def _set_dependencies(job: _Component, submission: Submission, ours: str) -> Non
     job.set("kill-on-invalid-dep", submission.after and "yes")
 
 
-def _set_size(job: _Component, wanted: Resources) -> None:
+def _set_size(job: _Component, wanted: ResourceSpec) -> None:
     nodes, per_node = wanted.num_nodes, wanted.mpi_processes_per_node
     if total := whole_number(job.get("ntasks")):
         most_per_node = per_node or whole_number(job.get("ntasks-per-node")) or total
@@ -139,7 +139,7 @@ def _set_size(job: _Component, wanted: Resources) -> None:
     job.set("ntasks-per-node", per_node)
 
 
-def _can_share_out(total: int, per_node: int | None, job: _Component, wanted: Resources) -> bool:
+def _can_share_out(total: int, per_node: int | None, job: _Component, wanted: ResourceSpec) -> bool:
     """Whether a total agrees with `num_nodes`, and with the field that gives its share for each node."""
     if per_node:
         nodes = wanted.num_nodes or whole_number(job.get("nodes"))
@@ -147,7 +147,7 @@ def _can_share_out(total: int, per_node: int | None, job: _Component, wanted: Re
     return total >= wanted.nodes
 
 
-def _set_gpus(job: _Component, wanted: Resources) -> None:
+def _set_gpus(job: _Component, wanted: ResourceSpec) -> None:
     """The field gives the count, and the options the type."""
     count = wanted.gpus_per_node
     if not count:
@@ -180,7 +180,7 @@ def _gpus_in(job: _Component, option: str) -> list[tuple[str, int]]:
     return _gpus([f"gpu:{entry}" for entry in (job.get(option) or "").split(",")])
 
 
-def _set_plain_fields(job: _Component, wanted: Resources) -> None:
+def _set_plain_fields(job: _Component, wanted: ResourceSpec) -> None:
     job.set("partition", wanted.queue_name)
     job.set("account", wanted.account)
     if wanted.time_reserved:
@@ -209,7 +209,7 @@ def _seconds(time: str) -> int:
     return sum(number * unit for number, unit in zip(numbers, units, strict=False))
 
 
-def _set_hosts(job: _Component, wanted: Resources, file: str) -> str | None:
+def _set_hosts(job: _Component, wanted: ResourceSpec, file: str) -> str | None:
     """Bash that writes the hosts to exclude into `file`, if only the cluster can tell them."""
     _drop_contrary_hosts(job, wanted)
     theirs, allowed = job.get("exclude"), wanted.include_nodes
@@ -232,7 +232,7 @@ def _set_hosts(job: _Component, wanted: Resources, file: str) -> str | None:
     return f"{step} && {'cat' if '/' in theirs else 'echo'} {quote(theirs)} >>{file}" if theirs else step
 
 
-def _drop_contrary_hosts(job: _Component, wanted: Resources) -> None:
+def _drop_contrary_hosts(job: _Component, wanted: ResourceSpec) -> None:
     allowed = set(wanted.include_nodes)
     if allowed and len(allowed - set(_hosts(job.get("exclude")))) < wanted.nodes:
         job.drop("exclude")

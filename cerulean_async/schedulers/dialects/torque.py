@@ -7,14 +7,14 @@ from cerulean_async.schedulers.dialects import qstat_family, torque_options, tor
 from cerulean_async.schedulers.dialects.base import (
     Answer,
     Dialect,
-    Failure,
-    Inquiry,
+    HistoryQuery,
     JobId,
+    ProbeResult,
     Reply,
-    Site,
     Submission,
+    SubmitFailure,
 )
-from cerulean_async.schedulers.dialects.pasted import Pasted
+from cerulean_async.schedulers.dialects.options.pasted import Pasted
 from cerulean_async.schedulers.dialects.text import check_complaints, with_each
 from cerulean_async.terminals.quoting import join
 
@@ -34,10 +34,10 @@ class Torque(Dialect):
 cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_JOBID
 """
     failures = (
-        (Failure.QUEUE_FULL, r"Maximum number of jobs already in queue"),
+        (SubmitFailure.QUEUE_FULL, r"Maximum number of jobs already in queue"),
         # The parent has ended, or is an element that does not exist yet. The next try looks at it afresh.
-        (Failure.TRANSIENT, r"Invalid Job Dependency|cannot connect to server|could not connect to trqauthd"),
-        (Failure.UNKNOWN, r"End of File|timed? ?out|Premature end|Unable to communicate|Communication failure"),
+        (SubmitFailure.TRANSIENT, r"Invalid Job Dependency|cannot connect to server|could not connect to trqauthd"),
+        (SubmitFailure.UNKNOWN, r"End of File|timed? ?out|Premature end|Unable to communicate|Communication failure"),
     )
     syntax = torque_options.SYNTAX
     index_outside_arrays = ""
@@ -56,14 +56,16 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
     def probe_commands(self) -> list[str]:
         return [qstat_family.VERSION_COMMAND, "qmgr -c 'list server'", "id -un"]
 
-    def parse_probe(self, replies: Sequence[Reply]) -> Site:
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
         version = qstat_family.version_of(self.title, replies[0])
         self.check_version(version)
         server = re.match(r"Server (\S+)\n", replies[1].checked("qmgr"))
         if not server:
             raise replies[1].unusable("qmgr")
         limits = re.findall(r"\b(?:max_job_array_size|idle_slot_limit) = ([1-9]\d*)", replies[1].stdout)
-        return Site(server[1], version, min([_IDLE_SLOT_LIMIT, *map(int, limits)]), user=replies[2].stdout.strip())
+        return ProbeResult(
+            server[1], version, min([_IDLE_SLOT_LIMIT, *map(int, limits)]), user=replies[2].stdout.strip()
+        )
 
     def submit_command(self, submission: Submission) -> str:
         return f"cr_bounded qsub {join(torque_options.merged(submission))} job.sh"
@@ -74,13 +76,13 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
     def parse_listing(self, reply: Reply) -> Answer:
         return torque_queries.parse_listing(reply)
 
-    def log_file(self, inquiry: Inquiry) -> str | None:
+    def log_file(self, inquiry: HistoryQuery) -> str | None:
         return inquiry.log and torque_queries.log_of(inquiry.log, inquiry.job)
 
-    def history_commands(self, inquiries: Sequence[Inquiry]) -> list[str]:
+    def history_commands(self, inquiries: Sequence[HistoryQuery]) -> list[str]:
         return torque_queries.history_commands(inquiries)
 
-    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
         return torque_queries.parse_history(replies, inquiries)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:

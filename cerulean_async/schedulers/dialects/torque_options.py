@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs.spec import Resources
-from cerulean_async.schedulers.dialects import placeholders, qsub_options
+from cerulean_async.jobs.spec import ResourceSpec
+from cerulean_async.schedulers.dialects import placeholders
 from cerulean_async.schedulers.dialects.base import WHOLE, Submission
-from cerulean_async.schedulers.dialects.directives import Syntax
+from cerulean_async.schedulers.dialects.options import qsub
+from cerulean_async.schedulers.dialects.options.directives import Syntax
+from cerulean_async.schedulers.dialects.options.qsub import FIELD, Option, QsubPasted
 from cerulean_async.schedulers.dialects.placeholders import Placeholder
-from cerulean_async.schedulers.dialects.qsub_options import FIELD, Option, QsubPasted
 from cerulean_async.schedulers.dialects.text import clock_time, whole_number
 from cerulean_async.schedulers.dialects.torque_queries import format_id
 
@@ -68,20 +69,20 @@ def _attributes(options: Sequence[Option]) -> dict[str, str]:
 
 def read(words: Sequence[str]) -> QsubPasted:
     options = list(_parse(words))
-    values = qsub_options.last_values(options)
+    values = qsub.last_values(options)
     _check(values, _attributes(options))
-    output, error = (qsub_options.read_path(values.get(f"-{stream}"), _VARIABLES, stream) for stream in "oe")
+    output, error = (qsub.read_path(values.get(f"-{stream}"), _VARIABLES, stream) for stream in "oe")
     join = values.get("-j", "n")
-    warnings = qsub_options.warnings_about(values)
+    warnings = qsub.warnings_about(values)
     if values.get("-k", "n") != "n":
         warnings.append("-k is ignored: set stdout_file and stderr_file, which are written as the job runs")
     if stray := " ".join(option.value for option in options if not option.flag):
         warnings.append(f"{stray[:80]!r} in {FIELD} belongs to no option, and is ignored as qsub would ignore it")
     resources = _resources(options)
     return QsubPasted(
-        options=qsub_options.words_of([option for option in options if option.flag not in ("", *_SENT_BY_US)]),
+        options=qsub.words_of([option for option in options if option.flag not in ("", *_SENT_BY_US)]),
         name=values.get("-N"),
-        working_directory=qsub_options.plain_path(values.get("-d") or values.get("-w"), _VARIABLES, "-d"),
+        working_directory=qsub.plain_path(values.get("-d") or values.get("-w"), _VARIABLES, "-d"),
         output=error if join == "eo" else output,
         error=error if join == "n" else None,
         joined=join != "n",
@@ -97,10 +98,10 @@ def read(words: Sequence[str]) -> QsubPasted:
 def _check(values: dict[str, str], attributes: dict[str, str]) -> None:
     for name in _UNTRACEABLE_ATTRIBUTES:
         if name in attributes:
-            raise qsub_options.untraceable(f"-W {name}")
+            raise qsub.untraceable(f"-W {name}")
     for flag, value in values.items():
         if flag in _UNTRACEABLE:
-            raise qsub_options.untraceable(flag)
+            raise qsub.untraceable(flag)
         if flag == "-F":
             raise InvalidInputError(FIELD, "-F would not reach the command; give its words as arguments")
         if value not in _CHOICES.get(flag, (value,)):
@@ -131,14 +132,14 @@ def merged(submission: Submission) -> tuple[str, ...]:
     """All of qsub's options. It lets the last of a kind hold, so ours come last, with whatever they must keep."""
     wanted = submission.resources
     theirs = list(_parse(wanted.options))
-    values = qsub_options.last_values(theirs)
+    values = qsub.last_values(theirs)
     their_nodes = _their_nodes(wanted, _resources(theirs))
     if _needs_nodes(wanted, their_nodes) and "nodes" not in _resources(theirs):
         theirs = list(_without_core_counts(theirs))  # Torque would add them to the cores of our nodes.
     throttle = f"%{submission.max_running}" if submission.max_running else ""
     depend = _dependencies(submission, _attributes(theirs).get("depend", ""))
     ours = {
-        "-N": qsub_options.plain_name(submission.name),
+        "-N": qsub.plain_name(submission.name),
         "-d": submission.folder,
         "-S": "/bin/bash",
         "-r": "y" if wanted.rerunnable else "n",
@@ -153,7 +154,7 @@ def merged(submission: Submission) -> tuple[str, ...]:
         "-t": submission.count > 1 and f"0-{submission.count - 1}{throttle}",
         "-W": depend and f"depend={depend}",
     }
-    return qsub_options.words_of([*theirs, *(Option(flag, (str(value),)) for flag, value in ours.items() if value)])
+    return qsub.words_of([*theirs, *(Option(flag, (str(value),)) for flag, value in ours.items() if value)])
 
 
 def _native_path(path: str) -> str:
@@ -162,7 +163,7 @@ def _native_path(path: str) -> str:
     return placeholders.render(path, {Placeholder.OWN_ID: "${PBS_JOBID}"})
 
 
-def _mail_events(wanted: Resources, theirs: dict[str, str]) -> str | None:
+def _mail_events(wanted: ResourceSpec, theirs: dict[str, str]) -> str | None:
     if wanted.notify_email:
         return "a" + re.sub("[anp]", "", theirs.get("-m", ""))
     return None if theirs.keys() & {"-m", "-M"} else "n"
@@ -180,7 +181,7 @@ def _dependencies(submission: Submission, theirs: str) -> str:
     return ",".join(":".join([kind, *dict.fromkeys(ids)]) for kind, ids in by_kind.items())
 
 
-def _their_nodes(wanted: Resources, resources: dict[str, str]) -> str | None:
+def _their_nodes(wanted: ResourceSpec, resources: dict[str, str]) -> str | None:
     """The pasted `nodes`, or a pasted count of cores in that form."""
     cores = whole_number(resources.get("procs") or resources.get("ncpus"))
     if "nodes" in resources or not cores:
@@ -188,12 +189,12 @@ def _their_nodes(wanted: Resources, resources: dict[str, str]) -> str | None:
     return f"{wanted.nodes}:ppn={math.ceil(cores / wanted.nodes)}"
 
 
-def _needs_nodes(wanted: Resources, their_nodes: str | None) -> bool:
+def _needs_nodes(wanted: ResourceSpec, their_nodes: str | None) -> bool:
     sized = wanted.mpi_processes_per_node or wanted.cpus_per_process if their_nodes else wanted.cpus_per_node > 1
     return bool(wanted.num_nodes or sized or wanted.gpus_per_node or wanted.include_nodes)
 
 
-def _resource_list(wanted: Resources, their_nodes: str | None) -> str:
+def _resource_list(wanted: ResourceSpec, their_nodes: str | None) -> str:
     """Commas part resources, and colons the properties of nodes. Torque misreads a mix-up in silence."""
     resources = []
     if wanted.time_reserved:
@@ -211,7 +212,7 @@ def _split_nodes(nodes: str) -> list[list[str]]:
     return [group.split(":") for group in nodes.split("+")]
 
 
-def _node_groups(wanted: Resources, theirs: str | None) -> list[list[str]]:
+def _node_groups(wanted: ResourceSpec, theirs: str | None) -> list[list[str]]:
     groups = _split_nodes(theirs or "1")
     properties = groups[0][1:]
     if wanted.include_nodes:  # Torque offers no choice among hosts.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import WHOLE, Answer, Inquiry, JobId, Phase, Reply, Row
+from cerulean_async.schedulers.dialects.base import WHOLE, Answer, HistoryQuery, JobId, Phase, Reply, Row
 from cerulean_async.schedulers.dialects.documents import JobElements, merge
 from cerulean_async.schedulers.dialects.logs import search_log
 from cerulean_async.schedulers.dialects.text import in_chunks, parse_clock_time, tag_in, whole_number
@@ -56,7 +56,7 @@ def parse_listing(reply: Reply) -> Answer:
     return JobElements("Job", r"<Job_Id>(\d+)", _parse_job).read(reply, "qstat", complete=complete)
 
 
-def history_commands(inquiries: Sequence[Inquiry]) -> list[str]:
+def history_commands(inquiries: Sequence[HistoryQuery]) -> list[str]:
     """With keep_completed=0, the job's error file is all that is left."""
     searches = (
         f"echo job {position}\n{search_log(log_of(inquiry.log, inquiry.job), '^=>> PBS: job killed')}"
@@ -70,12 +70,12 @@ def log_of(path: str, job: JobId) -> str:
     return path if job.index is None else f"{path}-{job.index}"
 
 
-def _to_confirm(inquiries: Sequence[Inquiry]) -> list[list[str]]:
+def _to_confirm(inquiries: Sequence[HistoryQuery]) -> list[list[str]]:
     """An empty listing is believed, so each absence is confirmed by name."""
     return list(in_chunks(format_id(inquiry.job) for inquiry in inquiries if not inquiry.log_only))
 
 
-def parse_history(replies: Sequence[Reply], inquiries: Sequence[Inquiry]) -> Answer:
+def parse_history(replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
     logs, *confirmations = replies
     answers = [
         (_parse_confirmation(reply), [re.split(r"\D", job_id)[0] for job_id in ids])
@@ -93,7 +93,7 @@ def _parse_confirmation(reply: Reply) -> Answer:
 
 # job 0
 # =>> PBS: job killed: walltime 32 exceeded limit 5
-def _parse_logs(text: str, inquiries: Sequence[Inquiry]) -> list[Row]:
+def _parse_logs(text: str, inquiries: Sequence[HistoryQuery]) -> list[Row]:
     rows = []
     for position, lines in re.findall(r"^job (\d+)\n((?:=>>.*\n)+)", text, re.MULTILINE):
         job = inquiries[int(position)].job

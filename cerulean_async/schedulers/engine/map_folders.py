@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cerulean_async.concurrency.batching import Batcher
 from cerulean_async.errors import RecordError
-from cerulean_async.schedulers.engine.batcher import Batcher
-from cerulean_async.schedulers.engine.cluster import Cluster, library, log
+from cerulean_async.log import log
+from cerulean_async.schedulers.backend import ABANDONED_AFTER
+from cerulean_async.schedulers.engine.connection import Connection
+from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals.quoting import join, quote
 
-ABANDONED_AFTER = 3600
-"""A running map touches its folder far more often than this, so one that is older has lost its program."""
 _FOLDERS_PER_TRIP = 200
 
 
@@ -25,7 +26,7 @@ class _Folder(NamedTuple):
 
 
 class MapFolders:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Connection) -> None:
         self._cluster = cluster
         self._removals: Batcher[str, None] = Batcher(cluster.tasks, self._remove, capacity=_FOLDERS_PER_TRIP)
 
@@ -65,7 +66,7 @@ class MapFolders:
     async def _ask(self, function: str, *names: str) -> tuple[str, int]:
         """What a function of map_folders.sh prints, and the cluster's time."""
         directory = (await self._cluster.facts()).state_directory
-        command = library("map_folders.sh") + join([function, f"{directory}/", *names])
+        command = shell_code("login/map_folders.sh") + join([function, f"{directory}/", *names])
         trip = await self._cluster.ask_files(command, paths=[f"{directory}/functions"])
         if (reply := trip.replies[0]).exit_code:
             raise RecordError(f"the state directory {directory} cannot be read ({reply.words})")

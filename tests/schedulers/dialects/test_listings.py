@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cerulean_async import Outcome, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import Inquiry, JobId, Phase, Reply
+from cerulean_async.schedulers.dialects.base import HistoryQuery, JobId, Phase, Reply
 from cerulean_async.schedulers.dialects.condor import Condor
 from cerulean_async.schedulers.dialects.gridengine import GridEngine
 from cerulean_async.schedulers.dialects.slurm import Slurm
@@ -124,7 +124,7 @@ def test_a_mangled_listing_ends_no_job(kind, start, length, noise):
 @each_kind
 @given(text=st.text(max_size=200), exit_code=st.sampled_from([0, 1]))
 def test_noise_for_a_history_ends_no_job(kind, text, exit_code):
-    dialect, inquiries = KINDS[kind][0], [Inquiry(JobId("11", KINDS[kind][0].lone_index), "/f", "/f/log", "11")]
+    dialect, inquiries = KINDS[kind][0], [HistoryQuery(JobId("11", KINDS[kind][0].lone_index), "/f", "/f/log", "11")]
     replies = [Reply(exit_code, text, "")] * len(dialect.history_commands(inquiries))
     assert not dialect.parse_history(replies, inquiries).rows
 

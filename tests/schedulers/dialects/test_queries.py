@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from cerulean_async import Outcome, SetupError
-from cerulean_async.schedulers.dialects.base import Inquiry, JobId, Phase, Reply
+from cerulean_async.schedulers.dialects.base import HistoryQuery, JobId, Phase, Reply
 from cerulean_async.schedulers.dialects.condor import Condor
 from cerulean_async.schedulers.dialects.gridengine import GridEngine
 from cerulean_async.schedulers.dialects.torque import Torque
@@ -108,7 +108,7 @@ def test_torques_logs_may_be_huge_or_no_files_at_all(host):
     os.mkfifo(host.folder / "1")
     (host.folder / "2").write_text("=>> PBS: job killed: mem 2 exceeded limit 1\n" * 200_000)
     (host.folder / "3").write_text("=>> PBS: job killed: walltime 32 exceeded limit 5\n")
-    inquiries = [Inquiry(JobId(number), "/f", str(host.folder / number), log_only=True) for number in "123"]
+    inquiries = [HistoryQuery(JobId(number), "/f", str(host.folder / number), log_only=True) for number in "123"]
     replies = [*map(host.run, Torque().history_commands(inquiries))]
     assert len(replies[0].stdout) < 2000
     rows = Torque().parse_history(replies, inquiries).rows
@@ -123,7 +123,7 @@ def test_one_condor_log_that_cannot_be_read_concerns_only_its_job(host):
     os.mkfifo(host.folder / "3/userlog")
     host.prints("ads", condor_q(("2", "3", "x")))
     host.command("condor_history", "[[ $* != */1/userlog* ]] && ads")
-    answer = host.history(Condor(), *(Inquiry(JobId(number, 0), str(host.folder / number)) for number in "123"))
+    answer = host.history(Condor(), *(HistoryQuery(JobId(number, 0), str(host.folder / number)) for number in "123"))
     assert [bool(answer.flaw_for(number)) for number in "123"] == [True, False, False]
 
 
@@ -154,7 +154,7 @@ def accounts(host, text, *numbers):
     path = host.common / ("accounting.jsonl" if text.startswith("{") else "accounting")
     path.write_text(text, errors="surrogateescape")
     host.command("qacct", 'echo "-: No such file or directory" >&2; exit 1')  # What these variants say to `-f -`.
-    return host.history(GridEngine(), *(Inquiry(JobId(number), "/f") for number in numbers or ["7"]))
+    return host.history(GridEngine(), *(HistoryQuery(JobId(number), "/f") for number in numbers or ["7"]))
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_half_a_line_of_accounts_puts_only_its_job_in_doubt(host):
 
 def test_grid_engine_sends_only_the_job_that_was_asked_for_among_everybodys(host):
     host.prints("qstat", gridengine_qstat(*((number, "qw", "x") for number in range(1, 1000))))
-    answer = host.history(GridEngine(), Inquiry(JobId("77")))
+    answer = host.history(GridEngine(), HistoryQuery(JobId("77")))
     assert ([(row.number, row.phase) for row in answer.rows], answer.flaw) == ([("77", Phase.QUEUED)], None)
 
 

@@ -10,7 +10,7 @@ import attrs
 import pytest
 
 from cerulean_async import Outcome, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import Failure, Phase, Reply
+from cerulean_async.schedulers.dialects.base import Phase, Reply, SubmitFailure
 from tests.recordings.jobs import ODD_NAME
 from tests.recordings.scenario import DIALECTS, RECORDINGS, Scenario
 
@@ -289,13 +289,13 @@ def test_refused_submits(version):
     scenario = Scenario.load(version, "refused_submits")
     assert not scenario.jobs
     failures = {step["label"]: failure_of(scenario, step["label"]) for step in scenario.steps}
-    assert failures == dict.fromkeys(["submit bad_option", "submit array_too_large", *failures], Failure.REFUSED)
+    assert failures == dict.fromkeys(["submit bad_option", "submit array_too_large", *failures], SubmitFailure.REFUSED)
 
 
 @having("controller_down")
 def test_an_outage_is_never_taken_for_an_answer(version):
     scenario = Scenario.load(version, "controller_down")
-    assert failure_of(scenario, "submit job") is Failure.TRANSIENT
+    assert failure_of(scenario, "submit job") is SubmitFailure.TRANSIENT
     with pytest.raises(SchedulerUnavailableError):
         answer_to(scenario, "listing")
     with pytest.raises(SchedulerUnavailableError):

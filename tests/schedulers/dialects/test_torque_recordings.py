@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import Outcome, SchedulerUnavailableError, SetupError
-from cerulean_async.schedulers.dialects.base import Failure, Phase, Reply
+from cerulean_async.schedulers.dialects.base import Phase, Reply, SubmitFailure
 from cerulean_async.schedulers.dialects.torque import Torque
 
 RECORDINGS = Path(__file__).parents[2] / "recordings"
@@ -79,14 +79,14 @@ def test_an_outage_is_no_empty_queue(scenario, step):
 @pytest.mark.parametrize(
     ("scenario", "step", "failure"),
     [
-        *(("rejected_submits", step, Failure.REFUSED) for step in (0, 1, 2, 6, 8, 11, 12)),
-        ("array_too_large", 1, Failure.REFUSED),
-        ("queue_max_queuable", 0, Failure.QUEUE_FULL),
-        ("queue_max_user_queuable", 0, Failure.QUEUE_FULL),
-        ("server_max_user_queuable", 1, Failure.QUEUE_FULL),
-        ("server_down", 4, Failure.TRANSIENT),
-        ("trqauthd_down", 2, Failure.TRANSIENT),
-        ("dependency_on_finished_job", 1, Failure.TRANSIENT),
+        *(("rejected_submits", step, SubmitFailure.REFUSED) for step in (0, 1, 2, 6, 8, 11, 12)),
+        ("array_too_large", 1, SubmitFailure.REFUSED),
+        ("queue_max_queuable", 0, SubmitFailure.QUEUE_FULL),
+        ("queue_max_user_queuable", 0, SubmitFailure.QUEUE_FULL),
+        ("server_max_user_queuable", 1, SubmitFailure.QUEUE_FULL),
+        ("server_down", 4, SubmitFailure.TRANSIENT),
+        ("trqauthd_down", 2, SubmitFailure.TRANSIENT),
+        ("dependency_on_finished_job", 1, SubmitFailure.TRANSIENT),
     ],
 )
 def test_failed_submits(scenario, step, failure):

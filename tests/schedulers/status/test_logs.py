@@ -6,9 +6,9 @@ import pytest
 
 from cerulean_async import Outcome
 from cerulean_async.files.refresh import refresh_script
-from cerulean_async.schedulers.engine.cluster import library
-from cerulean_async.schedulers.engine.events import parse_events
-from cerulean_async.schedulers.engine.record import Header, parse_notes, parse_record
+from cerulean_async.schedulers.engine.record.events import parse_events
+from cerulean_async.schedulers.engine.record.format import Header, parse_notes, parse_record
+from cerulean_async.schedulers.shell import shell_code
 
 HEADER = f"cerulean-record 2 login1/0 {Header(key='k', fingerprint='f', count=2).to_json()}"
 BEGUN = ["start 9 node 1 .", "opened 9 .", "launched 9 ."]
@@ -40,7 +40,7 @@ def test_a_note_counts_from_the_line_that_its_writer_had_seen(tmp_path, runs, no
     for name, lines in files.items():
         (tmp_path / "jobs" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "jobs" / name).write_text("".join(f"{line}\n" for line in lines))
-    script = f"{refresh_script()}{library('parents.sh')}cr_root=$PWD cr_tag=child; cr_unmet_parents"
+    script = f"{refresh_script()}{shell_code('job/parents.sh')}cr_root=$PWD cr_tag=child; cr_unmet_parents"
 
     unmet = subprocess.run(["bash", "-c", script], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
     events = parse_events([line for lines in runs for line in lines], "/f", parse_notes(second_log).get(0, ()))

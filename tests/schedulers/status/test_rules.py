@@ -5,8 +5,8 @@ import pytest
 
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import WHOLE, Phase, Row
-from cerulean_async.schedulers.engine.events import Ending, parse_events
-from cerulean_async.schedulers.engine.record import Entry, Header, Label, Miss, Record
+from cerulean_async.schedulers.engine.record.events import Ending, parse_events
+from cerulean_async.schedulers.engine.record.format import Header, Label, Miss, Record, TaskRecord
 from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, Traits
 from cerulean_async.schedulers.engine.status.rules import decide
 
@@ -35,7 +35,7 @@ def evidence(events="", *, missed=(), rerunnable=False, **fields):
     record = Record("t", Header(key="k", fingerprint="f", rerunnable=rerunnable), owner="1", host="here")
     misses = [each if isinstance(each, Miss) else Miss(each, "here", parsed.signs) for each in missed]
     known = {"traits": BATCH, "record_read": True, "history": [], "host": "here", "listing_host": "here", "now": NOW}
-    return Evidence(**known | {"entry": Entry(record, 0, parsed, Label(), "/f"), "misses": misses} | fields)
+    return Evidence(**known | {"entry": TaskRecord(record, 0, parsed, Label(), "/f"), "misses": misses} | fields)
 
 
 def table(rows):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from cerulean_async.errors import TRANSIENT_ERRORS, RecordError
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.engine.changes import Changes
-from cerulean_async.schedulers.engine.cluster import log
-from cerulean_async.schedulers.engine.queue import Queue
-from cerulean_async.schedulers.engine.record import Entry, Miss, Record, TaskName
+from cerulean_async.log import log
+from cerulean_async.schedulers.engine.record.changes import Changes
+from cerulean_async.schedulers.engine.record.format import Miss, Record, TaskName, TaskRecord
+from cerulean_async.schedulers.engine.record.store import RecordStore
 from cerulean_async.schedulers.engine.status.evidence import Decision, Effect
-from cerulean_async.schedulers.engine.status.gathering import Question
-from cerulean_async.schedulers.engine.store import Store
+from cerulean_async.schedulers.engine.status.listing import SchedulerQueue
+from cerulean_async.schedulers.engine.status.records import Question
 
 _TASKS_PER_LINE = 300  # A longer line would take two writes, and another could come between them.
 
@@ -19,7 +19,7 @@ _TASKS_PER_LINE = 300  # A longer line would take two writes, and another could 
 class Effects:
     """Carries out decisions. The answers are true whether or not this works, and the next look would try again."""
 
-    def __init__(self, queue: Queue, store: Store) -> None:
+    def __init__(self, queue: SchedulerQueue, store: RecordStore) -> None:
         self._queue, self._store = queue, store
         self.unwritten: dict[TaskName, Sequence[Miss]] = {}
         """The misses of tasks whose record is too full or protected to hold them."""
@@ -79,7 +79,7 @@ class Effects:
             log.warning("Could not remove jobs that will never run: %s", error)
 
 
-def _add_notes(changes: Changes, entry: Entry, decision: Decision) -> None:
+def _add_notes(changes: Changes, entry: TaskRecord, decision: Decision) -> None:
     if Effect.CLEAR_MISSES in decision.effects:
         changes.call("cr_note", entry.record, f"found {entry.task}")
     if Effect.NOTE_ENDING in decision.effects and decision.ending:

@@ -12,8 +12,8 @@ import attrs
 
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
-from cerulean_async.schedulers.engine.events import Ending, Events, Receipt
-from cerulean_async.schedulers.engine.record import Entry
+from cerulean_async.schedulers.engine.record.events import Ending, Events, Receipt
+from cerulean_async.schedulers.engine.record.format import TaskRecord
 
 _NO_RECORD, _DECLINED = 97, 98  # The wrapper's exit codes for a command that it did not run.
 _KILLED = (137, 143)
@@ -34,10 +34,10 @@ _Ruling = tuple[Outcome, str | None]
 
 
 @attrs.frozen
-class Facts:
+class EndingEvidence:
     """On a job that is not alive in the queue, or that will never run."""
 
-    entry: Entry
+    entry: TaskRecord
     verdicts: Sequence[Row]
     """What the scheduler says of its end, in order of authority."""
     in_listing: bool
@@ -45,7 +45,7 @@ class Facts:
     is_batch_system: bool
 
 
-def witnessed(facts: Facts) -> Ending | None:
+def witnessed(facts: EndingEvidence) -> Ending | None:
     """The ending that the job or the scheduler attests, if any."""
     if facts.entry.may_restart and not facts.in_listing and not any(map(_is_about_last_run, facts.verdicts)):
         return None
@@ -55,7 +55,7 @@ def witnessed(facts: Facts) -> Ending | None:
     return _ending_of(ruling, facts, receipt, verdict) if ruling else None
 
 
-def lacks_cause(facts: Facts, ending: Ending) -> bool:
+def lacks_cause(facts: EndingEvidence, ending: Ending) -> bool:
     """Whether the job was killed, and only history could say for what."""
     events = facts.entry.events
     if ending.outcome is Outcome.CANCELLED:
@@ -66,13 +66,13 @@ def lacks_cause(facts: Facts, ending: Ending) -> bool:
     return ending.outcome is Outcome.FAILED and signalled
 
 
-def only_command_was_killed(entry: Entry) -> bool:
+def only_command_was_killed(entry: TaskRecord) -> bool:
     """Then it has certainly failed, though the scheduler may yet name a cause, such as memory."""
     events, receipt = entry.events, entry.events.receipt
     return bool(receipt and receipt.code in _KILLED and not (receipt.cause or events.cancelled_at or entry.may_restart))
 
 
-def presumed(facts: Facts) -> Ending:
+def presumed(facts: EndingEvidence) -> Ending:
     """The most that can be said of a job that is gone for good, when nothing attests its ending."""
     events, receipt = facts.entry.events, _last_receipt(facts)
     verdict = _verdict(facts, receipt)
@@ -95,7 +95,7 @@ def _is_about_last_run(verdict: Row) -> bool:
     return not verdict.from_log and verdict.outcome not in _INTERRUPTIONS
 
 
-def _last_receipt(facts: Facts) -> Receipt | None:
+def _last_receipt(facts: EndingEvidence) -> Receipt | None:
     """The receipt, unless the job was to run again after it."""
     receipt = facts.entry.events.receipt
     if not receipt or not facts.entry.record.header.rerunnable or facts.entry.events.last_run:
@@ -112,7 +112,7 @@ def _last_receipt(facts: Facts) -> Receipt | None:
     return receipt if agrees else None
 
 
-def _verdict(facts: Facts, receipt: Receipt | None) -> Row | None:
+def _verdict(facts: EndingEvidence, receipt: Receipt | None) -> Row | None:
     events, rows = facts.entry.events, facts.verdicts
     if receipt and receipt.clean and events.returned_before_cancel:  # The cancel ended only the wrapper.
         rows = [row for row in rows if row.outcome is not Outcome.CANCELLED]
@@ -141,7 +141,7 @@ def _weightiest(rows: Sequence[Row], *, finished: bool) -> Row | None:
     return next(causes, rows[0])
 
 
-def _witnessed(facts: Facts, receipt: Receipt | None, verdict: Row | None) -> _Ruling | None:
+def _witnessed(facts: EndingEvidence, receipt: Receipt | None, verdict: Row | None) -> _Ruling | None:
     events = facts.entry.events
     if events.withdrawn_at:
         return Outcome.CANCELLED, "it was cancelled before it started"
@@ -168,7 +168,7 @@ def _witnessed(facts: Facts, receipt: Receipt | None, verdict: Row | None) -> _R
     return _on_verdict(events, verdict) if verdict else None
 
 
-def _died_of_cancel(facts: Facts, receipt: Receipt | None, verdict: Row | None) -> bool:
+def _died_of_cancel(facts: EndingEvidence, receipt: Receipt | None, verdict: Row | None) -> bool:
     """A cancel may fail or come too late, so its mark alone shows nothing."""
     events = facts.entry.events
     if verdict and verdict.exit_code == _DECLINED and not (receipt and receipt.clean):  # The mark kept it from running.
@@ -182,7 +182,7 @@ def _died_of_cancel(facts: Facts, receipt: Receipt | None, verdict: Row | None) 
     return verdict.exit_code in (None, 0, *_KILLED)
 
 
-def _on_receipt(facts: Facts, receipt: Receipt, verdict: Row | None) -> _Ruling | None:
+def _on_receipt(facts: EndingEvidence, receipt: Receipt, verdict: Row | None) -> _Ruling | None:
     events = facts.entry.events
     if not verdict and (receipt.cause or (receipt.code in _KILLED and facts.is_batch_system)):
         return None  # The scheduler may yet say why.
@@ -236,7 +236,7 @@ def _never_reached_record(verdict: Row) -> _Ruling:
     return Outcome.START_FAILURE, f"it never reached its record ({verdict.state}); {_RECORD_ADVICE}"
 
 
-def _ending_of(ruling: _Ruling, facts: Facts, receipt: Receipt | None, verdict: Row | None) -> Ending:
+def _ending_of(ruling: _Ruling, facts: EndingEvidence, receipt: Receipt | None, verdict: Row | None) -> Ending:
     events = facts.entry.events
     if ruling[0] in (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED) or events.withdrawn_at:
         exit_code = None

@@ -8,8 +8,8 @@ import attrs
 from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.dialects.base import Row
-from cerulean_async.schedulers.engine.events import Ending
-from cerulean_async.schedulers.engine.record import Entry, Miss
+from cerulean_async.schedulers.engine.record.events import Ending
+from cerulean_async.schedulers.engine.record.format import Miss, TaskRecord
 
 
 class Depth(enum.IntEnum):
@@ -48,7 +48,7 @@ class Evidence:
     """Whether a hint says that the record holds misses."""
 
     record_read: bool = False
-    entry: Entry | None = None
+    entry: TaskRecord | None = None
     misses: Sequence[Miss] = ()
     """The earlier looks that did not find the job, since it was last seen alive."""
     failed_parent: str | None = None

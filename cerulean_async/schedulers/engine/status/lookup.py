@@ -5,34 +5,36 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.errors import CeruleanError, UnknownJobError
+from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency.tasks import resolve_future
+from cerulean_async.errors import CeruleanError, ClosedError, Hint, Message, UnknownJobError
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.engine.batcher import ClosedError, settle
-from cerulean_async.schedulers.engine.cluster import Cluster
-from cerulean_async.schedulers.engine.pacing import politely
-from cerulean_async.schedulers.engine.queue import Listing
-from cerulean_async.schedulers.engine.record import Record
-from cerulean_async.schedulers.engine.sighting import Sighting
+from cerulean_async.schedulers.engine.connection import Connection
+from cerulean_async.schedulers.engine.record.format import Record
+from cerulean_async.schedulers.engine.record.store import RecordStore
 from cerulean_async.schedulers.engine.status.effects import Effects
 from cerulean_async.schedulers.engine.status.evidence import Decision, Need
-from cerulean_async.schedulers.engine.status.gathering import Question, RecordReader
 from cerulean_async.schedulers.engine.status.history import History
+from cerulean_async.schedulers.engine.status.listing import Listing
+from cerulean_async.schedulers.engine.status.observation import Observation
+from cerulean_async.schedulers.engine.status.records import Question, RecordReader
 from cerulean_async.schedulers.engine.status.rules import decide
-from cerulean_async.schedulers.engine.store import Store
 
-Result = Sighting | CeruleanError | asyncio.Future[Sighting]
+Result = Observation | CeruleanError | asyncio.Future[Observation]
 """A future stands for a job that waits for history, which can be slow and must hold up no other job."""
 
 
 class Lookup:
     """One batch of questions, on one listing."""
 
-    def __init__(self, cluster: Cluster, store: Store, history: History, effects: Effects, listing: Listing) -> None:
+    def __init__(
+        self, cluster: Connection, store: RecordStore, history: History, effects: Effects, listing: Listing
+    ) -> None:
         self._cluster, self._history, self._effects, self._listing = cluster, history, effects, listing
         self._reader = RecordReader(store, cluster.dialect, listing, effects.unwritten)
         self._waiting: dict[Question, Need | None] = {}
         """Parents come before their children. `None` is for a job that waits only for a parent."""
-        self._futures: dict[Question, list[asyncio.Future[Sighting]]] = {}
+        self._futures: dict[Question, list[asyncio.Future[Observation]]] = {}
 
     async def answer(self, questions: Sequence[Question], *, fresh: bool) -> list[Result | None]:
         """`None` where it takes a fresh listing to tell."""
@@ -44,8 +46,8 @@ class Lookup:
         self._cluster.tasks.start(self._finish(), expected=CeruleanError).add_done_callback(self._fail_the_rest)
         return list(results)
 
-    def _future_of(self, question: Question) -> asyncio.Future[Sighting]:
-        future: asyncio.Future[Sighting] = asyncio.get_running_loop().create_future()
+    def _future_of(self, question: Question) -> asyncio.Future[Observation]:
+        future: asyncio.Future[Observation] = asyncio.get_running_loop().create_future()
         self._futures.setdefault(question, []).append(future)
         return future
 
@@ -62,19 +64,19 @@ class Lookup:
             for question in list(self._futures):
                 if question.answer:
                     for future in self._futures.pop(question):
-                        settle(future, question.answer)
+                        resolve_future(future, question.answer)
 
     def _fail_the_rest(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
         for futures in self._futures.values():
             for future in futures:
-                settle(future, error if isinstance(error, Exception) else ClosedError())
+                resolve_future(future, error if isinstance(error, Exception) else ClosedError())
 
     async def _decide(self, questions: Sequence[Question]) -> None:
         self._waiting = {}
         decided = []
         parents: dict[str, tuple[str | None, bool]] = {}
-        async for question in politely(questions):
+        async for question in cooperatively(questions):
             evidence, parent_waits = question.evidence, False
             if (entry := evidence.entry) and entry.record.parents and not entry.events.launched:
                 if entry.record.tag not in parents:
@@ -95,22 +97,25 @@ class Lookup:
         waits = False
         for parent in record.parents:
             question = self._reader.on_record.get((parent.tag, parent.task))
-            ending = question.answer.ending if question and isinstance(question.answer, Sighting) else None
+            ending = question.answer.ending if question and isinstance(question.answer, Observation) else None
             if parent.tag == "-" or (ending and ending.outcome is not Outcome.SUCCEEDED):
                 return parent.job_id, False
             waits |= question in self._waiting
         return None, waits
 
-    def _answer(self, question: Question, decision: Decision) -> Sighting | CeruleanError:
+    def _answer(self, question: Question, decision: Decision) -> Observation | CeruleanError:
         job, entry, dialect = question.target.job, question.evidence.entry, self._cluster.dialect
         if not decision.status:
             return decision.trouble or UnknownJobError(
-                f"neither {dialect.title} nor the record knows job {dialect.format_id(job)}; "
-                "check the id, the cluster and state_directory"
+                Message(
+                    f"neither {dialect.title} nor the record knows job {dialect.format_id(job)}; "
+                    "check the id, the cluster and ",
+                    Hint("state_directory", "state_directory"),
+                )
             )
         if decision.row and not entry:
             job = attrs.evolve(job, server=decision.row.server)
-        sighting = Sighting(job, decision.status, decision.row, entry, decision.ending, in_queue=decision.in_queue)
+        sighting = Observation(job, decision.status, decision.row, entry, decision.ending, in_queue=decision.in_queue)
         sighting.presumed, sighting.trouble, sighting.miss = decision.presumed, decision.trouble, decision.miss
         if entry and not decision.row and not decision.in_queue:
             host = self._listing.host

@@ -15,8 +15,8 @@ import attrs
 
 from cerulean_async.jobs.info import JobStatus, Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
-from cerulean_async.schedulers.engine.events import Ending
-from cerulean_async.schedulers.engine.record import Entry, Miss
+from cerulean_async.schedulers.engine.record.events import Ending
+from cerulean_async.schedulers.engine.record.format import Miss, TaskRecord
 from cerulean_async.schedulers.engine.status import endings
 from cerulean_async.schedulers.engine.status.evidence import Decision, Depth, Effect, Evidence, Need
 
@@ -37,7 +37,7 @@ def decide(evidence: Evidence) -> Decision | Need:
     return decision
 
 
-def _with_record(evidence: Evidence, entry: Entry, row: Row | None) -> Decision | Need:
+def _with_record(evidence: Evidence, entry: TaskRecord, row: Row | None) -> Decision | Need:
     events = entry.events
     if events.ending:
         if not (row and row.alive and entry.may_run_again):
@@ -86,7 +86,7 @@ def _as_recorded(evidence: Evidence, row: Row | None, ending: Ending) -> Decisio
     return Decision(JobStatus.DONE, None, ending, effects)
 
 
-def _will_never_run(evidence: Evidence, entry: Entry) -> bool:
+def _will_never_run(evidence: Evidence, entry: TaskRecord) -> bool:
     events = entry.events
     return bool(events.withdrawn_at or events.failed_parent or (evidence.failed_parent and not events.started_at))
 
@@ -102,7 +102,7 @@ def _overrules(row: Row, presumed: Ending) -> bool:
     return row.phase is not Phase.ENDED or row.state != presumed.native_state
 
 
-def _history_needed(evidence: Evidence, entry: Entry, row: Row | None) -> Need | None:
+def _history_needed(evidence: Evidence, entry: TaskRecord, row: Row | None) -> Need | None:
     events = entry.events
     if (row and row.alive) or events.withdrawn_at or events.failed_parent:
         return None
@@ -117,14 +117,14 @@ def _history_needed(evidence: Evidence, entry: Entry, row: Row | None) -> Need |
     return Need.LOG if row.outcome in (Outcome.FAILED, Outcome.LOST) else None
 
 
-def _departed(evidence: Evidence, entry: Entry, row: Row | None, misses: Sequence[Miss]) -> Decision:
+def _departed(evidence: Evidence, entry: TaskRecord, row: Row | None, misses: Sequence[Miss]) -> Decision:
     """For a job that has ended, is not in the queue, or is there and will never run."""
     events, traits = entry.events, evidence.traits
     history = [each for each in evidence.history or () if each.outcome]
     listed = [row] if row and row.outcome else []
     # History tells more than the listing of why a job is stuck.
     verdicts = [*history, *listed] if row and row.phase is Phase.STUCK else [*listed, *history]
-    facts = endings.Facts(entry, verdicts, bool(row), evidence.failed_parent, traits.is_batch_system)
+    facts = endings.EndingEvidence(entry, verdicts, bool(row), evidence.failed_parent, traits.is_batch_system)
 
     elsewhere = not row and traits.bound_to_host and entry.record.host not in (None, evidence.listing_host)
     # After a signal, a batch system may be about to run it again.

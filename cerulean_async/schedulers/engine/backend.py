@@ -1,0 +1,193 @@
+"""The engine's front door: each method of a `Scheduler`, handed to the part that does it."""
+
+import asyncio
+import contextvars
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+
+import anyio
+
+from cerulean_async.concurrency.loop_local import LoopLocal
+from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency.tasks import wait_shielded
+from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs.info import JobInfo, JobStatus
+from cerulean_async.jobs.spec import JobSpec, snapshot
+from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Settings
+from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.engine.clean_ups import CLEAN_UP_WAIT
+from cerulean_async.schedulers.engine.engine import Engine
+from cerulean_async.schedulers.engine.status.evidence import Depth
+from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
+from cerulean_async.schedulers.engine.submit.arrays import Batch
+from cerulean_async.terminals.terminal import Terminal, transport_of
+
+
+class EngineBackend(Backend):
+    """The backend of a real cluster. It keeps an `Engine` for each event loop, and translates ids and results."""
+
+    def __init__(self, terminal: Terminal, dialect: Dialect, settings: Settings, scheduler_name: str) -> None:
+        dialect.check_path(settings.state_directory, "state_directory")
+        self.settings = settings
+        self.closes_terminal = False
+        self._terminal = terminal
+        self._dialect = dialect
+        owner = f"<{scheduler_name} on {self.where}>"
+        self._engines = LoopLocal(lambda: Engine(terminal, dialect, settings), owner)
+
+    @property
+    def terminal(self) -> Terminal:
+        return self._terminal
+
+    @property
+    def where(self) -> str:
+        return transport_of(self._terminal).where
+
+    @property
+    def engine(self) -> Engine:
+        """That of the running event loop."""
+        return self._engines.get()
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                await self._engines.aclose()
+            finally:
+                if self.closes_terminal:
+                    await self._terminal.aclose()
+
+    def clean_ups(self) -> CleanUps:
+        return self.engine.clean_ups
+
+    def supports(self, field: str) -> bool:
+        return field not in self._dialect.unsupported()
+
+    def check(self, description: JobDescription) -> JobSpec:
+        spec = self._dialect.interpret(snapshot(description))
+        self._dialect.check(spec)
+        return spec
+
+    async def describe(self) -> ClusterInfo:
+        facts = await self.engine.connection.facts()
+        return ClusterInfo(
+            scheduler=self._dialect.name,
+            version=facts.site.version,
+            cluster=facts.site.cluster,
+            host=facts.host,
+            home=facts.home,
+            state_directory=facts.state_directory,
+        )
+
+    async def submit(self, spec: JobSpec, key: str | None) -> str:
+        engine = self.engine
+        used_key = key or _new_key()
+        try:
+            submitted = await engine.submitter.submit(spec, used_key)
+        except asyncio.CancelledError:
+            if key is None:
+                engine.clean_ups.cancel_jobs(used_key)
+            raise
+        return self._dialect.format_id(submitted.job)
+
+    async def submit_many(self, specs: Sequence[JobSpec], key: str | None, max_running: int | None) -> list[str]:
+        engine = self.engine
+        batch = Batch(specs, key or _new_key(), max_running)
+        try:
+            return await engine.submitter.submit_many(batch)
+        except asyncio.CancelledError:
+            if key is None:
+                engine.clean_ups.cancel_jobs(batch.key, batch.claimed)
+            raise
+
+    async def run(self, spec: JobSpec, key: str | None) -> JobInfo:
+        engine = self.engine
+        used_key = key or _new_key()
+        try:
+            with engine.waiter.watch(await engine.submitter.submit(spec, used_key)) as ended:
+                return (await ended).info(self._dialect)
+        except asyncio.CancelledError:
+            if key is None:
+                await wait_shielded(engine.clean_ups.cancel_jobs(used_key), CLEAN_UP_WAIT)
+            raise
+
+    async def find(self, key: str) -> JobInfo | None:
+        engine = self.engine
+        record = await engine.submitter.find(key)
+        if not record:
+            return None
+        observation = await engine.archive.first_of(record)
+        return observation.info(self._dialect) if observation else None
+
+    async def get_status(self, job_id: str) -> JobStatus:
+        return (await self._observe(job_id, Depth.STATUS)).status
+
+    async def get_exit_code(self, job_id: str) -> int | None:
+        ending = (await self._observe(job_id, Depth.STATUS)).ending
+        return ending.exit_code if ending else None
+
+    async def get_info(self, job_id: str) -> JobInfo:
+        return (await self._observe(job_id, Depth.FULL)).info(self._dialect)
+
+    async def wait(self, job_id: str) -> JobInfo:
+        ref = self._ref(job_id)
+        with self.engine.waiter.watch(ref) as ended:
+            return (await ended).info(self._dialect)
+
+    async def as_completed(self, job_ids: Sequence[str]) -> AsyncGenerator[JobInfo, None]:
+        refs = [self._ref(job_id) async for job_id in cooperatively(job_ids)]
+        finished: asyncio.Queue[asyncio.Future[Observation]] = asyncio.Queue()
+        waiter = self.engine.waiter
+        watches = {}  # Unlike an ExitStack, it lets go of each ending once that has been handed over.
+        # All jobs share these two, as each object that a job keeps makes garbage collections longer.
+        report = finished.put_nowait
+        context = contextvars.copy_context()
+        try:
+            async for ref in cooperatively(refs):
+                watch = waiter.watch(ref)
+                watches[watch.future] = watch
+                watch.future.add_done_callback(report, context=context)
+            del refs
+            async for _ in cooperatively(range(len(watches))):
+                ended = await finished.get()
+                waiter.drop(watches.pop(ended))
+                yield ended.result().info(self._dialect)
+        finally:
+            for watch in watches.values():
+                waiter.drop(watch)
+
+    def follow(self, job_id: str, stream: str, offset: int, errors: str) -> AsyncGenerator[str, None]:
+        return self.engine.follower.follow(self._ref(job_id).job, stream, offset, errors)
+
+    async def cancel(self, job_id: str) -> None:
+        ref = self._ref(job_id)
+        await self.engine.canceller.cancel(ref)
+
+    async def withdraw(self, job_id: str) -> bool:
+        ref = self._ref(job_id)
+        return await self.engine.canceller.withdraw(ref)
+
+    async def list_jobs(self) -> list[JobInfo]:
+        observations = await self.engine.archive.list_jobs()
+        return [observation.info(self._dialect) async for observation in cooperatively(observations)]
+
+    async def forget(self, job_id: str) -> bool:
+        ref = self._ref(job_id)
+        return await self.engine.archive.forget(ref)
+
+    async def prune(self, age: float) -> list[str]:
+        engine = self.engine
+        forgotten = await engine.archive.prune(age)
+        await engine.map_folders.prune(age)
+        return [self._dialect.format_id(observation.job) for observation in forgotten]
+
+    def _ref(self, job_id: str, depth: Depth = Depth.FULL) -> JobRef:
+        return JobRef(self._dialect.parse_id(job_id), depth=depth)
+
+    async def _observe(self, job_id: str, depth: Depth) -> Observation:
+        ref = self._ref(job_id, depth)
+        return await self.engine.surveyor.look(ref)
+
+
+def _new_key() -> str:
+    """Every submit has a key, as that is what makes it safe to repeat."""
+    return uuid.uuid4().hex

@@ -1,0 +1,250 @@
+"""The record of a submission, as data. docs/record.md describes the format, and the shell files write most of it."""
+
+import collections
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from cerulean_async.errors import RecordError
+from cerulean_async.schedulers.dialects import placeholders
+from cerulean_async.schedulers.engine.record.events import Ending, Events, Note, known_fields, parse_ending, whole_lines
+
+FORMAT_VERSION = 2
+_MAGIC = "cerulean-record"
+VOID = "void"
+"""In place of an id: the submission was given up, and no job may run it."""
+
+TaskName = tuple[str, int]
+"""A submission's tag, and the position of a task in it."""
+
+
+def key_file(key: str, position: int = 0) -> str:
+    """The name under which a key is claimed. Each array of a `submit_many` claims the position of its first job."""
+    return hashlib.sha256(f"{position}:{key}".encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+@attrs.frozen(kw_only=True)
+class Header:
+    """What was known of a submission before it was sent."""
+
+    key: str
+    fingerprint: str
+    position: int = attrs.field(default=0, validator=attrs.validators.ge(0))
+    count: int = attrs.field(default=1, validator=attrs.validators.ge(1))
+    depth: int = attrs.field(default=0, validator=attrs.validators.ge(0))
+    """The length of the longest chain of parents."""
+    log: str | None = None
+    """Where the scheduler's own errors go, if not to `log` in the record's folder."""
+    rerunnable: bool = False
+    """Whether its job.sh runs the command each time that the scheduler starts the job."""
+
+    def to_json(self) -> str:
+        return json.dumps(attrs.asdict(self))
+
+
+@attrs.frozen
+class Parent:
+    tag: str
+    """`-` for a job that has no record, and had failed."""
+    task: int
+    job_id: str
+
+
+@attrs.define
+class Record:
+    """One submission: a job or an array."""
+
+    tag: str
+    header: Header
+    version: int = FORMAT_VERSION
+    """That of its format, which its job.sh expects clients to keep to."""
+    owner: str | None = None
+    """The scheduler's id for it, `VOID`, or `None` while that is unsettled."""
+    host: str | None = None
+    submitted_at: int | None = None
+    parents: Sequence[Parent] = ()
+    misses: dict[int, list["Miss"]] = attrs.Factory(dict)
+    """By task, since it was last seen alive."""
+    times_found: collections.Counter[int] = attrs.Factory(collections.Counter)
+    """By task, how often it was seen alive after a miss."""
+
+    @property
+    def key_file(self) -> str:
+        return key_file(self.header.key, self.header.position)
+
+    @property
+    def has_job(self) -> bool:
+        return self.owner not in (None, VOID)
+
+
+def parse_record(
+    tag: str, lines: Sequence[str], folder: str, *, owner: Sequence[str] | None = None, parents: Sequence[str] = ()
+) -> Record:
+    """`lines` are those of all its logs, beginning with `record`. `owner` and `parents` are those of these files."""
+    magic, version, rest = [*(lines[0] if lines else "").split(" ", 2), "", ""][:3]
+    if magic == _MAGIC and version.isdecimal() and int(version) > FORMAT_VERSION:
+        raise RecordError(f"the record in {folder} has format {version}; upgrade cerulean_async to read it")
+    try:
+        if magic != _MAGIC or version not in ("1", "2"):
+            raise ValueError(magic)
+        fields = json.loads(rest if version == "1" else rest.partition(" ")[2])
+        record = Record(tag, Header(**known_fields(Header, fields)), int(version))
+        record.parents = [Parent(parent, int(task), job_id) for parent, task, job_id in map(str.split, parents)]
+        logged = list(whole_lines(line for line in lines[1:] if not line[:1].isdecimal()))
+        _read_attempts(record, logged)
+        if owner is not None:
+            job_id, _, host = owner[0].partition(" ")
+            record.owner, record.host = _checked_id(job_id), host or record.host
+        _read_misses(record, logged, folder)
+    except (ValueError, TypeError, IndexError, AttributeError):
+        raise RecordError(f"the record in {folder} is damaged; restore it, or remove that folder") from None
+    return record
+
+
+def _checked_id(text: str) -> str:
+    if not re.fullmatch(rf"{VOID}|[0-9]+\S*", text):
+        raise ValueError(text)
+    return text
+
+
+def _read_attempts(record: Record, logged: Sequence[list[str]]) -> None:
+    """The job comes from some host's last attempt, and most likely from one that did not end without an id."""
+    last_attempts: dict[str, tuple[bool, int]] = {}
+    host = ""
+    for kind, *words in logged:
+        if kind == "attempt":
+            host = words[2]
+            last_attempts.pop(host, None)
+            last_attempts[host] = True, int(words[0])
+        elif kind == "unsettled" and host and record.version > 1:  # In format 1, the last of all attempts is known.
+            last_attempts[host] = False, last_attempts[host][1]
+        elif kind == "id":  # Format 1 has no file for the owner.
+            record.owner = _checked_id(words[0])
+            break
+    if last_attempts:
+        record.host = max(reversed(last_attempts), key=lambda each: last_attempts[each][0])
+        record.submitted_at = last_attempts[record.host][1]
+
+
+def _read_misses(record: Record, logged: Sequence[list[str]], folder: str) -> None:
+    """Two hosts' logs have no order, so a miss says how often its task had been found. One more time voids it."""
+    misses: list[tuple[int, int, Miss]] = []
+    for kind, *words in logged:
+        if kind == "found":
+            record.times_found[int(words[0])] += 1
+        elif kind == "missing":  # The first release noted no host, so this miss never counts.
+            misses.append((int(words[0]), record.times_found[int(words[0])], Miss(int(words[1]), "", 0)))
+        elif kind == "missed":
+            at, host, counts, tasks, *ending = words
+            signs, _, found = counts.partition("+")
+            miss = Miss(int(at), host, int(signs), parse_ending(ending, folder) if ending else None)
+            misses += [(task, int(found or record.times_found[task]), miss) for task in map(int, tasks.split(","))]
+    for task, found_before, miss in misses:
+        if found_before >= record.times_found[task]:
+            record.misses.setdefault(task, []).append(miss)
+
+
+def parse_notes(lines: Sequence[str]) -> dict[int, list[Note]]:
+    """By task, from the same lines as `parse_record`."""
+    notes = collections.defaultdict(list)
+    for line in lines:
+        if found := re.fullmatch(r"([0-9]{1,9}) ([0-9]{1,9}) (.+) \.", line):
+            notes[int(found[1])].append(Note(int(found[2]), found[3].split(" ")))
+    return notes
+
+
+@attrs.frozen(kw_only=True)
+class Label:
+    """What `JobInfo` tells of a task's description. A file that is `None` lies in the record."""
+
+    name: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+
+
+def parse_label(lines: Sequence[str]) -> Label:
+    try:
+        return Label(**known_fields(Label, json.loads(lines[0])))
+    except (ValueError, IndexError, AttributeError):
+        return Label()
+
+
+@attrs.frozen
+class Miss:
+    """A look that found a task neither alive in the queue nor finished."""
+
+    at: int
+    host: str
+    """Whose clock gave the time."""
+    signs: int
+    """As in `Events`. A later sign of life voids the miss."""
+    ending: Ending | None = None
+    """What this look presumed, if the absence had lasted."""
+
+    def line(self, tasks: Iterable[int], times_found: int) -> str:
+        line = f"missed {self.at} {self.host} {self.signs}+{times_found} {','.join(map(str, tasks))}"
+        return f"{line} {self.ending.details()}" if self.ending else line
+
+
+@attrs.frozen
+class TaskRecord:
+    """All that the record holds on one task."""
+
+    record: Record
+    task: int
+    events: Events
+    label: Label
+    folder: str
+
+    @property
+    def name(self) -> TaskName:
+        return self.record.tag, self.task
+
+    @property
+    def misses(self) -> Sequence[Miss]:
+        misses, events = self.record.misses.get(self.task, []), self.events
+        if events.lost and not events.receipt and misses and not misses[0].host:
+            return [*misses, Miss(misses[0].at, "", events.signs, events.lost)]
+        return misses
+
+    @property
+    def may_run_again(self) -> bool:
+        """Whether job.sh would run the command again, if the scheduler started the job."""
+        events = self.events
+        closed = events.cancelled_at or events.failed_parent
+        return self.record.header.rerunnable and events.started_at is not None and not closed
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether the job may be waiting in the queue for another run, for all that the record shows."""
+        return self.may_run_again and not self.events.last_run
+
+    @property
+    def receipt_may_be_outdated(self) -> bool:
+        """Whether the command may have finished only one of several runs."""
+        receipt = self.events.receipt
+        return self.record.header.rerunnable and receipt is not None and receipt.clean and not self.events.last_run
+
+    def output(self, stream: str) -> str | None:
+        """`None` while a part of the file's name is not known."""
+        return self._filled(getattr(self.label, stream) or f"{self.folder}/{self.task}.{stream.removeprefix('std')}")
+
+    @property
+    def log(self) -> str | None:
+        """The file that gets the scheduler's own errors."""
+        return self._filled(self.record.header.log or f"{self.folder}/log")
+
+    def _filled(self, path: str) -> str | None:
+        owner, count, events = self.record.owner, self.record.header.count, self.events
+        return placeholders.of_task(
+            path,
+            owner=owner,
+            count=count,
+            task=self.task,
+            own_id=events.alias,
+            host=events.host,
+            machine=events.machine,
+        )

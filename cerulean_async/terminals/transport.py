@@ -1,0 +1,69 @@
+"""What files, the engine and functions need of a terminal: requests and streams, in bytes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from cerulean_async.concurrency.loop_local import LoopLocal
+from cerulean_async.errors import DeadlineError
+from cerulean_async.terminals.channel import Link
+from cerulean_async.terminals.pool import MAX_SESSIONS, ShellPool
+from cerulean_async.terminals.shell import Exchange, NeverStartedError
+
+
+class Transport:
+    """Runs scripts in a pool of warm shells on one machine. `transport_of` gives the one of a terminal."""
+
+    def __init__(self, where: str, log_in: Callable[[], Awaitable[Link]], owner: str) -> None:
+        self.where = where
+        """The machine, as messages name it."""
+        self._pools = LoopLocal(lambda: ShellPool(where, log_in), owner)
+
+    async def aclose(self) -> None:
+        """End this event loop's connection, and every request under way. The next request connects again."""
+        await self._pools.aclose()
+
+    async def request(
+        self, script: str, stdin: bytes = b"", *, timeout: float | None, reserved: bool = True
+    ) -> tuple[int, bytes, bytes]:
+        """The exit code, output and errors of a script, in one round trip. Bash reads it slowly: put bulk in `stdin`.
+
+        A `reserved` request may use the shell that is kept free for the engine, and waits for a shell for `timeout`
+        at most. Pass `False` for work that can be slow or plentiful, such as on the user's files.
+        """
+        pool = self._pools.get()
+        stale_shells = 0
+        while True:
+            try:
+                async with self._exchange(pool, script, stdin, timeout, reserved) as exchange, asyncio.timeout(timeout):
+                    stdout = await exchange.read_all()
+                    return exchange.exit_code, stdout, exchange.stderr
+            except NeverStartedError:
+                stale_shells += 1
+                if stale_shells > MAX_SESSIONS:
+                    raise
+            except TimeoutError as error:
+                if isinstance(error, DeadlineError):
+                    raise
+                raise DeadlineError(f"a command on {self.where} did not end within {timeout:g} s") from None
+
+    @contextlib.asynccontextmanager
+    async def stream(self, script: str, stdin: bytes | None, *, timeout: float) -> AsyncIterator[Exchange]:
+        """A request whose output, and with `stdin=None` whose input, is too large to hold.
+
+        `timeout` covers only the wait for a shell: the caller puts a deadline on each read and write.
+        """
+        pool = self._pools.get()
+        async with pool.streams, self._exchange(pool, script, stdin, timeout, reserved=False) as exchange:
+            yield exchange
+
+    @contextlib.asynccontextmanager
+    async def _exchange(
+        self, pool: ShellPool, script: str, stdin: bytes | None, timeout: float | None, reserved: bool
+    ) -> AsyncIterator[Exchange]:
+        shell = await pool.acquire(timeout, reserved=reserved)
+        exchange = None
+        try:
+            yield (exchange := Exchange(shell, self.where, script, stdin))
+        finally:
+            pool.release(shell, reusable=exchange is not None and exchange.reusable)
