@@ -2,14 +2,19 @@
 
 A test that uses `terminal` runs on all three terminals, and one that uses `cluster` or `scheduler` on all five
 schedulers over SSH. `@pytest.mark.on("slurm+ssh", "direct")` names other routes. `@pytest.mark.daemon("sshd")` declares
-what a test needs beyond its fixtures.
+what a test needs beyond its fixtures, and `@pytest.mark.slow` that it spends half a minute or more waiting.
 """
 
+import asyncio
+import compileall
+import gc
+import os
 import signal
 
 import pytest
 from hypothesis import settings
 
+import cerulean_async
 from cerulean_async import LocalTerminal, OpenSshTerminal, SshTerminal
 from tests.kit import testbed
 from tests.kit.clusters import EXTERNAL_URL, ONE_OF_EACH, daemons_for, open_cluster
@@ -22,6 +27,18 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, signal.default_int_handler if number is signal.SIGINT else signal.SIG_DFL)
 
+# In debug mode each future and callback notes its traceback, which takes much of a test's time. They ask `get_debug`,
+# whereas the loop's own checks do not, and so stay in force. To get those tracebacks, set PYTHONASYNCIODEBUG.
+if not os.environ.get("PYTHONASYNCIODEBUG"):
+    asyncio.BaseEventLoop.get_debug = lambda loop: False
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: spends half a minute or more waiting, and so is started early")
+    if not hasattr(config, "workerinput"):
+        # Many tests start a Python. Under PYTHONDONTWRITEBYTECODE, each would compile the package anew.
+        compileall.compile_dir(cerulean_async.__path__[0], quiet=2)
+
 
 def pytest_generate_tests(metafunc):
     if "cluster" in metafunc.fixturenames:
@@ -29,10 +46,31 @@ def pytest_generate_tests(metafunc):
         routes = chosen.args if chosen else ONE_OF_EACH
         if EXTERNAL_URL:
             kind = EXTERNAL_URL.partition("+")[0]
-            routes = [EXTERNAL_URL] * any(route.partition("+")[0] == kind for route in routes)
-        needing = [(route, daemons_for(route)) for route in routes]
-        cases = [pytest.param(route, marks=[pytest.mark.daemon(*needs)] * bool(needs)) for route, needs in needing]
-        metafunc.parametrize("cluster", cases, indirect=True)
+            routes = [EXTERNAL_URL] if any(route.partition("+")[0] == kind for route in routes) else []
+        metafunc.parametrize("cluster", [_with_daemons(route) for route in routes], indirect=True)
+
+
+def _with_daemons(route):
+    daemons = daemons_for(route)
+    return pytest.param(route, marks=pytest.mark.daemon(*daemons) if daemons else ())
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Start the slow tests early, so that the run does not end with one worker waiting and the cores idle."""
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    others = [item for item in items if not item.get_closest_marker("slow")]
+    # `--dist worksteal` gives each worker an equal run of the list. Half of the runs begin with slow tests, and the
+    # other half keep the cores busy meanwhile.
+    starts = [len(items) * worker // workers for worker in range(0, workers, 2)]
+    for turn, start in enumerate(starts):
+        others[start:start] = slow[turn :: len(starts)]
+    items[:] = others
+
+
+def pytest_collection_finish():
+    gc.freeze()  # All that exists now lasts for the whole run, and would make each garbage collection slow.
 
 
 def pytest_runtest_setup(item):

@@ -1,10 +1,10 @@
-"""The clusters on which contract tests run."""
+"""The clusters on which tests run jobs. A route is the scheme of a URL, such as `slurm+ssh` or `direct`."""
 
 import asyncio
 import contextlib
 import os
 import shlex
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import attrs
 
@@ -20,6 +20,10 @@ EXTERNAL_URL = os.environ.get("CERULEAN_TEST_URL")
 KINDS = ["direct", "slurm", "condor", "gridengine", "torque"]
 ONE_OF_EACH = [EXTERNAL_URL] if EXTERNAL_URL else [f"{kind}+ssh" for kind in KINDS]
 EVERY_ROUTE = ONE_OF_EACH if EXTERNAL_URL else [*ONE_OF_EACH, "direct", "direct+openssh", "slurm", "slurm+openssh"]
+# A Direct job inherits its signals and its process group from the terminal's shell, so there the terminal matters too.
+EVERY_WAY_TO_START = ONE_OF_EACH if EXTERNAL_URL else [*ONE_OF_EACH, "direct", "direct+openssh"]
+# For the engine's own logic, which is the same on every scheduler.
+CHEAPEST_ROUTE = EXTERNAL_URL or "direct"
 
 
 def is_remote(route):
@@ -27,23 +31,30 @@ def is_remote(route):
 
 
 def daemons_for(route):
-    """`route` is a URL's scheme, such as `slurm+ssh`. Torque is the stand-in, which needs no daemon."""
+    """The daemons of the testbed that a route needs. Torque is the stand-in, which needs none."""
     if is_remote(route):
         return []
     kind, _, transport = route.partition("+")
-    return ["sshd"] * bool(transport) + [kind] * (kind in testbed.PREFIXES)
+    daemons = ["sshd"] if transport else []
+    if kind in testbed.PREFIXES:
+        daemons.append(kind)
+    return daemons
 
 
 @attrs.define
 class Cluster:
-    """A place to run jobs, with a scratch folder and a state directory for one test. It reaches files through the
-    terminal, so that a test which uses only these methods also works on a cluster that is really remote."""
+    """A place to run jobs, with a scratch folder and a state directory for one test.
+
+    A test that reaches files only through these methods also works on a cluster that is really remote. On the testbed
+    they use the disk directly, which saves most tests a login.
+    """
 
     url: str
     options: dict
     """For `connect`."""
     terminal: Terminal = None
     folder: PurePosixPath = None
+    on_this_machine: bool = False
     _exits: contextlib.AsyncExitStack = attrs.Factory(contextlib.AsyncExitStack)
 
     @property
@@ -74,7 +85,10 @@ class Cluster:
         return {"extra_scheduler_options": hold[self.kind]}
 
     async def open_gate(self, gate="gate"):
-        await self.shell(f"touch {gate}")
+        if self.on_this_machine:
+            Path(self.folder, gate).touch()
+        else:
+            await self.shell("touch", gate)
 
     async def shell(self, command, *arguments, stdin=None):
         """Run a command in the scratch folder, with the prefix in force, and return what it prints."""
@@ -84,45 +98,79 @@ class Cluster:
         return result.stdout
 
     async def read(self, path):
+        if self.on_this_machine:
+            return Path(self.folder, path).read_bytes().decode(errors="replace")
         return await self.shell(f"{refresh_script([str(path)])}cat --", path)
 
     async def exists(self, path):
+        if self.on_this_machine:
+            return Path(self.folder, path).exists()
         return await self.shell(f"{refresh_script([str(path)])}test -e {shlex.quote(str(path))}; echo $?") == "0\n"
 
 
 @contextlib.asynccontextmanager
 async def open_cluster(route, *, parent="~", **options):
-    """`route` may also be the URL of a remote cluster. Its scratch folder is then made in `parent`."""
+    """A `Cluster`, whose unfinished jobs are cancelled afterwards. `options` are for `connect`.
+
+    `route` may also be the URL of a remote cluster. Its scratch folder is then made in `parent`.
+    """
     testbed.need(*daemons_for(route))
-    kind, _, transport = route.partition("+")
-    async with contextlib.AsyncExitStack() as stack:
-        if is_remote(route):
-            cluster = Cluster(route, _external_options() | options if route == EXTERNAL_URL else dict(options))
-            cluster.terminal = await stack.enter_async_context(
-                cerulean_async.connect(route, **cluster.options).terminal
-            )
-            cluster.folder = PurePosixPath((await cluster.shell(f"mktemp -d {parent}/cerulean-test-XXXXXX")).strip())
-            stack.push_async_callback(cluster.terminal.run, "rm -rf", [cluster.folder])
-        else:
-            cluster = Cluster(f"{route}://{testbed.SSH_HOST}" if transport else route, {})
-            cluster.folder = stack.enter_context(testbed.shared_folder())
-            cluster.options["prefix"] = testbed.PREFIXES.get(kind, "")
-            if transport:
-                cluster.options["ssh_config"] = testbed.SSH_CONFIG
-            if kind == "torque":
-                cluster.options["prefix"] = torque_standin.install(cluster.folder / "torque")
-                stack.callback(torque_standin.uninstall, cluster.folder / "torque")
-            terminal = cerulean_async.connect(cluster.url, **cluster.options).terminal
-            cluster.terminal = await stack.enter_async_context(terminal)
+    async with _remote_cluster(route, parent, options) if is_remote(route) else _testbed_cluster(route) as cluster:
         cluster.options |= {"state_directory": str(cluster.folder / "state"), "poll_interval": 2, **options}
-        stack.push_async_callback(_cancel_leftovers, cluster)
-        await stack.enter_async_context(cluster._exits)
-        yield cluster
+        try:
+            async with cluster._exits:
+                yield cluster
+        finally:
+            if _may_have_leftovers(cluster):
+                await _cancel_leftovers(cluster)
+
+
+@contextlib.asynccontextmanager
+async def _remote_cluster(url, parent, options):
+    cluster = Cluster(url, _external_options() | options if url == EXTERNAL_URL else dict(options))
+    async with cerulean_async.connect(url, **cluster.options).terminal as cluster.terminal:
+        cluster.folder = PurePosixPath((await cluster.shell(f"mktemp -d {parent}/cerulean-test-XXXXXX")).strip())
+        try:
+            yield cluster
+        finally:
+            await cluster.terminal.run("rm -rf", [cluster.folder])
+
+
+@contextlib.asynccontextmanager
+async def _testbed_cluster(route):
+    kind, _, transport = route.partition("+")
+    url, options = route, {"prefix": testbed.PREFIXES.get(kind, "")}
+    if transport:
+        url = f"{route}://{testbed.SSH_HOST}"
+        options["ssh_config"] = testbed.SSH_CONFIG
+    async with contextlib.AsyncExitStack() as stack:
+        folder = stack.enter_context(testbed.shared_folder())
+        if kind == "torque":
+            options["prefix"] = torque_standin.install(folder / "torque")
+            stack.callback(torque_standin.uninstall, folder / "torque")
+        terminal = await stack.enter_async_context(cerulean_async.connect(url, **options).terminal)
+        yield Cluster(url, options, terminal, folder, on_this_machine=True)
 
 
 def _external_options():
     config = os.environ.get("CERULEAN_TEST_SSH_CONFIG")
     return {"prefix": os.environ.get("CERULEAN_TEST_PREFIX", "")} | ({"ssh_config": config} if config else {})
+
+
+def _may_have_leftovers(cluster):
+    """Whether it is worth a login and a listing to look for them. A task adds a line to the journal as it ends."""
+    if not cluster.on_this_machine:
+        return True
+    if cluster.kind == "torque":  # The stand-in kills its jobs when it is removed.
+        return False
+    try:
+        for tasks in Path(cluster.options["state_directory"]).glob("v1/*/jobs/*/tasks"):
+            ended = set((tasks.parents[2] / "journal").read_text().splitlines())
+            if any(f"{tasks.parent.name} {task}" not in ended for task in range(tasks.read_bytes().count(b"\n"))):
+                return True
+    except OSError:
+        return True
+    return False
 
 
 async def _cancel_leftovers(cluster):

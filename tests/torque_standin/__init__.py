@@ -4,13 +4,16 @@ It has `qsub`, `qstat -x`, `qdel`, `qhold`, `qrls` and `qmgr -c 'list server'`, 
 node's 16 cores and sees only their own jobs. It enforces walltime promptly, and no other limit. It sends no mail.
 """
 
+import functools
 import shlex
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 PYTHON = "/usr/bin/python3"
 PROGRAMS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qmgr", "pbs_mom")
+MODULES = ("commands", "mom", "qsub", "server")
 
 
 def install(
@@ -19,7 +22,9 @@ def install(
     """Set up a cluster in `directory`, whose parents its users must be able to enter. Return the shell prefix."""
     directory = directory.absolute()
     package = directory / "lib" / "torque"
-    shutil.copytree(Path(__file__).parent, package, ignore=shutil.ignore_patterns("__*", "test_*"))
+    package.mkdir(parents=True)
+    for name, bytecode in _compiled_modules().items():
+        (package / name).write_bytes(bytecode)
     settings = {
         "keep_completed": keep_completed,
         "max_job_array_size": max_job_array_size,
@@ -35,8 +40,6 @@ def install(
             f"#!{PYTHON} -IS\nimport sys\nsys.path.append({str(package.parent)!r})\n"
             f"from torque.commands import main\nsys.exit(main({name!r}, sys.argv[1:]))\n"
         )
-    # Other users cannot cache bytecode here, and would compile the modules for every command.
-    subprocess.run([PYTHON, "-IS", "-m", "compileall", "-q", package], check=True)
     for path in (directory, *directory.rglob("*")):
         path.chmod(0o755)
     (directory / "spool").mkdir()
@@ -44,6 +47,17 @@ def install(
     (directory / "next_job_number").write_text("0")
     (directory / "next_job_number").chmod(0o666)
     return f"export PATH={shlex.quote(str(directory / 'bin'))}:$PATH;"
+
+
+@functools.cache
+def _compiled_modules() -> dict[str, bytes]:
+    """Bytecode for PYTHON, by file name. Other users cannot cache any, and would compile it for each command."""
+    source = Path(__file__).parent
+    with tempfile.TemporaryDirectory() as folder:
+        for name in MODULES:
+            shutil.copy(source / f"{name}.py", folder)
+        subprocess.run([PYTHON, "-IS", "-m", "compileall", "-q", "-b", "-d", source, folder], check=True)
+        return {path.name: path.read_bytes() for path in Path(folder).glob("*.pyc")}
 
 
 def uninstall(directory: Path) -> None:
