@@ -1,0 +1,1 @@
+"""What earlier releases promised or stored, checked against real installs of them."""

@@ -1,0 +1,69 @@
+"""Today's code finishes the campaigns that the first release left half done, and runs no task twice."""
+
+import asyncio
+import contextlib
+import sqlite3
+
+import pytest
+
+from tests.kit.releases import call_in
+from tests.kit.waiting import until
+from tests.releases import campaign_program
+
+pytestmark = pytest.mark.on("direct")  # What a campaign stores does not depend on the scheduler.
+
+EACH_ONCE = ["report-0.5", *(f"simulate-{i}" for i in range(5))]
+FINISHED = ["SUCCEEDED", "FAILED", "SUCCEEDED", "SUCCEEDED", "SUCCEEDED", "SUCCEEDED"]
+
+
+def runs(folder):
+    return sorted((folder / "ran").read_text().split())
+
+
+async def test_tasks_that_are_done_failed_under_way_and_waiting(first_release, cluster):
+    folder = cluster.folder
+    campaign_program.write(folder)
+    old_ids = await call_in(first_release, campaign_program.store_half_done, folder)
+    (folder / "model").write_text("changed on the cluster\n")  # A second upload would undo this.
+    campaign = campaign_program.load(folder)
+
+    assert [task.state for task in await campaign.tasks()] == campaign_program.HALF_DONE
+    status = await campaign.status()
+    assert [(failure.reason, failure.tasks) for failure in status.failures] == [("exit code 3", (2,))]
+
+    async def is_attached():
+        return running.done() or (await campaign.status()).owner
+
+    running = asyncio.create_task(campaign.run())
+    await until(is_attached)
+    await cluster.open_gate()
+    await running
+
+    tasks = await campaign.tasks()
+    assert [(task.state, task.attempts) for task in tasks] == [(state, 1) for state in FINISHED]
+    assert [task.job_id for task in tasks[:4]] == old_ids[:4]
+    assert runs(folder) == EACH_ONCE
+    downloads = {path.name: path.read_text() for path in folder.glob("local/out-*")}
+    assert downloads == {"out-0": "model\n"} | {f"out-{i}": "changed on the cluster\n" for i in (2, 3, 4)}
+
+    (folder / "repaired").touch()
+    assert (await campaign.run(retry_failed=True)).succeeded
+    assert runs(folder) == sorted([*EACH_ONCE, "simulate-1"])
+
+
+@pytest.mark.parametrize("after_sending", [False, True], ids=["not sent", "sent"])
+async def test_a_submit_whose_answer_was_never_noted(first_release, cluster, after_sending):
+    folder = cluster.folder
+    campaign_program.write(folder)
+    await cluster.open_gate()
+    old_ids = await call_in(first_release, campaign_program.die_in_a_submit, folder, after_sending)
+    campaign = campaign_program.load(folder)
+    with contextlib.closing(sqlite3.connect(campaign.state_file)) as database:
+        assert database.execute("SELECT count(*) FROM submissions").fetchone() == (1,)
+
+    await campaign.run()
+
+    tasks = await campaign.tasks()
+    assert [(task.state, task.attempts) for task in tasks] == [(state, 1) for state in FINISHED]
+    assert [task.job_id for task in tasks[: len(old_ids)]] == old_ids
+    assert runs(folder) == EACH_ONCE
