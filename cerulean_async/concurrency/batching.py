@@ -1,7 +1,8 @@
-"""Many callers, one round trip."""
+"""Serving many callers with one request."""
 
 import asyncio
 import collections
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
@@ -11,14 +12,14 @@ from cerulean_async.errors import CeruleanError, ClosedError, OutputLimitError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MAX_SPLITS = 32  # Enough to find two faulty items in any batch, and little to waste if all are faulty.
+_MAX_SPLITS = 32  # This finds two faulty items in any batch, and wastes little if all are faulty.
 
 
 class Batcher(Generic[Item, Result]):
-    """Serves together all the items that gather while the previous trip is under way.
+    """Serves, as one batch, all the items that arrive while the previous batch is under way.
 
-    The trip belongs to a task of its own, and each caller waits on its own future, so no caller's cancellation touches
-    another. A trip always begins after its items were handed in.
+    Batches run in a task of their own, and each caller waits on its own future, so no caller's cancellation touches
+    another. A batch always begins after its items were handed in. It is full when its `weight`s reach `capacity`.
 
     `serve` returns the error of an item in the place of its result. If it raises what a single item may have caused,
     the batch is served again in halves, so it must be safe to repeat.
@@ -32,62 +33,84 @@ class Batcher(Generic[Item, Result]):
         capacity: int = 5000,
         weight: Callable[[Item], int] = lambda _: 1,
     ) -> None:
-        self._tasks, self._serve = tasks, serve
-        self._capacity, self._weight = capacity, weight
+        self._tasks = tasks
+        self._serve = serve
+        self._capacity = capacity
+        self._weight = weight
         self._queue: collections.deque[tuple[Item, asyncio.Future[Result]]] = collections.deque()
-        self._drain: asyncio.Task[None] | None = None
-        self._trip_over = asyncio.Event()
-        self._trip_over.set()
+        self._worker: asyncio.Task[None] | None = None
+        self._batch_over = asyncio.Event()
+        self._batch_over.set()
 
     async def call(self, item: Item) -> Result:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._queue.append((item, future))
-        if not self._drain or self._drain.done():
-            self._drain = self._tasks.start(self._serve_all())
-            self._drain.add_done_callback(self._abandon_if_closed)
+        if not self._worker or self._worker.done():
+            self._worker = self._tasks.start(self._serve_all())
+            self._worker.add_done_callback(self._fail_queue_if_cancelled)
         return await future
 
-    async def current_trip(self) -> None:
-        """Wait until whatever has been sent so far is answered."""
-        await self._trip_over.wait()
+    async def wait_for_current_batch(self) -> None:
+        """Wait until the batch that is under way, if any, has been served."""
+        await self._batch_over.wait()
 
     async def _serve_all(self) -> None:
         while self._queue:
-            await asyncio.sleep(0)  # Lets the callers that are ready in this turn of the loop join in.
-            if not (batch := self._take()):
+            await asyncio.sleep(0)  # This lets the callers that are ready in this turn of the loop join the batch.
+            batch = self._take_batch()
+            if not batch:
                 continue
             results: Sequence[Result | Exception] = [ClosedError()] * len(batch)
-            self._trip_over = asyncio.Event()
+            self._batch_over = asyncio.Event()
             try:
-                results = await self._serve_apart([item for item, _ in batch], iter(range(_MAX_SPLITS)))
+                results = await self._serve_or_split([item for item, _ in batch], iter(range(_MAX_SPLITS)))
             finally:
-                self._trip_over.set()
+                self._batch_over.set()
                 for (_, future), result in zip(batch, results, strict=True):
                     resolve_future(future, result)
 
-    async def _serve_apart(self, items: list[Item], splits: Iterator[int]) -> Sequence[Result | Exception]:
-        """A result for each item. The halves of a batch draw on one supply of `splits`."""
+    async def _serve_or_split(self, items: list[Item], splits: Iterator[int]) -> Sequence[Result | Exception]:
+        """A result for each item. Each split uses up one of `splits`, which both halves share."""
         try:
             return await self._serve(items)
         except Exception as error:
-            alike = all(item == items[0] for item in items)
-            if alike or _concerns_all(error) or next(splits, None) is None:
+            all_equal = all(item == items[0] for item in items)
+            if all_equal or _concerns_all(error) or next(splits, None) is None:
                 return [error] * len(items)
         middle = len(items) // 2
-        return [*await self._serve_apart(items[:middle], splits), *await self._serve_apart(items[middle:], splits)]
+        first = await self._serve_or_split(items[:middle], splits)
+        second = await self._serve_or_split(items[middle:], splits)
+        return [*first, *second]
 
-    def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
-        batch, room = [], self._capacity
+    def _take_batch(self) -> list[tuple[Item, asyncio.Future[Result]]]:
+        batch = []
+        room = self._capacity
         while self._queue and room > 0:
             item, future = self._queue.popleft()
-            if not future.done():
+            if not future.done():  # Otherwise its caller was cancelled.
                 batch.append((item, future))
                 room -= self._weight(item)
         return batch
 
-    def _abandon_if_closed(self, drain: asyncio.Task[None]) -> None:
-        while drain.cancelled() and self._queue:
-            resolve_future(self._queue.popleft()[1], ClosedError())
+    def _fail_queue_if_cancelled(self, worker: asyncio.Task[None]) -> None:
+        while worker.cancelled() and self._queue:
+            _, future = self._queue.popleft()
+            resolve_future(future, ClosedError())
+
+
+class SharedCall(Generic[Result]):
+    """A `Batcher` for a call without arguments: the callers of one batch all get the same result."""
+
+    def __init__(self, tasks: OwnedTasks, work: Callable[[], Awaitable[Result]]) -> None:
+        self._work = work
+        self._batcher: Batcher[None, Result] = Batcher(tasks, self._serve, capacity=sys.maxsize)
+
+    async def call(self) -> Result:
+        """The result of a run of the work that begins after this call."""
+        return await self._batcher.call(None)
+
+    async def _serve(self, callers: list[None]) -> list[Result]:
+        return [await self._work()] * len(callers)
 
 
 def _concerns_all(error: Exception) -> bool:

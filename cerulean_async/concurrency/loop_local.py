@@ -12,8 +12,10 @@ import anyio
 
 
 class Closeable(Protocol):
+    """A resource that `LoopLocal` can hold."""
+
     async def aclose(self) -> None:
-        """If it is cancelled, a second call must finish the work."""
+        """Release the resource. If this is cancelled, a second call must finish the work."""
 
 
 R = TypeVar("R", bound=Closeable)
@@ -24,16 +26,18 @@ _keepers: set[asyncio.Task[None]] = set()  # A loop holds its tasks weakly, and 
 class LoopLocal(Generic[R]):
     """One resource for each event loop, made on first use.
 
-    It is closed by `aclose`, when its loop winds down, or with a `ResourceWarning` when this object is dropped. For
+    It is closed by `aclose`, when its loop shuts down, or with a `ResourceWarning` when this object is dropped. For
     the last, the resource must not refer to the object that holds this one, which the warning calls `owner`.
     """
 
     def __init__(self, create: Callable[[], R], owner: str = "an object of cerulean_async") -> None:
-        self._create, self._owner = create, owner
+        self._create = create
+        self._owner = owner
         self._held: dict[asyncio.AbstractEventLoop, _Keeper[R]] = {}
 
     def get(self) -> R:
-        loop, held = asyncio.get_running_loop(), self._held
+        loop = asyncio.get_running_loop()
+        held = self._held  # `forget` below must not refer to this object, or it could never be dropped.
         if loop not in held:
             keeper = held[loop] = _Keeper(self._create(), forget=lambda: held.pop(loop))
             keeper.close_when_dropped(self, self._owner)
@@ -51,7 +55,8 @@ class _Keeper(Generic[R]):
     """A task that waits until a resource is released, and then closes it."""
 
     def __init__(self, resource: R, forget: Callable[[], object]) -> None:
-        self.resource, self.released = resource, asyncio.Event()
+        self.resource = resource
+        self.released = asyncio.Event()
         self._warning: str | None = None
         self.task = asyncio.create_task(self._keep(), name="cerulean:keeper", context=contextvars.Context())
         _keepers.add(self.task)

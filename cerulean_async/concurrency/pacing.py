@@ -6,7 +6,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_ITEMS_PER_TURN = 50  # A task that wakes may wait for three turns.
+_ITEMS_PER_TURN = 50  # It is small, as a task that wakes may have to wait for three such turns of the loop.
 _SMALL_TEXT = 200_000
 
 
@@ -19,5 +19,5 @@ async def cooperatively(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def in_thread_if_large(size: int, work: Callable[[], T]) -> T:
-    """`size` is about the number of characters that `work` goes through."""
+    """Do the work in a thread if it would block the loop. `size` is about how many characters it goes through."""
     return work() if size < _SMALL_TEXT else await asyncio.to_thread(work)

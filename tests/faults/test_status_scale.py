@@ -1,4 +1,4 @@
-"""The scheduler is asked no more often for many jobs than for one."""
+"""The scheduler is asked no more often for many jobs than for one, and ever less often while nothing happens."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ import pytest
 from cerulean_async import JobStatus, Outcome, UnknownJobError
 from tests.kit.private import private_cluster
 from tests.kit.shims import LISTING, Shims
+from tests.kit.waiting import until
 
 
 @pytest.fixture(autouse=True)
@@ -27,15 +28,18 @@ async def test_500_waiters_and_1000_status_calls_share_their_queries(cluster):
     before = shims.calls(name)
     statuses = await asyncio.gather(*map(scheduler.get_status, job_ids * 20))
     assert statuses == [JobStatus.WAITING] * 1000
-    assert 1 <= shims.calls(name) - before <= 2
+    calls_per_listing = shims.calls(name) - before
+    assert 1 <= calls_per_listing <= 2
 
     before, began = shims.calls(name), time.monotonic()
     async with asyncio.TaskGroup() as group:
         waiters = [group.create_task(scheduler.wait(job_id)) for job_id in job_ids * 10]
-        await shims.more_calls(name, 2)
+        await until(lambda: shims.calls(name) - before >= 3 * calls_per_listing)
+        # The pauses are 2 and 4 s. A busy machine only makes them longer, so this is no test of speed.
+        assert time.monotonic() - began >= 6
         await asyncio.gather(*map(submitter.cancel, job_ids))
     assert [waiter.result().outcome for waiter in waiters] == [Outcome.CANCELLED] * 500
-    assert shims.calls(name) - before <= min(10 + time.monotonic() - began, 40)
+    assert shims.calls(name) - before <= min(4 + time.monotonic() - began, 40)
 
 
 async def test_20000_jobs_are_asked_about_and_cancelled_at_once():

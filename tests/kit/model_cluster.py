@@ -43,7 +43,7 @@ class Job:
         self.signs_seen = 0
         self.flagged_as_missed = False
         self.phase = Phase.QUEUED
-        self.verdict = None
+        self.report = None
         """The scheduler's row, once the job has ended."""
         self.purged = False
         self.log = []
@@ -61,20 +61,20 @@ class Job:
     def listed_row(self):
         if self.phase is not Phase.ENDED:
             return Row(number="1", tag=TAG, phase=self.phase, state=self.phase.name)
-        return self.verdict if self.site.lists_ended_jobs and not self.purged else None
+        return self.report if self.site.lists_ended_jobs and not self.purged else None
 
     def accounted_rows(self):
-        return [self.verdict] if self.verdict and self.site.has_accounts else []
+        return [self.report] if self.report and self.site.has_accounts else []
 
     def note(self, kind, details=""):
         self.noted.add(kind)
         self.events.append(f"{kind} {self.node_time}{' ' * bool(details)}{details} .")
 
-    def take_note(self, host, at, signs, kind, details=""):
+    def take_note(self, host, at, job_lines, kind, details=""):
         """From a client, which has seen so many of the job's lines."""
         self.noted.add(kind)
-        self.signs_seen = max(self.signs_seen, signs)
-        self.logs[host].append(f"0 {signs} {kind} {at}{' ' * bool(details)}{details} .")
+        self.signs_seen = max(self.signs_seen, job_lines)
+        self.logs[host].append(f"0 {job_lines} {kind} {at}{' ' * bool(details)}{details} .")
 
     def has_noted(self, *kinds):
         return not self.noted.isdisjoint(kinds)
@@ -154,7 +154,7 @@ class Job:
 
     def _end(self, outcome, code):
         self.phase, self.being_killed = Phase.ENDED, False
-        self.verdict = Row(number="1", tag=TAG, phase=Phase.ENDED, state=outcome.name, outcome=outcome, exit_code=code)
+        self.report = Row(number="1", tag=TAG, phase=Phase.ENDED, state=outcome.name, outcome=outcome, exit_code=code)
 
     def requeue(self, how):
         """Returns whether it happened."""

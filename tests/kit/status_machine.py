@@ -12,9 +12,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import Phase
 from cerulean_async.schedulers.engine.record.events import parse_events
-from cerulean_async.schedulers.engine.record.format import Label, TaskRecord, parse_notes, parse_record
-from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, Traits
-from cerulean_async.schedulers.engine.status.rules import LOOKS_PER_GRACE_PERIOD, decide
+from cerulean_async.schedulers.engine.record.format import Label, TaskEntry, parse_notes, parse_record
+from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, RuleSettings
+from cerulean_async.schedulers.engine.status.rules import CHECKS_PER_GRACE_PERIOD, decide
 from tests.kit.model_cluster import TAG, Job, ProbeResult, Truth
 
 GRACE = 60
@@ -35,7 +35,7 @@ class StatusMachine(RuleBasedStateMachine):
     def begin(self, site, offsets, kinds):
         self.site, self.time = site, 1_000_000
         self.offsets, self.node_offset = dict(zip(HOSTS, offsets, strict=True)), 0
-        self.traits = Traits(grace_period=GRACE, trusts_receipts=site.trusts_receipts)
+        self.settings = RuleSettings(grace_period=GRACE, trusts_receipts=site.trusts_receipts)
         self.jobs, self.missed_at, self.old_rows, self.last_words = [], {}, {}, {}
         for rerunnable in kinds:
             self._submit(rerunnable)
@@ -102,8 +102,8 @@ class StatusMachine(RuleBasedStateMachine):
             while job.next_steps():
                 self._step_or_requeue(job, dice)
             self._look(job, HOSTS[0], Depth.STATUS, set(dice.sample(FAULTS, 2)), dice)
-            for _ in range(LOOKS_PER_GRACE_PERIOD + 2):
-                self.time += GRACE // LOOKS_PER_GRACE_PERIOD
+            for _ in range(CHECKS_PER_GRACE_PERIOD + 2):
+                self.time += GRACE // CHECKS_PER_GRACE_PERIOD
                 if (decision := self._look(job, HOSTS[0], Depth.STATUS, set(), dice)).status is JobStatus.DONE:
                     break
             assert decision.status is JobStatus.DONE, vars(job)
@@ -132,7 +132,7 @@ class StatusMachine(RuleBasedStateMachine):
     def _look(self, job, host, depth, faults, dice):
         """Fetch what the rules ask for. The job may go on between any two reads."""
         faults = self._within_limits(job, faults)
-        evidence = Evidence(traits=self.traits, depth=depth, listing_host=host, host=host)
+        evidence = Evidence(settings=self.settings, depth=depth, listing_host=host, host=host)
         self._list(evidence, job, faults)
         if "stale listing" in faults:
             evidence.row, evidence.listing_is_fresh = self.old_rows.get(job), False
@@ -140,7 +140,7 @@ class StatusMachine(RuleBasedStateMachine):
             if dice.random() < 0.05:
                 self._step(job, dice)
             if decision is Need.FRESH_LISTING:
-                evidence = Evidence(traits=self.traits, depth=depth, listing_host=host, host=host)
+                evidence = Evidence(settings=self.settings, depth=depth, listing_host=host, host=host)
                 self._list(evidence, job, faults)
             elif decision is Need.RECORD:
                 self._read_record(evidence, job, faults, dice)
@@ -172,7 +172,7 @@ class StatusMachine(RuleBasedStateMachine):
         lines = job.events[: max(len(job.events) - hidden, job.signs_seen)]  # Events are read after the notes on them.
         logs = [line for log in job.logs.values() for line in log]
         events = parse_events(lines, "/f", parse_notes(logs).get(0, ()))
-        entry = TaskRecord(parse_record(TAG, logs, "/f", owner=["1"]), 0, events, Label(), "/f")
+        entry = TaskEntry(parse_record(TAG, logs, "/f", owner=["1"]), 0, events, Label(), "/f")
         evidence.record_read, evidence.entry, evidence.misses = True, entry, entry.misses
         evidence.now = self.time + self.offsets[evidence.host]
 
@@ -194,7 +194,7 @@ class StatusMachine(RuleBasedStateMachine):
             log.append(f"{decision.miss.line([0], entry.record.times_found[0])} .")
             job.flagged_as_missed = True
         if Effect.NOTE_ENDING in decision.effects:
-            job.take_note(evidence.host, self.time, entry.events.signs, "end", decision.ending.details())
+            job.take_note(evidence.host, self.time, entry.events.job_lines, "end", decision.ending.details())
         if Effect.REMOVE in decision.effects:
             job.remove()
 

@@ -63,7 +63,7 @@ class Races:
 
     async def entries(self):
         """What a client then reads of each round's submission."""
-        found, _ = await self._engine.surveyor.store.read([TaskAddress(f"jobs/{each:020d}") for each in range(ROUNDS)])
+        found, _ = await self._engine.store.read([TaskAddress(f"jobs/{each:020d}") for each in range(ROUNDS)])
         return found
 
     async def _round(self, shells, *turns):

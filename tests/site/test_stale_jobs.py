@@ -37,13 +37,13 @@ async def test_job_that_was_looked_at_while_queued_has_its_ending_at_the_first_l
 
 
 async def test_first_job_in_a_new_state_directory_wakes_its_waiter_without_a_poll(login1, login2, monkeypatch):
-    monkeypatch.setattr(wait, "Watch", functools.partial(wait.Watch, head_start=600))
+    monkeypatch.setattr(wait, "Watch", functools.partial(wait.Watch, first_pause=600))
     scheduler = login1.connect(poll_interval=600)
     assert await scheduler.list_jobs() == []
     job_id = await login2.submit(login1.job("exit 3", **HOLD))
 
     async with in_background(scheduler.wait(job_id, timeout=DEADLINE)) as waiting:
-        await until(lambda: any(watch.due for watch in scheduler._backend.engine.waiter._watches))
+        await until(lambda: any(watch.due > 0 for watch in scheduler._backend.engine.waiter._watches))
         await login1.shell("scontrol release", job_id)
         assert (await waiting).exit_code == 3
 

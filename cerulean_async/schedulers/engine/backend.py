@@ -1,4 +1,4 @@
-"""The engine's front door: each method of a `Scheduler`, handed to the part that does it."""
+"""Hands each method of a `Scheduler` to the part of the engine that does it."""
 
 import asyncio
 import contextvars
@@ -19,7 +19,7 @@ from cerulean_async.schedulers.engine.clean_ups import CLEAN_UP_WAIT
 from cerulean_async.schedulers.engine.engine import Engine
 from cerulean_async.schedulers.engine.status.evidence import Depth
 from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
-from cerulean_async.schedulers.engine.submit.arrays import Batch
+from cerulean_async.schedulers.engine.submit.arrays import SubmitManyCall
 from cerulean_async.terminals.terminal import Terminal, transport_of
 
 
@@ -91,12 +91,12 @@ class EngineBackend(Backend):
 
     async def submit_many(self, specs: Sequence[JobSpec], key: str | None, max_running: int | None) -> list[str]:
         engine = self.engine
-        batch = Batch(specs, key or _new_key(), max_running)
+        call = SubmitManyCall(specs, key or _new_key(), max_running)
         try:
-            return await engine.submitter.submit_many(batch)
+            return await engine.submitter.submit_many(call)
         except asyncio.CancelledError:
             if key is None:
-                engine.clean_ups.cancel_jobs(batch.key, batch.claimed)
+                engine.clean_ups.cancel_jobs(call.key, call.claimed)
             raise
 
     async def run(self, spec: JobSpec, key: str | None) -> JobInfo:
@@ -112,10 +112,10 @@ class EngineBackend(Backend):
 
     async def find(self, key: str) -> JobInfo | None:
         engine = self.engine
-        record = await engine.submitter.find(key)
+        record = await engine.recovery.find(key)
         if not record:
             return None
-        observation = await engine.archive.first_of(record)
+        observation = await engine.lister.first_job_of(record)
         return observation.info(self._dialect) if observation else None
 
     async def get_status(self, job_id: str) -> JobStatus:
@@ -167,16 +167,16 @@ class EngineBackend(Backend):
         return await self.engine.canceller.withdraw(ref)
 
     async def list_jobs(self) -> list[JobInfo]:
-        observations = await self.engine.archive.list_jobs()
+        observations = await self.engine.lister.list_jobs()
         return [observation.info(self._dialect) async for observation in cooperatively(observations)]
 
     async def forget(self, job_id: str) -> bool:
         ref = self._ref(job_id)
-        return await self.engine.archive.forget(ref)
+        return await self.engine.pruner.forget(ref)
 
     async def prune(self, age: float) -> list[str]:
         engine = self.engine
-        forgotten = await engine.archive.prune(age)
+        forgotten = await engine.pruner.prune(age)
         await engine.map_folders.prune(age)
         return [self._dialect.format_id(observation.job) for observation in forgotten]
 
@@ -185,7 +185,7 @@ class EngineBackend(Backend):
 
     async def _observe(self, job_id: str, depth: Depth) -> Observation:
         ref = self._ref(job_id, depth)
-        return await self.engine.surveyor.look(ref)
+        return await self.engine.status.observe(ref)
 
 
 def _new_key() -> str:

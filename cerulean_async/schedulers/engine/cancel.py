@@ -1,114 +1,121 @@
-"""Ending jobs on request."""
+"""Cancelling jobs, and withdrawing those that have not started."""
 
 import collections
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from cerulean_async.concurrency.batching import Batcher
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, RecordError, SetupError
 from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.dialects.base import WHOLE, JobId, Phase
-from cerulean_async.schedulers.engine.record.changes import Changes
-from cerulean_async.schedulers.engine.record.format import Record, TaskRecord
+from cerulean_async.schedulers.engine.connection import Connection
+from cerulean_async.schedulers.engine.queue import SchedulerQueue
+from cerulean_async.schedulers.engine.record.changes import Changes, tasks_by_record
+from cerulean_async.schedulers.engine.record.format import TaskEntry
+from cerulean_async.schedulers.engine.record.store import RecordStore
 from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
 from cerulean_async.schedulers.engine.status.reader import StatusReader
 from cerulean_async.terminals.quoting import quote
 
 
 class Canceller:
-    """Each caller looks first, as the id may have passed to another job. The changes are then made together."""
+    """Serves `cancel` and `withdraw`.
 
-    def __init__(self, surveyor: StatusReader) -> None:
-        self._surveyor, self._cluster = surveyor, surveyor.cluster
-        self._cancels: Batcher[Observation, None] = Batcher(self._cluster.tasks, self._cancel, capacity=20_000)
-        self._withdrawals: Batcher[TaskRecord, bool] = Batcher(self._cluster.tasks, self._withdraw)
+    Each checks the job's status first, as its id may have passed to another job. The changes of all callers are then
+    made together.
+    """
 
-    async def cancel(self, target: JobRef) -> None:
+    def __init__(self, connection: Connection, queue: SchedulerQueue, store: RecordStore, status: StatusReader) -> None:
+        self._connection = connection
+        self._queue = queue
+        self._store = store
+        self._status = status
+        self._cancels: Batcher[Observation, None] = Batcher(self._connection.tasks, self._cancel, capacity=20_000)
+        self._withdrawals: Batcher[TaskEntry, bool] = Batcher(self._connection.tasks, self._withdraw)
+
+    async def cancel(self, ref: JobRef) -> None:
         try:
-            sighting = await self._surveyor.look(target, certain=False)
+            observation = await self._status.observe(ref, certain=False)
         except RecordError:  # A record that cannot be read must not keep a job running.
-            row = (await self._surveyor.queue.fresh_listing()).row(target.job, target.tag)
+            row = (await self._queue.fresh_listing()).row(ref.job, ref.tag)
             if not row or row.phase is Phase.ENDED:
                 raise
-            sighting = Observation(target.job, row.status, row, in_queue=True)
-        if not _may_be_alive(sighting):
+            observation = Observation(ref.job, row.status, row, in_queue=True)
+        if not _may_be_alive(observation):
             return
-        if sighting.elsewhere and sighting.status is JobStatus.RUNNING:
-            raise SetupError(f"the job cannot be cancelled from here: {sighting.note}. Connect to that host.")
-        await self._cancels.call(sighting)
+        if observation.elsewhere and observation.status is JobStatus.RUNNING:
+            raise SetupError(f"the job cannot be cancelled from here: {observation.note}. Connect to that host.")
+        await self._cancels.call(observation)
 
     async def cancel_without_record(self, job_ids: Sequence[str]) -> None:
         """Cancel those of the jobs that the queue shows with a tag of ours."""
-        listing = await self._surveyor.queue.fresh_listing()
+        listing = await self._queue.fresh_listing()
         if listing.flaw:
             raise listing.flaw
-        jobs = map(self._cluster.dialect.parse_id, job_ids)
-        await self._surveyor.queue.remove([job for job in jobs if (row := listing.row(job)) and row.tag])
+        jobs = map(self._connection.dialect.parse_id, job_ids)
+        await self._queue.remove([job for job in jobs if (row := listing.row(job)) and row.tag])
 
-    async def withdraw(self, target: JobRef) -> bool:
-        entry = (await self._surveyor.look(target, certain=False)).entry
+    async def withdraw(self, ref: JobRef) -> bool:
+        entry = (await self._status.observe(ref, certain=False)).entry
         if not entry or not await self._withdrawals.call(entry):
             return False
-        with contextlib.suppress(*TRANSIENT_ERRORS):  # A look takes it out of the queue. If not, it exits by itself.
-            await self._surveyor.look(target, certain=False)
+        # A status check takes a withdrawn job out of the queue. If that fails, the job exits by itself when it starts.
+        with contextlib.suppress(*TRANSIENT_ERRORS):
+            await self._status.observe(ref, certain=False)
         return True
 
-    async def _cancel(self, sightings: list[Observation]) -> Sequence[None]:
-        # Marked before the signal, so that the record knows why the job died. A mark that fails stops nothing.
-        marked = [each for each in sightings if each.status is not JobStatus.DONE or each.presumed]
+    async def _cancel(self, observations: list[Observation]) -> Sequence[None]:
+        # The record is marked before the signal is sent, so that it shows why the job died. That may fail harmlessly.
+        unfinished = [each for each in observations if each.status is not JobStatus.DONE or each.presumed]
         marks = Changes("login/cancel.sh")
-        for in_queue, how in (True, ""), (False, "unseen"):
-            for record, tasks in _by_record(each.entry for each in marked if each.entry and each.in_queue is in_queue):
-                marks.call_for_tasks("cr_cancel", record, how, tasks=tasks)
-        root = quote((await self._cluster.facts()).root)
-        await self._surveyor.queue.remove(_native_ids(sightings), first=f"cr_root={root}\n{marks.script()}")
-        await self._note_removed(sightings)
-        return [None] * len(sightings)
+        for record, tasks in tasks_by_record(each.entry for each in unfinished if each.entry and each.in_queue):
+            marks.call_for_tasks("cr_cancel", record, "", tasks=tasks)
+        for record, tasks in tasks_by_record(each.entry for each in unfinished if each.entry and not each.in_queue):
+            marks.call_for_tasks("cr_cancel", record, "unseen", tasks=tasks)
+        root = quote((await self._connection.facts()).root)
+        await self._queue.remove(_native_ids(observations), first=f"cr_root={root}\n{marks.script()}")
+        await self._note_removed(observations)
+        return [None] * len(observations)
 
-    async def _note_removed(self, sightings: Sequence[Observation]) -> None:
-        """From then on their absence needs no grace period. Direct jobs do without, as they leave a receipt."""
+    async def _note_removed(self, observations: Sequence[Observation]) -> None:
+        """Note that the scheduler took the cancel, so that these jobs' absence needs no grace period.
+
+        Direct jobs need no such note, as they leave a receipt.
+        """
         changes = Changes()
-        for each in sightings:
+        for each in observations:
             if each.in_queue and each.entry and _has_started(each, each.entry):
                 changes.note(each.entry, "removed")
                 changes.announce(each.entry)
-        if changes.tags and self._cluster.dialect.is_batch_system:
+        if changes.tags and self._connection.dialect.is_batch_system:
             with contextlib.suppress(RecordError, *TRANSIENT_ERRORS):
-                await self._surveyor.store.write(changes)
+                await self._store.write(changes)
 
-    async def _withdraw(self, entries: list[TaskRecord]) -> Sequence[bool | CeruleanError]:
+    async def _withdraw(self, entries: list[TaskEntry]) -> Sequence[bool | CeruleanError]:
         changes = Changes("login/cancel.sh")
-        for record, tasks in _by_record(entries):
+        for record, tasks in tasks_by_record(entries):
             changes.call_for_tasks("cr_withdraw", record, tasks=tasks)
-        lines, errors = await self._surveyor.store.write(changes)
-        won = set(lines)
-        return [f"{each.record.tag} {each.task}" in won or errors.get(each.record.tag, False) for each in entries]
+        lines, errors = await self._store.write(changes)
+        withdrawn = set(lines)
+        return [f"{each.record.tag} {each.task}" in withdrawn or errors.get(each.record.tag, False) for each in entries]
 
 
-def _by_record(entries: Iterable[TaskRecord]) -> Iterable[tuple[Record, list[int]]]:
-    """Each record once, with its tasks."""
-    groups: dict[str, tuple[Record, list[int]]] = {}
-    for entry in {entry.name: entry for entry in entries}.values():
-        groups.setdefault(entry.record.tag, (entry.record, []))[1].append(entry.task)
-    return groups.values()
+def _has_started(observation: Observation, entry: TaskEntry) -> bool:
+    return observation.status is JobStatus.RUNNING or entry.events.started_at is not None
 
 
-def _has_started(sighting: Observation, entry: TaskRecord) -> bool:
-    return sighting.status is JobStatus.RUNNING or entry.events.started_at is not None
-
-
-def _may_be_alive(sighting: Observation) -> bool:
-    """A job that is missing may only be missing from the listing, even if it has been presumed to have ended."""
-    if sighting.in_queue:
+def _may_be_alive(observation: Observation) -> bool:
+    """Whether a cancel could do anything. A job with a presumed ending may be alive, and only absent from listings."""
+    if observation.in_queue:
         return True
-    if sighting.superseded:
+    if observation.superseded:
         return False
-    return sighting.status is not JobStatus.DONE or (sighting.presumed and sighting.entry is not None)
+    return observation.status is not JobStatus.DONE or (observation.presumed and observation.entry is not None)
 
 
-def _native_ids(sightings: Sequence[Observation]) -> list[JobId]:
-    """One id for an array whose tasks are all meant, which takes the scheduler a thousandth of the time."""
-    reachable = {sighting.job: sighting.entry for sighting in sightings if not sighting.elsewhere}
+def _native_ids(observations: Sequence[Observation]) -> list[JobId]:
+    """The ids to cancel. If all tasks of an array are meant, its one id takes the scheduler far less time."""
+    reachable = {observation.job: observation.entry for observation in observations if not observation.elsewhere}
     named = collections.Counter(job.number for job in reachable)
     jobs = (
         JobId(job.number, WHOLE, job.server) if entry and named[job.number] == entry.record.header.count > 1 else job

@@ -12,7 +12,7 @@ from cerulean_async.schedulers.backend import CleanUps
 from cerulean_async.schedulers.engine.cancel import Canceller
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.map_folders import MapFolders
-from cerulean_async.schedulers.engine.submit.arrays import Submitter
+from cerulean_async.schedulers.engine.submit.recovery import Recovery
 
 T = TypeVar("T")
 
@@ -25,9 +25,9 @@ _WORTH_RETRYING = (ClosedError, RecordError, *TRANSIENT_ERRORS)
 class EngineCleanUps(CleanUps):
     """The clean-ups of one engine. `CleanUps` documents the methods."""
 
-    def __init__(self, connection: Connection, submitter: Submitter, canceller: Canceller, maps: MapFolders) -> None:
+    def __init__(self, connection: Connection, recovery: Recovery, canceller: Canceller, maps: MapFolders) -> None:
         self._connection = connection
-        self._submitter = submitter
+        self._recovery = recovery
         self._canceller = canceller
         self._maps = maps
         self._tasks = OwnedTasks()
@@ -100,7 +100,7 @@ class EngineCleanUps(CleanUps):
 
     async def _cancel_once(self, key: str, positions: list[int], unfinished: Sequence[str | None]) -> list[str]:
         try:
-            refs = await self._submitter.abandon(key, positions)
+            refs = await self._recovery.abandon(key, positions)
             await asyncio.gather(*map(self._canceller.cancel, refs))
         except RecordError:
             known_ids = [job_id for job_id in unfinished if job_id]

@@ -1,4 +1,4 @@
-"""The engine's line to one cluster: several commands in one round trip, and the facts that do not change."""
+"""The engine's connection to one cluster: several commands in one round trip, and the facts that do not change."""
 
 import posixpath
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from cerulean_async.concurrency.batching import Batcher
+from cerulean_async.concurrency.batching import SharedCall
 from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.errors import ClosedError, Hint, Message, SchedulerUnavailableError, SetupError
 from cerulean_async.files.refresh import refresh_script
@@ -19,11 +19,13 @@ from cerulean_async.terminals.terminal import Terminal, transport_of
 
 _LAYOUT = "v1"  # All formats of the record share this folder, so that a key holds in each of them.
 _UNDO_MODES = "set +aefuvxC\nunset IFS\n"  # A file that the prefix sources may leave these set.
-_SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte. Beyond this, three more processes are quicker.
+_SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte, so a longer script is quicker through `cat`.
 
 
 @attrs.frozen
 class ClusterFacts:
+    """What the first round trip finds out about the cluster and the account."""
+
     site: ProbeResult
     host: str
     home: str
@@ -33,44 +35,49 @@ class ClusterFacts:
     """This cluster's folder in the state directory."""
 
     def absolute(self, path: str, start: str | None = None) -> str:
+        """The path with `~` expanded. A relative one is taken from `start`, or else from the home."""
         return _absolute(path, self.home, start or self.home)
 
 
 @attrs.frozen
 class RoundTrip:
-    """The replies to one request."""
+    """The replies to the commands of one request, and where and when they ran."""
 
     replies: Sequence[Reply]
     now: int
-    """By the cluster's clock, which is the one in the records."""
+    """The time by the cluster's clock, which is the one in the records."""
     host: str
-    """One name can lead to another login node after each reconnect."""
+    """The login node that answered. One name can lead to another node after each reconnect."""
 
 
 class Connection:
+    """Sends the engine's commands through the terminal. It probes the cluster on first use."""
+
     def __init__(self, terminal: Terminal, dialect: Dialect, settings: Settings) -> None:
-        self.terminal, self.dialect, self.settings = terminal, dialect, settings
+        self.terminal = terminal
+        self.dialect = dialect
+        """The probe replaces it with one that is configured for this cluster, so read it after `facts`."""
+        self.settings = settings
         self.tasks = OwnedTasks()
+        """The engine's background tasks, which end when it closes."""
         self.closed = False
+        self._transport = transport_of(terminal)
         self._facts: ClusterFacts | None = None
-        self._probes: Batcher[None, ClusterFacts] = Batcher(self.tasks, self._probe, capacity=2**62)
+        self._probes = SharedCall(self.tasks, self._probe_once)
 
     @property
     def reached(self) -> bool:
-        """Until then, nothing can have been submitted."""
+        """Whether the probe has succeeded. Until it has, nothing can have been submitted."""
         return self._facts is not None
 
     async def facts(self) -> ClusterFacts:
-        return self._facts or await self._probes.call(None)
+        return self._facts or await self._probes.call()
 
     async def ask_scheduler(
         self, commands: Sequence[str], *, paths: Iterable[str] = (), timeout: float | None = None
     ) -> RoundTrip:
-        """Run commands with the prefix in force. `paths` are those that they look at."""
-        prefix = self.settings.prefix.strip().removesuffix("&&")
-        # Exported, so that a plain assignment reaches the commands too.
-        apply = f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\n{_UNDO_MODES}((cr_code == 0)) || exit "$cr_code"\n'
-        opening = (apply if prefix else "") + refresh_script(paths) + self.dialect.preamble
+        """Run commands with the prefix in force. The host's caches of `paths` are refreshed first."""
+        opening = _prefix_script(self.settings.prefix) + refresh_script(paths) + self.dialect.preamble
         return await self._run(opening, commands, timeout)
 
     async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> RoundTrip:
@@ -81,6 +88,7 @@ class Connection:
     async def _run(self, opening: str, commands: Sequence[str], timeout: float | None) -> RoundTrip:
         if self.closed:
             raise ClosedError
+        # A random mark ends each part of both streams. On stdout it holds the time and host, and then each exit code.
         mark = f"={secrets.token_hex(8)}="
         lines = [
             f'cr_mark() {{ echo "{mark}$1{mark}"; echo {mark} >&2; }}',
@@ -88,53 +96,65 @@ class Connection:
             'cr_mark "${EPOCHSECONDS:-$(command -p date +%s)} $HOSTNAME"',
             *(f"(\n{command}\n) </dev/null\ncr_mark $?" for command in commands),
         ]
-        script, stdin = "\n".join(lines), b""
-        if len(script) > _SHORT_SCRIPT:  # In braces, so that none of it runs unless all of it arrives.
-            script, stdin = 'eval "$(cat)"', encode(f"{{\n{script}\n}}")
-        exit_code, stdout, stderr = await transport_of(self.terminal).request(
-            script, stdin, timeout=timeout or self.settings.command_timeout
-        )
+        script = "\n".join(lines)
+        stdin = b""
+        if len(script) > _SHORT_SCRIPT:
+            stdin = encode(f"{{\n{script}\n}}")  # In braces, none of it runs unless all of it arrives.
+            script = 'eval "$(cat)"'
+        timeout = timeout or self.settings.command_timeout
+        exit_code, stdout, stderr = await self._transport.request(script, stdin, timeout=timeout)
+
         outputs = stdout.decode(errors="surrogateescape").split(f"{mark}\n")[:-1]
         errors = stderr.decode(errors="replace").split(f"{mark}\n")
         if len(outputs) != len(commands) + 1 or len(errors) <= len(outputs):
             words = Reply(exit_code, "", errors[-1]).words
             if not outputs and not self._facts:
-                raise SetupError(f"the prefix failed on {transport_of(self.terminal).where} ({words}); correct it")
-            raise SchedulerUnavailableError(f"a request to {transport_of(self.terminal).where} broke off ({words})")
-        (_, _, stamp), *results = (output.rpartition(mark) for output in outputs)
-        replies = [Reply(int(code), text, words) for (text, _, code), words in zip(results, errors[1:], strict=False)]
-        now, _, host = stamp.partition(" ")
+                raise SetupError(f"the prefix failed on {self._transport.where} ({words}); correct it")
+            raise SchedulerUnavailableError(f"a request to {self._transport.where} broke off ({words})")
+        replies = []
+        for output, error in zip(outputs[1:], errors[1:], strict=False):
+            text, _, code = output.rpartition(mark)
+            replies.append(Reply(int(code), text, error))
+        now, _, host = outputs[0].rpartition(mark)[2].partition(" ")
         return RoundTrip(replies, int(now), host)
 
-    async def _probe(self, callers: list[None]) -> list[ClusterFacts]:
-        self._facts = self._facts or await self._find_facts()
-        return [self._facts] * len(callers)
+    async def _probe_once(self) -> ClusterFacts:
+        if not self._facts:
+            self._facts = await self._probe()
+            self.dialect = self.dialect.configured(self._facts.site)
+        return self._facts
 
-    async def _find_facts(self) -> ClusterFacts:
-        dialect, where = self.dialect, transport_of(self.terminal).where
+    async def _probe(self) -> ClusterFacts:
+        dialect = self.dialect
         find = f'for cr_name in {join(dialect.commands)}; do type -P "$cr_name" >/dev/null || echo "$cr_name"; done'
         trip = await self.ask_scheduler(["umask; echo ~", find, *dialect.probe_commands()])
         account, missing, *replies = trip.replies
         if missing.stdout:
-            example = f"module load {dialect.name};"
-            raise SetupError(
-                Message(
-                    f"{missing.stdout.split()[0]} is not on PATH on {where}. "
-                    f"If {dialect.title} is installed there, pass "
-                    "a prefix that puts it on PATH, such as ",
-                    Hint("prefix", f'prefix="{example}"', example),
-                    ".",
-                )
-            )
-        site = dialect.parse_probe(replies)
+            raise self._not_on_path(missing.stdout.split()[0])
+        probe = dialect.parse_probe(replies)
         umask, home = account.stdout.splitlines()
         state_directory = _absolute(self.settings.state_directory, home, home).rstrip("/")
         dialect.check_path(state_directory, "state_directory")
-        folder = re.sub(r"[^\w.-]", "_", f"{dialect.name}-{site.cluster}", flags=re.ASCII)[:100]
-        log.debug("Found %s %s, cluster %s, on %s", dialect.title, site.version, site.cluster, where)
-        self.dialect = dialect.configured(site)
-        return ClusterFacts(site, trip.host, home, umask, state_directory, f"{state_directory}/{_LAYOUT}/{folder}")
+        folder = re.sub(r"[^\w.-]", "_", f"{dialect.name}-{probe.cluster}", flags=re.ASCII)[:100]
+        log.debug("Found %s %s, cluster %s, on %s", dialect.title, probe.version, probe.cluster, self._transport.where)
+        return ClusterFacts(probe, trip.host, home, umask, state_directory, f"{state_directory}/{_LAYOUT}/{folder}")
+
+    def _not_on_path(self, command: str) -> SetupError:
+        example = f"module load {self.dialect.name};"
+        problem = f"{command} is not on PATH on {self._transport.where}. "
+        advice = f"If {self.dialect.title} is installed there, pass a prefix that puts it on PATH, such as "
+        return SetupError(Message(problem, advice, Hint("prefix", f'prefix="{example}"', example), "."))
+
+
+def _prefix_script(prefix: str) -> str:
+    """Bash that runs the user's prefix, and exits if it fails. `set -a` lets a plain assignment reach the commands."""
+    prefix = prefix.strip().removesuffix("&&")
+    if not prefix:
+        return ""
+    return f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\n{_UNDO_MODES}((cr_code == 0)) || exit "$cr_code"\n'
 
 
 def _absolute(path: str, home: str, start: str) -> str:
-    return home + path[1:] if path == "~" or path.startswith("~/") else posixpath.join(start, path)
+    if path == "~" or path.startswith("~/"):
+        return home + path[1:]
+    return posixpath.join(start, path)

@@ -1,4 +1,4 @@
-"""Removing the folders of function maps that have no key. The layer above makes and fills them."""
+"""Removing the folders of function maps that have no key. `functions/` makes and fills them."""
 
 import asyncio
 import re
@@ -16,22 +16,26 @@ from cerulean_async.terminals.quoting import join, quote
 _FOLDERS_PER_TRIP = 200
 
 
-class _Folder(NamedTuple):
+class _MapFolder(NamedTuple):
+    """What `prune` needs to know of the folder of one map."""
+
     name: str
     idle_for: int
     ended: bool
-    """Its map has said that it is over."""
+    """Whether the map has marked the folder as no longer in use."""
     identity: str
     """The keys of its jobs contain this."""
 
 
 class MapFolders:
-    def __init__(self, cluster: Connection) -> None:
-        self._cluster = cluster
-        self._removals: Batcher[str, None] = Batcher(cluster.tasks, self._remove, capacity=_FOLDERS_PER_TRIP)
+    """Removes the folders of maps, for a map's own clean-up and for `prune`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._removals: Batcher[str, None] = Batcher(connection.tasks, self._remove, capacity=_FOLDERS_PER_TRIP)
 
     async def remove(self, name: str) -> None:
-        """It shares its round trip with other removals, as hundreds of calls may be cancelled at once."""
+        """Remove one folder. Removals share round trips, as hundreds of calls may be cancelled at once."""
         await self._removals.call(name)
 
     async def prune(self, age: float) -> None:
@@ -54,30 +58,31 @@ class MapFolders:
         except RecordError as error:
             log.warning("Passing over a map: %s", error)
 
-    async def _folders(self) -> list[_Folder]:
+    async def _folders(self) -> list[_MapFolder]:
         names = re.findall(r"^map-[0-9a-f]{20}$", (await self._ask("cr_list_maps"))[0], re.MULTILINE)
         folders = []
         for start in range(0, len(names), _FOLDERS_PER_TRIP):
             text, now = await self._ask("cr_describe_maps", *names[start : start + _FOLDERS_PER_TRIP])
             for name, changed_at, state, identity in map(str.split, text.splitlines()):
-                folders.append(_Folder(name, max(now - int(changed_at), 0), state == "ended", identity))
+                folders.append(_MapFolder(name, max(now - int(changed_at), 0), state == "ended", identity))
         return folders
 
     async def _ask(self, function: str, *names: str) -> tuple[str, int]:
         """What a function of map_folders.sh prints, and the cluster's time."""
-        directory = (await self._cluster.facts()).state_directory
+        directory = (await self._connection.facts()).state_directory
         command = shell_code("login/map_folders.sh") + join([function, f"{directory}/", *names])
-        trip = await self._cluster.ask_files(command, paths=[f"{directory}/functions"])
-        if (reply := trip.replies[0]).exit_code:
+        trip = await self._connection.ask_files(command, paths=[f"{directory}/functions"])
+        [reply] = trip.replies
+        if reply.exit_code:
             raise RecordError(f"the state directory {directory} cannot be read ({reply.words})")
         return reply.stdout, trip.now
 
     async def _remove(self, names: list[str]) -> Sequence[RecordError | None]:
-        directory = (await self._cluster.facts()).state_directory
+        directory = (await self._connection.facts()).state_directory
         paths = [f"{directory}/functions/{name}" for name in names]
         # The second try is for a job that makes a file while the first is under way.
         commands = (f"rm -rf {quote(path)} || rm -rf {quote(path)}" for path in paths)
-        trip = await self._cluster.ask_files(*commands, paths=paths)
+        trip = await self._connection.ask_files(*commands, paths=paths)
         return [
             RecordError(f"{path} cannot be removed ({reply.words})") if reply.exit_code else None
             for path, reply in zip(paths, trip.replies, strict=True)

@@ -1,8 +1,8 @@
-"""Writing the script that changes the records of many submissions in one round trip."""
+"""The script that changes the records of many submissions in one round trip."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from cerulean_async.schedulers.engine.record.format import FORMAT_VERSION, Record, TaskRecord
+from cerulean_async.schedulers.engine.record.format import FORMAT_VERSION, Record, TaskEntry
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals.quoting import join
 
@@ -10,7 +10,7 @@ _TASKS_PER_CALL = 200  # An old bash copies a function's arguments each time tha
 
 
 class Changes:
-    """Calls of the functions in record.sh, notes.sh and further shell `files`. All are tried, even if one fails."""
+    """Collects calls of the functions in record.sh, notes.sh and further `files`. All are tried, even if one fails."""
 
     def __init__(self, *files: str) -> None:
         self._files = files
@@ -22,30 +22,30 @@ class Changes:
         return set(self._calls)
 
     def call(self, function: str, record: Record, *arguments: object) -> None:
-        """The function gets the record's tag, and then the arguments."""
+        """Add a call. The function gets the record's tag, and then the arguments."""
         self._add(record, f"{join([function, record.tag, *map(str, arguments)])} || echo '!{record.tag}'")
 
     def call_for_tasks(self, function: str, record: Record, *arguments: object, tasks: Sequence[int]) -> None:
         for start in range(0, len(tasks), _TASKS_PER_CALL):
             self.call(function, record, *arguments, *tasks[start : start + _TASKS_PER_CALL])
 
-    def note(self, entry: TaskRecord, kind: str, details: str = "") -> None:
+    def note(self, entry: TaskEntry, kind: str, details: str = "") -> None:
         """Add an event to a task, behind those that `entry` holds."""
-        self.call("cr_note_task", entry.record, entry.task, entry.events.signs, kind, details)
+        self.call("cr_note_task", entry.record, entry.task, entry.events.job_lines, kind, details)
 
-    def announce(self, entry: TaskRecord) -> None:
+    def announce(self, entry: TaskEntry) -> None:
         """Tell the waiters in other processes to look."""
         self._add(entry.record, f"cr_announce {entry.record.tag} {entry.task}")
 
     def script(self) -> str:
-        """It needs `$cr_root`, and prints `!TAG` for each call that fails."""
+        """The bash for all the calls. It needs `$cr_root`, and prints `!TAG` for each call that fails."""
         body = "".join(
             in_format_of(self._records[tag], "\n".join([f'cr_reopen "$cr_root/jobs/{tag}"', *calls])) + "\n"
             for tag, calls in self._calls.items()
         )
         functions = shell_code("record.sh", "logs.sh", "login/notes.sh", "login/format_1.sh", *self._files)
         opening = f'{functions}cr_clock\ncr_reopen "$cr_root/jobs"\n'
-        # In a process group of its own, which a lost link does not kill between two writes.
+        # It runs in a process group of its own, so that a lost link does not kill it between two writes.
         return f"{opening}set -m\n(\nset +m\n{body}cr_tidy\ntrue\n) &\nset +m\nwait $!"
 
     def _add(self, record: Record, command: str) -> None:
@@ -53,6 +53,15 @@ class Changes:
         self._calls.setdefault(record.tag, []).append(command)
 
 
+def tasks_by_record(entries: Iterable[TaskEntry]) -> Iterable[tuple[Record, list[int]]]:
+    """Each of the entries' records once, with its tasks."""
+    groups: dict[str, tuple[Record, list[int]]] = {}
+    for entry in {entry.name: entry for entry in entries}.values():
+        _, tasks = groups.setdefault(entry.record.tag, (entry.record, []))
+        tasks.append(entry.task)
+    return groups.values()
+
+
 def in_format_of(record: Record, commands: str) -> str:
-    """The commands, so that they write to this record as its job.sh expects."""
+    """The commands, wrapped so that they write to this record as its job.sh expects."""
     return commands if record.version == FORMAT_VERSION else f"(\ncr_use_format_{record.version}\n{commands}\n)"

@@ -1,5 +1,6 @@
 """What has happened to one task, from the lines of its runs and the notes of clients. docs/record.md lists them."""
 
+import collections
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,26 +15,26 @@ _NOTED_BY_CLIENTS = frozenset(["withdrawn", "cancel", "removed", "end", "forgott
 
 
 def known_fields(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
-    """Later releases may add fields without a new version."""
+    """The fields that this attrs class has. Later releases may add others without a new version of the format."""
     return {name: value for name, value in fields.items() if name in attrs.fields_dict(kind)}
 
 
 def whole_lines(lines: Iterable[str]) -> Iterator[list[str]]:
-    """The words of each line that was written to its end."""
+    """The words of each line that was written to its end, which a full stop marks."""
     return (line[:-2].split(" ") for line in lines if line.endswith(" ."))
 
 
 class Note(NamedTuple):
     """An event that a client has written to its own host's log."""
 
-    signs: int
+    job_lines: int
     """How many lines the job had written by then."""
     words: list[str]
 
 
 @attrs.frozen(kw_only=True)
 class Ending:
-    """The last word on a task, kept so that it outlives the scheduler's memory."""
+    """How a task ended. A client writes it to the record, as the scheduler soon forgets."""
 
     outcome: Outcome
     exit_code: int | None = None
@@ -60,7 +61,7 @@ def parse_ending(words: Sequence[str], folder: str) -> Ending:
 
 @attrs.frozen
 class Receipt:
-    """How the command's shell returned."""
+    """The line that job.sh writes when the command has returned: when, with which exit code, and after which signal."""
 
     at: int
     code: int
@@ -80,13 +81,14 @@ class Events:
     started_at: int | None = None
     host: str | None = None
     alias: str | None = None
+    """The id by which the job knew itself when it started."""
     machine: str | None = None
     """The kernel's name for the host, which the scheduler may know by another."""
     runs: int = 0
-    signs: int = 0
+    job_lines: int = 0
     """How many lines the job itself has written."""
     opened: bool = False
-    """Its output files are its own, and no longer those of an earlier job."""
+    """The job has opened its output files, so they no longer hold the output of an earlier job."""
     launched: bool = False
     """Setup was over, and the command began."""
     last_run: bool = False
@@ -96,7 +98,7 @@ class Events:
     """Why the command could not begin."""
     failed_parent: str | None = None
     restarted: bool = False
-    """The scheduler started it again, and it declined."""
+    """The scheduler started the job again, and job.sh refused to run the command a second time."""
     withdrawn_at: int | None = None
     cancelled_at: int | None = None
     cancel_was_late: bool = False
@@ -108,7 +110,7 @@ class Events:
     noted_at: int | None = None
     """When a client wrote the ending down."""
     lost: Ending | None = None
-    """The first release noted here what is now a miss."""
+    """A LOST ending as the first release wrote it. Later releases write a miss instead."""
     forgotten: bool = False
     damaged: bool = False
 
@@ -123,32 +125,34 @@ def parse_events(lines: Sequence[str], folder: str, notes: Sequence[Note] = ()) 
     events = Events(damaged=not all(line.endswith(" .") for line in lines))
     for by_job, (kind, *words) in _in_order(lines, notes):
         if by_job:
-            _note_sign_of_life(events)
+            _count_job_line(events)
         try:
             _apply(events, kind, int(words[0]), words[1:], folder)
         except (ValueError, TypeError, IndexError, AttributeError):
             events.damaged = True
-    if events.damaged and events.receipt and not events.failure:  # The line that was lost may have said so.
+    if events.damaged and events.receipt and not events.failure:  # The damaged line may have been `launched`.
         events.launched = True
     return events
 
 
 def _in_order(lines: Sequence[str], notes: Sequence[Note]) -> Iterator[tuple[bool, list[str]]]:
     """Each event, and whether the job wrote it. A note comes after the lines that its writer had seen."""
-    waiting, signs = sorted(notes, key=lambda note: note.signs)[::-1], 0
+    waiting = collections.deque(sorted(notes, key=lambda note: note.job_lines))
+    job_lines = 0
     for words in whole_lines(lines):
-        while waiting and waiting[-1].signs <= signs:
-            yield False, waiting.pop().words
+        while waiting and waiting[0].job_lines <= job_lines:
+            yield False, waiting.popleft().words
         by_job = words[0] not in _NOTED_BY_CLIENTS
-        signs += by_job
+        if by_job:
+            job_lines += 1
         yield by_job, words
-    for note in reversed(waiting):
+    for note in waiting:
         yield False, note.words
 
 
-def _note_sign_of_life(events: Events) -> None:
-    """A plain failure that was noted for lack of a receipt does not stand against what the job writes later."""
-    events.signs += 1
+def _count_job_line(events: Events) -> None:
+    """A line from the job also voids a plain failure that a client noted earlier, for lack of a receipt."""
+    events.job_lines += 1
     if events.ending and events.ending.outcome in (Outcome.FAILED, Outcome.START_FAILURE) and not events.receipt:
         events.ending = events.noted_at = None
 
@@ -157,9 +161,10 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
     match kind:
         case "start":
             events.started_at, events.host, events.alias = at, words[0], words[1]
-            events.machine = words[2] if words[2:] else events.host
+            events.machine = words[2] if len(words) > 2 else events.host
+            events.runs += 1
             # What an earlier run left is void.
-            events.runs, events.launched, events.last_run = events.runs + 1, False, False
+            events.launched = events.last_run = False
             events.receipt = events.failure = events.ending = events.lost = None
         case "opened":
             events.opened = True

@@ -10,12 +10,16 @@ import attrs
 
 from cerulean_async.errors import RecordError
 from cerulean_async.schedulers.dialects import placeholders
+from cerulean_async.schedulers.dialects.base import Dialect, JobId
 from cerulean_async.schedulers.engine.record.events import Ending, Events, Note, known_fields, parse_ending, whole_lines
 
 FORMAT_VERSION = 2
 _MAGIC = "cerulean-record"
 VOID = "void"
 """In place of an id: the submission was given up, and no job may run it."""
+
+NO_TAG = "-"
+"""In place of a parent's tag: that job has no record, and had failed."""
 
 TaskName = tuple[str, int]
 """A submission's tag, and the position of a task in it."""
@@ -47,27 +51,29 @@ class Header:
 
 @attrs.frozen
 class Parent:
+    """A job that the submission depends on, as a line of the file `parents` names it."""
+
     tag: str
-    """`-` for a job that has no record, and had failed."""
     task: int
     job_id: str
 
 
 @attrs.define
 class Record:
-    """One submission: a job or an array."""
+    """What the cluster's files say of one submission, which is a job or an array."""
 
     tag: str
+    """The submission's random name. Its folder has it, and so have its jobs in the queue."""
     header: Header
     version: int = FORMAT_VERSION
-    """That of its format, which its job.sh expects clients to keep to."""
+    """The version of its format. Its job.sh expects clients to keep to that."""
     owner: str | None = None
-    """The scheduler's id for it, `VOID`, or `None` while that is unsettled."""
+    """The id of the one job that may run it, `VOID`, or `None` while that has not been decided."""
     host: str | None = None
     submitted_at: int | None = None
     parents: Sequence[Parent] = ()
     misses: dict[int, list["Miss"]] = attrs.Factory(dict)
-    """By task, since it was last seen alive."""
+    """By task, the misses since it was last seen alive."""
     times_found: collections.Counter[int] = attrs.Factory(collections.Counter)
     """By task, how often it was seen alive after a miss."""
 
@@ -79,12 +85,24 @@ class Record:
     def has_job(self) -> bool:
         return self.owner not in (None, VOID)
 
+    def job_id(self, task: int, dialect: Dialect) -> JobId:
+        """The scheduler's id for one of its tasks."""
+        index = dialect.lone_index if self.header.count == 1 else dialect.first_index + task
+        return native_id(self.owner or "", index)
+
+
+def native_id(owner: str, index: int | None) -> JobId:
+    """The id of a job that a record names as in `123` or `123.head01`."""
+    server = owner.lstrip("0123456789")
+    return JobId(owner.removesuffix(server), index, server)
+
 
 def parse_record(
     tag: str, lines: Sequence[str], folder: str, *, owner: Sequence[str] | None = None, parents: Sequence[str] = ()
 ) -> Record:
     """`lines` are those of all its logs, beginning with `record`. `owner` and `parents` are those of these files."""
-    magic, version, rest = [*(lines[0] if lines else "").split(" ", 2), "", ""][:3]
+    magic, _, rest = (lines[0] if lines else "").partition(" ")
+    version, _, rest = rest.partition(" ")
     if magic == _MAGIC and version.isdecimal() and int(version) > FORMAT_VERSION:
         raise RecordError(f"the record in {folder} has format {version}; upgrade cerulean_async to read it")
     try:
@@ -111,8 +129,11 @@ def _checked_id(text: str) -> str:
 
 
 def _read_attempts(record: Record, logged: Sequence[list[str]]) -> None:
-    """The job comes from some host's last attempt, and most likely from one that did not end without an id."""
-    last_attempts: dict[str, tuple[bool, int]] = {}
+    """Find when, and on which host, the job was submitted.
+
+    The job comes from some host's last attempt, and most likely from one that did not end without an id.
+    """
+    last_attempts: dict[str, tuple[bool, int]] = {}  # By host: whether it may have got an id, and its time.
     host = ""
     for kind, *words in logged:
         if kind == "attempt":
@@ -130,7 +151,10 @@ def _read_attempts(record: Record, logged: Sequence[list[str]]) -> None:
 
 
 def _read_misses(record: Record, logged: Sequence[list[str]], folder: str) -> None:
-    """Two hosts' logs have no order, so a miss says how often its task had been found. One more time voids it."""
+    """Keep the misses that came after the task was last found.
+
+    The logs of two hosts have no order. So each miss says how often its task had been found by then.
+    """
     misses: list[tuple[int, int, Miss]] = []
     for kind, *words in logged:
         if kind == "found":
@@ -139,8 +163,8 @@ def _read_misses(record: Record, logged: Sequence[list[str]], folder: str) -> No
             misses.append((int(words[0]), record.times_found[int(words[0])], Miss(int(words[1]), "", 0)))
         elif kind == "missed":
             at, host, counts, tasks, *ending = words
-            signs, _, found = counts.partition("+")
-            miss = Miss(int(at), host, int(signs), parse_ending(ending, folder) if ending else None)
+            job_lines, _, found = counts.partition("+")
+            miss = Miss(int(at), host, int(job_lines), parse_ending(ending, folder) if ending else None)
             misses += [(task, int(found or record.times_found[task]), miss) for task in map(int, tasks.split(","))]
     for task, found_before, miss in misses:
         if found_before >= record.times_found[task]:
@@ -148,7 +172,7 @@ def _read_misses(record: Record, logged: Sequence[list[str]], folder: str) -> No
 
 
 def parse_notes(lines: Sequence[str]) -> dict[int, list[Note]]:
-    """By task, from the same lines as `parse_record`."""
+    """The clients' notes by task, from the same lines as `parse_record`."""
     notes = collections.defaultdict(list)
     for line in lines:
         if found := re.fullmatch(r"([0-9]{1,9}) ([0-9]{1,9}) (.+) \.", line):
@@ -174,23 +198,24 @@ def parse_label(lines: Sequence[str]) -> Label:
 
 @attrs.frozen
 class Miss:
-    """A look that found a task neither alive in the queue nor finished."""
+    """A status check that found a task neither alive in the queue nor finished."""
 
     at: int
     host: str
-    """Whose clock gave the time."""
-    signs: int
-    """As in `Events`. A later sign of life voids the miss."""
+    """The host whose clock gave the time."""
+    job_lines: int
+    """How many lines the job had written by then. A further one shows that it is alive, and voids the miss."""
     ending: Ending | None = None
-    """What this look presumed, if the absence had lasted."""
+    """The ending that this check presumed, if the job had been missing for long enough."""
 
     def line(self, tasks: Iterable[int], times_found: int) -> str:
-        line = f"missed {self.at} {self.host} {self.signs}+{times_found} {','.join(map(str, tasks))}"
+        """The line for the record's log."""
+        line = f"missed {self.at} {self.host} {self.job_lines}+{times_found} {','.join(map(str, tasks))}"
         return f"{line} {self.ending.details()}" if self.ending else line
 
 
 @attrs.frozen
-class TaskRecord:
+class TaskEntry:
     """All that the record holds on one task."""
 
     record: Record
@@ -205,17 +230,19 @@ class TaskRecord:
 
     @property
     def misses(self) -> Sequence[Miss]:
-        misses, events = self.record.misses.get(self.task, []), self.events
+        misses = self.record.misses.get(self.task, [])
+        events = self.events
+        # The first release wrote LOST as an ending, after misses that name no host. It counts as presumed.
         if events.lost and not events.receipt and misses and not misses[0].host:
-            return [*misses, Miss(misses[0].at, "", events.signs, events.lost)]
+            return [*misses, Miss(misses[0].at, "", events.job_lines, events.lost)]
         return misses
 
     @property
     def may_run_again(self) -> bool:
         """Whether job.sh would run the command again, if the scheduler started the job."""
         events = self.events
-        closed = events.cancelled_at or events.failed_parent
-        return self.record.header.rerunnable and events.started_at is not None and not closed
+        barred = events.cancelled_at or events.failed_parent
+        return self.record.header.rerunnable and events.started_at is not None and not barred
 
     @property
     def may_restart(self) -> bool:
@@ -229,7 +256,7 @@ class TaskRecord:
         return self.record.header.rerunnable and receipt is not None and receipt.clean and not self.events.last_run
 
     def output(self, stream: str) -> str | None:
-        """`None` while a part of the file's name is not known."""
+        """The path of `stdout` or `stderr`. It is `None` while a part of the file's name is not known."""
         return self._filled(getattr(self.label, stream) or f"{self.folder}/{self.task}.{stream.removeprefix('std')}")
 
     @property
@@ -238,11 +265,11 @@ class TaskRecord:
         return self._filled(self.record.header.log or f"{self.folder}/log")
 
     def _filled(self, path: str) -> str | None:
-        owner, count, events = self.record.owner, self.record.header.count, self.events
+        events = self.events
         return placeholders.of_task(
             path,
-            owner=owner,
-            count=count,
+            owner=self.record.owner,
+            count=self.record.header.count,
             task=self.task,
             own_id=events.alias,
             host=events.host,

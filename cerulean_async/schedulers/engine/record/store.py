@@ -3,18 +3,18 @@
 import collections
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cerulean_async.concurrency.batching import Batcher
 from cerulean_async.concurrency.pacing import in_thread_if_large
 from cerulean_async.errors import OutputLimitError, RecordError
-from cerulean_async.schedulers.dialects.base import JobId, Reply
+from cerulean_async.schedulers.dialects.base import Reply
 from cerulean_async.schedulers.engine.connection import Connection, RoundTrip
 from cerulean_async.schedulers.engine.record.changes import Changes
 from cerulean_async.schedulers.engine.record.events import Note, parse_events
 from cerulean_async.schedulers.engine.record.format import (
     Record,
-    TaskRecord,
+    TaskEntry,
     key_file,
     parse_label,
     parse_notes,
@@ -27,6 +27,8 @@ UNREADABLE_TIMEOUT = 30
 
 
 class TaskAddress(NamedTuple):
+    """The way to one task's entry: by the submission's tag, the scheduler's id or the key."""
+
     pointer: str
     """`jobs/TAG`, `ids/NUMBER` or `keys/KEY`."""
     task: int = 0
@@ -40,21 +42,17 @@ class FailedReadError(UnreadableRecordError):
     """The read as a whole failed, so it says nothing about any one record."""
 
 
-Found = TaskRecord | RecordError | None
+Verb = Literal["read", "written"]
+Found = TaskEntry | RecordError | None
+"""The result for one address. It is `None` if there is no such record."""
 
 
 class RecordStore:
-    def __init__(self, cluster: Connection) -> None:
-        self._cluster = cluster
-        self._reads: Batcher[TaskAddress, TaskRecord | None] = Batcher(cluster.tasks, self._read_for_callers)
+    """Reads and changes the records of one cluster, many in each round trip."""
 
-    def job_of(self, record: Record, task: int) -> JobId:
-        dialect = self._cluster.dialect
-        return self.native(record, dialect.lone_index if record.header.count == 1 else dialect.first_index + task)
-
-    @staticmethod
-    def native(record: Record, index: int | None) -> JobId:
-        return native_id(record.owner or "", index)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._reads: Batcher[TaskAddress, TaskEntry | None] = Batcher(connection.tasks, self._read_for_callers)
 
     async def by_key(self, key: str, position: int = 0) -> Record | None:
         entry = await self._reads.call(TaskAddress(f"keys/{key_file(key, position)}"))
@@ -64,14 +62,16 @@ class RecordStore:
         return (await self.read(addresses))[0]
 
     async def read(self, addresses: Sequence[TaskAddress]) -> tuple[list[Found], RoundTrip]:
-        """Each address has its own result or error."""
-        root = (await self._cluster.facts()).root
+        """A result or an error for each address, and the round trip, which has the host and its time."""
+        root = (await self._connection.facts()).root
         tasks = collections.defaultdict(set)
         for pointer, task in addresses:
             tasks[pointer].add(task)
         requests = "\n".join(f"{pointer} {' '.join(map(str, wanted))}" for pointer, wanted in tasks.items())
         try:
-            trip = await self._cluster.ask_files(f"{shell_code('login/read.sh')}printf '%s\\n' '{requests}' | cr_read")
+            trip = await self._connection.ask_files(
+                f"{shell_code('login/read.sh')}printf '%s\\n' '{requests}' | cr_read"
+            )
         except OutputLimitError:
             if len(addresses) == 1:
                 raise
@@ -82,45 +82,48 @@ class RecordStore:
         if reply.exit_code:
             return [await self.error("read", reply)] * len(addresses), trip
         text = reply.stdout
-        return await in_thread_if_large(len(text), lambda: _Files(text, root).entries(addresses)), trip
+        return await in_thread_if_large(len(text), lambda: _ReadOutput(text, root).entries(addresses)), trip
 
     async def tags(self) -> tuple[list[str], int]:
-        """Those of all submissions, and the time."""
-        trip = await self._cluster.ask_files('LC_ALL=C command ls "$cr_root/jobs"')
+        """The tags of all submissions, and the cluster's time."""
+        trip = await self._connection.ask_files('LC_ALL=C command ls "$cr_root/jobs"')
         reply = trip.replies[0]
         if reply.exit_code and not reply.stderr.rstrip().endswith(("No such file or directory", "Not a directory")):
             raise await self.error("read", reply)
         return re.findall(r"^[0-9a-f]{20}$", reply.stdout, re.MULTILINE), trip.now
 
     async def write(self, changes: Changes) -> tuple[list[str], dict[str, RecordError]]:
-        """The lines that the calls print, and the error of each tag for which one failed."""
+        """Make the changes. Return the lines that they print, and the error of each tag for which one failed."""
         reply = (await self.run(changes.script(), "written")).replies[0]
         lines = reply.stdout.splitlines()
         error = await self.error("written", reply)
         return lines, {line[1:]: error for line in lines if line.startswith("!")}
 
-    async def run(self, command: str, verb: str) -> RoundTrip:
-        trip = await self._cluster.ask_files(command)
+    async def run(self, command: str, verb: Verb) -> RoundTrip:
+        """Run a command on the record. `verb` words the error if it fails."""
+        trip = await self._connection.ask_files(command)
         if trip.replies[0].exit_code:
             raise await self.error(verb, trip.replies[0])
         return trip
 
-    async def error(self, verb: str, reply: Reply) -> RecordError:
-        directory = (await self._cluster.facts()).state_directory
-        words = (reply.stderr.strip().splitlines() or [f"exit code {reply.exit_code}"])[0].rpartition(": ")[2]
-        return (FailedReadError if verb == "read" else RecordError)(
+    async def error(self, verb: Verb, reply: Reply) -> RecordError:
+        """The error for a command that could not read or write the state directory."""
+        directory = (await self._connection.facts()).state_directory
+        complaints = reply.stderr.strip().splitlines()
+        words = complaints[0].rpartition(": ")[2] if complaints else f"exit code {reply.exit_code}"
+        kind = FailedReadError if verb == "read" else RecordError
+        return kind(
             f"the state directory {directory} cannot be {verb} ({words}); make room in it or mend its permissions, "
             "or choose another state_directory"
         )
 
 
-def native_id(owner: str, index: int | None) -> JobId:
-    server = owner.lstrip("0123456789")
-    return JobId(owner.removesuffix(server), index, server)
+class _ReadOutput:
+    """Parses what shell/login/read.sh prints: each file's name, followed by its lines with a space in front.
 
-
-class _Files:
-    """The answer of read.sh."""
+    A name with `!` in front cannot be read, and one with `?` is damaged. One with `@` is a symbolic link that leads
+    nowhere, which is how a task is withdrawn.
+    """
 
     def __init__(self, text: str, root: str) -> None:
         self._root = root
@@ -143,22 +146,27 @@ class _Files:
         return found
 
     def _entry(self, pointer: str, task: int) -> Found:
-        tag = pointer.removeprefix("jobs/") if pointer.startswith("jobs/") else (self._lines.get(pointer) or [""])[0]
+        if pointer.startswith("jobs/"):
+            tag = pointer.removeprefix("jobs/")
+        else:  # The file of an id or a key holds the tag.
+            tag = next(iter(self._lines.get(pointer, ())), "")
         self._check(pointer)
         if tag not in self._records and not self._parse_record(tag):
             if pointer.startswith("ids/") and self._lines.get(pointer) == []:
                 raise RecordError(f"{self._root}/{pointer} is empty, as if its disk was full; find the job by its key")
             return None
-        (record, notes), folder = self._records[tag], f"{self._root}/jobs/{tag}"
+        record, notes = self._records[tag]
+        folder = f"{self._root}/jobs/{tag}"
         events = parse_events(self._logs(f"jobs/{tag}/{task}.events"), folder, notes.get(task, ()))
         if f"@jobs/{tag}/{task}.events" in self._lines and not events.withdrawn_at:  # Its time was not noted.
             events.withdrawn_at = record.submitted_at or 1
-        return TaskRecord(record, task, events, parse_label(self._lines.get(f"jobs/{tag}/tasks:{task}", ())), folder)
+        return TaskEntry(record, task, events, parse_label(self._lines.get(f"jobs/{tag}/tasks:{task}", ())), folder)
 
     def _parse_record(self, tag: str) -> bool:
-        """`False` if there is none."""
+        """Parse and keep the record, and return whether there is one."""
         lines = self._logs(f"jobs/{tag}/record")
-        owner, parents = self._file(f"jobs/{tag}/owner"), self._file(f"jobs/{tag}/parents")
+        owner = self._file(f"jobs/{tag}/owner")
+        parents = self._file(f"jobs/{tag}/parents")
         if f"jobs/{tag}/record" not in self._lines:
             return False
         record = parse_record(tag, lines, f"{self._root}/jobs/{tag}", owner=owner, parents=parents or ())
@@ -167,7 +175,9 @@ class _Files:
 
     def _logs(self, first: str) -> list[str]:
         """The lines of FIRST, FIRST.2 and so on."""
-        lines, name, number = list[str](), first, 1
+        lines: list[str] = []
+        name = first
+        number = 1
         while (more := self._file(name)) is not None:
             lines += more
             number += 1

@@ -1,1 +1,6 @@
-"""Where a job stands. `rules.decide` says so from `evidence`, and the other modules fetch that and act on it."""
+"""Where a job stands, and how it ended.
+
+`reader` is the way in. It collects `evidence` from the queue, then from `records`, then from the scheduler's `history`,
+for as long as `rules.decide` asks for more. `rules` decides whether a job has ended, and `endings` how, `LOST` too.
+Those two do no I/O. `effects` writes the decision to the record.
+"""

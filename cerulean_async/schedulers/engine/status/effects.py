@@ -6,60 +6,41 @@ from collections.abc import Sequence
 from cerulean_async.errors import TRANSIENT_ERRORS, RecordError
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.log import log
+from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record.changes import Changes
-from cerulean_async.schedulers.engine.record.format import Miss, Record, TaskName, TaskRecord
+from cerulean_async.schedulers.engine.record.format import Miss, Record, TaskEntry, TaskName
 from cerulean_async.schedulers.engine.record.store import RecordStore
 from cerulean_async.schedulers.engine.status.evidence import Decision, Effect
-from cerulean_async.schedulers.engine.status.listing import SchedulerQueue
-from cerulean_async.schedulers.engine.status.records import Question
+from cerulean_async.schedulers.engine.status.records import JobLookup
 
 _TASKS_PER_LINE = 300  # A longer line would take two writes, and another could come between them.
 
 
-class Effects:
-    """Carries out decisions. The answers are true whether or not this works, and the next look would try again."""
+class EffectRunner:
+    """Carries out decisions. The answers are true even if this fails, and the next check tries again."""
 
     def __init__(self, queue: SchedulerQueue, store: RecordStore) -> None:
-        self._queue, self._store = queue, store
+        self._queue = queue
+        self._store = store
         self.unwritten: dict[TaskName, Sequence[Miss]] = {}
         """The misses of tasks whose record is too full or protected to hold them."""
 
-    async def carry_out(self, decided: Sequence[tuple[Question, Decision]]) -> None:
+    async def carry_out(self, decided: Sequence[tuple[JobLookup, Decision]]) -> None:
         changes = Changes()
-        records: dict[str, Record] = {}
-        misses: dict[TaskName, Sequence[Miss]] = {}
-        missed: dict[tuple[str, Miss, int], list[int]] = collections.defaultdict(list)
-        for question, decision in decided:
-            if not (entry := question.evidence.entry):
-                continue
-            tag = entry.record.tag
-            if decision.miss:
-                missed[tag, decision.miss, entry.record.times_found[entry.task]].append(entry.task)
-                misses[entry.name], records[tag] = [*question.evidence.misses, decision.miss], entry.record
-            elif Effect.CLEAR_MISSES in decision.effects:
-                misses[entry.name], records[tag] = [], entry.record
+        misses = _add_misses(changes, decided)
+        for lookup, decision in decided:
+            if lookup.evidence.entry:
+                _add_notes(changes, lookup.evidence.entry, decision)
+        failed_tags = await self._write(changes)
         for (tag, task), remaining in misses.items():
-            records[tag].misses[task] = list(remaining)
-        for record in records.values():
-            changes.call("cr_flag_missed" if _awaits_sighting(record) else "cr_unflag_missed", record)
-        for (tag, miss, times_found), tasks in missed.items():
-            for start in range(0, len(tasks), _TASKS_PER_LINE):
-                changes.call("cr_note", records[tag], miss.line(tasks[start : start + _TASKS_PER_LINE], times_found))
-            changes.call("cr_check_notes", records[tag])
-        for question, decision in decided:
-            if question.evidence.entry:
-                _add_notes(changes, question.evidence.entry, decision)
-
-        failed = await self._write(changes)
-        for name, remaining in misses.items():
-            if name[0] in failed or (remaining and name in self.unwritten):
-                self.unwritten[name] = remaining
+            if tag in failed_tags or (remaining and (tag, task) in self.unwritten):
+                self.unwritten[tag, task] = remaining
             else:
-                self.unwritten.pop(name, None)
-        await self._remove([question for question, decision in decided if Effect.REMOVE in decision.effects])
+                self.unwritten.pop((tag, task), None)
+        await self._remove([lookup for lookup, decision in decided if Effect.REMOVE in decision.effects])
 
     async def _write(self, changes: Changes) -> set[str]:
-        """The tags whose changes did not all work."""
+        """Make the changes, and return the tags for which some failed."""
         if not changes.tags:
             return set()
         try:
@@ -71,27 +52,52 @@ class Effects:
             log.warning("Could not write to the record: %s", next(iter(errors.values())))
         return set(errors)
 
-    async def _remove(self, questions: Sequence[Question]) -> None:
+    async def _remove(self, lookups: Sequence[JobLookup]) -> None:
         try:
-            if questions:
-                await self._queue.remove([question.target.job for question in questions])
+            if lookups:
+                await self._queue.remove([lookup.ref.job for lookup in lookups])
         except TRANSIENT_ERRORS as error:
             log.warning("Could not remove jobs that will never run: %s", error)
 
 
-def _add_notes(changes: Changes, entry: TaskRecord, decision: Decision) -> None:
+def _add_misses(changes: Changes, decided: Sequence[tuple[JobLookup, Decision]]) -> dict[TaskName, Sequence[Miss]]:
+    """Add the lines for new misses, and flag the records that have any. Return the misses of each task that changes."""
+    records: dict[str, Record] = {}
+    misses: dict[TaskName, Sequence[Miss]] = {}
+    tasks_by_line: dict[tuple[str, Miss, int], list[int]] = collections.defaultdict(list)
+    for lookup, decision in decided:
+        entry = lookup.evidence.entry
+        if not entry or not (decision.miss or Effect.CLEAR_MISSES in decision.effects):
+            continue
+        records[entry.record.tag] = entry.record
+        misses[entry.name] = []
+        if decision.miss:
+            misses[entry.name] = [*lookup.evidence.misses, decision.miss]
+            tasks_by_line[entry.record.tag, decision.miss, entry.record.times_found[entry.task]].append(entry.task)
+    for (tag, task), remaining in misses.items():
+        records[tag].misses[task] = list(remaining)
+    for record in records.values():
+        changes.call("cr_flag_missed" if _has_open_misses(record) else "cr_unflag_missed", record)
+    for (tag, miss, times_found), tasks in tasks_by_line.items():
+        for start in range(0, len(tasks), _TASKS_PER_LINE):
+            changes.call("cr_note", records[tag], miss.line(tasks[start : start + _TASKS_PER_LINE], times_found))
+        changes.call("cr_check_notes", records[tag])
+    return misses
+
+
+def _add_notes(changes: Changes, entry: TaskEntry, decision: Decision) -> None:
     if Effect.CLEAR_MISSES in decision.effects:
         changes.call("cr_note", entry.record, f"found {entry.task}")
     if Effect.NOTE_ENDING in decision.effects and decision.ending:
         changes.note(entry, "end", decision.ending.details())
-    if Effect.REMOVE in decision.effects and entry.may_run_again:  # So that its removal does not pass for a new run.
+    if Effect.REMOVE in decision.effects and entry.may_run_again:  # Its removal must not be taken for a requeue.
         changes.note(entry, "cancel")
-    is_news = Effect.NOTE_ENDING in decision.effects or (decision.miss and decision.miss.ending)
-    if is_news and not entry.events.receipt:  # Otherwise the job has told the other processes itself.
+    has_ended = Effect.NOTE_ENDING in decision.effects or (decision.miss and decision.miss.ending)
+    if has_ended and not entry.events.receipt:  # Otherwise the job has told the other processes itself.
         changes.announce(entry)
 
 
-def _awaits_sighting(record: Record) -> bool:
-    """Whether some task has misses that would do harm if it were seen alive and they stayed."""
+def _has_open_misses(record: Record) -> bool:
+    """Whether some task has misses that must be cleared if it is seen alive, as they could make it `LOST`."""
     last_endings = (misses[-1].ending for misses in record.misses.values() if misses)
     return any(ending is None or ending.outcome is Outcome.LOST for ending in last_endings)

@@ -1,9 +1,11 @@
-"""How a job ended: the part of the rules that names the outcome.
+"""How a job ended: the part of the rules that chooses the `Outcome`, from `SUCCEEDED` to `LOST`.
+
+It has two sources: the scheduler's reports, and the receipt, which is the job's own line on how its command returned.
 
 Invariants:
-- `SUCCEEDED` needs a witness: the last run's receipt of 0, if nobody signalled it, or the scheduler's word.
+- `SUCCEEDED` needs proof: the last run's receipt of 0, if nobody signalled it, or the scheduler's report.
 - A cause that the scheduler names beats the exit code.
-- What may concern an earlier run of a rerunnable job is no witness.
+- What may concern an earlier run of a rerunnable job proves nothing.
 """
 
 from collections.abc import Sequence
@@ -13,11 +15,13 @@ import attrs
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
 from cerulean_async.schedulers.engine.record.events import Ending, Events, Receipt
-from cerulean_async.schedulers.engine.record.format import TaskRecord
+from cerulean_async.schedulers.engine.record.format import TaskEntry
 
-_NO_RECORD, _DECLINED = 97, 98  # The wrapper's exit codes for a command that it did not run.
-_KILLED = (137, 143)
-_PLAIN = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.LOST)
+# The exit codes of job.sh when it does not run the command: it cannot reach its record, or the record forbids it.
+_NO_RECORD = 97
+_DECLINED = 98
+_KILLED = (137, 143)  # SIGKILL and SIGTERM.
+_WITHOUT_CAUSE = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.LOST)
 _INTERRUPTIONS = (Outcome.NODE_FAILURE, Outcome.PREEMPTED)
 _NOTED_CAUSES = {"timeout": Outcome.TIMEOUT, "preempted": Outcome.PREEMPTED}
 _CAUSES = {
@@ -30,98 +34,101 @@ _CAUSES = {
 }
 _RECORD_ADVICE = "the nodes must be able to write to state_directory, which takes a shared file system"
 
-_Ruling = tuple[Outcome, str | None]
+_Cause = tuple[Outcome, str | None]
+"""An outcome, and the reason for it in words."""
 
 
 @attrs.frozen
 class EndingEvidence:
-    """On a job that is not alive in the queue, or that will never run."""
+    """What is known of a job that is not alive in the queue, or that will never run."""
 
-    entry: TaskRecord
-    verdicts: Sequence[Row]
+    entry: TaskEntry
+    reports: Sequence[Row]
     """What the scheduler says of its end, in order of authority."""
     in_listing: bool
     failed_parent: str | None
     is_batch_system: bool
 
 
-def witnessed(facts: EndingEvidence) -> Ending | None:
-    """The ending that the job or the scheduler attests, if any."""
-    if facts.entry.may_restart and not facts.in_listing and not any(map(_is_about_last_run, facts.verdicts)):
+def confirmed(known: EndingEvidence) -> Ending | None:
+    """The ending that the job's record or the scheduler proves, if any."""
+    if known.entry.may_restart and not known.in_listing and not any(map(_is_about_last_run, known.reports)):
         return None
-    receipt = _last_receipt(facts)
-    verdict = _verdict(facts, receipt)
-    ruling = _witnessed(facts, receipt, verdict)
-    return _ending_of(ruling, facts, receipt, verdict) if ruling else None
+    receipt = _last_receipt(known)
+    report = _report_on_ending(known, receipt)
+    cause = _confirmed(known, receipt, report)
+    return _ending_of(cause, known, receipt, report) if cause else None
 
 
-def lacks_cause(facts: EndingEvidence, ending: Ending) -> bool:
+def lacks_cause(known: EndingEvidence, ending: Ending) -> bool:
     """Whether the job was killed, and only history could say for what."""
-    events = facts.entry.events
+    events = known.entry.events
     if ending.outcome is Outcome.CANCELLED:
         return not (
-            events.withdrawn_at or events.removed or any(row.outcome is ending.outcome for row in facts.verdicts)
+            events.withdrawn_at or events.removed or any(row.outcome is ending.outcome for row in known.reports)
         )
     signalled = bool(events.receipt and events.receipt.cause) or ending.exit_code in _KILLED
     return ending.outcome is Outcome.FAILED and signalled
 
 
-def only_command_was_killed(entry: TaskRecord) -> bool:
-    """Then it has certainly failed, though the scheduler may yet name a cause, such as memory."""
+def only_command_was_killed(entry: TaskEntry) -> bool:
+    """Whether the command was killed and job.sh was not. It has failed, though the scheduler may yet name a cause."""
     events, receipt = entry.events, entry.events.receipt
     return bool(receipt and receipt.code in _KILLED and not (receipt.cause or events.cancelled_at or entry.may_restart))
 
 
-def presumed(facts: EndingEvidence) -> Ending:
-    """The most that can be said of a job that is gone for good, when nothing attests its ending."""
-    events, receipt = facts.entry.events, _last_receipt(facts)
-    verdict = _verdict(facts, receipt)
-    ruling = _witnessed(facts, receipt, verdict) or _presumed(events, receipt, verdict)
-    return _ending_of(ruling, facts, receipt, verdict)
+def presumed(known: EndingEvidence) -> Ending:
+    """The most that can be said of a job that is gone for good, when nothing proves how it ended."""
+    events, receipt = known.entry.events, _last_receipt(known)
+    report = _report_on_ending(known, receipt)
+    cause = _confirmed(known, receipt, report) or _presumed(events, receipt, report)
+    return _ending_of(cause, known, receipt, report)
 
 
 def without_record(rows: Sequence[Row]) -> Ending | None:
-    verdict = _weightiest(rows, finished=False)
-    if not verdict or not verdict.outcome:
+    """The ending of a job that has no record, from the scheduler's reports alone."""
+    report = _most_reliable(rows, finished=False)
+    if not report or not report.outcome:
         return None
-    reason = verdict.reason
-    if verdict.tag and (verdict.outcome is Outcome.START_FAILURE or verdict.exit_code == _NO_RECORD):
-        reason = f"{reason or verdict.state}; its record is not in state_directory, and it cannot start without one"
-    return _ending((verdict.outcome, reason), verdict.exit_code, Events(), None, rows)
+    reason = report.reason
+    if report.tag and (report.outcome is Outcome.START_FAILURE or report.exit_code == _NO_RECORD):
+        reason = f"{reason or report.state}; its record is not in state_directory, and it cannot start without one"
+    return _ending((report.outcome, reason), report.exit_code, Events(), None, rows)
 
 
-def _is_about_last_run(verdict: Row) -> bool:
-    """Logs and accounts also tell of runs after which the job was queued again."""
-    return not verdict.from_log and verdict.outcome not in _INTERRUPTIONS
+def _is_about_last_run(report: Row) -> bool:
+    """Whether it certainly is. Logs and accounting also tell of runs after which the job was queued again."""
+    return not report.from_log and report.outcome not in _INTERRUPTIONS
 
 
-def _last_receipt(facts: EndingEvidence) -> Receipt | None:
+def _last_receipt(known: EndingEvidence) -> Receipt | None:
     """The receipt, unless the job was to run again after it."""
-    receipt = facts.entry.events.receipt
-    if not receipt or not facts.entry.record.header.rerunnable or facts.entry.events.last_run:
+    receipt = known.entry.events.receipt
+    if not receipt or not known.entry.record.header.rerunnable or known.entry.events.last_run:
         return receipt
-    verdict = next(filter(_is_about_last_run, facts.verdicts), None)
+    report = next(filter(_is_about_last_run, known.reports), None)
     if not receipt.clean:  # It is an earlier run's if the scheduler saw the last one exit by itself, with another code.
-        code = verdict.exit_code if verdict and verdict.outcome in _PLAIN else None
+        code = report.exit_code if report and report.outcome in _WITHOUT_CAUSE else None
         return None if code is not None and code <= 128 and code not in (receipt.code, _DECLINED) else receipt
-    if not verdict or verdict.phase is not Phase.ENDED:
+    if not report or report.phase is not Phase.ENDED:
         return None
-    if verdict.outcome is Outcome.SUCCEEDED:
+    if report.outcome is Outcome.SUCCEEDED:
         return receipt if receipt.code == 0 else None
-    agrees = verdict.outcome is Outcome.FAILED and receipt.code != 0 and verdict.exit_code in (None, receipt.code)
+    agrees = report.outcome is Outcome.FAILED and receipt.code != 0 and report.exit_code in (None, receipt.code)
     return receipt if agrees else None
 
 
-def _verdict(facts: EndingEvidence, receipt: Receipt | None) -> Row | None:
-    events, rows = facts.entry.events, facts.verdicts
+def _report_on_ending(known: EndingEvidence, receipt: Receipt | None) -> Row | None:
+    """The one report that best explains the ending, after those that the receipt contradicts are left out."""
+    events, rows = known.entry.events, known.reports
     if receipt and receipt.clean and events.returned_before_cancel:  # The cancel ended only the wrapper.
         rows = [row for row in rows if row.outcome is not Outcome.CANCELLED]
-    if facts.entry.record.header.rerunnable:
+    if known.entry.record.header.rerunnable:
         rows = _without_earlier_interruptions(rows, events)
     if receipt and receipt.cause == "preempted":  # The log calls that a cancel.
         rows = [row for row in rows if not (row.from_log and row.outcome is Outcome.CANCELLED)]
     finished = receipt is not None and (receipt.clean or (events.runs > 1 and not receipt.cause))
-    return _weightiest(rows, finished=finished)
+    return _most_reliable(rows, finished=finished)
 
 
 def _without_earlier_interruptions(rows: Sequence[Row], events: Events) -> Sequence[Row]:
@@ -131,96 +138,98 @@ def _without_earlier_interruptions(rows: Sequence[Row], events: Events) -> Seque
     return rows if len(rows) - len(others) >= events.runs > 0 and not went_on else others
 
 
-def _weightiest(rows: Sequence[Row], *, finished: bool) -> Row | None:
+def _most_reliable(rows: Sequence[Row], *, finished: bool) -> Row | None:
+    """The first report, unless it gives no cause and the job's log does."""
     # Once a run has finished by itself, the log's other complaints are about an earlier one.
     rows = [row for row in rows if not (finished and row.from_log and row.outcome is not Outcome.OUT_OF_MEMORY)]
-    if not rows or rows[0].outcome not in _PLAIN:
+    if not rows or rows[0].outcome not in _WITHOUT_CAUSE:
         return rows[0] if rows else None
     # Slurm also logs a job as cancelled when it was merely sent a signal, which it may have survived.
-    causes = (row for row in rows if row.from_log and row.outcome not in (*_PLAIN, Outcome.CANCELLED))
+    causes = (row for row in rows if row.from_log and row.outcome not in (*_WITHOUT_CAUSE, Outcome.CANCELLED))
     return next(causes, rows[0])
 
 
-def _witnessed(facts: EndingEvidence, receipt: Receipt | None, verdict: Row | None) -> _Ruling | None:
-    events = facts.entry.events
+def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | None) -> _Cause | None:
+    events = known.entry.events
     if events.withdrawn_at:
         return Outcome.CANCELLED, "it was cancelled before it started"
-    if parent := events.failed_parent or (not events.launched and facts.failed_parent):
+    if parent := events.failed_parent or (not events.launched and known.failed_parent):
         return Outcome.DEPENDENCY_FAILED, f"job {parent} did not succeed"
     if events.failure and not (receipt and receipt.cause):
         return Outcome.START_FAILURE, events.failure
-    if verdict and verdict.outcome and verdict.outcome not in _PLAIN:
-        if verdict.outcome is not Outcome.START_FAILURE:
-            return verdict.outcome, verdict.reason
+    if report and report.outcome and report.outcome not in _WITHOUT_CAUSE:
+        if report.outcome is not Outcome.START_FAILURE:
+            return report.outcome, report.reason
         if not events.launched:
-            return verdict.outcome, f"{verdict.reason}; {_RECORD_ADVICE}"
+            return report.outcome, f"{report.reason}; {_RECORD_ADVICE}"
     if receipt and receipt.cause in _NOTED_CAUSES:
         return _NOTED_CAUSES[receipt.cause], None
     if events.restarted:
         outcome = Outcome.PREEMPTED if receipt else Outcome.NODE_FAILURE
         return outcome, "it was interrupted, and the scheduler started it again, but it is not rerunnable"
-    if events.cancelled_at and _died_of_cancel(facts, receipt, verdict):
+    if events.cancelled_at and _died_of_cancel(known, receipt, report):
         return Outcome.CANCELLED, None
-    if verdict and verdict.exit_code == _DECLINED and not (receipt and (receipt.clean or receipt.code == _DECLINED)):
+    if report and report.exit_code == _DECLINED and not (receipt and (receipt.clean or receipt.code == _DECLINED)):
         return None  # The line that says why it declined may not have crossed the file system yet.
     if receipt:
-        return _on_receipt(facts, receipt, verdict)
-    return _on_verdict(events, verdict) if verdict else None
+        return _from_receipt(known, receipt, report)
+    return _from_report(events, report) if report else None
 
 
-def _died_of_cancel(facts: EndingEvidence, receipt: Receipt | None, verdict: Row | None) -> bool:
-    """A cancel may fail or come too late, so its mark alone shows nothing."""
-    events = facts.entry.events
-    if verdict and verdict.exit_code == _DECLINED and not (receipt and receipt.clean):  # The mark kept it from running.
+def _died_of_cancel(known: EndingEvidence, receipt: Receipt | None, report: Row | None) -> bool:
+    """Whether a cancel ended the job. It may fail or come too late, so its mark in the record is not enough."""
+    events = known.entry.events
+    if report and report.exit_code == _DECLINED and not (receipt and receipt.clean):  # It saw the mark, and declined.
         return True
     if receipt:
         too_late = events.cancel_was_late and events.returned_before_cancel
-        confirmed = verdict or events.ended_by_removal or not facts.is_batch_system
-        return bool(receipt.cause or receipt.code in _KILLED) and bool(confirmed) and not too_late
-    if not verdict or events.cancel_was_late or verdict.outcome is not Outcome.FAILED:
+        took_effect = report or events.ended_by_removal or not known.is_batch_system
+        return bool(receipt.cause or receipt.code in _KILLED) and bool(took_effect) and not too_late
+    if not report or events.cancel_was_late or report.outcome is not Outcome.FAILED:
         return False
-    return verdict.exit_code in (None, 0, *_KILLED)
+    return report.exit_code in (None, 0, *_KILLED)
 
 
-def _on_receipt(facts: EndingEvidence, receipt: Receipt, verdict: Row | None) -> _Ruling | None:
-    events = facts.entry.events
-    if not verdict and (receipt.cause or (receipt.code in _KILLED and facts.is_batch_system)):
+def _from_receipt(known: EndingEvidence, receipt: Receipt, report: Row | None) -> _Cause | None:
+    events = known.entry.events
+    if not report and (receipt.cause or (receipt.code in _KILLED and known.is_batch_system)):
         return None  # The scheduler may yet say why.
-    if verdict and receipt.cause and not (events.launched and _ended_as_it_chose(receipt, verdict)):
-        return Outcome.FAILED, verdict.reason or _unexplained(receipt)
-    return _on_exit_code(events, receipt)
+    if report and receipt.cause and not (events.launched and _ended_as_it_chose(receipt, report)):
+        return Outcome.FAILED, report.reason or _unexplained(receipt)
+    return _from_exit_code(events, receipt)
 
 
-def _on_exit_code(events: Events, receipt: Receipt) -> _Ruling:
+def _from_exit_code(events: Events, receipt: Receipt) -> _Cause:
     if not events.launched:
         return Outcome.START_FAILURE, f"it ended before its command began, in setup, with exit code {receipt.code}"
     return (Outcome.FAILED, f"it exited with code {receipt.code}") if receipt.code else (Outcome.SUCCEEDED, None)
 
 
-def _ended_as_it_chose(receipt: Receipt, verdict: Row) -> bool:
+def _ended_as_it_chose(receipt: Receipt, report: Row) -> bool:
     """Whether the scheduler shows that the signal was only a warning, and that the command's own exit ended the job."""
     if receipt.code == 0:
-        return verdict.outcome is Outcome.SUCCEEDED
-    return verdict.outcome is Outcome.FAILED and verdict.exit_code == receipt.code <= 128
+        return report.outcome is Outcome.SUCCEEDED
+    return report.outcome is Outcome.FAILED and report.exit_code == receipt.code <= 128
 
 
-def _on_verdict(events: Events, verdict: Row) -> _Ruling | None:
-    if verdict.outcome is Outcome.SUCCEEDED:  # The wrapper exits with 0 only if the command did.
+def _from_report(events: Events, report: Row) -> _Cause | None:
+    if report.outcome is Outcome.SUCCEEDED:  # The wrapper exits with 0 only if the command did.
         return Outcome.SUCCEEDED, None
-    if verdict.outcome is Outcome.LOST:
+    if report.outcome is Outcome.LOST:
         return None
-    if events.started_at or events.damaged or verdict.phase is Phase.STUCK:
-        return Outcome.FAILED, verdict.reason or "it was killed before it could note how it ended"
-    return _never_reached_record(verdict) if verdict.exit_code == _NO_RECORD else None
+    if events.started_at or events.damaged or report.phase is Phase.STUCK:
+        return Outcome.FAILED, report.reason or "it was killed before it could note how it ended"
+    return _never_reached_record(report) if report.exit_code == _NO_RECORD else None
 
 
-def _presumed(events: Events, receipt: Receipt | None, verdict: Row | None) -> _Ruling:
+def _presumed(events: Events, receipt: Receipt | None, report: Row | None) -> _Cause:
+    """The likeliest cause. The job is `LOST` if neither a cancel, a receipt nor a report explains its absence."""
     if events.cancelled_at and not (events.cancel_was_late and (events.returned_before_cancel or not receipt)):
         return Outcome.CANCELLED, None
     if receipt:
-        return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _on_exit_code(events, receipt)
-    if verdict and verdict.outcome is not Outcome.LOST:
-        return _on_verdict(events, verdict) or _never_reached_record(verdict)
+        return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _from_exit_code(events, receipt)
+    if report and report.outcome is not Outcome.LOST:
+        return _from_report(events, report) or _never_reached_record(report)
     if events.receipt:
         return Outcome.LOST, "it left the queue between two runs, and neither the scheduler nor its record says why"
     if events.started_at or events.damaged:
@@ -232,25 +241,26 @@ def _unexplained(receipt: Receipt) -> str:
     return f"it was sent SIG{receipt.cause}; no trace says why"
 
 
-def _never_reached_record(verdict: Row) -> _Ruling:
-    return Outcome.START_FAILURE, f"it never reached its record ({verdict.state}); {_RECORD_ADVICE}"
+def _never_reached_record(report: Row) -> _Cause:
+    return Outcome.START_FAILURE, f"it never reached its record ({report.state}); {_RECORD_ADVICE}"
 
 
-def _ending_of(ruling: _Ruling, facts: EndingEvidence, receipt: Receipt | None, verdict: Row | None) -> Ending:
-    events = facts.entry.events
-    if ruling[0] in (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED) or events.withdrawn_at:
+def _ending_of(cause: _Cause, known: EndingEvidence, receipt: Receipt | None, report: Row | None) -> Ending:
+    events = known.entry.events
+    outcome, _ = cause
+    if outcome in (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED) or events.withdrawn_at:
         exit_code = None
     elif receipt:
         exit_code = receipt.code if events.launched else None
-    elif verdict and not events.restarted and not (events.cancelled_at and verdict.exit_code == _DECLINED):
-        exit_code = verdict.exit_code
+    elif report and not events.restarted and not (events.cancelled_at and report.exit_code == _DECLINED):
+        exit_code = report.exit_code
     else:
         exit_code = None
-    return _ending(ruling, exit_code, events, receipt, facts.verdicts)
+    return _ending(cause, exit_code, events, receipt, known.reports)
 
 
-def _ending(ruling: _Ruling, code: int | None, events: Events, receipt: Receipt | None, rows: Sequence[Row]) -> Ending:
-    outcome, reason = ruling
+def _ending(cause: _Cause, code: int | None, events: Events, receipt: Receipt | None, rows: Sequence[Row]) -> Ending:
+    outcome, reason = cause
     row = rows[0] if rows else Row(number="", phase=Phase.ENDED, state="")
     ran = outcome is not Outcome.DEPENDENCY_FAILED and not events.withdrawn_at
     nodes = row.nodes or ((events.host,) if events.host else ())

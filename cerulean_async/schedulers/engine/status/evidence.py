@@ -1,4 +1,4 @@
-"""What goes into the rules of where a job stands, and what comes out."""
+"""The input and the output of `rules.decide`."""
 
 import enum
 from collections.abc import Sequence
@@ -9,20 +9,22 @@ from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.dialects.base import Row
 from cerulean_async.schedulers.engine.record.events import Ending
-from cerulean_async.schedulers.engine.record.format import Miss, TaskRecord
+from cerulean_async.schedulers.engine.record.format import Miss, TaskEntry
 
 
 class Depth(enum.IntEnum):
-    """When the record is read. It always is for a job that is not alive in the queue, or that was missed before."""
+    """Whether to read the record of a job that is alive in the queue. That of any other job is always read."""
 
-    GLANCE = 0
+    MINIMAL = 0
+    """Read it only if the job was missed before."""
     STATUS = 1
-    """Also for a held job, which may wait for the impossible."""
+    """Also read it if the job is held, as it may wait for a parent that has failed."""
     FULL = 2
+    """Always read it."""
 
 
 @attrs.frozen(kw_only=True)
-class Traits:
+class RuleSettings:
     """What the rules need to know of the scheduler. `Dialect` explains the flags."""
 
     grace_period: float
@@ -33,30 +35,30 @@ class Traits:
 
 @attrs.define(kw_only=True)
 class Evidence:
-    """All that one look has found on one job. It is gathered in this order: listing, record, history."""
+    """All that one status check has found on one job. It is collected in this order: listing, record, history."""
 
-    traits: Traits
+    settings: RuleSettings
     depth: Depth = Depth.FULL
 
     row: Row | None = None
     """The job's row in the listing. One for a WHOLE array says only that the array may yet start tasks."""
     listing_is_fresh: bool = True
-    """Whether the listing began after the question. If not, the lack of a row means nothing."""
+    """Whether the listing began after the caller asked. If not, the lack of a row means nothing."""
     listing_flaw: CeruleanError | None = None
     listing_host: str = ""
     maybe_missed: bool = False
-    """Whether a hint says that the record holds misses."""
+    """Whether a flag on the cluster says that the record holds misses."""
 
     record_read: bool = False
-    entry: TaskRecord | None = None
+    entry: TaskEntry | None = None
     misses: Sequence[Miss] = ()
-    """The earlier looks that did not find the job, since it was last seen alive."""
+    """The earlier checks that did not find the job, since it was last seen alive."""
     failed_parent: str | None = None
     seen_before: bool = False
     """For a job without a record: whether the caller has seen it in the queue."""
     host: str = ""
     now: int = 0
-    """By the clock of `host`."""
+    """The time of the read, by the clock of `host`."""
 
     history: Sequence[Row] | None = None
     """What the scheduler says of the job when asked by id, in order of authority. `None` until it has been asked."""
@@ -64,7 +66,7 @@ class Evidence:
 
 
 class Need(enum.Enum):
-    """The evidence without which nothing can be said."""
+    """The evidence that must be added before anything can be decided."""
 
     RECORD = enum.auto()
     FRESH_LISTING = enum.auto()
@@ -74,6 +76,8 @@ class Need(enum.Enum):
 
 
 class Effect(enum.Flag):
+    """What a decision asks to be done, besides noting its miss."""
+
     NONE = 0
     CLEAR_MISSES = enum.auto()
     NOTE_ENDING = enum.auto()
@@ -86,17 +90,17 @@ class Decision:
     """Where a job stands, and what must be done about it."""
 
     status: JobStatus | None
-    """`None` if no source knows the job, or if `trouble` hides it."""
+    """`None` if no source knows the job, or if `error` hides it."""
     row: Row | None = None
     ending: Ending | None = None
     effects: Effect = Effect.NONE
     miss: Miss | None = None
-    """To be added to the job's misses."""
+    """A miss to add to the record."""
     presumed: bool = False
-    """The ending was inferred from the job's absence, and any sign of life overrules it."""
+    """The ending was inferred from the job's absence, and it is withdrawn if the job turns up."""
     in_queue: bool = False
     """The scheduler has not ended the job, whatever the record says."""
     elsewhere: bool = False
     """The job's queue cannot be seen from this host."""
-    trouble: CeruleanError | None = None
+    error: CeruleanError | None = None
     """Why the status is not certain."""

@@ -1,4 +1,4 @@
-"""Asking the scheduler about jobs by id: its accounts, and the lines that it leaves in their logs."""
+"""Asking the scheduler about jobs by id: its accounting, and the lines that it leaves in their logs."""
 
 import collections
 from collections.abc import Sequence
@@ -9,61 +9,65 @@ from cerulean_async.errors import CeruleanError, DeadlineError, OutputLimitError
 from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase, Row
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.status.evidence import Need
-from cerulean_async.schedulers.engine.status.records import Question
+from cerulean_async.schedulers.engine.status.records import JobLookup
 
 _CAPACITY = 2000
 
 
 class History:
-    """Adds history to the evidence. Logs and accounts have a request each, so that slow accounts hold up no log."""
+    """Adds history to the evidence. Logs and accounting have a batcher each, so slow accounting holds up no log."""
 
-    def __init__(self, cluster: Connection) -> None:
-        self._cluster = cluster
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._requests: dict[Need, Batcher[list[HistoryQuery], Answer]] = {
-            need: Batcher(cluster.tasks, self._serve, capacity=_CAPACITY, weight=len)
+            need: Batcher(connection.tasks, self._serve, capacity=_CAPACITY, weight=len)
             for need in (Need.LOG, Need.HISTORY)
         }
 
-    async def consult(self, questions: Sequence[Question], need: Need) -> None:
-        answer = await self._requests[need].call([_inquiry(question, need) for question in questions])
+    async def add_to_evidence(self, lookups: Sequence[JobLookup], need: Need) -> None:
+        answer = await self._requests[need].call([_query(lookup, need) for lookup in lookups])
         waiting = collections.defaultdict(list)
-        for question in questions:
-            job = question.target.job
-            question.evidence.history, question.evidence.history_flaw = [], answer.flaw_for(job.number)
-            waiting[job.number, job.index].append(question)
+        for lookup in lookups:
+            job = lookup.ref.job
+            lookup.evidence.history = []
+            lookup.evidence.history_flaw = answer.flaw_for(job.number)
+            waiting[job.number, job.index].append(lookup)
         async for row in cooperatively(answer.rows):
-            for question in (each for index in row.indices for each in waiting.get((row.number, index), ())):
-                if row.tag is None or question.target.tag in (None, row.tag):
-                    question.evidence.history = [*(question.evidence.history or ()), row]
+            for lookup in (each for index in row.indices for each in waiting.get((row.number, index), ())):
+                if row.tag is None or lookup.ref.tag in (None, row.tag):
+                    lookup.evidence.history = [*(lookup.evidence.history or ()), row]
 
     async def _serve(self, batches: list[list[HistoryQuery]]) -> list[Answer]:
-        return [await self._ask([inquiry for batch in batches for inquiry in batch])] * len(batches)
+        return [await self._ask([query for batch in batches for query in batch])] * len(batches)
 
-    async def _ask(self, inquiries: Sequence[HistoryQuery]) -> Answer:
-        commands = self._cluster.dialect.history_commands(inquiries)
+    async def _ask(self, queries: Sequence[HistoryQuery]) -> Answer:
+        commands = self._connection.dialect.history_commands(queries)
         if not commands:
             return Answer([])
         # A command behind `cr_bounded` ends before the request does, so that the others' answers still arrive.
-        bounded = f'cr_bounded() {{ timeout -k 1 {round(self._cluster.settings.command_timeout / 2) or 1} "$@"; }}\n'
-        logs = filter(None, map(self._cluster.dialect.log_file, inquiries))
+        seconds = round(self._connection.settings.command_timeout / 2) or 1
+        bounded = f'cr_bounded() {{ timeout -k 1 {seconds} "$@"; }}\n'
+        logs = filter(None, map(self._connection.dialect.log_file, queries))
         try:
-            replies = (await self._cluster.ask_scheduler([bounded + each for each in commands], paths=logs)).replies
+            replies = (await self._connection.ask_scheduler([bounded + each for each in commands], paths=logs)).replies
             size = sum(len(reply.stdout) for reply in replies)
-            return await in_thread_if_large(size, lambda: self._cluster.dialect.parse_history(replies, inquiries))
+            return await in_thread_if_large(size, lambda: self._connection.dialect.parse_history(replies, queries))
         except (SchedulerUnavailableError, DeadlineError) as error:
             return _unanswered(error)
         except OutputLimitError:
-            if len(inquiries) == 1:
+            if len(queries) == 1:
                 return _unanswered(SchedulerUnavailableError("its history is too long to read"))
-            return await self._ask_in_halves(inquiries)
+            return await self._ask_in_halves(queries)
 
-    async def _ask_in_halves(self, inquiries: Sequence[HistoryQuery]) -> Answer:
-        rows, flaw, doubted = list[Row](), None, set[str]()
-        for half in (inquiries[: len(inquiries) // 2], inquiries[len(inquiries) // 2 :]):
+    async def _ask_in_halves(self, queries: Sequence[HistoryQuery]) -> Answer:
+        rows: list[Row] = []
+        flaw = None
+        doubted: set[str] = set()
+        for half in (queries[: len(queries) // 2], queries[len(queries) // 2 :]):
             answer = await self._ask(half)
             rows += answer.rows
             flaw = flaw or answer.flaw
-            doubted |= {inquiry.job.number for inquiry in half if answer.flaw_for(inquiry.job.number)}
+            doubted |= {query.job.number for query in half if answer.flaw_for(query.job.number)}
         return Answer(rows, flaw, frozenset(doubted))
 
 
@@ -71,8 +75,8 @@ def _unanswered(error: CeruleanError) -> Answer:
     return Answer([], SchedulerUnavailableError(f"the scheduler did not say how the job ended: {error}"))
 
 
-def _inquiry(question: Question, need: Need) -> HistoryQuery:
-    job, entry, row = question.target.job, question.evidence.entry, question.evidence.row
+def _query(lookup: JobLookup, need: Need) -> HistoryQuery:
+    job, entry, row = lookup.ref.job, lookup.evidence.entry, lookup.evidence.row
     if not entry:
         return HistoryQuery(job)
     return HistoryQuery(

@@ -1,8 +1,8 @@
-"""What one look at a job found."""
+"""What a status check is asked about, and what it finds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -10,50 +10,62 @@ from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobInfo, JobStatus
 from cerulean_async.schedulers.dialects.base import Dialect, JobId, Row
 from cerulean_async.schedulers.engine.record.events import Ending
-from cerulean_async.schedulers.engine.record.format import Miss, TaskRecord
+from cerulean_async.schedulers.engine.record.format import Miss, Record, TaskEntry
 from cerulean_async.schedulers.engine.status.evidence import Depth
 
 
 class JobRef(NamedTuple):
+    """The job that a caller asks about."""
+
     job: JobId
     tag: str | None = None
-    """Which submission is meant. Otherwise it is the newest job with that id."""
+    """Which submission is meant. Without it, it is the newest job with that id, as schedulers use ids again."""
     depth: Depth = Depth.FULL
     misses: Sequence[Miss] | None = None
-    """Kept by a waiter who has seen the job, in case it has no record to keep them."""
+    """A waiter who has seen the job keeps its misses here, in case the job has no record to keep them."""
+
+
+def refs_of(record: Record, dialect: Dialect) -> Iterator[JobRef]:
+    """A reference to each task of a record. There are none if it has no job."""
+    if record.has_job:
+        for task in range(record.header.count):
+            yield JobRef(record.job_id(task, dialect), record.tag)
 
 
 @attrs.define
 class Observation:
+    """What one status check found out about one job. `info` makes the public `JobInfo` of it."""
+
     job: JobId
     status: JobStatus
     row: Row | None = None
-    """Set while the scheduler has something to say."""
-    entry: TaskRecord | None = None
+    """The scheduler's row, as long as it has one."""
+    entry: TaskEntry | None = None
     ending: Ending | None = None
     note: str | None = None
     """Why a job that is not in the queue is not `DONE` either."""
     in_queue: bool = False
-    """The scheduler has not ended it, whatever the record says."""
+    """The scheduler has not ended the job, whatever the record says."""
     elsewhere: bool = False
-    """Its queue cannot be seen from this host."""
+    """The job's queue cannot be seen from this host."""
     superseded: bool = False
     """A newer job has its id."""
     presumed: bool = False
     """The ending was inferred from the job's absence."""
     miss: Miss | None = None
-    """This look, if it counts towards that absence."""
-    trouble: CeruleanError | None = None
+    """Set if this check counts towards that absence."""
+    error: CeruleanError | None = None
     """Why the scheduler could not say how a job that has left the queue ended."""
 
     @property
     def tag(self) -> str | None:
-        return self.entry.record.tag if self.entry else (self.row and self.row.tag) or None
+        if self.entry:
+            return self.entry.record.tag
+        return self.row.tag if self.row and self.row.tag else None
 
     def info(self, dialect: Dialect) -> JobInfo:
         row, entry = self.row, self.entry
-        info = JobInfo(job_id=dialect.format_id(self.job), status=self.status)
-        fields: dict[str, object] = {}
+        fields: dict[str, Any] = {}  # Each source below overrides those before it.
         if row:
             fields |= {
                 "name": row.name,
@@ -76,14 +88,14 @@ class Observation:
             if self.status is JobStatus.RUNNING and entry.events.host:
                 fields |= {
                     "started_at": _time(entry.events.started_at),
-                    "nodes": (row and row.nodes) or (entry.events.host,),
+                    "nodes": row.nodes if row and row.nodes else (entry.events.host,),
                 }
         if self.note:
-            fields["reason"] = f"{self.note} ({self.trouble})" if self.trouble else self.note
+            fields["reason"] = f"{self.note} ({self.error})" if self.error else self.note
         if ending := self.ending:
             fields |= attrs.asdict(ending, recurse=False)
             fields |= {"started_at": _time(ending.started_at), "ended_at": _time(ending.ended_at)}
-        return attrs.evolve(info, **fields)  # type: ignore[arg-type]
+        return JobInfo(job_id=dialect.format_id(self.job), status=self.status, **fields)
 
 
 def _time(seconds: int | None) -> datetime | None:

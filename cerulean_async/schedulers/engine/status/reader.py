@@ -1,4 +1,4 @@
-"""Finding out where many jobs stand: the queue first, the record second, history third."""
+"""Finding out where many jobs stand: from the queue first, the record second, and the scheduler's history third."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -9,95 +9,111 @@ from cerulean_async.concurrency.pacing import cooperatively
 from cerulean_async.errors import CeruleanError, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import Answer
 from cerulean_async.schedulers.engine.connection import Connection
+from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue
 from cerulean_async.schedulers.engine.record.store import RecordStore
-from cerulean_async.schedulers.engine.status.effects import Effects
-from cerulean_async.schedulers.engine.status.evidence import Decision, Traits
+from cerulean_async.schedulers.engine.status.effects import EffectRunner
+from cerulean_async.schedulers.engine.status.evidence import Decision, RuleSettings
 from cerulean_async.schedulers.engine.status.history import History
-from cerulean_async.schedulers.engine.status.listing import Listing, SchedulerQueue
-from cerulean_async.schedulers.engine.status.lookup import Lookup, Result
+from cerulean_async.schedulers.engine.status.lookup import BatchLookup, LookupResult
 from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
-from cerulean_async.schedulers.engine.status.records import Question
+from cerulean_async.schedulers.engine.status.records import JobLookup, evidence_from_listing
 from cerulean_async.schedulers.engine.status.rules import decide
 
-Asker = TypeVar("Asker")
+Caller = TypeVar("Caller")
 
-_CHUNK = 2000  # Keeps each answer well within what a terminal holds, and quick to go through.
+_CHUNK = 2000  # The records of so many jobs fit well within what a terminal holds, and are quick to go through.
 
 
 class StatusReader:
-    def __init__(self, cluster: Connection, queue: SchedulerQueue, store: RecordStore) -> None:
-        self.cluster, self.queue, self.store = cluster, queue, store
-        self._looks: Batcher[JobRef, Observation | asyncio.Future[Observation]] = Batcher(
-            cluster.tasks, self._survey, capacity=50_000
-        )
-        self._history, self._effects = History(cluster), Effects(queue, store)
-        self._traits = Traits(
-            grace_period=cluster.settings.grace_period,
-            is_batch_system=cluster.dialect.is_batch_system,
-            bound_to_host=cluster.dialect.bound_to_host,
-            trusts_receipts=cluster.dialect.trusts_receipts,
+    """Answers every question about a job's status. Callers who ask at the same time share their round trips."""
+
+    def __init__(self, connection: Connection, queue: SchedulerQueue, store: RecordStore) -> None:
+        self._connection = connection
+        self._queue = queue
+        self._store = store
+        self._history = History(connection)
+        self._effects = EffectRunner(queue, store)
+        self._checks: Batcher[JobRef, Observation | asyncio.Future[Observation]] = Batcher(
+            connection.tasks, self._check, capacity=50_000
         )
 
-    async def look(self, target: JobRef, *, certain: bool = True) -> Observation:
-        """It shares its round trips with whoever else asks. With `certain`, a sighting's `trouble` is raised."""
-        result = await self._looks.call(target)
-        sighting = result if isinstance(result, Observation) else await result
-        if certain and sighting.trouble:
-            raise sighting.trouble
-        return sighting
+    async def observe(self, ref: JobRef, *, certain: bool = True) -> Observation:
+        """Where one job stands. With `certain`, an observation that has an `error` raises it."""
+        result = await self._checks.call(ref)
+        observation = result if isinstance(result, Observation) else await result
+        if certain and observation.error:
+            raise observation.error
+        return observation
 
-    async def survey(self, targets: Sequence[JobRef], *, certain: bool = True) -> list[Observation | CeruleanError]:
-        """Like `look` for each, with errors as results."""
+    async def observe_many(self, refs: Sequence[JobRef], *, certain: bool = True) -> list[Observation | CeruleanError]:
+        """Like `observe` for each job, but with errors as results."""
         results: list[Observation | CeruleanError] = []
-        for result in await self._survey(targets):
+        for result in await self._check(refs):
             try:
                 found = await result if isinstance(result, asyncio.Future) else result
             except CeruleanError as error:
                 found = error
-            results.append((certain and isinstance(found, Observation) and found.trouble) or found)
+            if certain and isinstance(found, Observation) and found.error:
+                found = found.error
+            results.append(found)
         return results
 
-    async def _survey(self, targets: Sequence[JobRef]) -> list[Result]:
-        await self.cluster.facts()
-        results: dict[int, Result] = {}
-        if recent := self.queue.recent_listing():
-            results = {at: result async for at, result in self._sift(enumerate(targets), recent, fresh=False)}
-        if len(results) < len(targets):
-            rest = ((at, target) for at, target in enumerate(targets) if at not in results)
-            async for at, result in self.survey_afresh(rest):
-                results[at] = result
-        return [results[at] for at in range(len(targets))]
-
-    async def survey_afresh(self, targets: Iterable[tuple[Asker, JobRef]]) -> AsyncIterator[tuple[Asker, Result]]:
-        """From a new listing. Results come as they are known, so that those of a large survey are never all held."""
-        await self.cluster.facts()
+    async def observe_fresh(self, refs: Iterable[tuple[Caller, JobRef]]) -> AsyncIterator[tuple[Caller, LookupResult]]:
+        """Results from a new listing, each with its caller. They come as they are known, so few are held at a time."""
+        await self._connection.facts()
         try:
-            listing = await self.queue.fresh_listing()
-        except SchedulerUnavailableError as error:  # Endings on record can still be given.
+            listing = await self._queue.fresh_listing()
+        except SchedulerUnavailableError as error:  # The endings that are on record can still be given.
             listing = Listing(Answer([], error))
-        async for answer in self._sift(targets, listing, fresh=True):
+        async for answer in self._from_listing(refs, listing, fresh=True):
             yield answer
 
-    async def _sift(
-        self, targets: Iterable[tuple[Asker, JobRef]], listing: Listing, *, fresh: bool
-    ) -> AsyncIterator[tuple[Asker, Result]]:
-        missed = listing.missed | {tag for tag, _ in self._effects.unwritten}
-        unclear: list[tuple[Asker, JobRef]] = []
-        async for asker, target in cooperatively(targets):
-            evidence = listing.evidence(target, self._traits, fresh)
-            evidence.maybe_missed = evidence.row is not None and evidence.row.tag in missed
+    async def _check(self, refs: Sequence[JobRef]) -> list[LookupResult]:
+        """Use a recent listing for the jobs that it settles, and a new one for the rest."""
+        await self._connection.facts()
+        results: dict[int, LookupResult] = {}
+        if recent := self._queue.recent_listing():
+            async for position, result in self._from_listing(enumerate(refs), recent, fresh=False):
+                results[position] = result
+        if len(results) < len(refs):
+            rest = ((position, ref) for position, ref in enumerate(refs) if position not in results)
+            async for position, result in self.observe_fresh(rest):
+                results[position] = result
+        return [results[position] for position in range(len(refs))]
+
+    async def _from_listing(
+        self, refs: Iterable[tuple[Caller, JobRef]], listing: Listing, *, fresh: bool
+    ) -> AsyncIterator[tuple[Caller, LookupResult]]:
+        """First the jobs that the listing settles by itself, and then those whose records must be read."""
+        settings = self._rule_settings()
+        missed_tags = listing.missed | {tag for tag, _ in self._effects.unwritten}
+        unclear: list[tuple[Caller, JobRef]] = []
+        async for caller, ref in cooperatively(refs):
+            evidence = evidence_from_listing(listing, ref, settings, fresh)
+            evidence.maybe_missed = evidence.row is not None and evidence.row.tag in missed_tags
             decision = decide(evidence)
             if isinstance(decision, Decision) and decision.status:
-                yield asker, Observation(target.job, decision.status, decision.row, in_queue=True)
+                yield caller, Observation(ref.job, decision.status, decision.row, in_queue=True)
             else:
-                unclear.append((asker, target))
+                unclear.append((caller, ref))
+        # Each `del` frees a chunk's objects before the next is made, which keeps garbage collections short.
         while unclear:
-            chunk, unclear[:_CHUNK] = unclear[:_CHUNK], []
-            questions = [Question(target, listing.evidence(target, self._traits, fresh)) for _, target in chunk]
-            lookup = Lookup(self.cluster, self.store, self._history, self._effects, listing)
-            results = await lookup.answer(questions, fresh=fresh)
-            del lookup, questions
-            async for (asker, _), result in cooperatively(zip(chunk, results, strict=True)):
+            chunk = unclear[:_CHUNK]
+            del unclear[:_CHUNK]
+            lookups = [JobLookup(ref, evidence_from_listing(listing, ref, settings, fresh)) for _, ref in chunk]
+            batch = BatchLookup(self._connection, self._store, self._history, self._effects, listing)
+            results = await batch.run(lookups, fresh=fresh)
+            del batch, lookups
+            async for (caller, _), result in cooperatively(zip(chunk, results, strict=True)):
                 if result:
-                    yield asker, result
+                    yield caller, result
             del results
+
+    def _rule_settings(self) -> RuleSettings:
+        dialect = self._connection.dialect
+        return RuleSettings(
+            grace_period=self._connection.settings.grace_period,
+            is_batch_system=dialect.is_batch_system,
+            bound_to_host=dialect.bound_to_host,
+            trusts_receipts=dialect.trusts_receipts,
+        )

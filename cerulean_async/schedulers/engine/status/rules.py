@@ -1,10 +1,13 @@
-"""Where a job stands: one pure function, from evidence to a state and effects.
+"""Whether a job is waiting, running or done: one pure function, from evidence to a state and effects.
+
+A job that is missing from the queue becomes `LOST` here, in `_not_running`, once `_missing_long_enough` says so.
+`endings.py` names the outcome.
 
 Invariants:
 - A job that is seen alive is alive, unless the record shows that its command can never run again.
 - A listing that is flawed, or older than the question, never shows that a job is absent.
-- Absence alone ends a job only when it has lasted, unbroken. That ending is presumed: a sign of life overrules it, and
-  it does not keep the job from starting.
+- Absence alone ends a job only when it has lasted, unbroken. Such an ending is only presumed: it is withdrawn if the
+  job turns up, and it does not keep the job from starting.
 - No rule compares the clocks of two hosts.
 """
 
@@ -16,12 +19,12 @@ import attrs
 from cerulean_async.jobs.info import JobStatus, Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
 from cerulean_async.schedulers.engine.record.events import Ending
-from cerulean_async.schedulers.engine.record.format import Miss, TaskRecord
+from cerulean_async.schedulers.engine.record.format import Miss, TaskEntry
 from cerulean_async.schedulers.engine.status import endings
 from cerulean_async.schedulers.engine.status.evidence import Decision, Depth, Effect, Evidence, Need
 
-LOOKS_PER_GRACE_PERIOD = 5
-"""How often a waiter must look at a missing job for its absence to count as watched."""
+CHECKS_PER_GRACE_PERIOD = 5
+"""How often a waiter must check a missing job for its absence to count as unbroken."""
 _SEPARATE_MISSES = 4
 _NOT_STARTED = (Phase.QUEUED, Phase.HELD, Phase.STUCK)
 
@@ -37,7 +40,7 @@ def decide(evidence: Evidence) -> Decision | Need:
     return decision
 
 
-def _with_record(evidence: Evidence, entry: TaskRecord, row: Row | None) -> Decision | Need:
+def _with_record(evidence: Evidence, entry: TaskEntry, row: Row | None) -> Decision | Need:
     events = entry.events
     if events.ending:
         if not (row and row.alive and entry.may_run_again):
@@ -45,17 +48,18 @@ def _with_record(evidence: Evidence, entry: TaskRecord, row: Row | None) -> Deci
         if not evidence.listing_is_fresh:  # The row may be from before that ending.
             return Need.FRESH_LISTING
     if row and row.alive and not (row.status is JobStatus.WAITING and _will_never_run(evidence, entry)):
-        return Decision(row.status, row, effects=_clearing(evidence))
+        return Decision(row.status, row, effects=_clear_misses(evidence))
     if not row and (unsure := _absence_unproven(evidence)):
         return unsure
 
-    misses = [miss for miss in evidence.misses if miss.signs >= events.signs]  # It has shown life since the others.
+    # A line that the job wrote after a miss shows that it was alive then.
+    misses = [miss for miss in evidence.misses if miss.job_lines >= events.job_lines]
     presumed = next((miss.ending for miss in misses if miss.ending), None)
     if presumed and not (row and _overrules(row, presumed)):
         return Decision(JobStatus.DONE, None, presumed, presumed=True)
     if evidence.history is None and (need := _history_needed(evidence, entry, row)):
         return need
-    return _departed(evidence, entry, row, misses)
+    return _not_running(evidence, entry, row, misses)
 
 
 def _from_listing_alone(evidence: Evidence) -> Decision | Need:
@@ -75,26 +79,27 @@ def _own_row(evidence: Evidence) -> Row | None:
     return next((row for row in rows if row and not (past_waiting and row.for_whole_array)), None)
 
 
-def _clearing(evidence: Evidence) -> Effect:
+def _clear_misses(evidence: Evidence) -> Effect:
     return Effect.CLEAR_MISSES if evidence.misses else Effect.NONE
 
 
 def _as_recorded(evidence: Evidence, row: Row | None, ending: Ending) -> Decision:
-    effects = _clearing(evidence)
-    if row and row.phase in _NOT_STARTED:  # An earlier removal did not get through.
+    effects = _clear_misses(evidence)
+    if row and row.phase in _NOT_STARTED:  # It is still queued, so an earlier removal failed.
         effects |= Effect.REMOVE
     return Decision(JobStatus.DONE, None, ending, effects)
 
 
-def _will_never_run(evidence: Evidence, entry: TaskRecord) -> bool:
+def _will_never_run(evidence: Evidence, entry: TaskEntry) -> bool:
     events = entry.events
     return bool(events.withdrawn_at or events.failed_parent or (evidence.failed_parent and not events.started_at))
 
 
 def _absence_unproven(evidence: Evidence) -> Decision | Need | None:
+    """What to return if the listing cannot show that the job is absent, and otherwise `None`."""
     if not evidence.listing_is_fresh:
         return Need.FRESH_LISTING
-    return Decision(None, trouble=evidence.listing_flaw) if evidence.listing_flaw else None
+    return Decision(None, error=evidence.listing_flaw) if evidence.listing_flaw else None
 
 
 def _overrules(row: Row, presumed: Ending) -> bool:
@@ -102,7 +107,8 @@ def _overrules(row: Row, presumed: Ending) -> bool:
     return row.phase is not Phase.ENDED or row.state != presumed.native_state
 
 
-def _history_needed(evidence: Evidence, entry: TaskRecord, row: Row | None) -> Need | None:
+def _history_needed(evidence: Evidence, entry: TaskEntry, row: Row | None) -> Need | None:
+    """Which history could add to what the listing and the record say, if any."""
     events = entry.events
     if (row and row.alive) or events.withdrawn_at or events.failed_parent:
         return None
@@ -111,49 +117,50 @@ def _history_needed(evidence: Evidence, entry: TaskRecord, row: Row | None) -> N
     if events.failure:
         return None
     if events.receipt and events.receipt.clean and not entry.receipt_may_be_outdated:
-        return None if row or evidence.traits.trusts_receipts else Need.LOG
+        return None if row or evidence.settings.trusts_receipts else Need.LOG
     if not row or row.phase is Phase.STUCK:
         return Need.HISTORY
     return Need.LOG if row.outcome in (Outcome.FAILED, Outcome.LOST) else None
 
 
-def _departed(evidence: Evidence, entry: TaskRecord, row: Row | None, misses: Sequence[Miss]) -> Decision:
-    """For a job that has ended, is not in the queue, or is there and will never run."""
-    events, traits = entry.events, evidence.traits
+def _not_running(evidence: Evidence, entry: TaskEntry, row: Row | None, misses: Sequence[Miss]) -> Decision:
+    """Decide on a job that has ended, is not in the queue, or is there and will never run."""
+    events = entry.events
+    settings = evidence.settings
     history = [each for each in evidence.history or () if each.outcome]
     listed = [row] if row and row.outcome else []
     # History tells more than the listing of why a job is stuck.
-    verdicts = [*history, *listed] if row and row.phase is Phase.STUCK else [*listed, *history]
-    facts = endings.EndingEvidence(entry, verdicts, bool(row), evidence.failed_parent, traits.is_batch_system)
+    reports = [*history, *listed] if row and row.phase is Phase.STUCK else [*listed, *history]
+    known = endings.EndingEvidence(entry, reports, bool(row), evidence.failed_parent, settings.is_batch_system)
 
-    elsewhere = not row and traits.bound_to_host and entry.record.host not in (None, evidence.listing_host)
-    # After a signal, a batch system may be about to run it again.
-    over = events.receipt is not None and (events.receipt.clean or not traits.is_batch_system)
-    absence_counts = not evidence.history_flaw and (not elsewhere or (over and not entry.may_restart))
+    elsewhere = not row and settings.bound_to_host and entry.record.host not in (None, evidence.listing_host)
+    # A receipt after a signal is not final on a batch system, which may be about to run the job again.
+    has_final_receipt = events.receipt is not None and (events.receipt.clean or not settings.is_batch_system)
+    absence_counts = not evidence.history_flaw and (not elsewhere or (has_final_receipt and not entry.may_restart))
 
-    ending = endings.witnessed(facts)
-    if ending and not (evidence.history_flaw and endings.lacks_cause(facts, ending)):
-        effects = Effect.NOTE_ENDING | _clearing(evidence)
+    ending = endings.confirmed(known)
+    if ending and not (evidence.history_flaw and endings.lacks_cause(known, ending)):
+        effects = Effect.NOTE_ENDING | _clear_misses(evidence)
         if row and row.phase is not Phase.ENDED:
             effects |= Effect.REMOVE
         return Decision(JobStatus.DONE, row, _dated(ending, evidence), effects)
 
-    miss = Miss(evidence.now, evidence.host, events.signs)
-    being_killed = events.ended_by_removal and traits.is_batch_system
+    miss = Miss(evidence.now, evidence.host, events.job_lines)
+    being_killed = events.ended_by_removal and settings.is_batch_system
     is_over = being_killed or endings.only_command_was_killed(entry)
-    if absence_counts and (is_over or _has_lasted(misses, miss, traits.grace_period)):
-        ending = _dated(endings.presumed(facts), evidence)
+    if absence_counts and (is_over or _missing_long_enough(misses, miss, settings.grace_period)):
+        ending = _dated(endings.presumed(known), evidence)
         return Decision(JobStatus.DONE, row, ending, miss=attrs.evolve(miss, ending=ending), presumed=True)
     return Decision(
         JobStatus.RUNNING if events.started_at else JobStatus.WAITING,
-        miss=miss if absence_counts and _is_worth_noting(misses, miss, traits.grace_period) else None,
+        miss=miss if absence_counts and _is_worth_noting(misses, miss, settings.grace_period) else None,
         elsewhere=elsewhere,
-        trouble=evidence.history_flaw,
+        error=evidence.history_flaw,
     )
 
 
 def _without_record(evidence: Evidence, row: Row | None) -> Decision | Need:
-    """The scheduler's word is all there is."""
+    """Decide on a job that has no record, from what the scheduler says alone."""
     ours = bool(row and row.tag)  # Then its record has gone. A job that is not ours stays, even if it is stuck.
     if row and (row.alive or (row.phase is Phase.STUCK and not ours)):
         return Decision(row.status, row)
@@ -166,34 +173,37 @@ def _without_record(evidence: Evidence, row: Row | None) -> Decision | Need:
     if ending := endings.without_record(rows):
         return Decision(JobStatus.DONE, rows[0], ending, Effect.REMOVE if rows[0].phase is Phase.STUCK else Effect.NONE)
     if evidence.history_flaw or not evidence.seen_before:
-        return Decision(None, trouble=evidence.history_flaw)
+        return Decision(None, error=evidence.history_flaw)
 
-    miss, grace = Miss(evidence.now, evidence.host, 0), evidence.traits.grace_period
-    if _has_lasted(evidence.misses, miss, grace):
+    miss = Miss(evidence.now, evidence.host, 0)
+    grace = evidence.settings.grace_period
+    if _missing_long_enough(evidence.misses, miss, grace):
         ending = Ending(outcome=Outcome.LOST, reason="it left the queue without a trace, and it has no record")
         return Decision(JobStatus.DONE, None, ending, presumed=True)
     return Decision(JobStatus.RUNNING, miss=miss if _is_worth_noting(evidence.misses, miss, grace) else None)
 
 
-def _has_lasted(earlier: Sequence[Miss], miss: Miss, grace: float) -> bool:
-    """Whether looks close together have missed the job for the grace period, or several looks far apart all have.
+def _missing_long_enough(earlier: Sequence[Miss], miss: Miss, grace: float) -> bool:
+    """Whether checks close together have missed the job for the grace period, or several far apart all have.
 
-    Time in which nobody looked does not count, as the job may have been there. Each host's misses count by themselves.
+    Time in which nobody checked does not count, as the job may have been there. Each host's misses count by themselves.
     """
     times = [*(each.at for each in earlier if each.host == miss.host), miss.at]
-    watched_since, separate = times[0], 1
+    watched_since = times[0]
+    separate = 1
     for before, after in itertools.pairwise(times):
         if after - before > grace / 2:
-            watched_since, separate = after, separate + 1
+            watched_since = after
+            separate += 1
         elif after < before:  # The clock was set back.
             watched_since = after
     return miss.at - watched_since > grace or separate >= _SEPARATE_MISSES
 
 
 def _is_worth_noting(earlier: Sequence[Miss], miss: Miss, grace: float) -> bool:
-    """A few misses tell as much as all of them, and keep the record short."""
+    """Whether enough time has passed since the last miss. A few tell as much as all, and keep the record short."""
     last = next((each.at for each in reversed(earlier) if each.host == miss.host), None)
-    return last is None or not 0 <= miss.at - last < grace / LOOKS_PER_GRACE_PERIOD
+    return last is None or not 0 <= miss.at - last < grace / CHECKS_PER_GRACE_PERIOD
 
 
 def _dated(ending: Ending, evidence: Evidence) -> Ending:

@@ -1,82 +1,121 @@
-"""From `after` to what the scheduler and the wrapper are told."""
+"""From a job's `after` to what the scheduler and the job's own script are told to wait for."""
 
 import asyncio
 import collections
+import contextlib
 from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.errors import CeruleanError, InvalidInputError
+from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, InvalidInputError
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.jobs.spec import MAX_LIST_SIZE
 from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, JobId, Phase
-from cerulean_async.schedulers.engine.record.format import Record
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
+from cerulean_async.schedulers.engine.connection import Connection
+from cerulean_async.schedulers.engine.queue import SchedulerQueue
+from cerulean_async.schedulers.engine.record.format import NO_TAG, Record
+from cerulean_async.schedulers.engine.status.observation import JobRef, Observation, refs_of
 from cerulean_async.schedulers.engine.status.reader import StatusReader
+
+_MANY_PARENTS = 100  # More are asked about in a round trip of their own, which saves a task for each.
 
 
 @attrs.define
 class Dependencies:
+    """What a new submission waits for."""
+
     after: list[JobId] = attrs.Factory(list)
-    """The parents that are unfinished. Schedulers mistake the others, each in its own way."""
+    """The unfinished parents. The scheduler is not told of the others, as each mistakes them in its own way."""
     behind: list[JobId] = attrs.Factory(list)
+    """The submissions that must end first, in whichever way, so that `max_running` holds."""
     behind_tags: list[str] = attrs.Factory(list)
     parents: str = ""
-    """The record's file of that name."""
+    """The text of the record's file `parents`."""
     depth: int = 0
-    doomed: bool = False
+    """The length of the longest chain of parents."""
+    parent_has_failed: bool = False
 
 
-async def resolve(surveyor: StatusReader, after: Sequence[str], earlier: Sequence[Record]) -> Dependencies:
-    """`earlier` are the submissions that must have ended first, so that a throttle holds for them all."""
-    dependencies, dialect, store = Dependencies(), surveyor.cluster.dialect, surveyor.store
-    if earlier:
-        listing = await surveyor.queue.fresh_listing()
-        for record in earlier:
+class DependencyResolver:
+    """Finds out where the jobs stand that a new submission depends on."""
+
+    def __init__(self, connection: Connection, queue: SchedulerQueue, status: StatusReader) -> None:
+        self._connection = connection
+        self._queue = queue
+        self._status = status
+
+    async def resolve(self, after: Sequence[str], earlier: Sequence[Record]) -> Dependencies:
+        unfinished = await self._still_in_queue(earlier)
+        dialect = self._connection.dialect
+        dependencies = _on_parents(await self._observe_parents(after), dialect)
+        for record in unfinished:
+            job = record.job_id(0, dialect)
+            dependencies.behind.append(job if record.header.count == 1 else attrs.evolve(job, index=WHOLE))
+            dependencies.behind_tags.append(record.tag)
+        return dependencies
+
+    async def end_children(self, record: Record) -> None:
+        """End the new jobs of a parent that had failed already. A check of their status does that, now or later."""
+        with contextlib.suppress(*TRANSIENT_ERRORS):
+            await self._status.observe_many(list(refs_of(record, self._connection.dialect)))
+
+    async def _still_in_queue(self, records: Sequence[Record]) -> list[Record]:
+        if not records:
+            return []
+        listing = await self._queue.fresh_listing()
+        unfinished = []
+        for record in records:
             rows = listing.tagged(record.tag)
             if any(row.phase is not Phase.ENDED for row in rows) or (not rows and listing.flaw):
-                dependencies.behind.append(
-                    store.job_of(record, 0) if record.header.count == 1 else store.native(record, WHOLE)
-                )
-                dependencies.behind_tags.append(record.tag)
-    targets = [JobRef(dialect.parse_id(job_id, "after")) for job_id in after]
-    parents: Sequence[Observation | CeruleanError]
-    if len(targets) > 100:
-        parents = await surveyor.survey(targets)
-    else:
-        parents = await asyncio.gather(*map(surveyor.look, targets))
-    named: collections.Counter[str] = collections.Counter()
-    sizes, lines = {}, []
+                unfinished.append(record)
+        return unfinished
+
+    async def _observe_parents(self, job_ids: Sequence[str]) -> list[Observation]:
+        refs = [JobRef(self._connection.dialect.parse_id(job_id, "after")) for job_id in job_ids]
+        if len(refs) <= _MANY_PARENTS:
+            return await asyncio.gather(*map(self._status.observe, refs))
+        parents = []
+        for result in await self._status.observe_many(refs):
+            if isinstance(result, CeruleanError):
+                raise result
+            parents.append(result)
+        return parents
+
+
+def _on_parents(parents: Sequence[Observation], dialect: Dialect) -> Dependencies:
+    dependencies = Dependencies()
+    lines = []
     for parent in parents:
-        if isinstance(parent, CeruleanError):
-            raise parent
-        job_id, entry = dialect.format_id(parent.job), parent.entry
+        job_id = dialect.format_id(parent.job)
         failed = parent.ending is not None and parent.ending.outcome is not Outcome.SUCCEEDED
-        dependencies.doomed |= failed
-        if entry:
+        dependencies.parent_has_failed |= failed
+        if entry := parent.entry:
             lines.append(f"{entry.record.tag} {entry.task} {job_id}\n")
             dependencies.depth = max(dependencies.depth, entry.record.header.depth + 1)
-            named[parent.job.number] += 1
-            sizes[parent.job.number] = entry.record.header.count
         elif failed:
-            lines.append(f"- 0 {job_id}\n")
-            dependencies.depth = dependencies.depth or 1
+            lines.append(f"{NO_TAG} 0 {job_id}\n")
+            dependencies.depth = max(dependencies.depth, 1)
         elif not parent.ending and not dialect.trusts_dependencies:
             raise InvalidInputError(
                 "after", f"job {job_id} has no record, and {dialect.title} alone cannot tell whether it succeeds"
             )
-        if not parent.ending:
-            dependencies.after.append(parent.job)
     dependencies.parents = "".join(dict.fromkeys(lines))
-    whole = {number for number, size in sizes.items() if named[number] == size > 1}
-    jobs = (attrs.evolve(job, index=WHOLE) if job.number in whole else job for job in dependencies.after)
-    dependencies.after = list(dict.fromkeys(jobs))
+    dependencies.after = _unfinished_ids(parents)
     _check_length(dependencies.after, dialect)
     return dependencies
 
 
+def _unfinished_ids(parents: Sequence[Observation]) -> list[JobId]:
+    """The ids of the parents that are unfinished, with one id for an array whose tasks are all parents."""
+    sizes = {parent.job.number: parent.entry.record.header.count for parent in parents if parent.entry}
+    named = collections.Counter(parent.job.number for parent in parents if parent.entry)
+    whole = {number for number, size in sizes.items() if named[number] == size > 1}
+    jobs = [parent.job for parent in parents if not parent.ending]
+    return list(dict.fromkeys(attrs.evolve(job, index=WHOLE) if job.number in whole else job for job in jobs))
+
+
 def _check_length(parents: Sequence[JobId], dialect: Dialect) -> None:
-    """The scheduler gets them as one argument, unless a gate does the waiting."""
+    """Refuse more ids than fit in the one argument that the scheduler gets. A gate has no such limit."""
     names = {job.number if dialect.waits_for_whole_arrays else dialect.format_id(job) for job in parents}
     if not dialect.gate and sum(len(name) + 1 for name in names) > MAX_LIST_SIZE:
         raise InvalidInputError(

@@ -1,100 +1,158 @@
-"""The round trip that carries submits: the client's half of submit.sh."""
+"""The round trip that carries submits: the client's half of shell/login/submit.sh."""
 
+import contextlib
+import functools
 import posixpath
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 
 from cerulean_async.concurrency.batching import Batcher
+from cerulean_async.concurrency.pacing import in_thread_if_large
 from cerulean_async.errors import TRANSIENT_ERRORS, SchedulerUnavailableError
+from cerulean_async.schedulers.dialects.base import WHOLE
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
+from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record.changes import in_format_of
-from cerulean_async.schedulers.engine.record.format import Record
+from cerulean_async.schedulers.engine.record.format import Record, native_id
 from cerulean_async.schedulers.engine.record.store import RecordStore
 from cerulean_async.schedulers.engine.submit.job_script import job_script
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals.quoting import join, quote
 
-_LANES = 4
-_MAX_ITEMS, _MAX_BYTES = 256, 8 * 2**20
+_LANES = 4  # So many processes on the login node share the calls of one request.
+_MAX_CALLS = 256
+_MAX_BYTES = 8 * 2**20
 
 
 @attrs.frozen
-class Call:
-    """One of the functions in submit.sh."""
+class _ShellCall:
+    """A call of one of the functions in submit.sh."""
 
     function: str
     record: Record
-    arguments: str = attrs.field(default="", repr=False)
-    """Quoted already."""
+    quoted_arguments: str = attrs.field(repr=False)
 
-    def command(self, item: int) -> str:
-        return in_format_of(self.record, f"{self.function} {item} {self.record.tag} {self.arguments}")
+    def command(self, number: int) -> str:
+        return in_format_of(self.record, f"{self.function} {number} {self.record.tag} {self.quoted_arguments}")
 
 
-@attrs.frozen
-class Response:
+class SubmitReply(NamedTuple):
+    """The line with which a function in submit.sh answers."""
+
     kind: str
+    """One of these:
+
+    - `id`: the record has an owner. The details are that owner, and the id of the job that this call made, if any.
+    - `failed`: the scheduler printed no id. The details are its exit code and its words.
+    - `taken`: another record has the key.
+    - `busy`, `deferred`: nothing was tried, as another attempt is under way or the request ran out of time.
+    - `idle`: the record has no owner, and nobody is trying to get one.
+    """
     details: str
 
 
-class Dispatcher:
-    def __init__(self, cluster: Connection, store: RecordStore) -> None:
-        self._cluster, self._store = cluster, store
-        self.calls: Batcher[Call, Response] = Batcher(
-            cluster.tasks,
-            self._send,
-            capacity=_MAX_BYTES,
-            weight=lambda call: max(len(call.arguments), _MAX_BYTES // _MAX_ITEMS),
-        )
-        self.may_have_stragglers = False
-        """Whether a request went unanswered. A server that has not noticed the loss of the link may still act on it."""
-        self._closed_folders = False
-        dialect = cluster.dialect
-        self._opening = (
-            f"cr_timeout={round(cluster.settings.command_timeout) or 1}\n"
-            f"cr_accepted={quote(f'{chr(10)}{dialect.accepted}{chr(10)}')}\n"
-            f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.is_batch_system else ''}\n"
-            f"{shell_code('record.sh', 'logs.sh', 'login/notes.sh', 'login/discard.sh', 'login/submit.sh')}"
-        )
-        # In single quotes it travels as it is; `quote` would make it half as long again.
-        self._job_script = "'" + job_script(dialect).replace("'", "'\\''") + "'"
+class SubmitRequests:
+    """Sends the calls of all submits that are under way in shared requests."""
 
-    async def _send(self, calls: list[Call]) -> Sequence[Response | Exception]:
-        facts = await self._cluster.facts()
-        lines = [f"cr_root={quote(facts.root)}", self._opening]
+    def __init__(self, connection: Connection, queue: SchedulerQueue, store: RecordStore) -> None:
+        self._connection = connection
+        self._queue = queue
+        self._store = store
+        self._calls: Batcher[_ShellCall, SubmitReply] = Batcher(
+            connection.tasks,
+            self._send_batch,
+            capacity=_MAX_BYTES,
+            weight=lambda call: max(len(call.quoted_arguments), _MAX_BYTES // _MAX_CALLS),
+        )
+        self._folders_are_private = False
+        self.jobs_made = 0
+        self.some_went_unanswered = False
+        """Whether a request got no answer. A server that has not noticed the loss of the link may still act on it."""
+
+    async def send(self, function: str, record: Record, *arguments: str) -> SubmitReply:
+        """Call a function of submit.sh. If the reply names the record's owner, `record.owner` is set to that."""
+        quoted = await in_thread_if_large(sum(map(len, arguments)), lambda: join(arguments))
+        reply = await self._calls.call(_ShellCall(function, record, quoted))
+        if reply.kind == "id":
+            record.owner, _, new_job = reply.details.partition(" ")
+            if new_job:
+                self.jobs_made += 1
+                if native_id(new_job, None) != native_id(record.owner, None):
+                    await self._remove_duplicate(record, new_job)
+        return reply
+
+    async def wait_for_answers(self) -> None:
+        """Wait until the request that is under way has been answered, or has failed."""
+        await self._calls.wait_for_current_batch()
+
+    async def _remove_duplicate(self, record: Record, job: str) -> None:
+        """Remove a job that lost the race for its record. If that fails, the job exits without running the command."""
+        index = WHOLE if record.header.count > 1 else self._connection.dialect.lone_index
+        with contextlib.suppress(*TRANSIENT_ERRORS):
+            await self._queue.remove([native_id(job, index)])
+
+    async def _send_batch(self, calls: list[_ShellCall]) -> Sequence[SubmitReply | Exception]:
+        facts = await self._connection.facts()
+        new_tags = [call.record.tag for call in calls if call.function == "cr_submit"]
+        script = self._script(calls, new_tags, facts)
+        folders = [f"{facts.root}/{name}" for name in ("ids", "jobs", "keys")]
+        # A lane starts calls for one `command_timeout`, and its last call may take another.
+        timeout = 2 * self._connection.settings.command_timeout + 10
+        try:
+            [output] = (await self._connection.ask_scheduler([script], paths=folders, timeout=timeout)).replies
+        except TRANSIENT_ERRORS:
+            self.some_went_unanswered = True
+            raise
+        if new_tags:
+            self._folders_are_private = True
+
+        replies: dict[str, SubmitReply | Exception] = {}
+        for line in output.stdout.split("\n")[:-1]:
+            number, _, rest = line.partition(" ")
+            kind, _, details = rest.partition(" ")
+            if kind == "unwritable":
+                replies[number] = await self._store.error("written", output)
+            else:
+                replies[number] = SubmitReply(kind, details)
+        unanswered = SchedulerUnavailableError(f"a submit broke off ({output.words})")
+        return [replies.get(str(number), unanswered) for number in range(len(calls))]
+
+    def _script(self, calls: Sequence[_ShellCall], new_tags: Sequence[str], facts: ClusterFacts) -> str:
+        lines = [f"cr_root={quote(facts.root)}", self._functions]
         if any(call.record.version == 1 for call in calls):
             lines.append(shell_code("login/format_1.sh"))
-        if new_tags := [call.record.tag for call in calls if call.function == "cr_submit"]:
-            lines += [f"cr_job={self._job_script}", _make_folders(facts, new_tags)]
-            if not self._closed_folders:
-                lines.append(
-                    f"{shell_code('login/folders.sh')}cr_close_folders {quote(facts.state_directory)} 2>/dev/null"
-                )
+        if new_tags:
+            lines += [f"cr_job={self._quoted_job_script}", _make_folders(facts, new_tags)]
+            if not self._folders_are_private:
+                close = f"cr_close_folders {quote(facts.state_directory)} 2>/dev/null"
+                lines.append(shell_code("login/folders.sh") + close)
+        commands = [call.command(number) for number, call in enumerate(calls)]
         for lane in range(min(_LANES, len(calls))):
-            items = list(enumerate(calls))[lane::_LANES]
-            body = "\n".join(call.command(item) for item, call in items)
+            body = "\n".join(commands[lane::_LANES])
             lines.append(f"cr_lane_{lane}() {{\n{body}\n}}\ncr_lane cr_lane_{lane}")
-        # A lane starts no item after one deadline, and each item has another.
-        timeout = 2 * self._cluster.settings.command_timeout + 10
-        script, folders = "\n".join([*lines, "wait"]), [f"{facts.root}/{name}" for name in ("ids", "jobs", "keys")]
-        try:
-            reply = (await self._cluster.ask_scheduler([script], paths=folders, timeout=timeout)).replies[0]
-        except TRANSIENT_ERRORS:
-            self.may_have_stragglers = True
-            raise
-        self._closed_folders |= bool(new_tags)
-        responses: dict[str, Response | Exception] = {}
-        for line in reply.stdout.split("\n")[:-1]:
-            item, kind, details = [*line.split(" ", 2), "", ""][:3]
-            unwritable = kind == "unwritable"
-            responses[item] = await self._store.error("written", reply) if unwritable else Response(kind, details)
-        unanswered = SchedulerUnavailableError(f"a submit broke off ({reply.words})")
-        return [responses.get(str(item), unanswered) for item in range(len(calls))]
+        return "\n".join([*lines, "wait"])
+
+    @functools.cached_property
+    def _functions(self) -> str:
+        """submit.sh, with the settings and the other functions that it needs."""
+        dialect = self._connection.dialect
+        accepted_line = quote(f"\n{dialect.accepted}\n")
+        return (
+            f"cr_timeout={round(self._connection.settings.command_timeout) or 1}\n"
+            f"cr_accepted={accepted_line}\n"
+            f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.is_batch_system else ''}\n"
+        ) + shell_code("record.sh", "logs.sh", "login/notes.sh", "login/discard.sh", "login/submit.sh")
+
+    @functools.cached_property
+    def _quoted_job_script(self) -> str:
+        """The script in plain single quotes, as `quote` would make it half as long again."""
+        return "'" + job_script(self._connection.dialect).replace("'", "'\\''") + "'"
 
 
 def _make_folders(facts: ClusterFacts, tags: Sequence[str]) -> str:
-    """One command for the whole batch. It names every level, as the mode holds only for the folders that are named."""
+    """One mkdir for the whole batch. It names every level, as `-m` holds only for the folders that are named."""
     levels = join([f"{facts.state_directory}/", posixpath.dirname(facts.root), facts.root])
     jobs = " ".join(f'"$cr_root/jobs/{tag}"' for tag in tags)
     return f'mkdir -p -m 700 {levels} "$cr_root"/{{keys,ids,jobs}} {jobs}'

@@ -1,7 +1,7 @@
-"""Keeping to `max_running` when the jobs need several submissions.
+"""Keeping to `max_running` when the jobs need several submissions. There is no I/O here.
 
-The limit is shared out among lanes. The submissions of a lane run one after the other, each with the lane's share as
-its own throttle. So each waits for a few others, however many there are in all.
+The limit is shared out among chains. The submissions of a chain run one after the other, each with the chain's share as
+its own limit. So each waits for a few others, however many there are in all.
 """
 
 import heapq
@@ -11,55 +11,62 @@ import attrs
 
 from cerulean_async.schedulers.engine.record.format import Record
 
-_TURNS_PER_ARRAY = 10  # Some of a lane's places are idle at the end of each array. This many turns make that rare.
-_AWAITED = 2  # With one, cancelling a queued submission would let the next start beside the one that is running.
+# Some of a chain's places are idle at the end of each array. That is rare if an array fills them this many times over.
+_ROUNDS_PER_ARRAY = 10
+# Each submission waits for the last two of its chain. With one, cancelling a queued submission would let the next start
+# beside the one that is running.
+_AWAITED = 2
 
 
 @attrs.frozen
-class Turn:
-    """The terms of the next submission."""
+class ArrayLimits:
+    """What the next submission must keep to."""
 
-    most_jobs: int
+    max_jobs: int
     max_running: int | None = None
     earlier: tuple[Record, ...] = ()
     """These must have ended before it starts."""
 
 
 @attrs.define(order=True)
-class _Lane:
-    turns: float
-    """How long its jobs take, if all take equally long."""
+class _Chain:
+    """Submissions that run one after the other. The chain that would finish first sorts first."""
+
+    duration: float
+    """How long its jobs take, if each takes one unit of time."""
     number: int
-    width: int = attrs.field(order=False)
-    room: int = attrs.field(order=False)
+    max_running: int = attrs.field(order=False)
+    jobs_left: int = attrs.field(order=False)
     """How many more jobs are its share."""
     latest: tuple[Record, ...] = attrs.field(default=(), order=False)
 
 
 class Throttle:
-    """Its plan depends only on its arguments and on the records, so a repeated call goes on with the same one."""
+    """Gives each submission its limits. They follow from the arguments and the records, so a repeat gets the same."""
 
     def __init__(self, jobs: int, max_running: int | None, max_array_size: int) -> None:
         self._max_array_size = max_array_size
-        self._lanes: list[_Lane] = []
-        if max_running and max_running < jobs:
-            wanted = 1 if jobs <= max_array_size else math.ceil(max_running * _TURNS_PER_ARRAY / max_array_size)
-            count = min(wanted, max_running)
-            for number in range(count):
-                width = max_running // count + (number < max_running % count)
-                self._lanes.append(_Lane(0, number, width, room=math.ceil(jobs * width / max_running)))
+        self._chains: list[_Chain] = []
+        if not max_running or max_running >= jobs:
+            return
+        wanted = 1 if jobs <= max_array_size else math.ceil(max_running * _ROUNDS_PER_ARRAY / max_array_size)
+        count = min(wanted, max_running)
+        share, remainder = divmod(max_running, count)
+        for number in range(count):
+            limit = share + 1 if number < remainder else share
+            self._chains.append(_Chain(0, number, limit, jobs_left=math.ceil(jobs * limit / max_running)))
 
-    def next_turn(self) -> Turn:
-        if not self._lanes:
-            return Turn(self._max_array_size)
-        lane = self._lanes[0]
-        return Turn(min(self._max_array_size, max(lane.room, 1)), lane.width, lane.latest)
+    def next_limits(self) -> ArrayLimits:
+        if not self._chains:
+            return ArrayLimits(self._max_array_size)
+        chain = self._chains[0]
+        return ArrayLimits(min(self._max_array_size, max(chain.jobs_left, 1)), chain.max_running, chain.latest)
 
-    def note(self, record: Record) -> None:
-        """The submission that took the turn."""
-        if self._lanes:
-            lane = self._lanes[0]
-            lane.turns += record.header.count / lane.width
-            lane.room -= record.header.count
-            lane.latest = (*lane.latest, record)[-_AWAITED:]
-            heapq.heapreplace(self._lanes, lane)
+    def add(self, record: Record) -> None:
+        """Count the submission that was made with the last limits."""
+        if self._chains:
+            chain = self._chains[0]
+            chain.duration += record.header.count / chain.max_running
+            chain.jobs_left -= record.header.count
+            chain.latest = (*chain.latest, record)[-_AWAITED:]
+            heapq.heapreplace(self._chains, chain)

@@ -6,13 +6,13 @@ import pytest
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import WHOLE, Phase, Row
 from cerulean_async.schedulers.engine.record.events import Ending, parse_events
-from cerulean_async.schedulers.engine.record.format import Header, Label, Miss, Record, TaskRecord
-from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, Traits
+from cerulean_async.schedulers.engine.record.format import Header, Label, Miss, Record, TaskEntry
+from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, RuleSettings
 from cerulean_async.schedulers.engine.status.rules import decide
 
 NOW, GRACE = 10_000, 60
-BATCH = Traits(grace_period=GRACE)
-DIRECT = Traits(grace_period=GRACE, is_batch_system=False, bound_to_host=True)
+BATCH = RuleSettings(grace_period=GRACE)
+DIRECT = RuleSettings(grace_period=GRACE, is_batch_system=False, bound_to_host=True)
 OUTAGE = SchedulerUnavailableError("no answer")
 BEGUN = "start node 1; opened; launched"
 WATCHED = [NOW - 72 + 12 * look for look in range(6)]
@@ -33,9 +33,9 @@ def evidence(events="", *, missed=(), rerunnable=False, **fields):
     parts = (line.strip().partition(" ") for line in events.split(";") if line)
     parsed = parse_events([f"{kind} 5{gap}{details} ." for kind, gap, details in parts], "/f")
     record = Record("t", Header(key="k", fingerprint="f", rerunnable=rerunnable), owner="1", host="here")
-    misses = [each if isinstance(each, Miss) else Miss(each, "here", parsed.signs) for each in missed]
-    known = {"traits": BATCH, "record_read": True, "history": [], "host": "here", "listing_host": "here", "now": NOW}
-    return Evidence(**known | {"entry": TaskRecord(record, 0, parsed, Label(), "/f"), "misses": misses} | fields)
+    misses = [each if isinstance(each, Miss) else Miss(each, "here", parsed.job_lines) for each in missed]
+    known = {"settings": BATCH, "record_read": True, "history": [], "host": "here", "listing_host": "here", "now": NOW}
+    return Evidence(**known | {"entry": TaskEntry(record, 0, parsed, Label(), "/f"), "misses": misses} | fields)
 
 
 def table(rows):
@@ -46,11 +46,11 @@ def table(rows):
     {
         "alive": (evidence(record_read=False, row=RUNNING, depth=Depth.STATUS), None),
         "alive, but missed before": (
-            evidence(record_read=False, row=RUNNING, depth=Depth.GLANCE, maybe_missed=True),
+            evidence(record_read=False, row=RUNNING, depth=Depth.MINIMAL, maybe_missed=True),
             Need.RECORD,
         ),
         "held, so maybe for ever": (evidence(record_read=False, row=HELD, depth=Depth.STATUS), Need.RECORD),
-        "not listed": (evidence(record_read=False, depth=Depth.GLANCE), Need.RECORD),
+        "not listed": (evidence(record_read=False, depth=Depth.MINIMAL), Need.RECORD),
         "not in an old listing": (evidence(BEGUN, listing_is_fresh=False), Need.FRESH_LISTING),
         "gone without a receipt": (evidence(BEGUN, history=None), Need.HISTORY),
         "gone with a receipt": (evidence(f"{BEGUN}; exit 0 -", history=None), None),
@@ -73,7 +73,7 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
     {
         "receipt of 0": (evidence(f"{BEGUN}; exit 0 -"), ("SUCCEEDED", 0)),
         "receipt of 3": (evidence(f"{BEGUN}; exit 3 -"), ("FAILED", 3)),
-        "verdict alone": (evidence(BEGUN, row=ended("SUCCEEDED", 0)), ("SUCCEEDED", 0)),
+        "report alone": (evidence(BEGUN, row=ended("SUCCEEDED", 0)), ("SUCCEEDED", 0)),
         "accounts alone": (evidence(BEGUN, history=[ended("FAILED", 137)]), ("FAILED", 137)),
         "0 after the time limit": (evidence(f"{BEGUN}; exit 0 TERM", row=ended("TIMEOUT")), ("TIMEOUT", None)),
         "cause in the log": (
@@ -119,8 +119,8 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
             evidence(f"{BEGUN}; exit 0 -", rerunnable=True, row=ended("CANCELLED")),
             ("CANCELLED", None),
         ),
-        "Direct's time limit": (evidence(f"{BEGUN}; exit 143 timeout", traits=DIRECT), ("TIMEOUT", 143)),
-        "Direct, cancelled": (evidence(f"{BEGUN}; cancel; exit 143 TERM", traits=DIRECT), ("CANCELLED", 143)),
+        "Direct's time limit": (evidence(f"{BEGUN}; exit 143 timeout", settings=DIRECT), ("TIMEOUT", 143)),
+        "Direct, cancelled": (evidence(f"{BEGUN}; cancel; exit 143 TERM", settings=DIRECT), ("CANCELLED", 143)),
         "a receipt after LOST": (
             evidence(f"{BEGUN}; exit 3 -", missed=[Miss(NOW, "here", 3, Ending(outcome=Outcome.LOST))]),
             ("FAILED", 3),
@@ -149,7 +149,7 @@ def test_an_ending_with_a_witness_is_noted_for_good(given, expected):
         "it has started since": (evidence(BEGUN, missed=[Miss(at, "here", 0) for at in WATCHED]), None),
         "history fails": (evidence(BEGUN, missed=WATCHED, history_flaw=OUTAGE), None),
         "history finds it alive": (evidence(BEGUN, missed=WATCHED, history=[RUNNING]), None),
-        "it belongs to another host": (evidence(BEGUN, missed=WATCHED, traits=DIRECT, listing_host="there"), None),
+        "it belongs to another host": (evidence(BEGUN, missed=WATCHED, settings=DIRECT, listing_host="there"), None),
         "a signal, and no word yet": (evidence(f"{BEGUN}; exit 0 TERM"), None),
         "a signal, and no word ever": (evidence(f"{BEGUN}; exit 0 TERM", missed=WATCHED), "FAILED"),
         "a kill, while history fails": (
@@ -213,4 +213,4 @@ def test_a_job_in_the_queue_is_alive_unless_it_can_never_run(given, expected):
 @pytest.mark.parametrize("fields", [{}, {"entry": None}], ids=["ours", "without a record"])
 def test_a_flawed_listing_gives_no_status_and_counts_as_no_miss(fields):
     decision = decide(evidence(BEGUN, missed=WATCHED, listing_flaw=OUTAGE, **fields))
-    assert (decision.status, decision.trouble, decision.miss) == (None, OUTAGE, None)
+    assert (decision.status, decision.error, decision.miss) == (None, OUTAGE, None)

@@ -18,8 +18,8 @@ SUCCEEDED = [*BEGUN, "exit 9 0 - ."]
 CASES = {
     "no note": ([SUCCEEDED], None, None, "met"),
     "note on another task": ([SUCCEEDED], "1 4 end 5 TIMEOUT {} .", None, "met"),
-    "verdict": ([SUCCEEDED], "0 4 end 5 TIMEOUT {} .", Outcome.TIMEOUT, "failed"),
-    "verdict, then a late receipt": ([SUCCEEDED], "0 3 end 5 TIMEOUT {} .", Outcome.TIMEOUT, "failed"),
+    "report": ([SUCCEEDED], "0 4 end 5 TIMEOUT {} .", Outcome.TIMEOUT, "failed"),
+    "report, then a late receipt": ([SUCCEEDED], "0 3 end 5 TIMEOUT {} .", Outcome.TIMEOUT, "failed"),
     "failure without a receipt": ([BEGUN], "0 3 end 5 FAILED {} .", Outcome.FAILED, "failed"),
     "the same, then a late receipt": ([SUCCEEDED], "0 3 end 5 FAILED {} .", None, "met"),
     "never started": ([[]], "0 0 end 5 START_FAILURE {} .", Outcome.START_FAILURE, "failed"),
@@ -49,9 +49,9 @@ def test_a_note_counts_from_the_line_that_its_writer_had_seen(tmp_path, runs, no
     assert unmet == ("" if state == "met" else f"{state} parent 77\n")
 
 
-@pytest.mark.parametrize(("signs", "returned_first"), [(3, False), (4, True)])
-def test_a_cancel_is_before_or_after_the_receipt_whatever_the_clocks_say(signs, returned_first):
-    events = parse_events(SUCCEEDED, "/f", parse_notes([f"0 {signs} cancel 5 ."])[0])
+@pytest.mark.parametrize(("job_lines", "returned_first"), [(3, False), (4, True)])
+def test_a_cancel_is_before_or_after_the_receipt_whatever_the_clocks_say(job_lines, returned_first):
+    events = parse_events(SUCCEEDED, "/f", parse_notes([f"0 {job_lines} cancel 5 ."])[0])
 
     assert (events.cancelled_at, events.returned_before_cancel) == (5, returned_first)
 

@@ -1,0 +1,122 @@
+"""What one job or array is made of: its record, its files and the scheduler's command. There is no I/O here."""
+
+import secrets
+from collections.abc import Sequence
+
+import attrs
+
+from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.schedulers.backend import Settings
+from cerulean_async.schedulers.dialects.base import Dialect, Submission
+from cerulean_async.schedulers.engine.connection import ClusterFacts
+from cerulean_async.schedulers.engine.record.format import Header, Record
+from cerulean_async.schedulers.engine.submit import job_script
+from cerulean_async.schedulers.engine.submit.dependencies import Dependencies
+from cerulean_async.schedulers.shell import shell_code
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class SubmitPlan:
+    """The jobs that are to go into the queue with one command, as a single job or as an array."""
+
+    key: str
+    fingerprint: str
+    """A digest of the descriptions of the whole call. A key may be used again only with the same one."""
+    specs: Sequence[JobSpec]
+    """They have equal resources. If the key is on record already, it may be with fewer or more of them."""
+    positions: Sequence[int | None] = (None,)
+    """Where they stand in a `submit_many`."""
+    max_running: int | None = None
+    earlier: Sequence[Record] = ()
+    """The submissions that must end before this one starts, so that one `max_running` holds for them all."""
+
+    @property
+    def first_position(self) -> int:
+        return self.positions[0] or 0
+
+
+class SubmissionBuilder:
+    """Turns a plan into what `cr_submit` and `cr_resume` in submit.sh are given."""
+
+    def __init__(self, plan: SubmitPlan, dialect: Dialect, facts: ClusterFacts, settings: Settings) -> None:
+        self._plan = plan
+        self._dialect = dialect
+        self._facts = facts
+        self._settings = settings
+        self._system_files = job_script.system_files(plan.specs, plan.positions[0], dialect, facts)
+
+    def new_record(self, dependencies: Dependencies) -> Record:
+        plan = self._plan
+        tag = secrets.token_hex(10)
+        rerunnable = plan.specs[0].resources.rerunnable and self._dialect.is_batch_system
+        array_log = self._dialect.array_log(self._folder(tag), rerunnable) if len(plan.specs) > 1 else None
+        header = Header(
+            key=plan.key,
+            fingerprint=plan.fingerprint,
+            position=plan.first_position,
+            count=len(plan.specs),
+            depth=dependencies.depth,
+            log=self._system_files.err or array_log,
+            rerunnable=rerunnable,
+        )
+        return Record(tag, header)
+
+    def files(self, record: Record, dependencies: Dependencies) -> list[str]:
+        """The header, the top of job.sh, and the files `tasks`, `parents` and gate.sh. An empty one is not written."""
+        plan, dialect, facts = self._plan, self._dialect, self._facts
+        resources = plan.specs[0].resources
+        settings = job_script.settings_lines(
+            dialect,
+            facts,
+            tag=record.tag,
+            count=record.header.count,
+            rerunnable=resources.rerunnable,
+            time_limit=None if dialect.is_batch_system else resources.time_reserved,
+            has_parents=bool(dependencies.parents),
+            grace=round(self._settings.grace_period),
+            behind=" ".join(dependencies.behind_tags),
+            max_running=plan.max_running,
+        )
+        tasks = job_script.task_lines(plan.specs, plan.positions, dialect, facts, self._folder(record.tag))
+        gate = job_script.gate_script(dialect, settings) if self._needs_gate(record) else ""
+        return [record.header.to_json(), settings, tasks, dependencies.parents, gate]
+
+    def command(self, record: Record, dependencies: Dependencies) -> str:
+        """The bash that asks the scheduler for a job that runs the record's job.sh."""
+        spec = self._plan.specs[0]
+        folder = self._folder(record.tag)
+        default_log = f"{folder}/log"
+        if record.header.log and not self._system_files.err:
+            default_log = record.header.log
+        command = self._dialect.submit_command(
+            Submission(
+                site=self._facts.site,
+                tag=record.tag,
+                folder=folder,
+                name=job_script.native_name(spec),
+                resources=spec.resources,
+                count=record.header.count,
+                max_running=self._plan.max_running,
+                after=dependencies.after,
+                behind=dependencies.behind,
+                gated=self._needs_gate(record),
+                stdout=self._system_files.out or default_log,
+                stderr=self._system_files.err or default_log,
+            )
+        )
+        # If the client runs inside a job, a batch job must not inherit its allocation. A Direct job must keep to it.
+        if self._dialect.is_batch_system:
+            command = shell_code("login/allocation.sh") + command
+        return job_script.prepare_system_files(spec, self._system_files, self._facts) + command
+
+    def _folder(self, tag: str) -> str:
+        return f"{self._facts.root}/jobs/{tag}"
+
+    def _needs_gate(self, record: Record) -> bool:
+        """Whether some task has to wait, on a scheduler that leaves the waiting to gate.sh."""
+        if not self._dialect.gate:
+            return False
+        count = record.header.count
+        # With no batch system, even an array that is not throttled needs something to start its tasks.
+        at_once = (self._plan.max_running or count) if self._dialect.is_batch_system else 1
+        return bool(record.header.depth or self._plan.earlier or count > at_once)
