@@ -18,6 +18,7 @@ import cerulean_async
 from cerulean_async import LocalTerminal, OpenSshTerminal, SshTerminal
 from tests.kit import testbed
 from tests.kit.clusters import EXTERNAL_URL, ONE_OF_EACH, daemons_for, open_cluster
+from tests.kit.private import stop_spare_daemons
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -76,6 +77,11 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("daemon"):
         testbed.need(*marker.args)
+
+
+def pytest_sessionfinish(session):
+    if not hasattr(session.config, "workerinput") and testbed.is_up("slurm"):
+        stop_spare_daemons()
 
 
 def pytest_terminal_summary(terminalreporter):

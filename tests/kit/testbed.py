@@ -5,13 +5,11 @@ import functools
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from filelock import FileLock, Timeout
 
 TESTBED = Path(os.environ.get("TESTBED_DIR", "/var/tmp/testbed"))
 SCRIPTS = Path(__file__).parent.parent / "testbed"
@@ -73,38 +71,15 @@ def shared_folder():
 
 
 class PrivateSlurm:
-    """A whole Slurm cluster for one test to reconfigure or stop."""
+    """The older interface to `private.private_daemons("slurm")`."""
 
-    def __init__(self, instance):
-        self.folder = TESTBED / f"slurm-{instance}"
-        self.prefix = f". {self.folder}/env.sh;"
-        self.nodes = [f"i{instance}n1", f"i{instance}n2"]
-        self.environment = {**os.environ, "INSTANCE": str(instance), "SLURM_CONF": str(self.folder / "slurm.conf")}
-
-    def admin(self, *command, **variables):
-        """Run a command as root, and return what it prints."""
-        environment = {**self.environment, **variables}
-        return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-    def script(self, *arguments, **variables):
-        # The daemons would keep a pipe open, so there is none.
-        environment = {**self.environment, **variables}
-        subprocess.run([SCRIPTS / "slurm.sh", *arguments], env=environment, check=True, stdin=subprocess.DEVNULL)
+    def __init__(self, daemons):
+        self.prefix, self.admin = daemons.prefix, daemons.run
 
 
 @contextlib.contextmanager
 def private_slurm(*, accounting=False, min_job_age=300):
-    need("slurm")
-    for instance in range(1, 10):
-        with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(FileLock(TESTBED / f"slurm-{instance}.lock", timeout=0))
-            except Timeout:
-                continue
-            slurm = PrivateSlurm(instance)
-            slurm.script("down")
-            stack.callback(slurm.script, "down")
-            slurm.script("up", *["--accounting"] * accounting, MIN_JOB_AGE=str(min_job_age))
-            yield slurm
-            return
-    raise RuntimeError("all nine private Slurm clusters are in use")
+    from tests.kit.private import private_daemons
+
+    with private_daemons("slurm", accounting=accounting, MIN_JOB_AGE=str(min_job_age)) as daemons:
+        yield PrivateSlurm(daemons)
