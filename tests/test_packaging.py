@@ -59,7 +59,7 @@ def test_the_wheel_holds_the_whole_package_and_the_licence(repository, built):
         names = set(wheel.namelist())
     package = {name for name in names if ".dist-info/" not in name}
     assert package == tracked(repository, "cerulean_async")
-    needed = ["py.typed", "terminals/serve.sh", "schedulers/shell/job/wrapper.sh", "functions/worker.py"]
+    needed = ["py.typed", "terminals/serve.sh", "schedulers/shell/job/wrapper.sh", "functions/node/worker.py"]
     assert {f"cerulean_async/{name}" for name in needed} <= package
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
 

@@ -1,13 +1,12 @@
-"""The public face of this layer."""
+"""`FunctionPool`: it checks its arguments, and leaves the work to `run/calls.py`."""
 
 import asyncio
 import contextlib
 import importlib
-import math
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 import anyio
 import attrs
@@ -15,7 +14,9 @@ import attrs
 from cerulean_async.concurrency.pacing import cooperatively
 from cerulean_async.concurrency.retry import retry
 from cerulean_async.errors import InvalidInputError, WrongTypeError
+from cerulean_async.functions.plan.chunks import MAX_JOBS, default_chunk_size
 from cerulean_async.functions.progress import ProgressCallback
+from cerulean_async.functions.results import ItemResult
 from cerulean_async.jobs import checks
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import JobDescription, StrPath
@@ -23,18 +24,12 @@ from cerulean_async.schedulers.kinds import DirectScheduler
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 from cerulean_async.terminals.local import LocalTerminal
 
-if TYPE_CHECKING:
-    from cerulean_async.functions.results import Result
-
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
-_DEFAULT_JOBS = 32
-_JOBS_PER_CORE = 4  # So that one slow chunk does not leave the other cores idle for long.
 _DEFAULT_RETRIES = 2
-_MAX_JOBS = 100_000
-_NOT_FOR_A_POOL = {
+_REFUSED_FIELDS = {
     "command": "the pool runs its own worker",
     "arguments": "the pool runs its own worker",
     "launcher": "each item would run on every slot",
@@ -76,9 +71,9 @@ class FunctionPool:
         self._scheduler = scheduler
         self._python = shell_command(python, "python")
         check_takes_arguments(self._python, "python")
-        self._job = _template(scheduler, JobDescription() if job is None else job)
+        self._job = _checked_job(scheduler, JobDescription() if job is None else job)
         self._max_running = None if max_running is None else checks.count(max_running, "max_running")
-        self._turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
+        self._run_slots: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     def __repr__(self) -> str:
         return f"<FunctionPool with {self._scheduler!r}>"
@@ -89,10 +84,15 @@ class FunctionPool:
     async def run(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the function in one job, and return what it returns. Cancelling the task cancels the job."""
-        parts = {"function": _callable(function), **{f"args[{at}]": value for at, value in enumerate(args)}}
-        parts |= {f"kwargs[{name!r}]": value for name, value in kwargs.items()}
-        async with await self._turn():
-            batches = self._results(lambda call: function(*call[0], **call[1]), [(args, kwargs)], parts=parts)
+        _check_callable(function)
+        arguments = {
+            "function": function,
+            **{f"args[{position}]": value for position, value in enumerate(args)},
+            **{f"kwargs[{name!r}]": value for name, value in kwargs.items()},
+        }
+        async with await self._slot_for_run():
+            # This is a map over one item, which holds the arguments.
+            batches = self._results(lambda call: function(*call[0], **call[1]), [(args, kwargs)], arguments=arguments)
             (result,) = [result async for batch in batches for result in batch]
         return result.value
 
@@ -163,35 +163,36 @@ class FunctionPool:
         Results wait on the cluster until they are asked for, so all of them together need not fit in memory.
         """
         batches = self._results(function, items, chunk_size, return_exceptions, retries, key, progress)
-        handed: asyncio.Queue[list[Result] | None] = asyncio.Queue()
+        queue: asyncio.Queue[list[ItemResult] | None] = asyncio.Queue()
 
-        async def hand_over() -> None:
+        async def fill_queue() -> None:
             async with contextlib.aclosing(batches):
                 async for batch in batches:
-                    handed.put_nowait(batch)
-                    await handed.join()
+                    queue.put_nowait(batch)
+                    await queue.join()
 
-        # In a task, which a loop that winds down ends in good order. Generators that were left it closes all at once.
-        mapping = asyncio.create_task(hand_over(), name="cerulean:map")
-        mapping.add_done_callback(lambda _: handed.put_nowait(None))
+        # The map runs in a task, in case the caller drops this generator. A loop that shuts down cancels tasks in good
+        # order, but it closes all generators at once, also those that are nested in each other.
+        task = asyncio.create_task(fill_queue(), name="cerulean:map")
+        task.add_done_callback(lambda _: queue.put_nowait(None))
         try:
-            while (batch := await handed.get()) is not None:
+            while (batch := await queue.get()) is not None:
                 async for result in cooperatively(batch):
                     yield result.value
-                handed.task_done()
-            await mapping
+                queue.task_done()
+            await task
         finally:
-            if mapping.cancel():
+            if task.cancel():
                 with anyio.CancelScope(shield=True):
-                    await asyncio.wait([mapping])
+                    await asyncio.wait([task])
 
     async def forget(self, key: str) -> bool:
         """Cancel the jobs of the map with this key, and remove its files. `False` if there is no such map."""
         checks.filled(key, "key")
-        await _load_machinery()
-        from cerulean_async.functions import calls
+        await _import_calls()
+        from cerulean_async.functions.run import calls
 
-        return await calls.forget(self._scheduler, key)
+        return await calls.forget_map(self._scheduler, key)
 
     async def _results(
         self,
@@ -202,9 +203,10 @@ class FunctionPool:
         retries: int = _DEFAULT_RETRIES,
         key: str | None = None,
         progress: ProgressCallback | bool | None = None,
-        parts: Mapping[str, object] | None = None,
-    ) -> AsyncGenerator[list["Result"], None]:
-        _callable(function)
+        arguments: Mapping[str, object] | None = None,
+    ) -> AsyncGenerator[list[ItemResult], None]:
+        """Check the arguments of a map, run it, and yield its results in batches."""
+        _check_callable(function)
         chunk_size = None if chunk_size is None else checks.count(chunk_size, "chunk_size")
         retries = checks.count(retries, "retries", least=0)
         key = None if key is None else checks.filled(key, "key")
@@ -212,27 +214,29 @@ class FunctionPool:
             raise WrongTypeError("progress", "True or a function", progress)
         if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
             raise WrongTypeError("items", "an iterable", items)
-        if not (listed := [item async for item in cooperatively(items)]):
+        listed = [item async for item in cooperatively(items)]
+        if not listed:
             return
-        if chunk_size and len(listed) > chunk_size * _MAX_JOBS:
-            raise InvalidInputError("chunk_size", f"would make more than {_MAX_JOBS:,} jobs; choose a larger one")
-        await _load_machinery()
-        from cerulean_async.functions import calls
+        if chunk_size and len(listed) > chunk_size * MAX_JOBS:
+            raise InvalidInputError("chunk_size", f"would make more than {MAX_JOBS:,} jobs; choose a larger one")
+        await _import_calls()
+        from cerulean_async.functions.run import calls
 
-        limit = await self._limit()
-        direct = isinstance(self._scheduler, DirectScheduler)
-        jobs = _JOBS_PER_CORE * limit if direct and limit else max(_DEFAULT_JOBS, limit or 0)
-        options = calls.Options(
+        limit = await self._running_limit()
+        if chunk_size is None:
+            on_one_machine = isinstance(self._scheduler, DirectScheduler)
+            chunk_size = default_chunk_size(len(listed), limit, on_one_machine=on_one_machine)
+        options = calls.MapOptions(
             job=self._job, python=self._python, max_running=limit, retries=retries, return_exceptions=return_exceptions
         )
-        work, size = calls.Work(function, listed, parts), chunk_size or math.ceil(len(listed) / min(jobs, _MAX_JOBS))
-        batches = calls.results(self._scheduler, work, options, chunk_size=size, key=key, progress=progress)
+        work = calls.MapInput(function, listed, arguments)
+        batches = calls.run_map(self._scheduler, work, options, chunk_size=chunk_size, key=key, progress=progress)
         async with contextlib.aclosing(batches):
             async for batch in batches:
                 yield batch
 
-    async def _limit(self) -> int | None:
-        """With no batch system, nothing else keeps the jobs from swamping the machine."""
+    async def _running_limit(self) -> int | None:
+        """How many jobs may run at once. With no batch system the default is the cores, or jobs would swamp them."""
         if self._max_running is None and isinstance(self._scheduler, DirectScheduler):
             count = "unset OMP_NUM_THREADS; nproc || getconf _NPROCESSORS_ONLN"
             answer = await retry(
@@ -241,30 +245,30 @@ class FunctionPool:
             self._max_running = max(1, int(answer.stdout) // (self._job.cpus_per_process or 1))
         return self._max_running
 
-    async def _turn(self) -> contextlib.AbstractAsyncContextManager[None]:
-        if not (limit := await self._limit()):
+    async def _slot_for_run(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """What a call of `run` holds while it works, so that no more than `max_running` do. Each loop has its own."""
+        if not (limit := await self._running_limit()):
             return contextlib.nullcontext()
-        if not self._turns or self._turns[0] is not asyncio.get_running_loop():
-            self._turns = asyncio.get_running_loop(), asyncio.Semaphore(limit)
-        return self._turns[1]
+        if not self._run_slots or self._run_slots[0] is not asyncio.get_running_loop():
+            self._run_slots = asyncio.get_running_loop(), asyncio.Semaphore(limit)
+        return self._run_slots[1]
 
 
-async def _load_machinery() -> None:
-    """On first use, so that importing the package stays quick; and in a thread, so that the loop goes on."""
-    await asyncio.to_thread(importlib.import_module, "cerulean_async.functions.calls")
+async def _import_calls() -> None:
+    """Import the rest on first use, so that the package loads quickly, and in a thread, so that the loop goes on."""
+    await asyncio.to_thread(importlib.import_module, "cerulean_async.functions.run.calls")
 
 
-def _callable(function: object) -> object:
+def _check_callable(function: object) -> None:
     if not callable(function):
         raise WrongTypeError("function", "a function", function)
-    return function
 
 
-def _template(scheduler: Scheduler, job: object) -> JobDescription:
-    """A checked copy."""
+def _checked_job(scheduler: Scheduler, job: object) -> JobDescription:
+    """A copy of the pool's job description, once it is known to suit both a pool and the scheduler."""
     if not isinstance(job, JobDescription):
         raise WrongTypeError("job", "a JobDescription", job)
-    for field, reason in _NOT_FOR_A_POOL.items():
+    for field, reason in _REFUSED_FIELDS.items():
         if getattr(job, field):
             raise InvalidInputError(f"job.{field}", f"must be left out: {reason}")
     return JobDescription(**pool_support(scheduler).check(attrs.evolve(job, command="true")).set_fields)

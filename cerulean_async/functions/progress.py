@@ -14,7 +14,7 @@ class MapProgress:
     """How far a map has come, in items."""
 
     done: int
-    """Those that failed count too."""
+    """The items that failed count too."""
     failed: int
     total: int
 
@@ -23,11 +23,11 @@ ProgressCallback = Callable[[MapProgress], object]
 
 
 @contextlib.asynccontextmanager
-async def reporter(
+async def progress_reporter(
     progress: ProgressCallback | bool | None, label: str
 ) -> AsyncIterator[Callable[[MapProgress], Awaitable[None]]]:
-    async with contextlib.AsyncExitStack() as exits:
-        callback = await exits.enter_async_context(_bar(label)) if progress is True else progress
+    """Give a function that reports to the caller's callback, to a bar if `progress` is `True`, or else to nobody."""
+    async with _progress_bar(label) if progress is True else contextlib.nullcontext(progress) as callback:
 
         async def report(state: MapProgress) -> None:
             if callback and inspect.isawaitable(answer := callback(state)):
@@ -37,14 +37,16 @@ async def reporter(
 
 
 @contextlib.asynccontextmanager
-async def _bar(label: str) -> AsyncIterator[ProgressCallback]:
+async def _progress_bar(label: str) -> AsyncIterator[ProgressCallback]:
+    """Show a bar on standard error, and give the callback that moves it."""
+    # Rich is slow to import, so that is done only now, and in a thread.
     await asyncio.to_thread(importlib.import_module, "rich.progress")
     from rich import progress
     from rich.console import Console
 
     notebook = Console().is_jupyter
     console = Console(stderr=True)
-    if notebook:  # It shows colours, but has no width to ask for.
+    if notebook:  # A notebook shows colours, but has no width to ask for.
         console = Console(stderr=True, force_jupyter=False, force_terminal=True, color_system="standard", width=80)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
@@ -54,7 +56,7 @@ async def _bar(label: str) -> AsyncIterator[ProgressCallback]:
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
         console=console,
-        redirect_stdout=False,  # Or what the program prints would go to standard error.
+        redirect_stdout=False,  # Otherwise, what the program prints would go to standard error.
     )
     row = bar.add_task(label, total=None, failures="")
 

@@ -175,7 +175,7 @@ async def test_prune_removes_the_map_of_a_dead_program_once_its_jobs_are_forgott
 
 @pytest.mark.on("direct")
 async def test_running_map_keeps_its_folder_from_looking_abandoned(cluster, scheduler, monkeypatch):
-    monkeypatch.setattr("cerulean_async.functions.folder._TOUCH_INTERVAL", 0.2)
+    monkeypatch.setattr("cerulean_async.functions.storage.folder._TOUCH_INTERVAL", 0.2)
     paused = pool_on(cluster, scheduler).map_unordered(abs, [1])
     async with contextlib.aclosing(paused):
         await anext(paused)

@@ -13,13 +13,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cerulean_async.functions.fingerprint import fingerprint
+from cerulean_async.functions.packing.fingerprint import fingerprint
 
 SCRIPT = """
 import abc, argparse, collections, dataclasses, enum, functools, logging, pathlib, re, typing
 from random import gauss
 import attrs, numpy
-from cerulean_async.functions.fingerprint import fingerprint
+from cerulean_async.functions.packing.fingerprint import fingerprint
 
 T = typing.TypeVar("T")
 SCALE, UNUSED = 2, object()

@@ -1,4 +1,4 @@
-"""How long a map that is under way puts up with trouble on the cluster."""
+"""How long a running map keeps trying when the cluster fails."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -10,6 +10,6 @@ from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 T = TypeVar("T")
 
 
-async def despite_outages(scheduler: Scheduler, step: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a step through a lost link however long that takes, and through a failing state directory for a while."""
+async def retry_through_outages(scheduler: Scheduler, step: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a step for ever while the link is down, and for `submit_timeout` while the state directory fails."""
     return await retry(lambda: retry(step, pool_support(scheduler).settings.submit_timeout, on=(RecordError,)))

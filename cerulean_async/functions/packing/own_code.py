@@ -1,4 +1,4 @@
-"""Telling the caller's own code, which must travel, from what is installed, which the nodes must have."""
+"""Telling the caller's own code, which is sent to the nodes, from installed packages, which they must have."""
 
 import dis
 import functools
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType
 
-_THIS_PACKAGE = str(Path(__file__).parent.parent)
+_THIS_PACKAGE = str(Path(__file__).parents[2])
 
 
 @functools.cache
@@ -33,13 +33,16 @@ def is_own_module(name: object) -> bool:
     return name == "__main__" or any(map(_is_own_path, attributes.get("__path__", ())))
 
 
-def travels(module: object) -> bool:
-    """Also true of code that was loaded from a path, as by `runpy`: it is in no module that could be imported."""
+def goes_by_value(module: object) -> bool:
+    """Whether the code of the module with this name is pickled whole, and not as a reference to be imported.
+
+    Besides own modules, that is code which was loaded from a path, as by `runpy`, and so cannot be imported at all.
+    """
     return module not in sys.modules or is_own_module(module)
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """With those of nested functions and classes."""
+    """The instructions of the code, and of the functions and classes that are nested in it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -48,30 +51,34 @@ def instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 @functools.lru_cache(maxsize=1024)
 def imported_by(code: CodeType) -> frozenset[str]:
-    """The top-level names in its import statements. A relative import gives the empty name."""
-    names, operands = set(), [0, None]
+    """The top-level names in the code's import statements. A relative import gives the empty name."""
+    names = set()
+    # The two instructions before an import load its level, which is 0 unless it is relative, and its `from` list.
+    level = last_operand = None
     for instruction in instructions(code):
         if instruction.opname == "IMPORT_NAME":
-            names.add("" if operands[0] else instruction.argval.partition(".")[0])
+            names.add("" if level else instruction.argval.partition(".")[0])
         elif instruction.opname != "EXTENDED_ARG":
-            operands = [operands[1], instruction.argval]
+            level, last_operand = last_operand, instruction.argval
     return frozenset(names)
 
 
-def sources_of(names: Iterable[str]) -> dict[str, bytes]:
+def own_sources(names: Iterable[str]) -> dict[str, bytes]:
     """The files of those top-level modules that are the caller's own, and of what they import, by archive name."""
     sources: dict[str, bytes] = {}
-    wanted, seen = set(names), {"", "__main__"}
-    while wanted := wanted - seen:
-        seen.add(name := wanted.pop())
+    seen = {"", "__main__"}
+    wanted = set(names) - seen
+    while wanted:
+        name = wanted.pop()
+        seen.add(name)
         for archive_name, path in _files_of(name):
             sources[archive_name] = source = path.read_bytes()
-            if code := compiled(source, archive_name):
-                wanted |= imported_by(code)
+            if code := try_compile(source, archive_name):
+                wanted |= imported_by(code) - seen
     return sources
 
 
-def compiled(source: bytes, name: str) -> CodeType | None:
+def try_compile(source: bytes, name: str) -> CodeType | None:
     try:
         return compile(source, name, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):  # A package may hold a broken file that nothing imports.
@@ -79,13 +86,15 @@ def compiled(source: bytes, name: str) -> CodeType | None:
 
 
 def _files_of(name: str) -> Iterator[tuple[str, Path]]:
+    """The archive name and path of each source file of a top-level module or package, if it is the caller's own."""
     try:
         spec = importlib.util.find_spec(name)
-    except ValueError:  # It was made at run time, and has no file.
+    except ValueError:  # The module was made at run time, and has no file.
         return
     if spec and spec.submodule_search_locations is not None:
         for folder in map(Path, filter(_is_own_path, spec.submodule_search_locations)):
-            if any(folder.rglob("*.so")):  # Its Python half would only hide a whole copy that the nodes may have.
+            # Compiled extensions are not sent, and the Python half alone would hide a whole copy on the nodes.
+            if any(folder.rglob("*.so")):
                 return
             for path in folder.rglob("*.py"):
                 relative = path.relative_to(folder)

@@ -1,0 +1,95 @@
+"""What `FunctionPool` calls to run or to forget a map. The pool imports it on first use, as it loads cloudpickle."""
+
+import asyncio
+import contextlib
+import shutil
+import tempfile
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator
+from pathlib import Path
+
+import anyio
+import attrs
+
+from cerulean_async.concurrency.retry import retry
+from cerulean_async.functions.node.command import worker_command
+from cerulean_async.functions.packing.pack import MapInput, PackedMap, pack
+from cerulean_async.functions.progress import MapProgress, ProgressCallback, progress_reporter
+from cerulean_async.functions.results import ItemResult
+from cerulean_async.functions.run.jobs import MapJobs
+from cerulean_async.functions.run.map_run import MapOptions, MapRun
+from cerulean_async.functions.storage.folder import MapFolder
+from cerulean_async.jobs.description import Fallback, JobDescription
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
+
+__all__ = ["MapInput", "MapOptions", "forget_map", "run_map"]
+
+
+async def run_map(
+    scheduler: Scheduler,
+    work: MapInput,
+    options: MapOptions,
+    *,
+    chunk_size: int,
+    key: str | None,
+    progress: ProgressCallback | bool | None,
+) -> AsyncGenerator[list[ItemResult], None]:
+    """Pack the function and the items, run them, and yield the results in batches, reporting progress on the way."""
+    name = work.function_name
+    job = attrs.evolve(options.job, name=options.job.name or Fallback(name), command=worker_command(options.python))
+    state = MapProgress(done=0, failed=0, total=len(work.items))
+    async with (
+        _pack_in_temporary_folder(work, chunk_size, keyed=key is not None) as packed,
+        progress_reporter(progress, job.name or name) as report,
+    ):
+        await report(state)
+        run = MapRun(scheduler, await _locate_folder(scheduler, key), packed, attrs.evolve(options, job=job))
+        async with contextlib.aclosing(run.results()) as batches:
+            async for batch in batches:
+                failed = sum(result.failed for result in batch)
+                state = attrs.evolve(state, done=state.done + len(batch), failed=state.failed + failed)
+                await report(state)
+                yield batch
+
+
+@contextlib.asynccontextmanager
+async def _pack_in_temporary_folder(work: MapInput, chunk_size: int, *, keyed: bool) -> AsyncIterator[PackedMap]:
+    path = Path(tempfile.mkdtemp(prefix="cerulean-"))
+    in_use = threading.Lock()  # The thread of a cancelled call goes on, and could write during the removal.
+
+    def fill() -> PackedMap:
+        with in_use:
+            return pack(work, path, chunk_size, keyed=keyed)
+
+    def remove() -> None:
+        with in_use:
+            shutil.rmtree(path, ignore_errors=True)
+
+    try:
+        yield await asyncio.to_thread(fill)
+    finally:
+        removal = asyncio.get_running_loop().run_in_executor(None, remove)
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(removal)
+
+
+async def forget_map(scheduler: Scheduler, key: str) -> bool:
+    """Cancel the jobs of a keyed map, and remove their records and its folder. `False` if there is no such map."""
+    folder = await _locate_folder(scheduler, key)
+    if not (manifest := await folder.read_manifest()):
+        return False
+    history = await folder.read_history()
+    if "finished" not in history:
+        jobs = MapJobs(scheduler, folder, manifest, JobDescription())
+        jobs.restore(manifest, history)
+        await jobs.cancel()
+        await jobs.wait_for_all()
+        await jobs.forget()
+    await folder.remove()
+    return True
+
+
+async def _locate_folder(scheduler: Scheduler, key: str | None) -> MapFolder:
+    # A cluster that has never answered may be a mistake in the address, so this first contact has a time limit.
+    cluster = await retry(scheduler.describe, pool_support(scheduler).settings.submit_timeout)
+    return MapFolder(scheduler, cluster, key)

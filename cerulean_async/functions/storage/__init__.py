@@ -1,0 +1,1 @@
+"""A map's folder on the cluster: uploading it, storing which jobs it has, and reading the results."""
