@@ -11,17 +11,14 @@ from typing import Any, Self
 import anyio
 import attrs
 
-from cerulean_async.campaigns import database, queries
-from cerulean_async.campaigns.documents import read_document
-from cerulean_async.campaigns.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
-from cerulean_async.campaigns.planning import StagePlan, plan_stage
-from cerulean_async.campaigns.reports import Event, Status, Task
-from cerulean_async.campaigns.runner import Runner, is_shown
-from cerulean_async.campaigns.session import cancel_campaign
-from cerulean_async.campaigns.settings import check_keys, named, under
-from cerulean_async.campaigns.site import scheduler_for
-from cerulean_async.campaigns.stage_run import AlreadyDone
-from cerulean_async.errors import InvalidInputError
+from cerulean_async.campaigns.config import campaign_file, connecting
+from cerulean_async.campaigns.config.keys import errors_under, name_fields_in_errors
+from cerulean_async.campaigns.config.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
+from cerulean_async.campaigns.plan.stages import StagePlan, plan_stage, reaches_log_level
+from cerulean_async.campaigns.reports import AlreadyDone, Event, Status, Task
+from cerulean_async.campaigns.run.campaign_run import CampaignRun
+from cerulean_async.campaigns.run.cancelling import cancel_campaign
+from cerulean_async.campaigns.state import database, paths, status, task_table
 
 _log = logging.getLogger(__package__)
 
@@ -30,7 +27,7 @@ def _absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-@attrs.frozen(field_transformer=named)
+@attrs.frozen(field_transformer=name_fields_in_errors)
 class Campaign:
     """Stages that run in order over one or more clusters, and can be stopped and resumed at any moment.
 
@@ -47,10 +44,11 @@ class Campaign:
     _source: Path | None = attrs.field(default=None, kw_only=True, repr=False, alias="_source")
 
     def __attrs_post_init__(self) -> None:
+        """Refuse a wrong cluster, or a stage that names an unknown one, before anything is run."""
         for name, cluster in self.clusters.items():
-            with under(self._label(f"clusters.{name}")):
-                scheduler_for(cluster, {})
-        self._plans()
+            with errors_under(f"{self._source}: clusters.{name}" if self._source else f"clusters.{name}"):
+                connecting.scheduler_for(cluster, {})
+        plan_stages(self, self._source)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, on: Cluster | str = "direct", **connect_options: Any) -> Self:
@@ -59,30 +57,19 @@ class Campaign:
         Among `connect_options`, `prefix`, `ssh_config` and `state_directory` serve the clusters that give none.
         """
         path = Path(path)
-        document = read_document(path)
-        with under(str(path), ": "):
-            if isinstance(document, dict):  # Keys that start with x- are a place for YAML anchors.
-                document = {k: v for k, v in document.items() if v is not None and not k.startswith("x-")}
-            keys = check_keys(document, ("jobs", "clusters", "properties"))
-            if "jobs" not in keys:
-                raise InvalidInputError("jobs", "is required")
-            with under("jobs"):
-                stages = to_stages(keys["jobs"])
-            with under("properties"):
-                properties = to_properties(keys.get("properties", {}))
-            with under("clusters"):
-                clusters = to_clusters(keys["clusters"]) if "clusters" in keys else {}
-        if not clusters:  # A mistake in `on` is not the file's.
-            clusters = to_clusters(on)
-            scheduler_for(next(iter(clusters.values())), {})
         directory = path.absolute().parent
+        stages, properties, clusters = campaign_file.read_campaign_file(path)
+        base = directory if clusters else Path.cwd()
+        if not clusters:
+            clusters = to_clusters(on)
+            connecting.scheduler_for(
+                next(iter(clusters.values())), {}
+            )  # Later, a mistake in `on` would be blamed on the file.
         defaults = {key: connect_options.pop(key, None) for key in ("prefix", "ssh_config", "state_directory")}
-        base = directory if "clusters" in keys else Path.cwd()
-        clusters = {name: _completed(cluster, defaults, base) for name, cluster in clusters.items()}
         return cls(
             stages,
-            state_file=database.state_file_for(path),
-            clusters=clusters,
+            clusters={name: campaign_file.with_defaults(cluster, defaults, base) for name, cluster in clusters.items()},
+            state_file=paths.state_file_for(path),
             properties=properties,
             directory=directory,
             connect_options=connect_options,
@@ -95,13 +82,13 @@ class Campaign:
         `already_done` is awaited for each waiting task when its stage starts, and a true answer skips the task.
         Cancelling this call detaches: the jobs go on, and the next run picks them up.
         """
-        plans = self._plans()
+        plans = plan_stages(self, self._source)
 
         def log(event: Event) -> None:
-            if is_shown(event, plans):
+            if reaches_log_level(plans, event):
                 _log.log(event.level, "%s", event)
 
-        async with _in_own_task(self._runner(log, already_done).run(retry_failed)) as running:
+        async with _in_own_task(self._new_run(log, already_done).run(retry_failed)) as running:
             return await asyncio.shield(running)
 
     async def events(
@@ -109,7 +96,7 @@ class Campaign:
     ) -> AsyncGenerator[Event, None]:
         """Run the campaign as `run` does, and yield what happens. Closing the iterator detaches."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        async with _in_own_task(self._runner(events.put_nowait, already_done).run(retry_failed)) as running:
+        async with _in_own_task(self._new_run(events.put_nowait, already_done).run(retry_failed)) as running:
             running.add_done_callback(lambda _: events.put_nowait(None))
             while event := await events.get():
                 yield event
@@ -117,36 +104,39 @@ class Campaign:
 
     async def status(self) -> Status:
         """Read how things stood when a run last looked. It asks no cluster, and works beside a run."""
-        return await asyncio.to_thread(queries.read_status, self.state_file)
+        return await asyncio.to_thread(status.read_status, self.state_file)
 
     async def tasks(self) -> list[Task]:
         """Read every task, in order."""
-        rows = await asyncio.to_thread(database.read, self.state_file, queries.task_rows)
-        return await asyncio.to_thread(list, map(queries.to_task, rows))
+        rows = await asyncio.to_thread(database.read, self.state_file, task_table.all_rows)
+        return await asyncio.to_thread(list, map(task_table.to_task, rows))
 
     async def cancel(self) -> Status:
         """End the campaign's jobs, and any run of it, in this process or another."""
         async with _in_own_task(cancel_campaign(self.state_file, self.connect_options)) as cancelling:
             return await asyncio.shield(cancelling)
 
-    def _runner(self, listener: Callable[[Event], None], already_done: AlreadyDone | None) -> Runner:
+    def _new_run(self, emit: Callable[[Event], None], already_done: AlreadyDone | None) -> CampaignRun:
         name = (self._source or self.state_file).stem
-        return Runner(name, self._plans(), self.clusters, self.state_file, listener, already_done, self.connect_options)
+        plans = plan_stages(self, self._source)
+        return CampaignRun(name, plans, self.clusters, self.state_file, emit, already_done, self.connect_options)
 
-    def _plans(self) -> list[StagePlan]:
-        key = "jobs" if self._source else "stages"
-        return [
-            plan_stage(stage, self.properties, self.clusters, self.directory, self._label(f"{key}[{index}]"))
-            for index, stage in enumerate(self.stages)
-        ]
 
-    def _label(self, key: str) -> str:
-        return f"{self._source}: {key}" if self._source else key
+def plan_stages(campaign: Campaign, source: Path | None = None) -> list[StagePlan]:
+    """Give each stage what it inherits. `source` is the file that the campaign was read from, for errors to name."""
+    key = f"{source}: jobs" if source else "stages"
+    return [
+        plan_stage(stage, campaign.properties, campaign.clusters, campaign.directory, f"{key}[{index}]")
+        for index, stage in enumerate(campaign.stages)
+    ]
 
 
 @contextlib.asynccontextmanager
 async def _in_own_task(work: Coroutine[Any, Any, Status]) -> AsyncIterator[asyncio.Task[Status]]:
-    """Leaving the block cancels the work once, and waits. An anyio scope would cancel each step of its clean-up too."""
+    """Run the work in a task. Leaving the block cancels it once, and waits for it.
+
+    In the caller's own task, a cancelled anyio scope would also cancel each step of the work's clean-up.
+    """
     task = asyncio.create_task(work, name="cerulean:campaign")
     try:
         yield task
@@ -154,11 +144,3 @@ async def _in_own_task(work: Coroutine[Any, Any, Status]) -> AsyncIterator[async
         task.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.wait([task])
-
-
-def _completed(cluster: Cluster, defaults: dict[str, Any], base: Path) -> Cluster:
-    """Make a cluster's settings whole, so that they reach it from any folder once they are in the database."""
-    given = {key: value for key, value in defaults.items() if value and not getattr(cluster, key)}
-    if config := cluster.ssh_config or given.get("ssh_config"):
-        given["ssh_config"] = (base if cluster.ssh_config else Path.cwd()) / os.path.expanduser(config)
-    return attrs.evolve(cluster, **given)

@@ -1,14 +1,13 @@
-"""Messages through Apprise. Their addresses are secrets: no error, log or file gets one."""
+"""Send messages through Apprise. Their addresses are secrets, so no error, log or file may show one."""
 
 import asyncio
 import contextvars
 import logging
 import os
 import re
-from collections.abc import Iterator
 from urllib.parse import quote
 
-from cerulean_async.campaigns.model import Properties
+from cerulean_async.campaigns.config.model import Properties
 from cerulean_async.errors import InvalidInputError
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -17,17 +16,12 @@ _sending = contextvars.ContextVar("sending", default=False)
 
 def addresses(properties: Properties) -> dict[str, str]:
     """Return the Apprise URLs by the key that gives each, with `${NAME}` replaced from the environment."""
-    return dict(_addresses(properties))
-
-
-def _addresses(properties: Properties) -> Iterator[tuple[str, str]]:
-    for index, url in enumerate(properties.notify):
-        yield f"notify[{index}]", _expanded(url, f"notify[{index}]")
+    urls = {f"notify[{index}]": _expanded(url, f"notify[{index}]") for index, url in enumerate(properties.notify)}
     if properties.slack:
-        token, channel = (
-            quote(_expanded(properties.slack[key], f"slack.{key}"), safe="") for key in ("token", "channel")
-        )
-        yield "slack", f"slack://{token}/{channel}"
+        token = _expanded(properties.slack["token"], "slack.token")
+        channel = _expanded(properties.slack["channel"], "slack.channel")
+        urls["slack"] = f"slack://{quote(token, safe='')}/{quote(channel, safe='')}"
+    return urls
 
 
 def _expanded(text: str, key: str) -> str:
@@ -37,14 +31,14 @@ def _expanded(text: str, key: str) -> str:
     return _VARIABLE.sub(lambda match: os.environ[match[1]], text)
 
 
-async def check(urls: dict[str, str]) -> list[str]:
+async def check(properties: Properties) -> list[str]:
     """Return a warning for each address that cannot work. Nothing is sent."""
-    return await asyncio.to_thread(_deliver, urls, None) if urls else []
+    return await asyncio.to_thread(_deliver, urls, None) if (urls := addresses(properties)) else []
 
 
-async def send(urls: dict[str, str], title: str, body: str) -> list[str]:
+async def send(properties: Properties, title: str, body: str) -> list[str]:
     """Return a warning for each message that did not arrive."""
-    return await asyncio.to_thread(_deliver, urls, (title, body)) if urls else []
+    return await asyncio.to_thread(_deliver, urls, (title, body)) if (urls := addresses(properties)) else []
 
 
 def _not_sending(_: logging.LogRecord) -> bool:
@@ -52,6 +46,7 @@ def _not_sending(_: logging.LogRecord) -> bool:
 
 
 def _deliver(urls: dict[str, str], message: tuple[str, str] | None) -> list[str]:
+    """Check each address, and send it the title and body in `message`, if any. Return the warnings. This blocks."""
     try:
         import apprise
     except ImportError:

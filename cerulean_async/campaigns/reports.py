@@ -3,6 +3,7 @@
 import enum
 import logging
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any
 
@@ -29,6 +30,7 @@ class TaskState(enum.StrEnum):
     """Ended by the campaign. The next run starts it again."""
 
 
+# The outcomes that a task can have besides those of its job.
 REFUSED = "REFUSED"
 OUTPUT_MISSING = "OUTPUT_MISSING"
 DOWNLOAD_FAILED = "DOWNLOAD_FAILED"
@@ -57,14 +59,20 @@ class Task:
     stderr_file: str | None = None
 
 
-def ending(outcome: str | None, exit_code: int | None, reason: str | None) -> str:
+AlreadyDone = Callable[[Task], Awaitable[bool]]
+"""The caller's own test of whether a task can be skipped."""
+
+
+def describe_ending(outcome: str | None, exit_code: int | None, reason: str | None) -> str:
     """Return how a task ended, in a few words."""
     words = (outcome or "").lower().replace("_", " ")
     if outcome == "FAILED" and exit_code is not None:
         words = f"exit code {exit_code}"
         if reason and reason.endswith(f"exited with code {exit_code}"):
             return words
-    return f"{words} ({reason})" if words and reason and reason != words else words or reason or ""
+    if words and reason and reason != words:
+        return f"{words} ({reason})"
+    return words or reason or ""
 
 
 _SHORTEST_SUMMARY = 12
@@ -105,7 +113,7 @@ class Event:
 
 
 def event_line(event: Event, width: int | None = None) -> str:
-    """To fit `width`, a task's parameters give way to the message."""
+    """Return the event as one line. To fit `width`, the task's parameters are shortened, and never the message."""
     subject = [event.stage] if event.stage else []
     if task := event.task:
         if width:
@@ -123,6 +131,8 @@ def task_event(kind: str, task: Task, message: str) -> Event:
 
 @attrs.frozen
 class StageStatus:
+    """How many tasks of one stage are in each state."""
+
     name: str
     counts: Counter[TaskState]
     clusters: dict[str, Counter[TaskState]]
@@ -138,12 +148,13 @@ class StageStatus:
         return self.counts[TaskState.SUCCEEDED] + self.counts[TaskState.SKIPPED]
 
 
-def tally(counts: Counter[TaskState]) -> str:
+def describe_counts(counts: Counter[TaskState]) -> str:
+    """Return text such as `2 running, 5 succeeded`."""
     return ", ".join(f"{counts[state]:,} {state.lower()}" for state in TaskState if counts[state]) or "no tasks yet"
 
 
 @attrs.frozen
-class Failure:
+class FailureGroup:
     """The tasks of one stage that failed for the same reason."""
 
     stage: str
@@ -156,7 +167,7 @@ class Status:
     """A campaign at one moment."""
 
     stages: tuple[StageStatus, ...]
-    failures: tuple[Failure, ...]
+    failures: tuple[FailureGroup, ...]
     """The most frequent first."""
     owner: str | None
     """Who is running the campaign now."""

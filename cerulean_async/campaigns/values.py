@@ -7,7 +7,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from cerulean_async.jobs import checks
 from cerulean_async.text import printable
@@ -48,18 +48,18 @@ def encode(value: object, *, sort: bool = False) -> str:
             raise ValueError(f"holds {value}, which JSON cannot express; give it as text")
         return repr(float(value))
     if isinstance(value, Mapping):
-        members = [f"{encode(as_text(k))}:{encode(v, sort=sort)}" for k, v in value.items()]
+        members = [f"{encode(as_text(key))}:{encode(item, sort=sort)}" for key, item in value.items()]
         return "{" + ",".join(sorted(members) if sort else members) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(encode(item, sort=sort) for item in value) + "]"
     if isinstance(value, os.PathLike):
         return encode(os.fspath(value))
-    if getattr(value, "shape", None) == () and getattr(value, "dtype", None) == "bool":  # NumPy's is no `bool`.
+    if getattr(value, "shape", None) == () and getattr(value, "dtype", None) == "bool":  # NumPy's own bool.
         return json.dumps(bool(value))
     raise ValueError(f"holds a {type(value).__name__}; use text, numbers, lists and mappings")
 
 
-_SCALARS: dict[type, Callable[[Any], str]] = {
+_SCALAR_ENCODERS: dict[type, Callable[[Any], str]] = {
     str: _encode_text,
     int: str,
     Number: operator.attrgetter("text"),
@@ -67,21 +67,23 @@ _SCALARS: dict[type, Callable[[Any], str]] = {
 }
 
 
-def encode_twice(params: Params) -> tuple[str, str]:
-    """Return `encode(params)` and `encode(params, sort=True)`. Planning calls this for every task."""
+def encode_plain_and_sorted(params: Params) -> tuple[str, str]:
+    """Return `encode(params)` and `encode(params, sort=True)`.
+
+    Planning calls this for every task, so flat parameters take a quicker way.
+    """
     try:
-        members = [f"{_encode_text(name)}:{_SCALARS[type(value)](value)}" for name, value in params.items()]
+        members = [f"{_encode_text(name)}:{_SCALAR_ENCODERS[type(value)](value)}" for name, value in params.items()]
     except KeyError:
         return encode(params), encode(params, sort=True)
     text = "{" + ",".join(members) + "}"
-    if "\\u0000" in text or "\\ud" in text:  # It may be a NUL or a lone surrogate, which `encode` refuses.
+    if "\\u0000" in text or "\\ud" in text:  # This may be a NUL or a lone surrogate, which `encode` refuses.
         encode(params)
     return text, "{" + ",".join(sorted(members)) + "}"
 
 
 def decode(text: str) -> dict[str, Any]:
-    params: dict[str, Any] = _DECODER.decode(text)
-    return params
+    return cast(dict[str, Any], _DECODER.decode(text))
 
 
 def as_text(value: object) -> str:

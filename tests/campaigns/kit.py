@@ -6,7 +6,8 @@ import sqlite3
 from collections import Counter
 
 from cerulean_async.campaigns import Campaign, Cluster, Stage, TaskState
-from cerulean_async.campaigns.runner import checked_tasks
+from cerulean_async.campaigns.campaign import plan_stages
+from cerulean_async.campaigns.plan.tasks import expand_campaign
 from cerulean_async.campaigns.values import decode
 
 RECORD = "echo {{i}} >>ran"
@@ -90,7 +91,8 @@ def kinds(events):
 
 def planned(path):
     """The parameters of each stage of a campaign file, as it is checked before a run."""
-    return [list(map(decode, tasks.values())) for tasks in checked_tasks(Campaign.load(path)._plans()).values()]
+    stages = expand_campaign(plan_stages(Campaign.load(path), path))
+    return [list(map(decode, tasks.values())) for tasks in stages.values()]
 
 
 def shim(folder, name, body):

@@ -11,7 +11,7 @@ import pytest
 
 from cerulean_async import Outcome, connect
 from cerulean_async.campaigns import CampaignStateError, TaskState
-from cerulean_async.campaigns.database import Database
+from cerulean_async.campaigns.state.database import Database
 from tests.campaigns.kit import GATED, RECORD, campaign, detach_after, kinds, once, query, running, runs, stage
 from tests.kit.disks import small_disk
 from tests.kit.waiting import until
@@ -34,7 +34,8 @@ def add_too_much(db):
 @pytest.mark.parametrize("failing", [add_and_fail, add_too_much])
 async def test_a_change_that_fails_fails_alone(folder, failing):
     with small_disk(folder / "disk") as disk:
-        async with Database.owned(disk / "db") as database:
+        async with contextlib.aclosing(Database(disk / "db")) as database:
+            await database.open()
             calls = database.call(add_cluster, "a"), database.call(failing), database.call(add_cluster, "b")
             first, failure, last = await asyncio.gather(*calls, return_exceptions=True)
         assert (first, type(failure), last) == ("a", CampaignStateError, "b")

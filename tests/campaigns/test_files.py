@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from cerulean_async import InvalidInputError
 from cerulean_async.campaigns import Campaign, Properties, Resources, Stage
-from cerulean_async.campaigns.runner import checked_tasks
-from cerulean_async.campaigns.values import encode, encode_twice
+from cerulean_async.campaigns.campaign import plan_stages
+from cerulean_async.campaigns.plan.tasks import expand_campaign
+from cerulean_async.campaigns.values import encode, encode_plain_and_sorted
 from tests.campaigns.kit import planned
 
 
@@ -264,13 +265,13 @@ def test_a_repeated_set_of_parameters_is_one_task(write):
     )
 )
 def test_the_quick_encoding_agrees_with_the_plain_one(params):
-    assert encode_twice(params) == (encode(params), encode(params, sort=True))
+    assert encode_plain_and_sorted(params) == (encode(params), encode(params, sort=True))
     assert json.loads(encode(params)) == params
 
 
 def test_a_tasks_identity_is_fixed_by_the_databases_format(tmp_path):
     stage = Stage(name="a", command="x", params=[{"z": 0.5, "b": "é"}])
-    (tasks,) = checked_tasks(Campaign([stage], state_file=tmp_path / "db")._plans()).values()
+    (tasks,) = expand_campaign(plan_stages(Campaign([stage], state_file=tmp_path / "db"))).values()
     assert list(tasks) == [hashlib.sha256(b'["a","x",null]{"b":"\\u00e9","z":0.5}').digest()[:16]]
 
 
@@ -282,7 +283,7 @@ def test_a_stage_takes_what_a_job_description_takes():
 
 def test_numpys_values_are_parameters_like_any_other(tmp_path):
     stage = Stage(name="a", command="x", params={"b": np.array([True]), "i": np.arange(1), "f": np.array([0.5])})
-    (tasks,) = checked_tasks(Campaign([stage], state_file=tmp_path / "db")._plans()).values()
+    (tasks,) = expand_campaign(plan_stages(Campaign([stage], state_file=tmp_path / "db"))).values()
     assert list(tasks.values()) == ['{"b":true,"i":0,"f":0.5}']
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cerulean_async.campaigns.templates import fill, placeholders, shell_template
+from cerulean_async.campaigns.plan.templates import fill, placeholders, shell_template
 
 AWKWARD = "a  b 'c' \"d\" $(echo x) `echo y` $HOME * ; & \\n \\ {{v}} é\nEND\n!z"
 

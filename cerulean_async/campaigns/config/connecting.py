@@ -1,0 +1,24 @@
+"""Make the scheduler that a campaign's cluster describes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cerulean_async.campaigns.config.model import CONNECTION_KEYS, Cluster
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.schedulers.urls import connect, read_settings
+
+_LOGIN_OPTIONS = ("prompt", "passphrase", "password", "client_keys", "known_hosts")
+
+
+def scheduler_for(cluster: Cluster, options: Mapping[str, Any]) -> Scheduler:
+    """The cluster's own keys win over `options`. This does no I/O, so it also serves to check them."""
+    own = {key: value for key in CONNECTION_KEYS if (value := getattr(cluster, key))}
+    if "+ssh://" not in cluster.url.lower():  # The options serve all clusters, but only SSH takes those of a login.
+        options = {key: value for key, value in options.items() if key not in _LOGIN_OPTIONS}
+    try:
+        return connect(**{**options, **own, **read_settings(cluster.url, cluster.settings)})
+    except InvalidInputError as error:
+        if error.field not in cluster.settings:
+            raise
+        raise InvalidInputError(f"settings.{error.field}", error.problem) from None

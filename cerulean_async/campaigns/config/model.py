@@ -1,0 +1,300 @@
+"""The parts of a campaign, as plain checked data. Their fields are the campaign file's keys."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import attrs
+from attrs.converters import optional
+
+from cerulean_async.campaigns.config import converters
+from cerulean_async.campaigns.config.converters import (
+    count,
+    megabytes,
+    nonblank_text,
+    nonblank_texts,
+    optional_text,
+    positive,
+    text,
+    time_limit,
+)
+from cerulean_async.campaigns.config.keys import (
+    build,
+    check_keys,
+    each_item,
+    each_value,
+    mapping,
+    name_fields_in_errors,
+)
+from cerulean_async.campaigns.values import Params
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs.code import shell_command
+
+CONNECTION_KEYS = ("url", "prefix", "ssh_config", "state_directory")
+"""The keys of a `Cluster` that are arguments of `connect`."""
+
+
+def _url(value: str) -> str:
+    if urlsplit(url := nonblank_text(value)).password is not None:
+        raise ValueError("must not hold a password; use a key, or answer the prompt")
+    return url
+
+
+def _scheduler_options(value: str | Iterable[str]) -> str | tuple[str, ...]:
+    return value if isinstance(value, str) else nonblank_texts(value)
+
+
+def _texts(value: Mapping[str, Any]) -> dict[str, str]:
+    return each_value(text, value)
+
+
+@attrs.frozen(field_transformer=name_fields_in_errors)
+class Cluster:
+    """Where tasks can run, how many at a time, and what is particular to that site."""
+
+    url: str = attrs.field(converter=_url)
+    prefix: str = attrs.field(default="", converter=text, kw_only=True)
+    ssh_config: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    state_directory: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    max_active: int | None = attrs.field(default=None, converter=optional(positive), kw_only=True)
+    max_queued: int | None = attrs.field(default=None, converter=optional(positive), kw_only=True)
+    partition: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    account: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    setup: str | None = attrs.field(default=None, converter=converters.lines, kw_only=True)
+    working_directory: str | None = attrs.field(default=None, converter=optional_text, kw_only=True)
+    extra_scheduler_options: str | tuple[str, ...] = attrs.field(default=(), converter=_scheduler_options, kw_only=True)
+    max_time: timedelta | None = attrs.field(default=None, converter=time_limit, kw_only=True)
+    max_mem: int | None = attrs.field(default=None, converter=megabytes, kw_only=True)
+    settings: dict[str, str] = attrs.field(factory=dict, converter=_texts, kw_only=True, hash=False)
+
+
+def host_of(cluster: Cluster) -> str | None:
+    """Return the host that a cluster's URL names, or `None` for this machine."""
+    return urlsplit(cluster.url).hostname
+
+
+@attrs.frozen(kw_only=True, field_transformer=name_fields_in_errors)
+class Resources:
+    """What one task asks for. `mem` is megabytes or has a unit; a bare `time` is minutes."""
+
+    cpus: int | None = attrs.field(default=None, converter=optional(positive))
+    mem: int | None = attrs.field(default=None, converter=megabytes)
+    time: timedelta | None = attrs.field(default=None, converter=time_limit)
+    partition: str | None = attrs.field(default=None, converter=optional_text)
+    gpus: int | None = attrs.field(default=None, converter=optional(count))
+    nodes: int | None = attrs.field(default=None, converter=optional(positive))
+
+
+def _resources(value: Resources | Mapping[str, Any]) -> Resources:
+    return build(Resources, value)
+
+
+@attrs.frozen(field_transformer=name_fields_in_errors)
+class InputSize:
+    """Bounds, in bytes and inclusive, on the size of a file, folder or glob on the cluster."""
+
+    path: str = attrs.field(converter=nonblank_text)
+    size_min: int = attrs.field(default=0, converter=count, kw_only=True)
+    size_max: int | None = attrs.field(default=None, converter=optional(count), kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.size_max is not None and self.size_max < self.size_min:
+            raise InvalidInputError("size_max", "is less than size_min, so nothing can match")
+
+
+def _input_size(value: InputSize | Mapping[str, Any] | None) -> InputSize | None:
+    return None if value is None else build(InputSize, value)
+
+
+@attrs.frozen(kw_only=True, field_transformer=name_fields_in_errors)
+class SpecialCase:
+    """Other resources for the tasks whose input is of a certain size."""
+
+    name: str = attrs.field(default="", converter=text)
+    files: InputSize | None = attrs.field(default=None, converter=_input_size)
+    resources: Resources = attrs.field(factory=Resources, converter=_resources)
+
+
+@attrs.frozen(field_transformer=name_fields_in_errors)
+class Transfer:
+    """A file or folder to copy. `target` names the copy itself."""
+
+    source: str = attrs.field(converter=nonblank_text)
+    target: str | None = attrs.field(default=None, converter=optional_text)
+
+    def __attrs_post_init__(self) -> None:
+        if self.target and self.target.endswith("/") and not self.source.endswith("/"):
+            name = self.source.rpartition("/")[2]
+            raise InvalidInputError("target", f"names the copy itself, not its folder; write {self.target + name!r}")
+
+
+def _selector(value: str) -> str:
+    return converters.choice(value, "first", "random")
+
+
+def _log_level(value: str) -> str:
+    value = "WARN" if text(value).upper() == "WARNING" else value
+    return converters.choice(value, "DEBUG", "INFO", "WARN", "ERROR")
+
+
+def _slack(value: Mapping[str, str | None] | None) -> dict[str, str] | None:
+    keys = check_keys({} if value is None else value, ("channel", "token"))
+    given = {key: text(item) for key, item in keys.items() if item}
+    # slurm-pipeline's files switch Slack off by leaving either one empty.
+    return given if len(given) == 2 else None
+
+
+def _init_from_given_only(cls: type, fields: list[Any]) -> list[Any]:
+    """An attrs field transformer that makes `_given` the only `init` field.
+
+    `attrs.evolve` passes on every `init` field, after which every key would count as given.
+    """
+    return [field.evolve(init=field.name == "_given") for field in name_fields_in_errors(cls, fields)]
+
+
+@attrs.frozen(kw_only=True, field_transformer=_init_from_given_only)
+class Properties:
+    """How a campaign or one stage is run. A stage's properties override the campaign's, key by key."""
+
+    conda_env: str | None = attrs.field(default=None, converter=optional_text)
+    account: str | None = attrs.field(default=None, converter=optional_text)
+    max_retries: int = attrs.field(default=3, converter=count)
+    exp_backoff_factor: float = attrs.field(default=4, converter=converters.factor)
+    failure_threshold: float = attrs.field(default=0.25, converter=converters.fraction)
+    failure_threshold_activation: int = attrs.field(default=50, converter=positive)
+    canary_count: int = attrs.field(default=0, converter=count)
+    canary_selector: str = attrs.field(default="first", converter=_selector)
+    canary_wait_time: float | None = attrs.field(default=None, converter=optional(converters.seconds))
+    poll_interval: float = attrs.field(default=30, converter=converters.poll_interval)
+    download_wait_time: float = attrs.field(default=60, converter=converters.seconds)
+    keep_work_dir: bool = attrs.field(default=False, converter=converters.boolean)
+    log_level: str = attrs.field(default="INFO", converter=_log_level)
+    slack: dict[str, str] | None = attrs.field(default=None, converter=_slack, repr=False)
+    notify: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts, repr=False)
+    _given: dict[str, Any] = attrs.field(factory=dict, alias="_given", eq=frozenset, repr=False)
+    """The keys that were given, with their values. Only these override, even where a value is the default."""
+
+    if not TYPE_CHECKING:  # Type checkers go by the fields above.
+
+        def __init__(self, *, _given=(), **given):
+            self.__attrs_init__()
+            fields = attrs.fields_dict(Properties)
+            for key, value in dict(_given, **given).items():
+                if key not in fields:
+                    raise TypeError(f"Properties() got an unexpected keyword argument {key!r}")
+                self._given[key] = fields[key].converter(value)
+                object.__setattr__(self, key, self._given[key])
+
+    def __or__(self, other: "Properties") -> "Properties":
+        return Properties(**self._given | other._given)
+
+
+def to_properties(value: Properties | Mapping[str, Any]) -> Properties:
+    return build(Properties, value)
+
+
+Grid = dict[str, tuple[Any, ...] | range]
+"""The values of each parameter. Every combination of them is a task."""
+
+
+def to_grid(value: object) -> Grid:
+    grid: Grid = {}
+    for name, values in mapping(value).items():
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            raise InvalidInputError(name, "must be a list of values; write [value] for just one")
+        grid[name] = values if isinstance(values, range) else tuple(values)
+        if not grid[name]:
+            raise InvalidInputError(name, "has no values, so there would be no tasks")
+    return grid
+
+
+def _params(value: Mapping[str, Iterable[Any]] | Iterable[Params]) -> Grid | tuple[Params, ...]:
+    if isinstance(value, Iterable) and not isinstance(value, Mapping | str):
+        return each_item(mapping, value)
+    return to_grid(value)
+
+
+def _special_cases(values: Iterable[SpecialCase | Mapping[str, Any]]) -> tuple[SpecialCase, ...]:
+    return each_item(lambda value: build(SpecialCase, value), values)
+
+
+def _transfers(values: str | Iterable[str | os.PathLike[str] | Transfer]) -> tuple[Transfer, ...]:
+    def transfer(value: Any) -> Transfer:
+        is_path = isinstance(value, str | os.PathLike)
+        return Transfer(value) if is_path else build(Transfer, value)
+
+    return each_item(transfer, values)
+
+
+def _command(value: str | os.PathLike[str]) -> str:
+    return shell_command(value, "") if isinstance(value, os.PathLike) else nonblank_text(value)
+
+
+def _environment(value: Mapping[str, Any]) -> dict[str, str]:
+    for name in (environment := _texts(value)):
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise InvalidInputError(name, "is no variable name; use letters, digits and underscores")
+    return environment
+
+
+@attrs.frozen(kw_only=True, field_transformer=name_fields_in_errors)
+class Stage:
+    """One command, run once for each set of parameters."""
+
+    name: str = attrs.field(converter=nonblank_text)
+    command: str | None = attrs.field(default=None, converter=optional(_command))
+    script: str | None = attrs.field(default=None, converter=optional(nonblank_text))
+    params: Grid | tuple[Params, ...] | None = attrs.field(default=None, converter=optional(_params), repr=False)
+    param_generator_file: str | None = attrs.field(default=None, converter=optional_text)
+    param_files: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts)
+    n: int | None = attrs.field(default=None, converter=optional(count))
+    resources: Resources = attrs.field(factory=Resources, converter=_resources)
+    special_cases: tuple[SpecialCase, ...] = attrs.field(default=(), converter=_special_cases)
+    log_dir: str | None = attrs.field(default=None, converter=optional_text)
+    environment: dict[str, str] = attrs.field(factory=dict, converter=_environment, repr=False)
+    setup: str | None = attrs.field(default=None, converter=converters.lines)
+    notify_email: str | None = attrs.field(default=None, converter=optional_text)
+    clusters: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts)
+    upload: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)
+    download: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)
+    skip_if_exists: str | None = attrs.field(default=None, converter=optional_text)
+    properties: Properties = attrs.field(factory=Properties, converter=to_properties)
+
+    def __attrs_post_init__(self) -> None:
+        self._exactly_one("command", "script")
+        self._exactly_one("params", "param_generator_file", "param_files")
+
+    def _exactly_one(self, *keys: str) -> None:
+        given = [key for key in keys if getattr(self, key) not in (None, ())]
+        if len(given) > 1:
+            raise InvalidInputError(given[1], f"cannot be given together with {given[0]}")
+        if not given:
+            raise InvalidInputError(keys[0], f"is required, or else {' or '.join(keys[1:])}")
+
+
+def to_stages(values: Iterable[Stage]) -> tuple[Stage, ...]:
+    if not (stages := each_item(lambda value: build(Stage, value), values)):
+        raise ValueError("needs at least one stage")
+    names = [stage.name for stage in stages]
+    for index, name in enumerate(names):
+        if names.index(name) < index:
+            raise InvalidInputError(f"[{index}].name", f"{name!r} names an earlier stage too")
+    return stages
+
+
+def to_clusters(value: Cluster | str | Mapping[str, Cluster | str]) -> dict[str, Cluster]:
+    """Return clusters by name. One that stands alone is named after its host or scheduler."""
+
+    def cluster(item: object) -> Cluster:
+        return Cluster(item) if isinstance(item, str) else build(Cluster, item)
+
+    if isinstance(value, Cluster | str):
+        only = cluster(value)
+        return {host_of(only) or only.url: only}
+    clusters = each_value(cluster, value)
+    if not clusters:
+        raise ValueError("needs at least one cluster")
+    return clusters

@@ -1,0 +1,102 @@
+"""Find every mistake in a stage that can be found without a cluster, so that none shows halfway through a run."""
+
+import posixpath
+
+from cerulean_async.campaigns.config import connecting, keys
+from cerulean_async.campaigns.plan import job_description, templates, transfers
+from cerulean_async.campaigns.plan.stages import StagePlan
+from cerulean_async.campaigns.policy.attempt import RetryHistory
+from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs.spec import snapshot
+
+MAX_PARAMS_BYTES = 100_000
+
+# The campaign file's name for each field of a job that a scheduler may be unable to honour.
+_KEY_OF_FIELD = {
+    "queue_name": "partition",
+    "time_reserved": "time",
+    "memory": "mem",
+    "num_nodes": "nodes",
+    "cpus_per_process": "cpus",
+    "gpus_per_node": "gpus",
+}
+
+
+def check_transfers(plan: StagePlan) -> None:
+    for index, transfer in enumerate(plan.stage.upload):
+        source, target = transfers.upload_paths(transfer, plan.directory)
+        if templates.placeholders(transfer.source + target):
+            raise InvalidInputError(f"upload[{index}]", "cannot hold a {{param}}: uploads are sent once, for all tasks")
+        if not source.exists():
+            raise InvalidInputError(f"upload[{index}]", f"there is no {source}")
+    for index, transfer in enumerate(plan.stage.download):
+        if "*" in templates.fill(transfer.source, dict.fromkeys(templates.placeholders(transfer.source), "")):
+            raise InvalidInputError(f"download[{index}]", "takes no glob; name each file, or their folder")
+
+
+def check_resources(plan: StagePlan, params: Params) -> None:
+    """Describe one task's job for each cluster and special case, and refuse what the scheduler cannot honour."""
+    stage = plan.stage
+    requests = [
+        stage.resources,
+        *(job_description.overridden(stage.resources, case.resources) for case in stage.special_cases),
+    ]
+    for name, cluster in plan.clusters.items():
+        scheduler = connecting.scheduler_for(cluster, {})
+        try:
+            for resources in requests:
+                for field in snapshot(
+                    job_description.describe(plan, cluster, params, resources, RetryHistory())
+                ).set_fields:
+                    if not scheduler.supports(field):
+                        raise InvalidInputError(field, "its scheduler has no such thing; set it only where there is")
+        except InvalidInputError as error:
+            key = _KEY_OF_FIELD.get(error.field, error.field)
+            raise InvalidInputError(f"{plan.label}: {key}, on cluster {name}", error.problem) from None
+
+
+class TaskChecker:
+    """Checks each task's parameters against all the places in which the stage uses them."""
+
+    def __init__(self, plan: StagePlan) -> None:
+        self._downloads = plan.stage.download
+        self._used = plan.used_parameters()
+        self._source_of_target: dict[str, str] = {}
+        result_name = posixpath.basename((plan.stage.skip_if_exists or "").rstrip("/"))
+        self._result_name = result_name if templates.placeholders(result_name) else None
+        self._with_arithmetic = {}
+        for key in ("command", "setup"):
+            with keys.errors_under(key):
+                template = templates.shell_template(getattr(plan.stage, key) or "")
+            if template.in_arithmetic:
+                self._with_arithmetic[key] = template
+
+    def check_and_encode(self, number: int, params: Params) -> tuple[str, str]:
+        """Return the parameters as JSON: as given, and with sorted keys."""
+        try:
+            text, sorted_text = encode_plain_and_sorted(params)
+        except ValueError as error:
+            problem = error.problem if isinstance(error, InvalidInputError) else error
+            raise ValueError(f"a parameter of task {number} {problem}") from None
+        if len(text) > MAX_PARAMS_BYTES:
+            raise ValueError(f"task {number} has over {MAX_PARAMS_BYTES // 1000} kB of parameters; pass them as a file")
+        for name, key in self._used.items():
+            if name not in params:
+                raise InvalidInputError(
+                    key,
+                    f"{{{{{name}}}}} is not a parameter of task {number} ({summary(params)}); "
+                    + keys.suggestion(name, list(params)),
+                )
+        for key, template in self._with_arithmetic.items():
+            with keys.errors_under(key):
+                template.check(params)
+        if self._result_name and posixpath.normpath(templates.fill(self._result_name, params)) in (".", "..", "/"):
+            problem = f"names only a folder, which all tasks share, for task {number} ({summary(params)})"
+            raise InvalidInputError("skip_if_exists", problem)
+        for index, transfer in enumerate(self._downloads):
+            with keys.errors_under(f"download[{index}]"):
+                source, target = transfers.download_paths(transfer, params)
+                if (other := self._source_of_target.setdefault(target, source)) != source:
+                    raise ValueError(f"{other!r} and {source!r} would both be saved as {target!r}")
+        return text, sorted_text

@@ -1,0 +1,66 @@
+"""Expand each stage into checked tasks, and give each task its identity."""
+
+import hashlib
+
+from cerulean_async.campaigns import notifications
+from cerulean_async.campaigns.config.keys import errors_under
+from cerulean_async.campaigns.plan import checks, parameters
+from cerulean_async.campaigns.plan.stages import StagePlan
+from cerulean_async.campaigns.values import decode, encode
+
+PlannedTasks = dict[bytes, str]
+"""Each task's parameters as JSON, by its identity, in order."""
+
+
+def expand_campaign(plans: list[StagePlan]) -> dict[str, PlannedTasks]:
+    """Return each stage's tasks, or raise the first mistake in the campaign. This blocks.
+
+    A stage is left out if it lacks an input that an earlier stage may yet write. slurm-pipeline reads parameter files
+    only when their stage starts, and its users' scripts rely on that.
+    """
+    _refuse_large_grids(plans)
+    tasks: dict[str, PlannedTasks] = {}
+    inputs_may_be_written = False
+    for plan in plans:
+        if not (inputs_may_be_written and plan.missing_inputs()):
+            tasks[plan.name] = expand_stage(plan, room=parameters.MAX_TASKS - sum(map(len, tasks.values())))
+        with errors_under(f"{plan.label}.properties"):
+            notifications.addresses(plan.properties)
+        if plan.name in tasks:
+            checks.check_resources(plan, params=decode(next(iter(tasks[plan.name].values()))))
+        if plan.stage.script or plan.stage.download:
+            inputs_may_be_written = True
+    return tasks
+
+
+def _refuse_large_grids(plans: list[StagePlan]) -> None:
+    """Refuse grids that are too large together, before time and memory are spent on expanding any of them."""
+    room = parameters.MAX_TASKS
+    for plan in plans:
+        if isinstance(plan.stage.params, dict):
+            with errors_under(f"{plan.label}.params"):
+                room -= parameters.grid_size(plan.stage.params, room)
+
+
+def expand_stage(plan: StagePlan, room: int = parameters.MAX_TASKS) -> PlannedTasks:
+    """Return the stage's tasks, of which there may be `room`. This blocks.
+
+    A task's identity is a digest of its stage's name, command and script, and of its parameters with sorted keys.
+    Databases hold it, so any change to it would run every finished task again.
+    """
+    stage = plan.stage
+    tasks: PlannedTasks = {}
+    with errors_under(plan.label):
+        checks.check_transfers(plan)
+        checker = checks.TaskChecker(plan)
+        stage_digest = hashlib.sha256(encode([stage.name, stage.command, stage.script]).encode())
+        for number, params in enumerate(parameters.parameter_sets(stage, plan.directory, plan.used_parameters()), 1):
+            if number > room:
+                raise ValueError(f"takes the campaign past the limit of {parameters.MAX_TASKS:,} tasks")
+            text, sorted_text = checker.check_and_encode(number, params)
+            identity = stage_digest.copy()
+            identity.update(sorted_text.encode())
+            tasks.setdefault(identity.digest()[:16], text)
+        if not tasks:
+            raise ValueError("has no tasks: its parameters hold no rows")
+    return tasks

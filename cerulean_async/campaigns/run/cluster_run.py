@@ -1,0 +1,97 @@
+"""Run one stage on one cluster: resume what the last run left there, then keep its window full."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from cerulean_async.campaigns.policy.attempt import Attempt
+from cerulean_async.campaigns.policy.placement import Preferences
+from cerulean_async.campaigns.policy.window import Window
+from cerulean_async.campaigns.reports import Task
+from cerulean_async.campaigns.run import files, lost_jobs, monitoring, submitting
+from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
+from cerulean_async.campaigns.run.stage_progress import StageProgress, wait_for_event
+from cerulean_async.campaigns.state import attempt_table
+from cerulean_async.concurrency import clock, retry, tasks
+from cerulean_async.schedulers.kinds import DirectScheduler
+
+
+class ClusterRun:
+    """One stage on one cluster. It works in the background, and leaves its first error for the `StageRun` to see."""
+
+    def __init__(self, progress: StageProgress, session: ClusterSession) -> None:
+        self._progress = progress
+        self._files = files.StageFiles(progress.plan, session)
+        self._background = tasks.OwnedTasks()
+        self.session = session
+        self.window = Window(session.name, session.cluster, is_down=lambda: bool(session.problem))
+        poll_pauses = retry.Backoff(SHORTEST_PAUSE, progress.plan.properties.poll_interval)
+        self.monitor = monitoring.AttemptMonitor(
+            progress, session, self.window, self._files, poll_pauses, self._in_background
+        )
+        self.submitter = submitting.TaskSubmitter(progress, session, self.window, self._files, self.monitor.follow)
+        self.submitting = asyncio.Lock()
+        self.error: BaseException | None = None
+
+    def start(self, attempts: list[Attempt], fetching: list[Task]) -> None:
+        """Begin, with the open attempts and the unfinished downloads that the last run left on this cluster."""
+        for attempt in attempts:
+            self.window.add(attempt, clock.now())
+        self._in_background(self._run(attempts, fetching))
+
+    async def aclose(self) -> None:
+        await self._background.aclose()
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._background.start(work, expected=Exception)
+        task.add_done_callback(self._note_end)
+        return task
+
+    def _note_end(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            self.error = self.error or task.exception()
+        self._progress.notify()
+
+    async def _run(self, attempts: list[Attempt], fetching: list[Task]) -> None:
+        await self.session.through_outages(self.session.reach)
+        self.monitor.start([attempt for attempt in attempts if attempt.job_id], fetching)
+        for submission in await self.session.database.call(attempt_table.unsettled_submissions, attempts):
+            preferences = {attempt.task: Preferences(attempt.history) for attempt in submission.attempts}
+            async with self.submitting:
+                await self.submitter.settle(submission, preferences)
+        if self.window in self._progress.backlog.windows:
+            await self.session.through_outages(lost_jobs.wait_for_untracked_jobs, self.session)
+            await self.session.through_outages(self._prepare)
+            await self._keep_window_full()
+
+    async def _prepare(self) -> None:
+        """Send the uploads, and open the window. A plain host has no queue, so it gets what its processors hold."""
+        plan = self._progress.plan
+        await self._files.upload()
+        slots = None
+        if isinstance(self.session.scheduler, DirectScheduler):
+            processors = (await self.session.scheduler.terminal.run("getconf _NPROCESSORS_ONLN")).stdout
+            slots = max(1, int(processors or 1) // (plan.stage.resources.cpus or 1))
+        self.window.open(alone=len(plan.clusters) == 1, slots=slots)
+
+    async def _keep_window_full(self) -> None:
+        """Submit tasks whenever there is room. After an outage or a full queue, pause for longer each time."""
+        poll_interval = self._progress.plan.properties.poll_interval
+        changed = self._progress.subscribe()
+        pauses = retry.Backoff(SHORTEST_PAUSE, poll_interval)
+        while not self._progress.stop_reason:
+            if not (taken := self._progress.take(self.window)):
+                await wait_for_event(changed, poll_interval)
+                continue
+            try:
+                async with self.submitting:
+                    await self.submitter.submit(taken)
+            except OUTAGE_ERRORS:
+                await self.session.through_outages(self.session.ping)
+                await asyncio.sleep(pauses.next())
+                continue
+            if self.window.queue_is_full:
+                await asyncio.sleep(pauses.next())
+                self.window.queue_is_full = False
+            else:
+                pauses.reset()

@@ -1,0 +1,144 @@
+"""Turn waiting tasks into jobs on one cluster, each exactly once."""
+
+import asyncio
+from collections.abc import Callable
+
+import attrs
+
+from cerulean_async.campaigns.plan.job_description import describe, log_folder, resources_for
+from cerulean_async.campaigns.policy.attempt import Attempt
+from cerulean_async.campaigns.policy.placement import Preferences
+from cerulean_async.campaigns.policy.window import Window
+from cerulean_async.campaigns.reports import Event, Task, task_event
+from cerulean_async.campaigns.run.files import StageFiles
+from cerulean_async.campaigns.run.session import ClusterSession
+from cerulean_async.campaigns.run.stage_progress import StageProgress
+from cerulean_async.campaigns.state import attempt_table, task_table
+from cerulean_async.concurrency import clock
+from cerulean_async.errors import (
+    InvalidInputError,
+    KeyConflictError,
+    PartialSubmitError,
+    QueueFullError,
+    SubmitRefusedError,
+)
+from cerulean_async.jobs.spec import ResourceSpec, snapshot
+
+# After these errors it is certain that the jobs without an id do not exist.
+_NO_JOB_ERRORS = (QueueFullError, SubmitRefusedError, InvalidInputError, KeyConflictError)
+
+
+@attrs.define
+class TaskSubmitter:
+    """Submits a stage's tasks to one cluster. Each submission is in the database before it is sent."""
+
+    _progress: StageProgress
+    _session: ClusterSession
+    _window: Window
+    _files: StageFiles
+    _follow: Callable[[Attempt], None]
+    refusals: dict[ResourceSpec, str] = attrs.field(init=False, factory=dict)
+    """The resources that this cluster has refused, and why. It is not asked for them again in this stage."""
+    _has_reported_full_queue: bool = attrs.field(init=False, default=False)
+
+    async def submit(self, taken: dict[int, Preferences]) -> None:
+        """Submit these tasks, one array for each set of resources. Those that it does not get to go back to wait."""
+        progress = self._progress
+        name = self._session.name
+        try:
+            tasks = await progress.database.call(task_table.get_many, list(taken))
+            sizes = await self._files.input_sizes(tasks)
+            groups, refused = await asyncio.to_thread(self._describe, tasks, sizes, taken)
+            for resources, jobs in groups.items():
+                if problem := self.refusals.get(resources):
+                    refused.update((task.number, problem) for task, _, _ in jobs)
+                elif not self._window.queue_is_full and not progress.stop_reason:
+                    preferences = {task.number: taken.pop(task.number) for task, _, _ in jobs}
+                    submission = await progress.database.call(
+                        attempt_table.begin_submission, progress.database.label, name, jobs
+                    )
+                    await self.settle(submission, preferences)
+            await asyncio.gather(
+                *(progress.task_refused(name, number, taken.pop(number), why) for number, why in refused.items())
+            )
+        finally:
+            for number in taken:
+                progress.put_back(number, taken[number])
+
+    def _describe(
+        self, tasks: list[Task], sizes: list[list[int]], preferences: dict[int, Preferences]
+    ) -> tuple[dict[ResourceSpec, list[attempt_table.TaskJob]], dict[int, str]]:
+        """Return the tasks' jobs by their resources, and the problem of each task whose job is not valid."""
+        plan = self._progress.plan
+        session = self._session
+        groups: dict[ResourceSpec, list[attempt_table.TaskJob]] = {}
+        invalid = {}
+        for task, own_sizes in zip(tasks, sizes, strict=True):
+            history = preferences[task.number].history
+            job = describe(plan, session.cluster, task.params, resources_for(plan.stage, own_sizes), history)
+            folder = log_folder(plan, session.cluster, task.params, session.state_directory, session.database.label)
+            job.stdout_file = f"{folder}/{task.number}.{task.attempts + 1}.stdout"
+            job.stderr_file = f"{folder}/{task.number}.{task.attempts + 1}.stderr"
+            if session.scheduler.supports("exclude_nodes"):
+                job.exclude_nodes = [node for cluster, node in history.failed_nodes if cluster == session.name]
+            try:
+                groups.setdefault(snapshot(job).resources, []).append((task, history, job))
+            except InvalidInputError as error:
+                invalid[task.number] = str(error)
+        return groups, invalid
+
+    async def settle(self, submission: attempt_table.TaskSubmission, preferences: dict[int, Preferences]) -> None:
+        """Send a submission that is in the database, whether it is new or was cut short by a crash."""
+        progress = self._progress
+        for attempt in submission.attempts:
+            self._window.add(attempt, clock.now())
+        job_ids, error = await self._session.through_outages(self._send, submission)
+        for task in await progress.database.call(attempt_table.settle_submission, submission, job_ids):
+            progress.emit(task_event("submitted", task, f"submitted to {self._session.name} as job {task.job_id}"))
+        without_job = {}
+        for attempt, job_id in zip(submission.attempts, job_ids, strict=True):
+            attempt.job_id = job_id
+            self._window.remove(attempt)
+            if job_id:
+                self._window.add(attempt, clock.now())  # Its time in the queue counts from now.
+                self._follow(attempt)
+            elif attempt.planned:
+                without_job[attempt.task] = preferences[attempt.task]
+            else:
+                progress.stop_waiting_for(attempt.task)
+        if error:
+            await self._handle_rejection(submission, without_job, error)
+        else:
+            self._window.note_accepted_batch()
+        progress.notify()
+
+    async def _handle_rejection(
+        self, submission: attempt_table.TaskSubmission, tasks: dict[int, Preferences], error: BaseException
+    ) -> None:
+        """Deal with the tasks that got no job. Only a refusal counts against the cluster, and nothing uses a retry."""
+        progress = self._progress
+        name = self._session.name
+        if isinstance(error, QueueFullError):
+            self._window.note_full_queue(offered=len(submission.attempts))
+            if not self._has_reported_full_queue:
+                self._has_reported_full_queue = True
+                progress.emit(Event("queue_full", f"waiting for room on {name}: {error}", progress.plan.name, name))
+        # A key conflicts if the database is a backup from before the key was used. The next submit has another.
+        if isinstance(error, QueueFullError | KeyConflictError):
+            for number in tasks:
+                progress.put_back(number, tasks[number])
+        else:
+            self.refusals[snapshot(submission.descriptions[0]).resources] = str(error)
+            progress.emit(Event("warning", f"{name} refuses tasks: {error}", progress.plan.name, name))
+            await asyncio.gather(*(progress.task_refused(name, number, tasks[number], str(error)) for number in tasks))
+
+    async def _send(self, submission: attempt_table.TaskSubmission) -> tuple[list[str | None], BaseException | None]:
+        """Return each job's id, or `None` where it is certain that there is no job, and the error that says why."""
+        try:
+            return list(await self._session.scheduler.submit_many(submission.descriptions, key=submission.key)), None
+        except PartialSubmitError as error:
+            if isinstance(error.__cause__, _NO_JOB_ERRORS):
+                return error.job_ids, error.__cause__
+            raise error.__cause__ or error from None
+        except _NO_JOB_ERRORS as error:
+            return [None] * len(submission.attempts), error

@@ -1,0 +1,107 @@
+"""The subcommands and their options. Each imports its work when it is called, so that `--help` is quick."""
+
+from pathlib import Path
+
+import click
+
+from cerulean_async.cli.options import connection_options, json_option, together
+
+_file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+_common_options = together(_file, json_option, connection_options)
+
+
+@click.group()
+@connection_options
+def campaign() -> None:
+    """Run a command once for each set of parameters, over one or several clusters.
+
+    FILE is the campaign's YAML file. Its state is kept beside it, so a campaign can be stopped and resumed at will.
+    """
+
+
+@campaign.command("run")
+@click.option("--dry-run", is_flag=True, help="Check the file and show what would run.")
+@_common_options
+def run_or_resume(file: Path, as_json: bool, dry_run: bool) -> None:
+    """Run or resume a campaign.
+
+    It does what is neither done nor under way. Ctrl-C detaches, and leaves the jobs running.
+    """
+    from cerulean_async.cli.campaign import run
+
+    if dry_run:
+        run.dry_run(file, as_json)
+    else:
+        run.run(file, as_json, retry_failed=False)
+
+
+@campaign.command()
+@_common_options
+def retry(file: Path, as_json: bool) -> None:
+    """Run the failed tasks again, and all that is left."""
+    from cerulean_async.cli.campaign import run
+
+    run.run(file, as_json, retry_failed=True)
+
+
+@campaign.command()
+@_common_options
+def status(file: Path, as_json: bool) -> None:
+    """Show progress, and failures grouped by reason.
+
+    It shows what a run last saw, and asks no cluster.
+    """
+    from cerulean_async.cli.campaign import state
+
+    state.status(file, as_json)
+
+
+@campaign.command()
+@_file
+@click.argument("task", type=click.IntRange(min=1), required=False)
+@click.option("--stage", metavar="NAME", help="Choose among the tasks of this stage.")
+@click.option("--param", "params", metavar="NAME=VALUE", multiple=True, help="Choose by a parameter. Repeatable.")
+@click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Default: the latest.")
+@click.option("--stdout", "stream", flag_value="stdout", help="Only standard output.")
+@click.option("--stderr", "stream", flag_value="stderr", help="Only standard error.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")
+@connection_options
+def logs(
+    file: Path,
+    task: int | None,
+    stage: str | None,
+    params: tuple[str, ...],
+    attempt: int | None,
+    stream: str | None,
+    follow: bool,
+) -> None:
+    """Print a task's output.
+
+    TASK is its number. Without one, it is the first task that failed, or else the first that has had a job.
+    """
+    from cerulean_async.cli.campaign.logs import print_logs
+
+    print_logs(file, task, stage, params, attempt, stream, follow)
+
+
+@campaign.command()
+@_common_options
+def cancel(file: Path, as_json: bool) -> None:
+    """End the campaign's jobs, and any run of it."""
+    from cerulean_async.cli.campaign import state
+
+    state.cancel(file, as_json)
+
+
+@campaign.command()
+@click.option("--format", "form", type=click.Choice(["csv", "json"]), help="Default: csv, unless -o ends in .json.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@_common_options
+def export(file: Path, as_json: bool, form: str | None, output: Path | None) -> None:
+    """Write each task's parameters, outcome and times."""
+    from cerulean_async.cli.campaign import state
+
+    if as_json and form == "csv":
+        raise click.UsageError("--json and --format csv contradict each other.")
+    is_json_file = form is None and output is not None and output.suffix.lower() == ".json"
+    state.export(file, output, as_json or form == "json" or is_json_file)
