@@ -1,4 +1,7 @@
-"""Checks on single values. Each names the field at fault, and none repeats text, which may be a secret."""
+"""Checks on single values from callers. Each returns the value in a plain form, or raises `InvalidInputError`.
+
+The error names `field`. It never quotes a string, which may be a secret.
+"""
 
 import numbers
 import os
@@ -9,7 +12,7 @@ from cerulean_async.errors import InvalidInputError, WrongTypeError
 
 
 def text(value: object, field: str) -> str:
-    """A string that a shell can hold."""
+    """Accept a string that a shell can hold."""
     if not isinstance(value, str):
         raise WrongTypeError(field, "a string", value)
     if "\0" in value:
@@ -18,11 +21,11 @@ def text(value: object, field: str) -> str:
         value.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise InvalidInputError(field, "contains a lone surrogate, which is not text") from None
-    return str.__str__(value)  # The text itself, not what a subclass such as an enum prints.
+    return str.__str__(value)  # This is the text itself, whatever a subclass such as an enum would print.
 
 
 def filled(value: object, field: str) -> str:
-    """Text that is not blank."""
+    """Accept text that is not blank."""
     checked = text(value, field)
     if not checked.strip():
         raise InvalidInputError(field, "is empty")
@@ -30,13 +33,14 @@ def filled(value: object, field: str) -> str:
 
 
 def path(value: object, field: str) -> str:
+    """Accept a string or a path object that is not blank."""
     if not isinstance(value, str | os.PathLike):
         raise WrongTypeError(field, "a string or a path", value)
     return filled(os.fspath(value), field)
 
 
 def word(value: object, field: str) -> str:
-    """An argument or a variable's value."""
+    """Accept what can be an argument or a variable's value: a string, a path or a number."""
     if isinstance(value, os.PathLike):
         return path(value, field)
     if isinstance(value, str):
@@ -47,17 +51,19 @@ def word(value: object, field: str) -> str:
 
 
 def items(value: object, field: str) -> list[Any]:
-    """A list, and not a string mistaken for one."""
+    """Accept any iterable but a string, bytes or a mapping, which are seldom meant as lists."""
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise WrongTypeError(field, "a list", value)
     return list(value)
 
 
 def words(value: object, field: str) -> tuple[str, ...]:
+    """Accept a list of what `word` accepts."""
     return tuple(word(item, f"{field}[{position}]") for position, item in enumerate(items(value, field)))
 
 
 def count(value: object, field: str, *, least: int = 1) -> int:
+    """Accept a whole number that fits the 32 bits in which schedulers keep it."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise WrongTypeError(field, "a whole number", value)
     if not least <= int(value) < 2**31:

@@ -16,7 +16,8 @@ class Fallback(str):
     __slots__ = ()
 
 
-def _names_only(environment: object) -> str:
+def _repr_without_values(environment: object) -> str:
+    """Show only the names of the variables, as their values may be secrets."""
     if not isinstance(environment, dict):
         return "..."
     return "{" + ", ".join(f"{name!r}: ..." for name in environment) + "}"
@@ -36,7 +37,7 @@ class JobDescription:
     """Bash code, or a `pathlib` path to a program."""
     arguments: list[Any] = attrs.Factory(list)
     """Strings, paths or numbers, appended to `command`."""
-    environment: dict[str, Any] = attrs.field(factory=dict, repr=_names_only)
+    environment: dict[str, Any] = attrs.field(factory=dict, repr=_repr_without_values)
     """Variables, set after `setup`. The values stay out of logs and listings."""
     working_directory: StrPath | None = None
     """It must exist when the job starts. Default: the remote home."""

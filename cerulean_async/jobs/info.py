@@ -1,4 +1,4 @@
-"""What is known of a job."""
+"""What is known of a job: its status, its outcome, and the `JobInfo` that holds them."""
 
 import enum
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""The checked, frozen snapshot of a description, from which the engine works."""
+"""Checks a `JobDescription`, field by field and as a whole, and freezes it into the `JobSpec` that is submitted."""
 
 import hashlib
 import json
@@ -14,17 +14,20 @@ from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.code import check_takes_arguments, code, shell_command
 from cerulean_async.jobs.description import Fallback, JobDescription
 
-MAX_DESCRIPTION_SIZE = 2**20
-_MAX_WORD_SIZE = 2**17 - 1  # Linux passes no longer argument or variable to a program.
 MAX_LIST_SIZE = 127 * 1024
-"""For names that a scheduler gets as one argument, with room for the option around them."""
-_MAX_WORDS_SIZE = 2**21 - 2**16  # Nor more in all by default. The rest is for the login environment.
-_WORD_OVERHEAD = 9  # Its pointer and its NUL.
+"""The most bytes in a list of names that a scheduler gets as one argument. It leaves room for the option's name."""
+
+_MAX_DESCRIPTION_SIZE = 2**20
+# A word is one argument or one variable. Linux passes a program at most 128 KiB in each, and by default 2 MiB in all,
+# of which 64 KiB are left here for the login environment. Each word also costs a pointer and a NUL.
+_MAX_WORD_SIZE = 2**17 - 1
+_MAX_SIZE_OF_ALL_WORDS = 2**21 - 2**16
+_WORD_OVERHEAD = 9
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class ResourceSpec:
-    """All that the scheduler is told. Jobs with equal resources can share an array."""
+    """The part of a `JobSpec` that the scheduler is told. Jobs with equal resources can share an array."""
 
     queue_name: str | None = None
     account: str | None = None
@@ -43,15 +46,17 @@ class ResourceSpec:
     system_out_file: str | None = None
     system_err_file: str | None = None
 
-    # The rest come from `extra_scheduler_options`.
+    # The dialect sets the rest, from what it reads in `extra_scheduler_options`.
     options: tuple[str, ...] = ()
     """The words that the scheduler is to be given."""
     append_output: bool = False
+    """Whether the options ask that output be added to its file, and not replace it."""
     errors_joined: bool = False
-    """`system_err_file` is set only because errors were asked to go where the output goes."""
+    """Whether `system_err_file` is set only because the options send errors where the output goes."""
     sized_by_options: bool = False
-    """The options have a say in the number of processes, so `processes` may be wrong."""
+    """Whether the options have a say in the number of processes, so that `processes` may be wrong."""
     bars_arrays: bool = False
+    """Whether the options would mean something else in an array, so that the job must be submitted alone."""
 
     @property
     def nodes(self) -> int:
@@ -68,6 +73,8 @@ class ResourceSpec:
 
 @attrs.frozen(kw_only=True, repr=False)
 class JobSpec:
+    """A checked, frozen copy of a `JobDescription`. It has no `repr`, as `environment` may hold secrets."""
+
     command: str
     name: str | None = None
     arguments: tuple[str, ...] = ()
@@ -80,13 +87,15 @@ class JobSpec:
     launcher: str | None = None
     resources: ResourceSpec
     size: int
+    """About how many characters the description holds."""
     set_fields: Mapping[str, Any]
-    """Only what the caller set, so that a field added later does not spoil stored keys."""
+    """The fields that the caller set. Keys are bound only to these, so that a field added later spoils none."""
     written: "JobSpec | None" = None
-    """The job before its native options were read into it."""
+    """The job as it was before the dialect read its native options into it, if that has happened."""
     unexpanded: bool = False
-    """Its native options cannot be read until bash on the cluster has expanded them."""
+    """Whether its native options cannot be read until bash on the cluster has expanded them."""
     warnings: tuple[str, ...] = ()
+    """What the caller is to be told about its native options, such as that one is ignored."""
 
     @property
     def as_written(self) -> "JobSpec":
@@ -94,24 +103,27 @@ class JobSpec:
 
 
 def snapshot(description: object) -> JobSpec:
+    """Check a description and copy it, so that later changes to it do not reach the job."""
     if not isinstance(description, JobDescription):
         raise WrongTypeError("description", "a JobDescription", description)
     fields: dict[str, Any] = {}
     for field, check in _CHECKS.items():
         value = getattr(description, field)
-        if isinstance(value, Iterator):  # Or a second submit would find it used up, and run without.
-            setattr(description, field, value := list(value))
-        if value is not None and (checked := check(value, field)):
+        if isinstance(value, Iterator):  # It is replaced by a list, or a second submit would find it used up.
+            value = list(value)
+            setattr(description, field, value)
+        checked = None if value is None else check(value, field)
+        if checked:  # An empty value, 0 and False all count as unset.
             fields[field] = Fallback(checked) if isinstance(value, Fallback) else checked
     if "command" not in fields:
         raise InvalidInputError("command", "a job needs a command")
     if "arguments" in fields:
         check_takes_arguments(fields["command"], "command")
-    size = sum(map(_size, fields.values()))
-    if size > MAX_DESCRIPTION_SIZE:
-        largest = max(fields, key=lambda field: _size(fields[field]))
+    size = sum(map(_character_count, fields.values()))
+    if size > _MAX_DESCRIPTION_SIZE:
+        largest = max(fields, key=lambda field: _character_count(fields[field]))
         raise InvalidInputError(largest, "makes the description larger than 1 MiB; upload the data as a file")
-    _check_startable(fields)
+    _check_command_line_sizes(fields)
     resources = ResourceSpec(**{field: value for field, value in fields.items() if field in _RESOURCE_FIELDS})
     if both := set(resources.include_nodes) & set(resources.exclude_nodes):
         raise InvalidInputError("exclude_nodes", f"{min(both)} is in include_nodes too")
@@ -122,54 +134,55 @@ def snapshot(description: object) -> JobSpec:
 
 
 def fingerprint(specs: Iterable[JobSpec]) -> str:
-    """What a key is bound to. Records hold it, so the method is part of their format."""
+    """Return the digest to which a key is bound. Records hold it, so the way it is made must never change."""
     digest = hashlib.sha256()
     for spec in specs:
         digest.update(json.dumps(spec.set_fields, sort_keys=True).encode())
     return digest.hexdigest()[:32]
 
 
-def _size(value: object) -> int:
+def _character_count(value: object) -> int:
     if isinstance(value, dict):
-        return _size(tuple(value)) + _size(tuple(value.values()))
+        return _character_count(tuple(value)) + _character_count(tuple(value.values()))
     if isinstance(value, tuple):
         return sum(map(len, value)) + len(value)
     return len(value) if isinstance(value, str) else 0
 
 
-def _check_startable(fields: Mapping[str, Any]) -> None:
+def _check_command_line_sizes(fields: Mapping[str, Any]) -> None:
     """Refuse what would only fail later, with "Argument list too long"."""
     variables = [f"{name}={value}" for name, value in fields.get("environment", {}).items()]
     words = {"arguments": fields.get("arguments", ()), "environment": variables}
-    sizes = {field: _bytes("".join(each)) + _WORD_OVERHEAD * len(each) for field, each in words.items()}
-    if sum(sizes.values()) > _MAX_WORDS_SIZE:
+    sizes = {field: _encoded_size("".join(each)) + _WORD_OVERHEAD * len(each) for field, each in words.items()}
+    if sum(sizes.values()) > _MAX_SIZE_OF_ALL_WORDS:
         largest = max(sizes, key=sizes.__getitem__)
         raise InvalidInputError(
             largest,
             f"{len(words[largest]):,} are more than fit in the 2 MiB that a program can be given; upload a file",
         )
     for field in ("include_nodes", "exclude_nodes"):
-        if _bytes(",".join(fields.get(field, ()))) > MAX_LIST_SIZE:
+        if _encoded_size(",".join(fields.get(field, ()))) > MAX_LIST_SIZE:
             raise InvalidInputError(field, f"is longer than the {MAX_LIST_SIZE // 1024} KiB that a scheduler is given")
 
 
-def _bytes(text: str) -> int:
+def _encoded_size(text: str) -> int:
     return len(text.encode(errors="surrogateescape"))
 
 
-def _ordered(value: object, field: str) -> object:
+def _refuse_set(value: object, field: str) -> object:
     if isinstance(value, set | frozenset):
         raise InvalidInputError(field, "is a set, whose order changes from run to run; give a list")
     return value
 
 
 def check_passable(word: str, field: str) -> None:
-    if _bytes(word) > _MAX_WORD_SIZE:
+    """Refuse an argument or a variable that is too long to be passed to a program."""
+    if _encoded_size(word) > _MAX_WORD_SIZE:
         raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; upload it as a file")
 
 
 def _arguments(value: object, field: str) -> tuple[str, ...]:
-    arguments = checks.words(_ordered(value, field), field)
+    arguments = checks.words(_refuse_set(value, field), field)
     for position, argument in enumerate(arguments):
         check_passable(argument, f"{field}[{position}]")
     return arguments
@@ -189,11 +202,14 @@ def _environment(value: object, field: str) -> dict[str, str]:
 
 
 def _lines(value: object, field: str) -> str:
-    lines = [value] if isinstance(value, str) else checks.items(_ordered(value, field), field)
+    """Accept code as one string, or as a list of lines."""
+    lines = [value] if isinstance(value, str) else checks.items(_refuse_set(value, field), field)
     return code("\n".join(checks.text(line, field) for line in lines), field).strip()
 
 
 def _matching(pattern: str, kind: str) -> Callable[[object, str], str]:
+    """Return a check of a name. A scheduler parses names again, so `pattern` must allow nothing special to any."""
+
     def check(value: object, field: str) -> str:
         name = checks.text(value, field)
         if not re.fullmatch(pattern, name) or len(name) > 255:
@@ -204,9 +220,11 @@ def _matching(pattern: str, kind: str) -> Callable[[object, str], str]:
 
 
 def _list_of(check: Callable[[object, str], str]) -> Callable[[object, str], tuple[str, ...]]:
+    """Return a check of a list, which drops repeated items."""
+
     def check_each(value: object, field: str) -> tuple[str, ...]:
         names = dict.fromkeys(check(item, field) for item in checks.items(value, field))
-        # A key must fit again in the next process, where a set has another order.
+        # A set has another order in the next process, where the same key must still fit, so it is sorted.
         return tuple(sorted(names) if isinstance(value, set | frozenset) else names)
 
     return check_each
@@ -218,7 +236,7 @@ def _flag(value: object, field: str) -> bool:
     return value
 
 
-# Schedulers parse these again, each in its own way, so they are kept to characters that mean nothing to any.
+# The check of each field of `JobDescription`.
 _CHECKS: dict[str, Callable[[object, str], Any]] = {
     "name": checks.text,
     "command": shell_command,

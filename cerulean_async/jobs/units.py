@@ -1,4 +1,4 @@
-"""Sizes and durations as callers write them."""
+"""Reading sizes and durations as callers write them. What could be read in two ways is refused."""
 
 import math
 import numbers
@@ -10,12 +10,18 @@ import humanfriendly
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 
-_LARGEST = 2**31 - 1  # Schedulers keep both in 32 bits.
-# humanfriendly looks only at a unit's first letter, and would take "4 monkeys".
+NUMBER = r"(?:\d{1,30}(?:\.\d+)?|\.\d+)"
+"""The pattern of a number without a unit. Its digits are limited so that it fits a float."""
+
+_LARGEST = 2**31 - 1  # Schedulers keep megabytes and seconds in 32 bits.
+# A size must match this first, as humanfriendly looks only at a unit's first letter and would take "4 monkeys".
 _SIZE = re.compile(r"\s*[0-9]{1,20}(\.[0-9]+)?\s*([KMGTP](i?B)?|B)\s*", re.IGNORECASE)
-_NUMBER = r"(?:\d{1,30}(?:\.\d+)?|\.\d+)"
-_PART = re.compile(rf"({_NUMBER}) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)(?![a-z]) ?", re.I)
+_NUMBER_WITH_UNIT = re.compile(
+    rf"({NUMBER}) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)(?![a-z]) ?", re.IGNORECASE
+)
+# This is [days-]hours:minutes:seconds.
 _CLOCK = re.compile(r"(?:(\d{1,30})-)?(\d{1,30}):([0-5]\d):([0-5]\d)")
+# Slurm also takes minutes, minutes:seconds, days-hours and days-hours:minutes.
 _SLURM_TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,8})(?::([0-9]{1,8}))?(?::([0-9]{1,8}))?")
 
 
@@ -47,16 +53,17 @@ def read_duration(text: str, field: str, *, bare: Literal["refused", "seconds", 
     if clock := (_SLURM_TIME if bare == "slurm" else _CLOCK).fullmatch(text):
         days, *rest = clock.groups()
         counts = [int(count) for count in rest if count]
-        lengths = (3600, 60, 1) if days or len(counts) == 3 else (60, 1)
+        starts_with_hours = days is not None or len(counts) == 3
+        lengths = (3600, 60, 1) if starts_with_hours else (60, 1)
         return int(days or 0) * 86_400 + sum(count * length for count, length in zip(counts, lengths, strict=False))
-    if re.fullmatch(_NUMBER, text):
+    if re.fullmatch(NUMBER, text):
         if bare == "seconds" or text == "0":
             return float(text)
         raise InvalidInputError(field, f"{text} needs a unit, as in {text}s, {text}m, {text}h or {text}d")
     if re.fullmatch(r"\d+:[0-5]\d", text):
         raise InvalidInputError(field, f"{text} could be hours or minutes; write {text}:00 or 0:{text.zfill(5)}")
-    parts = _PART.findall(text)
-    if not parts or _PART.sub("", text):
+    parts = _NUMBER_WITH_UNIT.findall(text)
+    if not parts or _NUMBER_WITH_UNIT.sub("", text):
         raise InvalidInputError(field, f"cannot read {text!r}; write 90s, 10m, 1h30m, 7d, 1:30:00 or 2-12:00:00")
     if any(unit == "M" for _, unit in parts):
         raise InvalidInputError(field, "M could be minutes or months; write m for minutes, or count in days")
@@ -64,7 +71,7 @@ def read_duration(text: str, field: str, *, bare: Literal["refused", "seconds", 
 
 
 def _positive(value: object, field: str, expected: str) -> float:
-    # NumPy's timedelta64 passes for a number, but has a unit of its own.
+    # NumPy's timedelta64 passes for a number, but has a unit of its own, which would be dropped.
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or type(value).__name__ == "timedelta64":
         raise WrongTypeError(field, expected, value)
     number = int(value) if isinstance(value, numbers.Integral) else float(value)
