@@ -1,28 +1,29 @@
-"""The top of the command. It loads a subcommand only when that is called, so that `--help` is quick."""
+"""The entry point of the command. It imports a subcommand only when that is called, so that `--help` is quick."""
 
 import pkgutil
 from typing import Any
 
 import click
 
-from cerulean_async.cli.options import connection_options
-from cerulean_async.cli.output import tolerate_any_text
-from cerulean_async.cli.running import explaining_errors
+from cerulean_async.cli import errors, options, output
 
+# Each subcommand's module, and its line in `--help`.
 _COMMANDS = {
-    "run": ("starting", "Run a job, stream its output, and exit with its code."),
-    "submit": ("starting", "Submit a job, and print its id."),
-    "status": ("jobs", "Show jobs, or list all that are on record."),
-    "wait": ("jobs", "Wait for jobs to end."),
-    "logs": ("streaming", "Print a job's output."),
-    "cancel": ("jobs", "Cancel jobs."),
-    "prune": ("jobs", "Remove the records and default output of old jobs."),
-    "doctor": ("doctor", "Check that a cluster is ready for jobs."),
+    "run": ("commands.run", "Run a job, stream its output, and exit with its code."),
+    "submit": ("commands.submit", "Submit a job, and print its id."),
+    "status": ("commands.status", "Show jobs, or list all that are on record."),
+    "wait": ("commands.wait", "Wait for jobs to end."),
+    "logs": ("commands.logs", "Print a job's output."),
+    "cancel": ("commands.cancel", "Cancel jobs."),
+    "prune": ("commands.prune", "Remove the records and default output of old jobs."),
+    "doctor": ("commands.doctor", "Check that a cluster is ready for jobs."),
     "campaign": ("campaign", "Run a sweep over one or several clusters."),
 }
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """Imports its subcommands on demand, and turns the errors of any of them into a message and an exit code."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -37,17 +38,18 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        tolerate_any_text()
-        with explaining_errors():
+        output.escape_unencodable_text()
+        with errors.exit_on_error():
             return super().invoke(ctx)
 
 
 @click.group(
-    cls=_Commands,
-    commands={name: click.Command(name) for name in _COMMANDS},  # From these click suggests what a typo meant.
+    cls=_LazyGroup,
+    # These empty commands never run. Click needs their names to suggest what a typo meant.
+    commands={name: click.Command(name) for name in _COMMANDS},
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@connection_options
+@options.connection_options
 @click.version_option(package_name="cerulean-async", message="cerulean %(version)s")
 def main() -> None:
     """Run batch jobs on Slurm, Torque, HTCondor and Grid Engine, over SSH.

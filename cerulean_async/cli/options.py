@@ -1,4 +1,4 @@
-"""Options that several subcommands share."""
+"""The options that most subcommands share: those that choose the cluster, `--json`, and durations."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,50 +8,68 @@ import click
 from click.core import ParameterSource
 
 from cerulean_async.cli import prompt
+from cerulean_async.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from cerulean_async.schedulers.scheduler import Scheduler
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @attrs.define
-class Connection:
-    """The connection options of this call, wherever on the line they stood. `None` means not given."""
+class ConnectionOptions:
+    """Collects the options that choose the cluster, from before and after the subcommand. `None` means not given."""
 
     url: str | None = None
     prefix: str | None = None
     ssh_config: str | None = None
     state_directory: str | None = None
     settings: dict[str, str] = attrs.Factory(dict)
+    """The pairs of `--set`."""
 
     @classmethod
-    def current(cls) -> "Connection":
-        connection: Connection = click.get_current_context().meta.setdefault(__name__, cls())
-        return connection
+    def current(cls) -> "ConnectionOptions":
+        """Return those of the command line that is being run."""
+        options: ConnectionOptions = click.get_current_context().meta.setdefault(__name__, cls())
+        return options
 
     def given(self) -> dict[str, Any]:
-        """All but `settings`."""
+        """Return those that were given, other than `settings`, as keywords of `connect`."""
         return {name: value for name, value in attrs.asdict(self).items() if isinstance(value, str)}
 
-    def open(self) -> "Scheduler":
-        from cerulean_async.schedulers.urls import connect, read_settings  # `--help` does without the engine.
 
-        if self.url is None:
-            raise click.UsageError(
-                "Say where: pass --on URL or set CERULEAN_ON, such as to slurm+ssh://HOST, "
-                "or to direct for this machine."
-            )
-        settings = self.given() | read_settings(self.url, self.settings)
-        if "+ssh://" in self.url.lower() and prompt.is_possible():
-            settings["prompt"] = prompt.ask
-        return connect(**settings)
+Connection = ConnectionOptions  # The campaign subcommands still import it by this name.
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
-    """One decorator for several options, which `--help` lists in this order."""
+def open_scheduler() -> "Scheduler":
+    """Return the scheduler that the command line names. The caller closes it."""
+    from cerulean_async.schedulers.urls import connect, read_settings  # They are imported late so `--help` is quick.
 
-    def decorate(function: _Function) -> _Function:
+    options = ConnectionOptions.current()
+    if options.url is None:
+        raise click.UsageError(
+            "Say where: pass --on URL or set CERULEAN_ON, such as to slurm+ssh://HOST, or to direct for this machine."
+        )
+    keywords = options.given() | read_settings(options.url, options.settings)
+    if "+ssh://" in options.url.lower() and prompt.is_possible():
+        keywords["prompt"] = prompt.ask
+    return connect(**keywords)
+
+
+def parse_duration(text: str) -> float:
+    """Serve as the `type` of an option that takes a duration, and return its seconds."""
+    from cerulean_async.jobs.units import read_duration  # It is imported late so that `--help` is quick.
+
+    try:
+        return read_duration(text, "")
+    except InvalidInputError as error:
+        raise click.BadParameter(error.problem) from None
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator for several options, which `--help` lists in this order."""
+
+    def decorate(function: F) -> F:
         for option in reversed(options):
             function = option(function)
         return function
@@ -59,15 +77,16 @@ def together(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]
     return decorate
 
 
-def _note(context: click.Context, option: click.Parameter, value: str | None) -> None:
-    connection, name = Connection.current(), str(option.name)
+def _store_option(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    options = ConnectionOptions.current()
+    name = str(option.name)
     # The environment is read again for the subcommand, and must not undo what was typed before it.
-    if getattr(connection, name) is None or context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-        setattr(connection, name, value)
+    if getattr(options, name) is None or context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+        setattr(options, name, value)
 
 
-def _note_settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> None:
-    settings = Connection.current().settings
+def _store_settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> None:
+    settings = ConnectionOptions.current().settings
     for name, equals, value in (pair.partition("=") for pair in pairs):
         if not equals:
             raise click.BadParameter("write NAME=VALUE, such as command_timeout=120")
@@ -77,7 +96,9 @@ def _note_settings(context: click.Context, option: click.Parameter, pairs: tuple
 
 def _connection_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], Any]:
     variable = "CERULEAN_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, name, metavar=metavar, help=text, envvar=variable, expose_value=False, callback=_note)
+    return click.option(
+        flag, name, metavar=metavar, help=text, envvar=variable, expose_value=False, callback=_store_option
+    )
 
 
 connection_options = together(
@@ -93,9 +114,9 @@ connection_options = together(
         help="A scheduler setting, such as command_timeout=120.",
         envvar="CERULEAN_SET",
         expose_value=False,
-        callback=_note_settings,
+        callback=_store_settings,
     ),
 )
-"""For every group and command. They pass it no arguments: ask `Connection.current()`."""
+"""Every group and subcommand takes these. Their values go to `ConnectionOptions.current()`, and not to its function."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

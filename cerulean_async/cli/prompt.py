@@ -1,4 +1,4 @@
-"""Asking for passphrases and one-time codes on the terminal, wherever the standard streams lead."""
+"""Asking for passphrases and one-time codes on the terminal, even if the standard streams are redirected."""
 
 import asyncio
 import os
@@ -7,12 +7,13 @@ import termios
 from cerulean_async.text import printable
 
 _TERMINAL = "/dev/tty"
-_LOCAL_MODES = 3
+_LOCAL_MODES = 3  # The place of the echo flag in the list that `tcgetattr` returns.
 _one_at_a_time = asyncio.Lock()
 _passphrases: dict[str, str] = {}
 
 
 def is_possible() -> bool:
+    """Return whether this process has a terminal on which to ask."""
     try:
         os.close(os.open(_TERMINAL, os.O_RDWR))
     except OSError:
@@ -21,25 +22,28 @@ def is_possible() -> bool:
 
 
 async def ask(question: str) -> str:
-    """An `SshTerminal`'s `prompt`. A key's passphrase is kept, so that a reconnect needs nobody at the keyboard."""
+    """Serve as an `SshTerminal`'s `prompt`. A key's passphrase is kept, so that a reconnect needs nobody to type it."""
     async with _one_at_a_time:
-        answer = _passphrases.get(question) or await _read_unseen("\n".join(map(printable, question.splitlines())))
-        if question.startswith("Enter passphrase for key"):
+        shown = "\n".join(map(printable, question.splitlines()))
+        answer = _passphrases.get(question) or await _read_without_echo(shown)
+        if question.startswith("Enter passphrase for key"):  # These are OpenSSH's words, which `SshTerminal` shares.
             _passphrases[question] = answer
         return answer
 
 
-async def _read_unseen(question: str) -> str:
-    """`getpass` would hold a thread that Ctrl-C cannot end, and leave the echo off."""
+async def _read_without_echo(question: str) -> str:
+    """Ask, and read one line. `getpass` would hold a thread that Ctrl-C cannot end, and leave the echo off."""
     with open(os.open(_TERMINAL, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as terminal:  # noqa: ASYNC230
-        before, unseen = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
-        unseen[_LOCAL_MODES] &= ~termios.ECHO
-        termios.tcsetattr(terminal, termios.TCSAFLUSH, unseen)
+        original = termios.tcgetattr(terminal)
+        without_echo = termios.tcgetattr(terminal)
+        without_echo[_LOCAL_MODES] &= ~termios.ECHO
+        termios.tcsetattr(terminal, termios.TCSAFLUSH, without_echo)
         try:
             terminal.write(question.encode())
-            while (line := terminal.read(4096)) is None:  # noqa: ASYNC110  (macOS cannot watch /dev/tty)
+            # This polls because an event loop on macOS cannot watch /dev/tty.
+            while (line := terminal.read(4096)) is None:  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
         finally:
-            termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
+            termios.tcsetattr(terminal, termios.TCSAFLUSH, original)
             terminal.write(b"\n")
     return os.fsdecode(line).removesuffix("\n")

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from cerulean_async import RecordError
-from tests.cli.shell import Shell
 from tests.kit.relay import Relay
+from tests.kit.shims import Shims
 from tests.kit.sshd import private_sshd
 
 
@@ -63,6 +63,18 @@ async def test_a_test_job_that_does_not_start_is_cancelled(cerulean, scheduler):
     assert (await scheduler.wait(job.job_id)).outcome == "CANCELLED"
 
 
+@pytest.mark.on("slurm+ssh")
+async def test_a_test_job_that_cannot_start_blames_the_state_directory_only_if_its_node_lacks_that(cerulean, cluster):
+    found = await failure(cerulean, "--extra=--chdir=/nowhere")
+    assert re.search(r"START_FAILURE: the working directory /nowhere .*\. See: cerulean logs \d+$", found)
+
+    shims = Shims(cluster)
+    hide_the_record = f'sed "s|{cluster.folder}/state|/nowhere|" job.sh >"$here/job.sh"'
+    shims.replace("sbatch", hide_the_record + '; real "${@:1:$#-1}" "$here/job.sh"')
+    found = await failure(cerulean, "--prefix", shims.prefix)
+    assert re.search(r"START_FAILURE: it never reached its record .*\. Pass a --state-directory", found)
+
+
 @pytest.mark.on("direct")
 @pytest.mark.parametrize("name", ["state", "state/v1"])
 async def test_a_state_directory_that_is_open_to_others_fails_until_the_next_submit(cerulean, cluster, scheduler, name):
@@ -76,14 +88,14 @@ async def test_a_state_directory_that_is_open_to_others_fails_until_the_next_sub
 
 
 @pytest.mark.daemon("sshd")
-async def test_a_host_that_cannot_be_reached_fails_the_login(folder):
+async def test_a_host_that_cannot_be_reached_fails_the_login(folder, shell_in):
     with Relay() as relay:
         relay.refuse()
-        found = await failure(Shell(folder, f"slurm+ssh://{relay.alias}", ssh_config=relay.ssh_config))
+        found = await failure(shell_in(folder, f"slurm+ssh://{relay.alias}", ssh_config=relay.ssh_config))
     assert found.startswith("login: cannot connect")
 
 
-async def test_an_account_without_a_shell_fails_at_bash(folder):
+async def test_an_account_without_a_shell_fails_at_bash(folder, shell_in):
     with private_sshd(shell="/usr/sbin/nologin") as sshd:
-        found = await failure(Shell(folder, f"direct+ssh://{sshd.alias}", ssh_config=sshd.ssh_config))
+        found = await failure(shell_in(folder, f"direct+ssh://{sshd.alias}", ssh_config=sshd.ssh_config))
     assert found.startswith("bash: bash did not start")

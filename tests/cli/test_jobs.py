@@ -8,7 +8,7 @@ from tests.cli.shell import GATED, finish
 from tests.kit.waiting import until
 
 
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("direct")  # The examples of docs/command.md take the same steps on Slurm.
 async def test_a_job_from_submit_to_prune(cerulean, cluster):
     job = await cerulean.submit("-C", cluster.folder, "--", *GATED)
     assert job.isdigit()
@@ -67,7 +67,7 @@ async def test_names_stay_text_and_the_list_fits_a_terminal(cerulean, cluster, s
     await scheduler.run(cluster.job("true", name=name, working_directory=cluster.folder / "missing"))
     _, line = (await cerulean("status")).stdout.splitlines()
     assert "\\x1b[2J[bold]雪\\n" + "long" * 20 in line
-    assert "\\u96ea" in (await cerulean("status", env={"PYTHONIOENCODING": "latin-1"})).stdout
+    assert "\\u96ea" in (await cerulean.as_a_process("status", env={"PYTHONIOENCODING": "latin-1"})).stdout
     assert [job["name"] for job in await cerulean.json("status")] == [name]
     async with cerulean.on_a_terminal("status") as screen:
         assert await screen.process.wait() == 0

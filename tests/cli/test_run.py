@@ -19,9 +19,10 @@ async def only_outcome(scheduler):
     return (await scheduler.wait(job.job_id)).outcome
 
 
+@pytest.mark.on("direct+ssh")  # The contract suite shows that every scheduler passes words and output on unchanged.
 async def test_words_and_output_pass_byte_for_byte_and_the_code_is_the_jobs(cerulean):
     script = 'printf "%s\\0" "$@"; echo trouble >&2; exit 7'
-    result = await cerulean("run", "--", "bash", "-c", script, "bash", *AWKWARD, code=7)
+    result = await cerulean.as_a_process("run", "--", "bash", "-c", script, "bash", *AWKWARD, code=7)
     assert result == ("".join(f"{word}\0" for word in AWKWARD), "trouble\n")
 
 
@@ -62,11 +63,9 @@ async def test_settings_reach_the_scheduler_and_a_typed_one_beats_the_variable(c
 @pytest.mark.on("direct")
 async def test_an_ending_that_the_command_did_not_choose_is_explained(cerulean):
     parent = await cerulean.submit("false")
-    orphan, late, unready = await asyncio.gather(
-        cerulean("run", "--after", parent, "true", code=1),
-        cerulean("run", "--time", "1s", "sleep", "100", code=143),
-        cerulean("run", "--setup", "false", "true", code=1),
-    )
+    orphan = await cerulean("run", "--after", parent, "true", code=1)
+    late = await cerulean("run", "--time", "1s", "sleep", "100", code=143)
+    unready = await cerulean("run", "--setup", "false", "true", code=1)
     assert f"DEPENDENCY_FAILED: job {parent} did not succeed" in orphan.stderr
     assert "TIMEOUT: it went over its time limit" in late.stderr
     assert "START_FAILURE" in unready.stderr

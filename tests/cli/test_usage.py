@@ -10,19 +10,18 @@ import pytest
 
 from cerulean_async import JobDescription
 from cerulean_async.cli import main
-from cerulean_async.cli.starting import run
-from cerulean_async.cli.values import read_duration
-from tests.cli.shell import Shell
+from cerulean_async.cli.commands.run import run
+from cerulean_async.cli.options import parse_duration
 
 
 @pytest.fixture
-def here(folder):
-    return Shell(folder, "direct", state_directory=folder / "state")
+def here(folder, shell_in):
+    return shell_in(folder, "direct", state_directory=folder / "state")
 
 
 async def test_help_and_version_load_nothing_heavy(here):
     assert (await here("--version")).stdout == f"cerulean {importlib.metadata.version('cerulean-async')}\n"
-    result = await here("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    result = await here.as_a_process("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "  campaign " in result.stdout
     loaded = set(re.findall(r"\| +([\w.]+)$", result.stderr, re.MULTILINE))
     assert "click" in loaded
@@ -51,7 +50,13 @@ async def test_connection_options_work_on_either_side_and_beat_the_environment(h
         (["run", "--memory", "4", "true"], "4 needs a unit"),
         (["run", "--env", "NOT_SET_HERE", "true"], "is not set here"),
         (["submit", "--after", "", "true"], "--after: "),
+        (["submit", ""], "The command is empty"),
+        (["submit", "--env", "A-B=1", "true"], "--env: 'A-B' is not a valid variable name"),
+        (["status", "--on", "direct+ssh://ada:secret@localhost"], "it is asked for on the terminal"),
+        (["status", "no id"], "Error: 'no id' is"),
         (["wait"], "Name a job"),
+        (["logs", "1", "2"], "one job at a time"),
+        (["prune", "1", "--older-than", "0"], "Either name jobs or"),
         (["logs", "--key", "none"], "no job has the key 'none'"),
         (["prune"], "--older-than"),
     ],
@@ -62,8 +67,14 @@ async def test_wrong_use_exits_with_2_and_names_the_cause(here, words, cause):
     assert result.stdout == ""
 
 
-async def test_without_a_cluster_nothing_is_guessed(folder):
-    assert "CERULEAN_ON" in (await Shell(folder)("run", "true", code=2)).stderr
+async def test_doctor_takes_a_bad_option_for_wrong_use_and_not_for_a_failed_check(here):
+    result = await here("doctor", "--queue", "a b", code=2)
+    assert "--queue: 'a b' is not" in result.stderr
+    assert "FAILED" not in result.stdout
+
+
+async def test_without_a_cluster_nothing_is_guessed(folder, shell_in):
+    assert "CERULEAN_ON" in (await shell_in(folder)("run", "true", code=2)).stderr
 
 
 @pytest.mark.parametrize(
@@ -86,19 +97,19 @@ async def test_without_a_cluster_nothing_is_guessed(folder):
     }.items(),
 )
 def test_durations_as_people_type_them(text, seconds):
-    assert read_duration(text) == seconds
+    assert parse_duration(text) == seconds
 
 
 @pytest.mark.parametrize("text", ["30", "1.5", "1:30", "2-12", "1h30", "1M", "1mo", "1,5h", "-5m", "1:75:00", "", "h"])
 def test_a_duration_that_is_ambiguous_or_malformed_is_refused(text):
     with pytest.raises(click.BadParameter):
-        read_duration(text)
+        parse_duration(text)
 
 
 @pytest.mark.parametrize("ending", ["s", ":00:00"])
 def test_a_duration_too_long_for_a_float_is_refused(ending):
     with pytest.raises(click.BadParameter):
-        read_duration("9" * 400 + ending)
+        parse_duration("9" * 400 + ending)
 
 
 def test_every_field_of_a_description_has_an_option():
