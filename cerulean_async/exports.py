@@ -23,9 +23,9 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.functions.errors import RemoteError, RemoteTraceback, WorkerDiedError
 from cerulean_async.functions.pool import FunctionPool
 from cerulean_async.functions.progress import MapProgress
-from cerulean_async.jobs.current import CurrentJob, current_job
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs.runtime.current import CurrentJob, current_job
 from cerulean_async.schedulers.backend import ClusterInfo
 from cerulean_async.schedulers.kinds import (
     CondorScheduler,

@@ -1,18 +1,21 @@
-"""The engine with each of its dialects."""
+"""The public class of each scheduler, which joins the engine to a dialect, and the register of them all."""
 
 from typing import TypedDict, Unpack
 
 from cerulean_async.jobs.description import StrPath
-from cerulean_async.schedulers.dialects.condor import Condor
-from cerulean_async.schedulers.dialects.direct import Direct
-from cerulean_async.schedulers.dialects.gridengine import GridEngine
-from cerulean_async.schedulers.dialects.slurm import Slurm
-from cerulean_async.schedulers.dialects.torque import Torque
+from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.dialects.condor.dialect import Condor
+from cerulean_async.schedulers.dialects.direct.dialect import Direct
+from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
+from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
+from cerulean_async.schedulers.dialects.torque.dialect import Torque
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.terminals.terminal import Terminal
 
 
 class SchedulerSettings(TypedDict, total=False):
+    """The keywords that every scheduler takes. `Scheduler` explains them."""
+
     state_directory: StrPath
     poll_interval: float
     command_timeout: float
@@ -87,3 +90,13 @@ class DirectScheduler(Scheduler):
     def __init__(self, terminal: Terminal, prefix: str = "", **settings: Unpack[SchedulerSettings]) -> None:
         settings.setdefault("grace_period", 3)  # Jobs and queries share one host, so nothing lags.
         super().__init__(terminal, prefix, **settings)
+
+
+SCHEDULERS: dict[type[Dialect], type[Scheduler]] = {
+    Direct: DirectScheduler,
+    Slurm: SlurmScheduler,
+    Torque: TorqueScheduler,
+    Condor: CondorScheduler,
+    GridEngine: GridEngineScheduler,
+}
+"""What a URL can name: each dialect, by its `name`, and the class that `connect` builds for it."""

@@ -3,27 +3,30 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from cerulean_async.errors import Hint, InvalidInputError, Message
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.description import StrPath
-from cerulean_async.schedulers import kinds
+from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.kinds import SCHEDULERS
 from cerulean_async.schedulers.scheduler import Scheduler, backend_of
 from cerulean_async.terminals.local import LocalTerminal
 from cerulean_async.terminals.openssh import OpenSshTerminal
 from cerulean_async.terminals.ssh import SshTerminal
 from cerulean_async.terminals.terminal import Terminal
 
-_SCHEDULERS: dict[str, type[Scheduler]] = {
-    "direct": kinds.DirectScheduler,
-    "slurm": kinds.SlurmScheduler,
-    "torque": kinds.TorqueScheduler,
-    "condor": kinds.CondorScheduler,
-    "gridengine": kinds.GridEngineScheduler,
-}
 _TERMINALS: dict[str, Callable[..., Terminal]] = {"ssh": SshTerminal, "openssh": OpenSshTerminal}
+
+
+class _UrlParts(NamedTuple):
+    """What a URL says. For this machine, the transport and the address are empty."""
+
+    dialect: type[Dialect]
+    transport: str
+    address: str
+    settings: dict[str, str]
 
 
 def connect(
@@ -42,38 +45,42 @@ def connect(
             `?slurm_cluster=NAME`.
         options: Any other keyword of that scheduler or that terminal.
     """
-    kind, transport, address, slurm_cluster = _split(url)
-    if slurm_cluster:
-        if options.get("slurm_cluster") not in (None, slurm_cluster):
-            raise InvalidInputError("slurm_cluster", f"differs from the one in the URL, {slurm_cluster}")
-        options["slurm_cluster"] = slurm_cluster
-    settings = _taken_by(_SCHEDULERS[kind], options) | _taken_by(Scheduler, options)
+    dialect, transport, address, in_url = _split(url)
+    for name, value in in_url.items():
+        if options.get(name) not in (None, value):
+            raise InvalidInputError(name, f"differs from the one in the URL, {value}")
+        options[name] = value
+    settings = _taken_by(SCHEDULERS[dialect], options) | _taken_by(Scheduler, options)
     for_terminal = _taken_by(_TERMINALS[transport], options) if transport else {}
     if unknown := options.keys() - settings.keys() - for_terminal.keys():
-        raise InvalidInputError(min(unknown), f"is no setting of {kind}{transport and '+'}{transport}")
+        scheme = f"{dialect.name}+{transport}" if transport else dialect.name
+        raise InvalidInputError(min(unknown), f"is no setting of {scheme}")
     terminal: Terminal = LocalTerminal()
     if transport:
         terminal = _TERMINALS[transport](**{**_parse_address(address), **for_terminal}, ssh_config=ssh_config)
-    scheduler = _SCHEDULERS[kind](terminal, prefix, state_directory=state_directory, **settings)
+    scheduler = SCHEDULERS[dialect](terminal, prefix, state_directory=state_directory, **settings)
     backend_of(scheduler).closes_terminal = True
     return scheduler
 
 
 def read_settings(url: str, written: Mapping[str, str]) -> dict[str, Any]:
-    """Keywords for `connect`, from a file or a command line. Only the scheduler's count, so none is a secret."""
-    kind = _split(url)[0]
-    types = _keywords(Scheduler) | _keywords(_SCHEDULERS[kind])
+    """Turn settings from a file or a command line into keywords for `connect`.
+
+    Only the scheduler's own settings are taken, and not the terminal's, so none of them is a secret.
+    """
+    dialect = _split(url).dialect
+    types = _keywords(Scheduler) | _keywords(SCHEDULERS[dialect])
     del types["state_directory"]  # It has a key and an option of its own.
     settings: dict[str, Any] = {}
     for name, text in written.items():
         if name not in types:
-            raise InvalidInputError(name, f"is no setting of {kind}, which has {', '.join(types)}")
+            raise InvalidInputError(name, f"is no setting of {dialect.name}, which has {', '.join(types)}")
         settings[name] = _seconds(text, name) if types[name] is float else text
     return settings
 
 
 def _seconds(text: str, name: str) -> float:
-    """Any number that Python reads, or a duration such as `2m`."""
+    """Read any number that Python reads, or a duration such as `2m`."""
     try:
         seconds = float(text)
     except ValueError:
@@ -81,24 +88,29 @@ def _seconds(text: str, name: str) -> float:
     return units.seconds(seconds, name)
 
 
-def _split(url: str) -> tuple[str, str, str, str]:
-    """The scheduler, the transport, the address and Slurm's cluster. All but the first may be empty."""
-    place, has_cluster, slurm_cluster = checks.text(url, "url").strip().partition("?slurm_cluster=")
+def _split(url: str) -> _UrlParts:
+    place = checks.text(url, "url").strip()
+    with_clusters = {dialect.cluster_setting: dialect for dialect in SCHEDULERS if dialect.cluster_setting}
+    setting = next((setting for setting in with_clusters if f"?{setting}=" in place), None)
+    place, _, cluster = place.partition(f"?{setting}=") if setting else (place, "", "")
     scheme, separator, address = place.partition("://")
     kind, plus, transport = scheme.lower().partition("+")
-    if kind not in _SCHEDULERS or ((plus or separator) and not (separator and transport in _TERMINALS)):
+    dialects = {dialect.name: dialect for dialect in SCHEDULERS}
+    if kind not in dialects or ((plus or separator) and not (separator and transport in _TERMINALS)):
         raise InvalidInputError(
             "url",
             f"must be SCHEDULER, SCHEDULER+ssh://HOST or SCHEDULER+openssh://HOST, "
-            f"where SCHEDULER is one of {', '.join(_SCHEDULERS)}",
+            f"where SCHEDULER is one of {', '.join(dialects)}",
         )
-    if has_cluster and (kind != "slurm" or not re.fullmatch(r"[\w.-]+", slurm_cluster)):
-        raise InvalidInputError("url", "may end in ?slurm_cluster=NAME only for Slurm, and with one cluster's name")
-    return kind, transport, address, slurm_cluster
+    if setting and (setting != dialects[kind].cluster_setting or not re.fullmatch(r"[\w.-]+", cluster)):
+        raise InvalidInputError(
+            "url", f"may end in ?{setting}=NAME only for {with_clusters[setting].title}, and with one cluster's name"
+        )
+    return _UrlParts(dialects[kind], transport, address, {setting: cluster} if setting else {})
 
 
 def _keywords(constructor: Callable[..., object]) -> dict[str, object]:
-    """Their types, by name."""
+    """Return the type of each keyword-only parameter."""
     parameters = inspect.signature(constructor).parameters.values()
     return {each.name: each.annotation for each in parameters if each.kind is each.KEYWORD_ONLY}
 
@@ -108,7 +120,7 @@ def _taken_by(constructor: Callable[..., object], options: dict[str, Any]) -> di
 
 
 def _parse_address(address: str) -> dict[str, Any]:
-    """No message repeats the URL, as it may hold a password."""
+    """Return a terminal's keywords for `[user@]host[:port]`. No message repeats the URL, as it may hold a password."""
     try:
         parts = urlsplit(f"//{address}")
         port = parts.port

@@ -36,6 +36,7 @@ class Recorder:
     async def record_all(self, stop_controller):
         await self.ask("probe")
         self.site = self.dialect.parse_probe(self.scenario.replies("probe"))
+        self.dialect = self.dialect.configured(self.site)
         self.save("probe")
         await self.ask("listing", "history by id", "cancel")
         self.save("empty_queue")
@@ -88,7 +89,6 @@ class Recorder:
         await self.terminal.run(f"mkdir -p {folder} && cat >{folder}/job.sh", stdin=script)
         options = job.options.format_map({name: each.number for name, each in earlier.items()})
         submission = Submission(
-            site=self.site,
             tag=tag,
             folder=folder,
             name=job.name or name,

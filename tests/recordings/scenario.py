@@ -7,9 +7,9 @@ from pathlib import Path
 import attrs
 
 from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, HistoryQuery, JobId, Reply
-from cerulean_async.schedulers.dialects.condor import Condor
-from cerulean_async.schedulers.dialects.gridengine import GridEngine
-from cerulean_async.schedulers.dialects.slurm import Slurm
+from cerulean_async.schedulers.dialects.condor.dialect import Condor
+from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
+from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
 
 RECORDINGS = Path(__file__).parent
 DIALECTS = {dialect.name: dialect for dialect in (Slurm(), Condor(), GridEngine())}

@@ -1,4 +1,4 @@
-"""The contract between the engine and a dialect."""
+"""The contract between the engine and a dialect: the values that pass between them, and then `Dialect` itself."""
 
 import abc
 import enum
@@ -12,15 +12,22 @@ import attrs
 from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError, SetupError
 from cerulean_async.jobs.info import JobStatus, Outcome
 from cerulean_async.jobs.spec import JobSpec, ResourceSpec, check_passable
-from cerulean_async.schedulers.dialects.options.directives import Syntax, split
-from cerulean_async.schedulers.dialects.options.pasted import Pasted
+from cerulean_async.schedulers.dialects.commands import with_each
+from cerulean_async.schedulers.dialects.options.directives import FIELD, Syntax, split
+from cerulean_async.schedulers.dialects.options.pasted import PastedOptions
 
 WHOLE = -1
 """The index that stands for all tasks of an array."""
 
+_USAGE = re.compile(
+    r"^\s*usage:|(invalid|illegal|unknown|unrecognized) (option|argument)", re.IGNORECASE | re.MULTILINE
+)
+
 
 @attrs.frozen(cache_hash=True)
 class JobId:
+    """The parts of a scheduler's id for a job, or for one task of an array."""
+
     number: str
     index: int | None = None
     server: str = attrs.field(default="", eq=False)
@@ -29,7 +36,7 @@ class JobId:
 
 @attrs.frozen
 class Reply:
-    """What one command did."""
+    """What one command printed, and its exit code."""
 
     exit_code: int
     stdout: str
@@ -37,25 +44,43 @@ class Reply:
 
     @property
     def words(self) -> str:
+        """What the command said, on one short line, to be quoted in an error."""
         return " ".join((self.stderr.strip() or self.stdout).split())[:1000] or f"exit code {self.exit_code}"
 
+    @property
+    def is_usage_error(self) -> bool:
+        """Whether the command does not know the options that it was given."""
+        return bool(self.exit_code and _USAGE.search(self.stderr or self.stdout[:200]))
+
+    def check_usage(self, command: str) -> None:
+        """Raise `SetupError` for a usage error. Asking again would not help, so it must not pass for an outage."""
+        if self.is_usage_error:
+            raise SetupError(
+                f"{command} does not take the options that it was given ({self.words[:200]}); "
+                "check its version, and that the prefix puts the scheduler's own command first on PATH"
+            )
+
     def checked(self, command: str) -> str:
+        """Return the output, or raise if the command failed."""
         if self.exit_code:
             raise self.unusable(command)
         return self.stdout
 
     def unusable(self, command: str) -> SchedulerUnavailableError:
+        """Return the error for a reply that cannot be trusted."""
         return SchedulerUnavailableError(f"{command} gave no usable answer ({self.words}); ask again later")
 
 
 class Phase(enum.Enum):
+    """Where the scheduler says that a job stands. Each dialect sorts its native states into these."""
+
     QUEUED = enum.auto()
     HELD = enum.auto()
-    """By somebody, a dependency or a throttle."""
+    """Somebody, a dependency or a throttle keeps it from starting."""
     RUNNING = enum.auto()
-    """Also suspended, being wound up, or in a state that we do not know."""
+    """This includes a job that is suspended, is being wound up, or is in a state that we do not know."""
     STUCK = enum.auto()
-    """In the queue, but it never will run. It has the outcome with which the engine should end it."""
+    """It is in the queue, but never will run. Its row has the outcome with which the engine should end it."""
     ENDED = enum.auto()
 
 
@@ -69,6 +94,7 @@ class Row:
     """The submission that it belongs to; empty for a job that is not ours; `None` if the source cannot tell."""
     phase: Phase
     state: str
+    """The scheduler's own word for the state."""
     outcome: Outcome | None = None
     exit_code: int | None = None
     reason: str | None = None
@@ -81,20 +107,21 @@ class Row:
     time_reserved: int | None = None
     memory: int | None = None
     from_log: bool = False
-    """It was read from the job's log, and so may concern an earlier run."""
+    """Whether it was read from the job's log, and so may concern an earlier run."""
 
     @property
     def alive(self) -> bool:
+        """Whether the job runs, or still may."""
         return self.phase is not Phase.ENDED and self.phase is not Phase.STUCK
 
     @property
     def status(self) -> JobStatus:
-        """Of a job that has not ended."""
+        """The status of a job that has not ended."""
         return JobStatus.RUNNING if self.phase is Phase.RUNNING else JobStatus.WAITING
 
     @property
     def refused(self) -> bool:
-        """Whether it failed before it got a node. Slurm keeps such a row for some of the jobs that it refuses."""
+        """Whether it failed before it got a node. A scheduler may keep such a row for a job that it has refused."""
         return self.phase is Phase.ENDED and self.outcome is Outcome.FAILED and not (self.nodes or self.started_at)
 
     @property
@@ -104,6 +131,8 @@ class Row:
 
 @attrs.frozen
 class Answer:
+    """The rows of a listing or of a history, and whether any may be missing."""
+
     rows: Sequence[Row]
     flaw: SchedulerUnavailableError | None = None
     """Set if part of the answer is missing. The rows are true, but the lack of one means nothing."""
@@ -111,19 +140,20 @@ class Answer:
     """The numbers of the only jobs that the flaw concerns. `None` if it concerns all."""
 
     def flaw_for(self, number: str) -> SchedulerUnavailableError | None:
+        """Return the reason why this job's row may be missing, if there is one."""
         return self.flaw if self.doubted is None or number in self.doubted else None
 
 
 @attrs.frozen
 class ProbeResult:
+    """What the first request finds out about a cluster. A dialect may extend it with what `configured` needs."""
+
     cluster: str
-    """The scheduler's own name for the cluster."""
+    """The scheduler's own name for the cluster. It names the folder of the cluster's records."""
     version: str
     max_array_size: int
     user: str = ""
-    """Needed only where output files can be named after the user."""
-    file_system_domain: str | None = None
-    """If only some nodes share the submit host's files: the scheduler's name for those."""
+    """The user's name. It is needed only where output files can be named after it."""
     default_options: tuple[str, ...] = ()
     """What the environment asks of every job, if the engine must know it. A job's own options come after these."""
     warnings: tuple[str, ...] = ()
@@ -133,20 +163,22 @@ class ProbeResult:
 
 @attrs.frozen(kw_only=True)
 class Submission:
-    """One job or array. Its command runs in `folder`, beside job.sh and, if `gated`, gate.sh."""
+    """One job or array to submit. Its submit command runs in `folder`, beside job.sh and, if `gated`, gate.sh."""
 
-    site: ProbeResult
+    site: ProbeResult | None = None
     tag: str
+    """Our name for the submission, and that of its folder. A listing must show it, so that a lost id can be found."""
     folder: str
     name: str
     resources: ResourceSpec
     count: int
     max_running: int | None = None
     after: Sequence[JobId] = ()
-    """These must succeed first."""
+    """The jobs that must succeed first."""
     behind: Sequence[JobId] = ()
-    """These must end first, in whichever way."""
+    """The jobs that must end first, in whichever way."""
     gated: bool = False
+    """Whether gate.sh is to hold the tasks back, as the scheduler cannot."""
     stdout: str
     """Where the scheduler's own output goes: an absolute path that may hold placeholders, like `stderr`."""
     stderr: str
@@ -158,14 +190,15 @@ class HistoryQuery:
 
     job: JobId
     folder: str | None = None
-    """That of its record, if it is ours."""
+    """The folder of the job's record, if it is ours."""
     log: str | None = None
     """The file that got the scheduler's own errors."""
     alias: str | None = None
-    """What the job called itself when it started."""
+    """The id that the job gave itself when it started."""
     log_only: bool = False
-    """The job has ended, and the question is only whether its log names a cause."""
+    """Whether the job is known to have ended, so that the only question is whether its log names a cause."""
     stuck: bool = False
+    """Whether the job is listed as `STUCK`, so that the question is why."""
 
 
 class SubmitFailure(enum.Enum):
@@ -180,35 +213,48 @@ class SubmitFailure(enum.Enum):
 
 
 class Dialect(abc.ABC):
-    """Pairs of a command builder and its parser. Commands are bash text, and get one `Reply` each.
+    """All that is particular to one scheduler: its traits, and pairs of a command builder and its parser.
 
-    A parser raises `SchedulerUnavailableError` for an answer that it cannot trust, and never guesses.
+    Commands are bash text, and get one `Reply` each. A parser raises `SchedulerUnavailableError` for an answer that it
+    cannot trust, and never guesses.
     """
 
+    # Names and versions.
+
     name: ClassVar[str]
+    """The name in URLs, in `CERULEAN_SCHEDULER` and in the folder of the records."""
     title: ClassVar[str]
+    """The name in messages."""
+    cluster_setting: ClassVar[str | None] = None
+    """The setting that picks one of several clusters, if any. A URL may give it too, as `?SETTING=NAME`."""
     commands: ClassVar[Sequence[str]]
-    """Those that must be on `PATH`."""
+    """The programs that must be on `PATH`."""
     least_version: ClassVar[str] = "0"
     preamble: str = ""
-    """Runs after the user's prefix, before every command."""
+    """Bash that runs after the user's prefix, before every command."""
+
+    # Ids.
 
     id_pattern: ClassVar[str]
-    """With the groups `number`, `index` and, optionally, `server`."""
+    """A pattern for an id, with the groups `number`, `index` and, optionally, `server`."""
     id_example: ClassVar[str]
+    index_separator: ClassVar[str] = "_"
+    """What `format_id` writes between the number of an array and the index of a task."""
     first_index: ClassVar[int] = 0
     lone_index: ClassVar[int | None] = None
     """The index of a job that is no array."""
+
+    # Submitting.
+
     accepted: ClassVar[str]
     """A POSIX expression for the line that a successful submit prints. Its first group is the id."""
-    identity: ClassVar[str]
-    """Bash that sets, inside a job, `cr_native`, `cr_task` and `CERULEAN_JOB_ID`."""
     failures: ClassVar[Sequence[tuple[SubmitFailure, str]]] = ()
-    """Patterns in the words of a failed submit. If none matches, it was refused."""
+    """Patterns in the words of a failed submit, tried in order. If none matches, it was refused."""
     own_limits: ClassVar[str] = "(?!)"
-    """Among the words for a full queue, those for a limit that only the user's own jobs count towards."""
+    """Among the words for a full queue, a pattern for the limits that only the user's own jobs count towards."""
     syntax: ClassVar[Syntax | None] = None
-    """That of its directive lines, if its native options are the words of a command line."""
+    """How it reads directive lines, if its native options are the words of a command line."""
+    launchers: ClassVar[Sequence[str]] = ("mpirun",)
     index_outside_arrays: ClassVar[str] = "0"
     """What it puts for a task's index in the name of an output file, if the job is no array."""
     names_files_in_folders: ClassVar[bool] = False
@@ -216,13 +262,31 @@ class Dialect(abc.ABC):
     unsafe_in_paths: ClassVar[str] = ""
     """The body of a character class: what the scheduler would misread in the paths that it is given."""
 
-    is_batch_system: ClassVar[bool] = True
-    """If not, our own scripts start the tasks and keep their time, and no job is ever run again."""
-    launchers: ClassVar[Sequence[str]] = ("mpirun",)
+    # Cancelling.
+
+    cancel_program: ClassVar[str]
+    """The command that cancels the jobs whose ids follow it."""
+    harmless_cancel_errors: ClassVar[str] = "(?!)"
+    """A pattern for each line that it may print when it fails only because a job has ended, or is unknown."""
+
+    # Bash that runs inside the job.
+
+    identity: ClassVar[str]
+    """Sets `cr_native` to the submission's id, `cr_task` to the task's place from 0, and `CERULEAN_JOB_ID`.
+
+    It also sets `cr_alias` if the scheduler's log calls the job by another id.
+    """
+    hooks: ClassVar[str] = ""
+    """Replaces those traits and hooks of shell/job/hooks.sh that do not fit this scheduler."""
     gate: ClassVar[str | None] = None
-    """For a scheduler without dependencies: the shell file that completes gate.sh."""
+    """For a scheduler without dependencies: defines what shell/job/gate.sh asks for."""
     inherits_environment: ClassVar[bool] = False
     """Whether jobs get the submitter's environment. Otherwise they run the login profile."""
+
+    # What the engine may rely on.
+
+    is_batch_system: ClassVar[bool] = True
+    """If not, the `gate` starts the tasks of an array, the `hooks` keep their time, and no job is ever run again."""
     bound_to_host: ClassVar[bool] = False
     """Whether the queue can be seen only from the host that was submitted to."""
     trusts_receipts: ClassVar[bool] = True
@@ -234,12 +298,14 @@ class Dialect(abc.ABC):
     query_pause: ClassVar[float] = 1.0
     """The least time between the queries of waiters, in the long run."""
 
+    # Checking a job, before anything is sent.
+
     def unsupported(self) -> dict[str, str]:
-        """The fields that it can never honour, each with advice."""
+        """Return the fields that it can never honour, each with advice."""
         return {}
 
     def interpret(self, spec: JobSpec) -> JobSpec:
-        """The job with what its native options mean for its fields. `set_fields` stays as the caller wrote it."""
+        """Return the job with what its native options mean for its fields. `set_fields` stays as it was written."""
         options = spec.resources.extra_scheduler_options
         if not options or not self.syntax:
             return spec
@@ -247,21 +313,17 @@ class Dialect(abc.ABC):
         return attrs.evolve(spec, unexpanded=True) if words is None else self.interpret_words(spec, words)
 
     def interpret_words(self, spec: JobSpec, words: tuple[str, ...]) -> JobSpec:
+        """Like `interpret`, for options that have been split into words, and expanded on the cluster if need be."""
         assert self.syntax
         warnings = split(spec.resources.extra_scheduler_options or "", self.syntax).warnings
         return _read_once(self, words).apply(attrs.evolve(spec, unexpanded=False, warnings=warnings))
 
-    def read_options(self, words: Sequence[str]) -> Pasted:
-        """Raises `InvalidInputError` for an option that cannot be honoured."""
-        return Pasted(options=tuple(words))
-
-    def check_version(self, version: str, least: str | None = None) -> None:
-        """For `parse_probe` to call. A version with no number in it passes."""
-        least = least or self.least_version
-        if (found := version_numbers(version)) and found < version_numbers(least):
-            raise SetupError(f"{self.title} {version} is too old; cerulean_async needs {least} or later")
+    def read_options(self, words: Sequence[str]) -> PastedOptions:
+        """Read the words of native options. Raise `InvalidInputError` for one that cannot be honoured."""
+        return PastedOptions(options=tuple(words))
 
     def check(self, spec: JobSpec) -> None:
+        """Raise `InvalidInputError` for a job that this scheduler cannot run as described."""
         for field, advice in self.unsupported().items():
             if field in spec.set_fields:
                 raise InvalidInputError(field, f"{self.title} cannot honour this; {advice}")
@@ -272,11 +334,13 @@ class Dialect(abc.ABC):
         for field in ("system_out_file", "system_err_file"):
             if path := getattr(spec.resources, field):
                 folder = "" if path.startswith(("/", "~/")) else spec.working_directory or ""
-                self.check_path(f"{folder}/{path}", field if field in spec.set_fields else "extra_scheduler_options")
+                self.check_path(f"{folder}/{path}", field if field in spec.set_fields else FIELD)
 
     def check_path(self, path: str, field: str) -> None:
         if character := re.search(f"[\\n{self.unsafe_in_paths}]", path):
             raise InvalidInputError(field, f"{self.title} cannot use a path with {character[0]!r} in it")
+
+    # Reading and writing ids.
 
     @functools.cached_property
     def _id_form(self) -> re.Pattern[str]:
@@ -289,15 +353,10 @@ class Dialect(abc.ABC):
         index = self.lone_index if match["index"] is None else int(match["index"])
         return JobId(str(int(match["number"])), index, match.groupdict().get("server") or "")
 
-    def classify(self, exit_code: int, words: str) -> SubmitFailure:
-        for failure, pattern in self.failures:
-            if re.search(pattern, words, re.IGNORECASE):
-                return failure
-        killed = exit_code == 124 or (exit_code in (134, 137, 139, 143) and "error" not in words.lower())
-        return SubmitFailure.UNKNOWN if exit_code == 0 or killed or not words.strip() else SubmitFailure.REFUSED
+    def format_id(self, job: JobId) -> str:
+        return job.number if job.index in (None, WHOLE) else f"{job.number}{self.index_separator}{job.index}"
 
-    @abc.abstractmethod
-    def format_id(self, job: JobId) -> str: ...
+    # The probe, which is the first request to a cluster.
 
     @abc.abstractmethod
     def probe_commands(self) -> list[str]: ...
@@ -305,55 +364,84 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult: ...
 
-    def configured(self, probe: ProbeResult) -> Self:
-        """The dialect that builds and parses every command after the probe, such as one for this version's options.
+    def check_version(self, version: str) -> None:
+        """Refuse a version below `least_version`. `parse_probe` calls this. A version with no number in it passes."""
+        found = version_numbers(version)
+        if found and found < version_numbers(self.least_version):
+            raise SetupError(f"{self.title} {version} is too old; cerulean_async needs {self.least_version} or later")
 
-        Return a copy: one dialect can serve several clusters.
+    def configured(self, probe: ProbeResult) -> Self:
+        """Return the dialect that builds and parses every command after the probe, such as one for this version.
+
+        Return a copy, as one dialect can serve several clusters. Its traits, ids and job scripts must stay the same.
         """
         return self
 
+    # Submitting.
+
     @abc.abstractmethod
     def submit_command(self, submission: Submission) -> str:
-        """Whatever talks to the scheduler goes behind `cr_bounded`, which gives it a deadline."""
+        """Return bash that submits job.sh. Whatever talks to the scheduler goes behind `cr_bounded`, for a deadline."""
+
+    def classify(self, exit_code: int, words: str) -> SubmitFailure:
+        """Say what a submit means that printed no id. One that was killed or said nothing may have made a job."""
+        for failure, pattern in self.failures:
+            if re.search(pattern, words, re.IGNORECASE):
+                return failure
+        # 124 comes from `timeout`, and the others from ABRT, KILL, SEGV and TERM, unless the command chose them.
+        killed = exit_code == 124 or (exit_code in (134, 137, 139, 143) and "error" not in words.lower())
+        return SubmitFailure.UNKNOWN if exit_code == 0 or killed or not words.strip() else SubmitFailure.REFUSED
+
+    def launcher_command(self, spec: JobSpec) -> str:
+        """Return the words in front of the command of a job that has a `launcher`."""
+        # With no count, mpirun fills all the slots that the native options have asked for.
+        return "mpirun" if spec.resources.sized_by_options else f"mpirun -np {spec.resources.processes}"
+
+    def array_log(self, folder: str, rerunnable: bool) -> str | None:
+        """Return where the scheduler's own output for an array goes, if its tasks must not share `log` in `folder`."""
+        return None
+
+    # Asking where jobs stand.
 
     @abc.abstractmethod
     def list_command(self) -> str:
-        """For all of the user's jobs."""
+        """Return bash that lists all of the user's jobs."""
 
     @abc.abstractmethod
     def parse_listing(self, reply: Reply) -> Answer: ...
 
-    def array_log(self, folder: str, rerunnable: bool) -> str | None:
-        """Where the scheduler's own output for an array goes, if its tasks must not share `log` in the folder."""
-        return None
-
-    def log_file(self, inquiry: HistoryQuery) -> str | None:
-        """The file in which `history_commands` look for the job's ending."""
-        return inquiry.log
-
-    def history_commands(self, inquiries: Sequence[HistoryQuery]) -> list[str]:
+    def history_commands(self, queries: Sequence[HistoryQuery]) -> list[str]:
+        """Return the commands that find out what became of these jobs."""
         return []
 
-    def parse_history(self, replies: Sequence[Reply], inquiries: Sequence[HistoryQuery]) -> Answer:
-        """The rows on one job come in order of authority."""
+    def parse_history(self, replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> Answer:
+        """Read their replies. Where there are several rows on one job, the most reliable comes first."""
         return Answer([])
 
-    @abc.abstractmethod
-    def cancel_command(self, jobs: Sequence[JobId]) -> str: ...
+    def log_file(self, query: HistoryQuery) -> str | None:
+        """Return the file in which `history_commands` look for the job's ending, so that the engine can refresh it."""
+        return query.log
 
-    @abc.abstractmethod
+    # Cancelling.
+
+    def cancel_command(self, jobs: Sequence[JobId]) -> str:
+        return with_each(self.cancel_program, map(self.format_id, jobs))
+
     def check_cancel(self, reply: Reply) -> None:
-        """A job that had ended already is no failure."""
+        """Raise if the cancel may not have worked. The exit code alone does not tell a dead server from a done job."""
+        lines = [line for line in f"{reply.stdout}\n{reply.stderr}".splitlines() if line.strip()]
+        if reply.exit_code and not (lines and all(re.search(self.harmless_cancel_errors, line) for line in lines)):
+            raise reply.unusable(self.cancel_program.split()[0])
 
 
 @functools.lru_cache(maxsize=16)  # The jobs of a large call mostly share their options.
-def _read_once(dialect: Dialect, words: tuple[str, ...]) -> Pasted:
+def _read_once(dialect: Dialect, words: tuple[str, ...]) -> PastedOptions:
     for word in words:
-        check_passable(word, "extra_scheduler_options")
+        check_passable(word, FIELD)
     return dialect.read_options(words)
 
 
 def version_numbers(version: str) -> list[int]:
-    """Of `23.9.6`, or of Sun's `6.2u5`."""
+    """Return the numbers in a version such as `23.9.6` or `6.2u5`, in a form that can be compared."""
     match = re.search(r"[0-9]+([.u][0-9]+)*", version)
     return [int(part) for part in re.split("[.u]", match[0])] if match else []

@@ -12,31 +12,34 @@ _PLACEHOLDER = re.compile(r"\0([0-9]*)([a-z_]+)\0")
 
 
 class Placeholder(enum.StrEnum):
+    """What a placeholder stands for."""
+
     NAME = "name"
     USER = "user"
     NUMBER = "number"
-    """Of the job, or of its whole array."""
+    """The number of the job, or of its whole array."""
     OWN_ID = "own_id"
-    """What the job calls itself. A task of a Slurm array gets it only when it starts."""
+    """The id that the job gives itself. A task of an array may get it only when it starts."""
     INDEX = "index"
     """A task's place in its array, from 0."""
     INDEX_FROM_ONE = "index_from_one"
     HOST = "host"
-    """As the scheduler calls it."""
+    """The job's first node, as the scheduler calls it."""
     SHORT_HOST = "short_host"
-    """As the kernel calls it, without the domain."""
+    """The same node, as its kernel calls it, without the domain."""
 
     def mark(self, width: int = 0) -> str:
-        """As it stands in a path. Its value is padded with zeros to `width`."""
+        """Return the placeholder as it stands in a path. Its value will be padded with zeros to `width`."""
         return f"\0{width or ''}{self.value}\0"
 
 
 def used_in(path: str) -> set[str]:
+    """Return the names of the placeholders in a path."""
     return {name for _, name in _PLACEHOLDER.findall(path)}
 
 
 def fill(path: str, values: Mapping[Placeholder, object]) -> str:
-    """A placeholder whose value is missing or `None` stays."""
+    """Put these values into a path. A placeholder whose value is missing or `None` stays."""
 
     def value_of(match: re.Match[str]) -> str:
         value = next((value for name, value in values.items() if name == match[2]), None)
@@ -48,7 +51,7 @@ def fill(path: str, values: Mapping[Placeholder, object]) -> str:
 def of_task(
     path: str, *, owner: str | None, count: int, task: int, own_id: str | None, host: str | None, machine: str | None
 ) -> str | None:
-    """The file of one task, from what its record holds. `None` while a part of the name is not known."""
+    """Return the file of one task, from what its record holds, or `None` while a part of the name is not known."""
     if "\0" not in path:
         return path
     values = {
@@ -64,7 +67,7 @@ def of_task(
 
 
 def render(path: str, native: Mapping[Placeholder, str], escape: Callable[[str], str] = str) -> str:
-    """The path in a scheduler's own notation. `{width}` in one of its `native` forms stands for the width, if any."""
+    """Return the path in a scheduler's own notation. `{width}` in a `native` form stands for the width, if any."""
     first, *rest = _PLACEHOLDER.split(path)
     parts = [escape(first)]
     for width, name, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):

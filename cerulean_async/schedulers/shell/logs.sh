@@ -3,19 +3,20 @@
 
 # cr_list_logs FIRST sets the array $cr_logs to their files.
 cr_list_logs() {
-    local next=$1
+    local first=$1 next=$1
     cr_logs=()
     while [[ -f $next ]]; do
         cr_logs+=("$next")
-        next=$1.$((${#cr_logs[@]} + 1))
+        next=$first.$((${#cr_logs[@]} + 1))
     done
 }
 
 # cr_print_events TAG TASK prints what the task's runs have written, and then what clients have noted on it.
 cr_print_events() {
-    cr_list_logs "$cr_root/jobs/$1/$2.events"
+    local tag=$1 task=$2
+    cr_list_logs "$cr_root/jobs/$tag/$task.events"
     command cat "${cr_logs[@]}" /dev/null || return
     echo
-    cr_list_logs "$cr_root/jobs/$1/record"
-    LC_ALL=C command sed -n "s/^$2 [0-9]* //p" "${cr_logs[@]}" /dev/null
+    cr_list_logs "$cr_root/jobs/$tag/record"
+    LC_ALL=C command sed -n "s/^$task [0-9]* //p" "${cr_logs[@]}" /dev/null
 }

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from cerulean_async import Outcome, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import HistoryQuery, JobId, Phase, Reply
-from cerulean_async.schedulers.dialects.condor import Condor
-from cerulean_async.schedulers.dialects.gridengine import GridEngine
-from cerulean_async.schedulers.dialects.slurm import Slurm
-from cerulean_async.schedulers.dialects.text import parse_indices
-from cerulean_async.schedulers.dialects.torque import Torque
+from cerulean_async.schedulers.dialects.condor.dialect import Condor
+from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
+from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
+from cerulean_async.schedulers.dialects.torque.dialect import Torque
+from cerulean_async.schedulers.dialects.values import parse_indices
 
 
 def squeue(*jobs):

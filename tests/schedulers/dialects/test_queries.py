@@ -9,9 +9,9 @@ import pytest
 
 from cerulean_async import Outcome, SetupError
 from cerulean_async.schedulers.dialects.base import HistoryQuery, JobId, Phase, Reply
-from cerulean_async.schedulers.dialects.condor import Condor
-from cerulean_async.schedulers.dialects.gridengine import GridEngine
-from cerulean_async.schedulers.dialects.torque import Torque
+from cerulean_async.schedulers.dialects.condor.dialect import Condor
+from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
+from cerulean_async.schedulers.dialects.torque.dialect import Torque
 from tests.schedulers.dialects.test_listings import KINDS, condor_q, gridengine_qstat, listing
 from tests.schedulers.dialects.test_torque_recordings import SCENARIOS, reply, steps
 

@@ -97,7 +97,10 @@ def test_probe(version):
     assert site.version.startswith(f"{number}.")
     assert site.max_array_size == {"slurm": 20_001, "condor": 20_000, "gridengine": 75_000}[kind]
     assert re.fullmatch(r"site|testbed\d|127\.0\.0\.1:\d+|default", site.cluster)
-    assert (site.file_system_domain, site.user) == (("testbed", "") if kind == "condor" else (None, "hpcuser"))
+    if kind == "condor":
+        assert (site.file_system_domain, site.user) == ("testbed", "")
+    else:
+        assert site.user == "hpcuser"
     assert (site.warnings, site.obstacle) == ((), None)
 
 

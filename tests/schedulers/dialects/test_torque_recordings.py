@@ -7,7 +7,7 @@ import pytest
 
 from cerulean_async import Outcome, SchedulerUnavailableError, SetupError
 from cerulean_async.schedulers.dialects.base import Phase, Reply, SubmitFailure
-from cerulean_async.schedulers.dialects.torque import Torque
+from cerulean_async.schedulers.dialects.torque.dialect import Torque
 
 RECORDINGS = Path(__file__).parents[2] / "recordings"
 SCENARIOS = sorted(path.stem for path in (RECORDINGS / "torque").glob("*.json"))
@@ -104,4 +104,4 @@ def test_qdel_may_miss_a_finished_job_but_not_the_server():
 
 def test_openpbs_is_not_taken_for_torque():
     with pytest.raises(SetupError, match=r"OpenPBS 23\.06\.06, not to Torque"):
-        torque.parse_probe([steps("version", "openpbs")[0][1], Reply(0, "Server pbs\n", "")])
+        torque.parse_probe([steps("version", "openpbs")[0][1], Reply(0, "Server pbs\n", ""), Reply(0, "me\n", "")])

@@ -14,7 +14,10 @@ import attrs
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.terminals.quoting import quote
 
-_FIELD = "extra_scheduler_options"
+FIELD = "extra_scheduler_options"
+"""The field that holds native options, and that errors about them name."""
+
+# These include the prefixes of schedulers that have no dialect, as users paste scripts that were written for them.
 _ANY_DIRECTIVE = re.compile(r"#(?:SBATCH|PBS|BSUB|\$)(?=[ \t]*-|[ \t]+hetjob)")
 _BLANKS = re.compile(r"[ \t\r]*")
 _TEXT = re.compile(r"[\w=,.:/@%+-]+|.", re.DOTALL)
@@ -34,72 +37,84 @@ class Syntax:
 
     prefix: str
     old_prefix: str | None = None
-    """One that the scheduler still reads. It counts only in front of an option, as it may also begin a comment."""
+    """An earlier prefix that it still reads. It counts only in front of an option, as it may also begin a comment."""
     backslash: Literal["escapes anywhere", "escapes outside quotes", "as in bash", "is text"] = "as in bash"
     comment: Literal["starts a word", "is unquoted", "is anywhere", "has no option behind it"] = "starts a word"
     """Where a `#` must stand to end the line."""
     path_variables: str = "(?!)"
-    """A pattern for those that the scheduler expands itself in the paths of `-o` and `-e`. There they stay as text."""
+    """A pattern for the variables that the scheduler expands in the paths of `-o` and `-e`. There they stay as text."""
 
 
 @attrs.frozen
 class Word:
+    """One word of the options, or a part of one."""
+
     text: str | None
-    """`None` if only bash on the cluster can tell."""
+    """Its value, or `None` if only bash on the cluster can tell."""
     code: str
     """Bash that expands to it."""
 
 
 @attrs.frozen
-class Split:
+class SplitOptions:
+    """The words of a job's native options, and warnings about the lines that were left out."""
+
     words: tuple[Word, ...]
     warnings: tuple[str, ...]
 
     @property
     def texts(self) -> tuple[str, ...] | None:
-        """`None` if any word must be expanded first."""
+        """The value of each word, or `None` if any must be expanded first."""
         texts = tuple(word.text for word in self.words if word.text is not None)
         return texts if len(texts) == len(self.words) else None
 
 
 @functools.lru_cache(maxsize=16)
-def split(options: str, syntax: Syntax) -> Split:
-    """Another scheduler's directives are comments in a script written for several. By themselves they are a mistake."""
-    reader, words, foreign = _Reader(options, syntax), [], []
-    while reader.skip_blanks():
-        if reader.take(syntax.prefix) or reader.take_old_prefix():
-            words += reader.line(directive=True)
-            continue
-        if directive := _ANY_DIRECTIVE.match(options, reader.at):
+def split(options: str, syntax: Syntax) -> SplitOptions:
+    """Split native options into words.
+
+    Another scheduler's directives are comments in a script that was written for several. Alone, they are a mistake.
+    """
+    splitter = _WordSplitter(options, syntax)
+    words = []
+    foreign = []
+    while splitter.skip_blanks():
+        is_ours = splitter.take(syntax.prefix) or splitter.take_old_prefix()
+        if not is_ours and (directive := _ANY_DIRECTIVE.match(options, splitter.at)):
             foreign.append(directive[0])
-        words += reader.line(directive=False)
+        words += splitter.line(directive=is_ours)
     if foreign and not re.search(rf"^[ \t]*{re.escape(syntax.prefix)}", options, re.MULTILINE):
-        raise InvalidInputError(_FIELD, f"{foreign[0]} lines are another scheduler's; write {syntax.prefix} lines")
-    return Split(tuple(words), warnings_about_foreign(foreign))
+        raise InvalidInputError(FIELD, f"{foreign[0]} lines are another scheduler's; write {syntax.prefix} lines")
+    return SplitOptions(tuple(words), warnings_about_foreign(foreign))
 
 
 def prefix_of(line: str) -> str | None:
-    """If the line is a directive of any scheduler."""
+    """Return the prefix, such as `#PBS`, if the line is a directive of any scheduler."""
     directive = _ANY_DIRECTIVE.match(line)
     return directive[0] if directive else None
 
 
 def warnings_about_foreign(prefixes: Iterable[str]) -> tuple[str, ...]:
+    """Return one warning for each other scheduler whose directives were found."""
     distinct = dict.fromkeys(prefixes)
-    return tuple(f"The {prefix} lines in {_FIELD} are another scheduler's, and are ignored" for prefix in distinct)
+    return tuple(f"The {prefix} lines in {FIELD} are another scheduler's, and are ignored" for prefix in distinct)
 
 
-class _Reader:
+class _WordSplitter:
+    """Moves through the text of the options. `at` is its position, which each method moves past what it has read."""
+
     def __init__(self, options: str, syntax: Syntax) -> None:
-        self._options, self._syntax = options, syntax
+        self._options = options
+        self._syntax = syntax
         self.at = 0
 
     def skip_blanks(self) -> bool:
-        """Whether anything is left."""
+        """Skip blanks, and return whether anything is left."""
         self._match(_BLANKS)
         return self.at < len(self._options)
 
     def take(self, text: str) -> bool:
+        """Skip this text if it comes next, and return whether it did."""
         found = self._options.startswith(text, self.at)
         if found:
             self.at += len(text)
@@ -110,16 +125,16 @@ class _Reader:
         return bool(prefix and self._match(re.compile(rf"{re.escape(prefix)}(?=[ \t]+-)")))
 
     def line(self, *, directive: bool) -> list[Word]:
+        """Read the words up to the end of the line, which is a directive's or else plain bash."""
         words: list[Word] = []
         while self.skip_blanks() and not self.take("\n"):
             if self._at_comment(directive):
                 end = self._options.find("\n", self.at)
                 self.at = len(self._options) if end < 0 else end
             elif not self._match(_CONTINUATION):
-                behind_flag = bool(words) and words[-1].text in _PATH_OPTIONS
-                words.append(
-                    self._word(directive, is_path=behind_flag or self._options.startswith(_PATH_OPTIONS, self.at))
-                )
+                follows_flag = bool(words) and words[-1].text in _PATH_OPTIONS
+                is_path = follows_flag or self._options.startswith(_PATH_OPTIONS, self.at)
+                words.append(self._word(directive, is_path=is_path))
         return words
 
     def _at_comment(self, directive: bool) -> bool:
@@ -129,6 +144,7 @@ class _Reader:
         return not (reads_on and _OPTION_ON_THIS_LINE.match(self._options, self.at))
 
     def _word(self, directive: bool, *, is_path: bool) -> Word:
+        """Read one word, as a series of parts that are each either text or something for bash to expand."""
         syntax = self._syntax if directive else Syntax(prefix="")
         home = self._match(_HOME)
         parts = [Word(None, home)] if home else []
@@ -158,11 +174,12 @@ class _Reader:
             else:
                 parts.append(_literal(self._match(_TEXT).replace("\n", " ")))
         if open_quote:
-            raise InvalidInputError(_FIELD, f"line {self._line_number()} has a {open_quote} that is not closed")
+            raise InvalidInputError(FIELD, f"line {self._line_number()} has a {open_quote} that is not closed")
         texts = [part.text for part in parts if part.text is not None]
         return _literal("".join(texts)) if len(texts) == len(parts) else Word(None, "".join(p.code for p in parts))
 
     def _escapes(self, syntax: Syntax, open_quote: str) -> bool:
+        """Whether the backslash at this position escapes the next character."""
         following = self._options[self.at + 1 : self.at + 2]
         if syntax.backslash == "escapes anywhere":
             return True
@@ -171,6 +188,7 @@ class _Reader:
         return not open_quote or (open_quote == '"' and following in ("$", "`", '"', "\\", "\n"))
 
     def _expansion(self, directive: bool, *, quoted: bool) -> Word | None:
+        """Read what bash must expand, if that comes next. A variable gets braces, as more text may be joined to it."""
         variable = _VARIABLE.match(self._options, self.at)
         in_bash = not directive and not quoted
         if variable and variable[1]:
@@ -179,20 +197,25 @@ class _Reader:
             code = self._bracketed()
         else:
             code = self._match(_VARIABLE) or self._match(_BACKTICKS) or (self._match(_ONLY_IN_BASH) if in_bash else "")
-        return Word(None, f'"{code}"' if quoted else code) if code else None
+        if not code:
+            return None
+        return Word(None, f'"{code}"' if quoted else code)
 
     def _bracketed(self) -> str:
-        start, opening = self.at, self._options[self.at + 1]
-        closing, depth = ")" if opening == "(" else "}", 0
+        """Read a `$(...)` or a `${...}`, which may hold quotes and more brackets."""
+        start = self.at
+        opening = self._options[start + 1]
+        depth_change = {"(": 1, ")": -1} if opening == "(" else {"{": 1, "}": -1}
+        depth = 0
         for token in _QUOTED_OR_BRACKET.finditer(self._options, start):
-            depth += (token[0] == opening) - (token[0] == closing)
+            depth += depth_change.get(token[0], 0)
             if not depth:
                 self.at = token.end()
                 return self._options[start : self.at]
-        raise InvalidInputError(_FIELD, f"line {self._line_number()} has a ${opening} that is not closed")
+        raise InvalidInputError(FIELD, f"line {self._line_number()} has a ${opening} that is not closed")
 
     def _match(self, pattern: re.Pattern[str]) -> str:
-        """Moves past the text that it returns."""
+        """Read the text that matches at this position, which may be none."""
         match = pattern.match(self._options, self.at)
         if not match:
             return ""

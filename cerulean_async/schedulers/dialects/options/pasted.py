@@ -5,19 +5,20 @@ import posixpath
 import attrs
 
 from cerulean_async.jobs.description import Fallback
-from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.jobs.spec import JobSpec, ResourceSpec
 
 
 @attrs.frozen(kw_only=True)
-class Pasted:
-    """A dialect takes out of the options whatever the engine must know, and leaves the rest in `options`."""
+class PastedOptions:
+    """A job's native options, as its dialect has read them. Whatever the engine must know has an attribute here."""
 
     options: tuple[str, ...] = ()
+    """The words that are left for the scheduler."""
     name: str | None = None
     working_directory: str | None = None
     stdin_file: str | None = None
     output: str | None = None
-    """Like `error`, a path that may hold placeholders."""
+    """The file for the scheduler's output. Like `error`, it may hold placeholders."""
     error: str | None = None
     errors_join_output: bool = False
     """Whether errors go to `output` when there is no `error`."""
@@ -25,11 +26,13 @@ class Pasted:
     rerunnable: bool = False
     cpus_per_process: int | None = None
     sets_process_count: bool = False
+    """Whether the options have a say in the number of processes."""
     bars_arrays: bool = False
+    """Whether the options would mean something else in an array, so that each job must be submitted by itself."""
     warnings: tuple[str, ...] = ()
 
     def apply(self, spec: JobSpec) -> JobSpec:
-        """The job with these values wherever no field is set."""
+        """Return the job with these values wherever no field is set."""
         wanted = spec.resources
         output = None if spec.stdout_file or wanted.system_out_file else self.output
         error = self.error or (output if self.errors_join_output else None)
@@ -55,14 +58,17 @@ class Pasted:
         )
 
     def _directory(self, spec: JobSpec) -> str | None:
-        """A fallback is where the user stands, so a relative path starts there."""
+        """Return the working directory. A `Fallback` is the user's current one, so a relative path starts there."""
         given, pasted = spec.working_directory, self.working_directory
         if isinstance(given, Fallback) and pasted and pasted.partition("/")[0] != "~":
             return posixpath.join(given, pasted)
         return _chosen(given, pasted)
 
     def _overruled(self, spec: JobSpec) -> list[str]:
-        """Maps and campaigns set these fields themselves, so the user may look for a file that was never written."""
+        """Return a warning for each pasted path that lost to a field.
+
+        Maps and campaigns set these fields themselves, so the user might look for a file that was never written.
+        """
         pairs = {
             "output file": (self.output, spec.stdout_file or spec.resources.system_out_file),
             "error file": (self.error, spec.stderr_file or spec.resources.system_err_file),
@@ -75,5 +81,11 @@ class Pasted:
         ]
 
 
+def sets_cpus(wanted: ResourceSpec) -> bool:
+    """Whether a field gives the number of CPUs on each node, and so wins over a pasted count."""
+    return bool(wanted.mpi_processes_per_node or wanted.cpus_per_process)
+
+
 def _chosen(given: str | None, pasted: str | None) -> str | None:
+    """Return the value that holds: a field wins over an option, unless it is only a `Fallback`."""
     return (pasted or given) if isinstance(given, Fallback) else (given or pasted)

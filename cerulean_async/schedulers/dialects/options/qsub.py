@@ -9,13 +9,14 @@ import attrs
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.schedulers.dialects.options.pasted import Pasted
+from cerulean_async.schedulers.dialects.options.directives import FIELD
+from cerulean_async.schedulers.dialects.options.pasted import PastedOptions, sets_cpus
 from cerulean_async.schedulers.dialects.placeholders import Placeholder, fill
 
-FIELD = "extra_scheduler_options"
 
+class QsubOption(NamedTuple):
+    """One option of qsub, such as `-pe smp 4`."""
 
-class Option(NamedTuple):
     flag: str
     values: tuple[str, ...] = ()
 
@@ -24,32 +25,38 @@ class Option(NamedTuple):
         return self.values[0] if self.values else ""
 
 
-def words_of(options: Sequence[Option]) -> tuple[str, ...]:
+def words_of(options: Sequence[QsubOption]) -> tuple[str, ...]:
     return tuple(word for flag, values in options for word in (flag, *values))
 
 
-def last_values(options: Sequence[Option]) -> dict[str, str]:
+def options_from(values: Mapping[str, object]) -> list[QsubOption]:
+    """Return an option for each flag whose value is set."""
+    return [QsubOption(flag, (str(value),)) for flag, value in values.items() if value]
+
+
+def last_values(options: Sequence[QsubOption]) -> dict[str, str]:
+    """Return the value of each flag. Where one is given twice, the last holds."""
     return {option.flag: option.value for option in options}
 
 
 def untraceable(flag: str) -> InvalidInputError:
-    return InvalidInputError(
-        FIELD, f"{flag} would make the job untraceable{'; use submit_many' if flag == '-t' else ''}"
-    )
+    """Return the error for an option that would hide the job from the engine."""
+    advice = "; use submit_many" if flag == "-t" else ""
+    return InvalidInputError(FIELD, f"{flag} would make the job untraceable{advice}")
 
 
 def plain_name(name: str | None) -> str:
-    """A job's name in the characters that both schedulers take, and that mean nothing in a path."""
+    """Return a job's name in the characters that both schedulers take, and that mean nothing in a path."""
     return re.sub(r"[^\w.+-]", "_", name or "cerulean", flags=re.ASCII)[:200]
 
 
 def file_in(folder: str, stream: str, name: str) -> str:
-    """The file that qsub makes if it is given a folder. `stream` is `o` or `e`."""
+    """Return the file that qsub makes if it is given a folder. `stream` is `o` or `e`."""
     return posixpath.join(folder, f"{name}.{stream}{Placeholder.NUMBER.mark()}")
 
 
 def read_path(value: str | None, variables: Mapping[str, str], stream: str = "") -> str | None:
-    """`[host:]path`, with the scheduler's `variables` replaced. That of an output `stream` may be a folder."""
+    """Read a `[host:]path`, and replace the scheduler's `variables`. The path of an output `stream` may be a folder."""
     if not value:
         return None
     path = re.sub(r"^[\w.-]*:", "", value)
@@ -62,6 +69,7 @@ def read_path(value: str | None, variables: Mapping[str, str], stream: str = "")
 
 
 def plain_path(value: str | None, variables: Mapping[str, str], flag: str) -> str | None:
+    """Like `read_path`, for a path that must be known before the job has an id."""
     path = read_path(value, variables)
     if path and "\0" in path:
         raise InvalidInputError(FIELD, f"the path of {flag} cannot use the scheduler's variables; give it as a field")
@@ -69,7 +77,7 @@ def plain_path(value: str | None, variables: Mapping[str, str], flag: str) -> st
 
 
 def warnings_about(values: Mapping[str, str]) -> list[str]:
-    """For the options that cannot mean here what they mean to qsub."""
+    """Return warnings for the options that cannot mean here what they mean to qsub."""
     warnings = [
         f"The host in {flag} {values[flag]} is ignored: the file is on the shared file system"
         for flag in ("-o", "-e")
@@ -81,24 +89,30 @@ def warnings_about(values: Mapping[str, str]) -> list[str]:
 
 
 @attrs.frozen(kw_only=True)
-class QsubPasted(Pasted):
+class PastedQsubOptions(PastedOptions):
+    """Native options, with what only those of qsub can say."""
+
     joined: bool = False
-    """Errors go wherever the output goes, be that a field's file, a pasted one or the default."""
+    """Whether errors go wherever the output goes, be that a field's file, a pasted one or the default."""
     setup: str | None = None
+    """Bash that carries out an option, and runs before the job's own `setup`."""
     num_nodes: int | None = None
 
     def apply(self, spec: JobSpec) -> JobSpec:
-        job, setup = super().apply(spec), [self.setup, spec.setup]
+        job = super().apply(spec)
+        setup = [self.setup, spec.setup]
         name = {Placeholder.NAME: plain_name(job.name)}
         wanted = job.resources
+        pasted_nodes = self.num_nodes
+        if pasted_nodes and wanted.include_nodes:
+            pasted_nodes = min(pasted_nodes, len(wanted.include_nodes))
         wanted = attrs.evolve(
             wanted,
-            num_nodes=wanted.num_nodes
-            or (self.num_nodes and min(self.num_nodes, len(wanted.include_nodes) or self.num_nodes)),
+            num_nodes=wanted.num_nodes or pasted_nodes,
             system_out_file=wanted.system_out_file and fill(wanted.system_out_file, name),
             system_err_file=wanted.system_err_file and fill(wanted.system_err_file, name),
         )
-        if wanted.mpi_processes_per_node or wanted.cpus_per_process:  # These replace the pasted count of slots.
+        if sets_cpus(wanted):  # The fields then replace the pasted count of slots.
             wanted = attrs.evolve(wanted, sized_by_options=False)
         if self.joined and not (job.stderr_file or wanted.system_err_file):
             if job.stdout_file:

@@ -1,4 +1,8 @@
-"""The files of a new submission. All of the caller's data is in `tasks`, and none of it in a directive."""
+"""The files of a new submission: job.sh, gate.sh and `tasks`.
+
+The scripts are put together from shell/job/ and the dialect's own bash. All of the caller's data is in `tasks`, one
+line for each task, and none of it in a script or a directive.
+"""
 
 import json
 import posixpath
@@ -9,6 +13,7 @@ from typing import NamedTuple
 import attrs
 
 from cerulean_async.files.refresh import refresh_script
+from cerulean_async.jobs.runtime.environments import BATCH_ENVIRONMENTS
 from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import Dialect
 from cerulean_async.schedulers.dialects.placeholders import Placeholder, fill, used_in
@@ -17,7 +22,13 @@ from cerulean_async.schedulers.engine.record.format import Label
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals.quoting import join, quote
 
+# A command that is one program and its arguments, with nothing in it that needs a shell to stay around.
 _LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]*)?")
+# Jobs can be nested, so launch.sh is told the variables of every scheduler, and not only of the job's own.
+_SCHEDULER_VARIABLES = f"""\
+cr_marker_variables=({join(each.marker for each in BATCH_ENVIRONMENTS)})
+cr_submit_directory_variables=({join(each.submit_directory for each in BATCH_ENVIRONMENTS if each.submit_directory)})
+"""
 
 
 class SystemFiles(NamedTuple):
@@ -27,55 +38,69 @@ class SystemFiles(NamedTuple):
     err: str | None
 
 
-def job_script(dialect: Dialect) -> str:
-    """What follows the settings in every job.sh."""
-    outer = f"{dialect.identity}export CERULEAN_JOB_ID\n"
-    if not dialect.inherits_environment:  # HTCondor passes on nothing at all.
-        outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\numask "$cr_umask"\n'
-    inner = refresh_script() + shell_code("record.sh", "job/launch.sh", "job/parents.sh")
-    return inner + outer + shell_code("logs.sh", "job/claim.sh", "job/signals.sh", "job/wrapper.sh")
-
-
-def gate_script(dialect: Dialect, settings: str) -> str:
-    assert dialect.gate
-    return settings + refresh_script() + shell_code("record.sh", "job/parents.sh", dialect.gate, "job/gate.sh")
-
-
 def settings_lines(dialect: Dialect, facts: ClusterFacts, **values: object) -> str:
+    """Return the start of job.sh and gate.sh, which sets `cr_NAME` for each value. One that is false is empty."""
     values |= {"root": facts.root, "home": facts.home, "umask": facts.umask, "login": not dialect.inherits_environment}
     assignments = "".join(f"cr_{name}={quote(str(value or ''))}\n" for name, value in values.items())
     return f"#!/bin/bash\n{assignments}export CERULEAN_SCHEDULER={dialect.name}\n"
 
 
+def job_script(dialect: Dialect) -> str:
+    """Return what follows the settings in every job.sh.
+
+    The script runs twice. The scheduler starts it as the wrapper, which starts it again to become the command. That
+    second run ends within launch.sh, so all that it needs comes first.
+    """
+    shared = f"{refresh_script()}{shell_code('record.sh', 'job/hooks.sh')}{dialect.hooks}\n"
+    inner = _SCHEDULER_VARIABLES + shell_code("job/launch.sh")
+    outer = f"{dialect.identity}\nexport CERULEAN_JOB_ID\n"
+    if not dialect.inherits_environment:  # Such a scheduler may set no variables at all, not even these.
+        outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\numask "$cr_umask"\n'
+    outer += shell_code("logs.sh", "job/parents.sh", "job/claim.sh", "job/signals.sh", "job/wrapper.sh")
+    return shared + inner + outer
+
+
+def gate_script(dialect: Dialect, settings: str) -> str:
+    """Return gate.sh, which holds a submission back on a scheduler that cannot."""
+    functions = refresh_script() + shell_code("record.sh", "job/parents.sh")
+    return f"{settings}{functions}{dialect.gate}\n{shell_code('job/gate.sh')}"
+
+
 def directory_of(spec: JobSpec, facts: ClusterFacts) -> str:
+    """Return the job's working directory as an absolute path."""
     return facts.absolute(spec.working_directory or "~")
 
 
 def native_name(spec: JobSpec) -> str:
+    """Return the name under which the scheduler lists the job."""
     return spec.name or "cerulean"
 
 
 def system_files(specs: Sequence[JobSpec], position: int | None, dialect: Dialect, facts: ClusterFacts) -> SystemFiles:
-    """Those of a submission, with the placeholders filled that can be. `position` is its place in a `submit_many`."""
+    """Return a submission's files, with the placeholders filled that can be. `position` is its place in a list."""
     spec = specs[0]
     values: dict[Placeholder, object] = {Placeholder.NAME: native_name(spec), Placeholder.USER: facts.site.user}
-    if len(specs) == 1:
+    if len(specs) == 1:  # In an array, the scheduler fills in each task's index.
         values[Placeholder.INDEX] = dialect.index_outside_arrays if position is None else position
         values[Placeholder.INDEX_FROM_ONE] = dialect.index_outside_arrays if position is None else position + 1
     out, err = (
-        path and fill(facts.absolute(path, directory_of(spec, facts)), values)
+        fill(facts.absolute(path, directory_of(spec, facts)), values) if path else None
         for path in (spec.resources.system_out_file, spec.resources.system_err_file)
     )
     return SystemFiles(out, err)
 
 
 def prepare_system_files(spec: JobSpec, files: SystemFiles, facts: ClusterFacts) -> str:
-    """Bash that makes their folders and empties them, as the scheduler opens them itself."""
+    """Return bash that makes their folders and empties them. It runs at the submit, as the scheduler opens them."""
     paths = list(dict.fromkeys(filter(None, files)))
-    lines = [refresh_script([directory_of(spec, facts), *(path for path in paths if not used_in(path))])] * bool(paths)
+    if not paths:
+        return ""
+    directory = directory_of(spec, facts)
+    lines = [refresh_script([directory, *(path for path in paths if not used_in(path))])]
     for path in paths:
-        if not used_in(folder := posixpath.dirname(path)):  # This must not make a working directory that is missing.
-            lines.append(f"[[ -d {quote(directory_of(spec, facts))} ]] && mkdir -p {quote(folder)}\n")
+        folder = posixpath.dirname(path)
+        if not used_in(folder):  # The test keeps mkdir from making a working directory that is missing.
+            lines.append(f"[[ -d {quote(directory)} ]] && mkdir -p {quote(folder)}\n")
         if not used_in(path) and not spec.resources.append_output:
             lines.append(f"[[ ! -f {quote(path)} ]] || true >{quote(path)}\n")
     return "".join(lines)
@@ -84,6 +109,7 @@ def prepare_system_files(spec: JobSpec, files: SystemFiles, facts: ClusterFacts)
 def task_lines(
     specs: Sequence[JobSpec], positions: Sequence[int | None], dialect: Dialect, facts: ClusterFacts, folder: str
 ) -> str:
+    """Return the file `tasks`."""
     files = system_files(specs, positions[0], dialect, facts)
     return "".join(
         _task_line(spec, position, dialect, facts, f"{folder}/{task}", files)
@@ -94,40 +120,36 @@ def task_lines(
 def _task_line(
     spec: JobSpec, position: int | None, dialect: Dialect, facts: ClusterFacts, stem: str, files: SystemFiles
 ) -> str:
-    """A label for the engine, a tab, and assignments for launch.sh."""
+    """Return a label for the engine, a tab, and assignments for launch.sh. Default output files begin with `stem`."""
     directory = directory_of(spec, facts)
     stdin, stdout, stderr = (
-        path and facts.absolute(path, directory) for path in (spec.stdin_file, spec.stdout_file, spec.stderr_file)
+        facts.absolute(path, directory) if path else None
+        for path in (spec.stdin_file, spec.stdout_file, spec.stderr_file)
     )
-    system_out, system_err = files
-    label = Label(name=spec.name, stdout=stdout or system_out, stderr=stderr or system_err)
-    environment = dict(spec.environment)
-    command = spec.command
-    if spec.launcher == "srun":
-        cpus = spec.resources.cpus_per_process  # Some versions do not take it from the job.
-        command = f"srun --export=ALL {f'--cpus-per-task={cpus} ' if cpus else ''}{command}"
-    elif spec.launcher:
-        count = "" if spec.resources.sized_by_options else f"-np {spec.resources.processes} "  # Or all of its slots.
-        command = f"mpirun {count}{command}"
-        if environment:  # Open MPI's way to forward them by name. Other MPIs forward everything, and have no -x.
-            environment.setdefault("OMPI_MCA_mca_base_env_list", ";".join(spec.environment))
+    label = Label(name=spec.name, stdout=stdout or files.out, stderr=stderr or files.err)
+    command = f"{dialect.launcher_command(spec)} {spec.command}" if spec.launcher else spec.command
     lone = _LONE_PROGRAM.fullmatch(command)
     values = {
         "directory": directory,
         "stdin": stdin or "/dev/null",
         # Empty means that the stream stays the scheduler's.
-        "stdout": stdout or ("" if system_out else f"{stem}.out"),
-        "stderr": stderr or ("" if system_err else f"{stem}.err"),
+        "stdout": stdout or ("" if files.out else f"{stem}.out"),
+        "stderr": stderr or ("" if files.err else f"{stem}.err"),
         "setup": spec.setup or "",
-        "environment": " ".join(f"{name}={quote(value)}" for name, value in environment.items()),
+        "environment": _export_command(spec) if spec.environment else "",
         "program": lone["program"].strip("'") if lone else "",
         "command": f"{command} {join(spec.arguments)}" if spec.arguments else command,
     }
-    if values["environment"]:
-        values["environment"] = f"export {values['environment']}"
     line = " ".join(f"cr_{name}={quote(value)}" for name, value in values.items())
     if position is not None:
         line += f"; export CERULEAN_ARRAY_INDEX={position}"
     if not dialect.is_batch_system:
         line += f"; export CERULEAN_SLOTS={spec.resources.nodes * spec.resources.cpus_per_node}"
     return f"{json.dumps(attrs.asdict(label, filter=lambda _, value: value is not None))}\t{line}\n"
+
+
+def _export_command(spec: JobSpec) -> str:
+    environment = dict(spec.environment)
+    if spec.launcher == "mpirun":  # This has Open MPI forward them by name. Other MPIs forward everything.
+        environment.setdefault("OMPI_MCA_mca_base_env_list", ";".join(spec.environment))
+    return "export " + " ".join(f"{name}={quote(value)}" for name, value in environment.items())

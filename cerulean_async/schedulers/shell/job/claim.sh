@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # The part of job.sh that decides whether this run may begin the command. wrapper.sh calls it.
 
+# Exits, as nothing could keep the command from running twice without the record.
 cr_without_record() {
     echo "cerulean: $HOSTNAME cannot use $cr_root/jobs/$cr_tag; check state_directory" >&2
     exit "$cr_no_record"
@@ -12,12 +13,14 @@ cr_read_past() {
     cr_past=$(cr_print_events "$cr_tag" "$cr_task")
 }
 
-# cr_noted KINDS succeeds if $cr_past has an event of one of these kinds.
+# cr_noted KINDS succeeds if $cr_past has an event of one of these kinds, given as in "cancel|end".
 cr_noted() {
-    local LC_ALL=C pattern=$'\n'"($1) "
+    local kinds=$1
+    local LC_ALL=C pattern=$'\n'"($kinds) "
     [[ $cr_past =~ $pattern ]]
 }
 
+# Succeeds if the task is rerunnable, and nobody has put an end to it.
 cr_may_run_again() {
     cr_read_past && [[ $cr_rerunnable ]] && ! cr_noted 'cancel|skipped|forgotten'
 }
@@ -43,33 +46,35 @@ cr_refuse_rerun() {
     cr_decline restarted
 }
 
-# A submit that timed out may have made two jobs. Only the one on record goes on.
+# Exits unless this job is the submission's owner. A submit that timed out may have made two jobs, and only one may run.
 cr_claim_submission() {
+    local status
     cr_refresh "$cr_root/jobs"
     cr_settle "$cr_tag" "$cr_native"
-    set -- $?
+    status=$?
     cr_tidy
-    (($1 == 0)) || cr_without_record
+    ((status == 0)) || cr_without_record
     [[ ${cr_owner%%[!0-9]*} == "${cr_native%%[!0-9]*}" ]] || exit "$cr_declined"
-    # The disk may have been full at the submit.
+    # The submit could not point the id at the record if the disk was full.
     [[ -s $cr_root/ids/${cr_native%%[!0-9]*} ]] || cr_point_id "$cr_tag" "$cr_native"
 }
 
-# Sets $cr_events to this run's log, and notes the start there.
+# Exits unless this run may begin the task. Otherwise it sets $cr_events to the run's log, and notes the start there.
 cr_claim_task() {
     cr_events=$cr_root/jobs/$cr_tag/$cr_task.events
     if ! cr_create "$cr_events"; then
         cr_reopen "$cr_root/jobs/$cr_tag"
-        [[ ! -L $cr_events ]] || exit "$cr_declined" # It has been withdrawn.
+        # A symbolic link means that the task has been withdrawn.
+        [[ ! -L $cr_events ]] || exit "$cr_declined"
         [[ -e $cr_events ]] || cr_without_record
-        [[ $CERULEAN_SCHEDULER != direct ]] || exit "$cr_declined"
+        [[ -z $cr_never_restarts ]] || exit "$cr_declined"
         cr_may_run_again || cr_refuse_rerun
         cr_begin_next_log
         export CERULEAN_RERUN=1
     fi
-    # A removal may have taken an earlier run's log in the meantime.
+    # The log may be new only because the record is being removed, and an earlier run's log has gone with it.
     cr_has_record "$cr_tag" || cr_without_record
-    # Slurm sets HOSTNAME to the node's name, but puts the kernel's into the names of files.
+    # A scheduler may set HOSTNAME to its own name for the node, yet put the kernel's into the names of files.
     local machine=''
     read -r machine 2>/dev/null </proc/sys/kernel/hostname
     cr_event start "$HOSTNAME ${cr_alias:-$CERULEAN_JOB_ID} ${machine:-$HOSTNAME}" || cr_without_record

@@ -1,22 +1,26 @@
 # shellcheck shell=bash disable=SC2154
-# Holds a submission back where the scheduler has no dependencies or throttle of its own. It needs no client.
-# The dialect defines `cr_queued TAG...`, which fails only if none of those submissions is in the queue, and `cr_admit`.
+# The gate holds a submission back where the scheduler has no dependencies or throttle of its own. It needs no client.
+# The dialect's `gate` comes before this file, and defines:
+#   $cr_tick         the seconds between two looks at the journal
+#   cr_queued TAG... which fails only if none of those submissions is in the queue
+#   cr_admit         which lets this submission's tasks start, as many at a time as may run
 
+# Succeeds if there is nothing left to admit: the record has gone, or every task has started or been withdrawn.
 cr_abandoned() {
     cr_has_record "$cr_tag" || return 0
-    set -- "$cr_root/jobs/$cr_tag"/*.events
-    [[ -e $1 || -L $1 ]] && (($# >= cr_count))
+    local events=("$cr_root/jobs/$cr_tag"/*.events)
+    [[ -e ${events[0]} || -L ${events[0]} ]] && ((${#events[@]} >= cr_count))
 }
 
 # Sleeps until some job has announced its end, or for a time that grows while none does.
 cr_pause() {
-    local until=$((SECONDS + ${cr_patience:=1})) journal
-    cr_patience=$((cr_patience < 16 ? cr_patience * 2 : 30))
+    local until=$((SECONDS + ${cr_pause_seconds:=1})) journal
+    cr_pause_seconds=$((cr_pause_seconds < 16 ? cr_pause_seconds * 2 : 30))
     while sleep "$cr_tick" && ((SECONDS <= until)); do
         cr_reopen "$cr_root"
         journal=$(tail -n 1 "$cr_root/journal" 2>/dev/null)
         [[ $journal == "${cr_journal-}" ]] && continue
-        cr_journal=$journal cr_patience=1
+        cr_journal=$journal cr_pause_seconds=1
         return
     done
 }

@@ -1,13 +1,17 @@
 # shellcheck shell=bash disable=SC2154
+# Reading from the parents' records whether a job may start. Both the wrapper and the gate ask.
 
 # cr_unmet_parents [queued] prints "STATE TAG ID" for each parent of this job that has not succeeded. STATE is failed;
 # stopped, if the parent was signalled or is being cancelled, and may yet run again or finish; or pending.
 # With "queued", the parents may still be in the queue. A rerunnable one may then run again however its last run ended,
 # so it is pending until it has said that it will not, or a client has noted its ending.
 cr_unmet_parents() (
+    queued=${1-}
     cd "$cr_root/jobs" && tags=$(awk '!seen[$1]++ { print $1 }' "$cr_tag/parents") || exit
     for tag in $tags; do cr_reopen "$cr_root/jobs/$tag"; done
-    awk -v queued="${1-}" '
+    # Each line of `parents` is "TAG TASK ID". The events of each parent are replayed in order, with the notes of
+    # clients in between: a note follows as many of the job's own lines as its count of signs says.
+    awk -v queued="$queued" '
         function read_notes(tag,    file, number, line, word) {
             rerunnable[tag] = 0
             for (number = 1; (getline line < (file = log_file(tag "/record", number))) > 0; number++) {
@@ -35,24 +39,26 @@ cr_unmet_parents() (
             else if (word[1] == "end") {
                 state = (word[3] == "SUCCEEDED") ? "met" : "failed"
                 final = 1
-                ended = word[3] !~ /^(FAILED|START_FAILURE)$/ # A receipt that comes late overrules these.
+                # A receipt that comes late overrules these two endings.
+                ended = word[3] !~ /^(FAILED|START_FAILURE)$/
             }
         }
         function take_notes(    count, lines, i) {
-            count = (($1, $2, signs) in notes) ? split(notes[$1, $2, signs], lines, "\n") : 0
+            count = ((parent, task, signs) in notes) ? split(notes[parent, task, signs], lines, "\n") : 0
             for (i = 1; i <= count; i++) take(lines[i])
         }
         {
-            if (!($1 in rerunnable)) read_notes($1)
-            state = ($1 == "-") ? "failed" : "pending"; cancelled = final = ended = signs = 0
+            parent = $1; task = $2; id = $3
+            if (!(parent in rerunnable)) read_notes(parent)
+            state = (parent == "-") ? "failed" : "pending"; cancelled = final = ended = signs = 0
             take_notes()
-            for (run = 1; (status = (getline line < (file = log_file($1 "/" $2 ".events", run)))) >= 0; run++) {
+            for (run = 1; (status = (getline line < (file = log_file(parent "/" task ".events", run)))) >= 0; run++) {
                 for (; status > 0; status = (getline line < file))
                     if (line ~ / \.$/) { take(line); signs++; take_notes() }
                 close(file)
             }
             if (cancelled && state != "met") state = (state == "pending") ? "stopped" : "failed"
-            else if (queued && !final && rerunnable[$1]) state = "pending"
-            if (state != "met") print state, $1, $3
+            else if (queued && !final && rerunnable[parent]) state = "pending"
+            if (state != "met") print state, parent, id
         }' "$cr_tag/parents"
 )

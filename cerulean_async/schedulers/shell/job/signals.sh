@@ -5,7 +5,7 @@
 # group, or every process of the job, and a trap cannot see which. So each signal goes through two helpers that catch
 # signals too: one in the wrapper's process group, and one outside it. Which of them also got it tells how it was sent.
 
-# Sets $cr_signals to all that can be caught, but for CHLD, which also comes from the wrapper's own children.
+# Sets $cr_signals to all signals that can be caught, but for CHLD, which also comes from the wrapper's own children.
 cr_list_signals() {
     local name
     cr_signals=
@@ -17,23 +17,32 @@ cr_list_signals() {
     done
 }
 
+# cr_is_stop_signal SIGNAL succeeds for those with which any scheduler may end a job.
+cr_is_stop_signal() {
+    local signal=$1
+    [[ $signal == TERM || $signal == INT || $signal == HUP ]]
+}
+
 # cr_catch_signals FUNCTION has FUNCTION called with the name of each signal that arrives.
 cr_catch_signals() {
-    local signal
+    local handler=$1 signal
     for signal in $cr_signals; do
         # shellcheck disable=SC2064
-        trap "$1 $signal" "$signal"
+        trap "$handler $signal" "$signal"
     done
 }
 
+# cr_remember_signal SIGNAL is the trap of both helpers.
 cr_remember_signal() {
-    cr_caught+=" $1 "
+    local name=$1
+    cr_caught+=" $name "
 }
 
 # cr_take_signal SIGNAL succeeds if this helper has caught the signal, and forgets it.
 cr_take_signal() {
-    [[ $cr_caught == *" $1 "* ]] || return
-    cr_caught=${cr_caught//" $1 "/}
+    local name=$1
+    [[ $cr_caught == *" $name "* ]] || return
+    cr_caught=${cr_caught//" $name "/}
 }
 
 # Reads a helper's next line into $signal and $scope. It fails only at the end of the input, not when a signal comes.
@@ -49,12 +58,14 @@ cr_watch_group() {
     cr_caught=
     cr_catch_signals cr_remember_signal
     while cr_read_signal; do
-        sleep 0.1 # A scheduler that signals every process goes through them one by one.
+        # A scheduler that signals every process goes through them one by one, so this one's may be yet to come.
+        sleep 0.1
         if cr_take_signal "$signal"; then echo "$signal group"; else echo "$signal script"; fi
     done
 }
 
-# The helper outside it, which signals the command. "LEFTOVERS" asks for a TERM to all that have not had one.
+# The helper outside that group, which signals the command. If it has caught the signal too, every process has had it.
+# The line "LEFTOVERS" asks for a TERM to the command's group, unless that has had one.
 cr_deliver_signals() {
     local signal scope all_had_term=''
     cr_caught=
@@ -89,11 +100,11 @@ cr_start_relay() {
     set +m
 }
 
-# cr_relay SIGNAL fails if there are no helpers.
+# cr_relay SIGNAL hands a signal to the helpers. It fails if there are none.
 cr_relay() {
-    local failed=0
+    local signal=$1 failed=0
     trap '' PIPE
-    echo "$1" 2>/dev/null >&6 || failed=1
+    echo "$signal" 2>/dev/null >&6 || failed=1
     trap 'cr_on_signal PIPE' PIPE
     return "$failed"
 }

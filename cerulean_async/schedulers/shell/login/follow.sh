@@ -1,34 +1,39 @@
 # shellcheck shell=bash disable=SC2154
+# Reading a job's output while it grows, for `follow`.
 
 # cr_follow TAG TASK STAGE FILE START SIZE prints up to SIZE bytes of a task's output, from byte START on.
-# STAGE is "opened" once the file is known to be the task's own. follower.py names the exit codes.
+# STAGE is "opened" once the file is known to be the task's own. engine/follow.py has the same exit codes.
 cr_follow() {
-    local LC_ALL=C folder=$cr_root/jobs/$1
+    local LC_ALL=C tag=$1 task=$2 stage=$3 file=$4 start=$5 size=$6
+    local folder=$cr_root/jobs/$tag not_opened=10 absent=11 unreadable=12 not_a_file=13 forgotten=14
     cr_reopen "$cr_root/jobs"
     cr_reopen "$folder"
-    if [[ $3 != opened ]] && ! cr_has_opened "$folder/$2.events"; then
-        cr_is_forgotten "$@" && return 14
-        return 10
+    if [[ $stage != opened ]] && ! cr_has_opened "$folder/$task.events"; then
+        cr_is_forgotten "$tag" "$task" && return "$forgotten"
+        return "$not_opened"
     fi
-    cr_refresh "$4" "$folder"
-    if [[ ! -e $4 ]]; then
-        cr_is_forgotten "$@" && return 14
-        return 11
-    elif [[ -c $4 ]]; then # Such as /dev/null.
+    cr_refresh "$file" "$folder"
+    if [[ ! -e $file ]]; then
+        cr_is_forgotten "$tag" "$task" && return "$forgotten"
+        return "$absent"
+    elif [[ -c $file ]]; then
+        # A device, such as /dev/null, has no output to show.
         return 0
-    elif [[ ! -f $4 ]]; then # A read of a FIFO would hang, and would take the output from its reader.
-        return 13
-    elif [[ ! -r $4 ]]; then
-        return 12
+    elif [[ ! -f $file ]]; then
+        # A read of a FIFO would hang, and would take the output from its reader.
+        return "$not_a_file"
+    elif [[ ! -r $file ]]; then
+        return "$unreadable"
     fi
-    tail -c "+$5" "$4" | head -c "$6"
+    tail -c "+$start" "$file" | head -c "$size"
     [[ ${PIPESTATUS[*]} == "0 0" ]]
 }
 
-# cr_has_opened EVENTS uses no process, as hundreds of followers may be waiting for their jobs.
+# cr_has_opened EVENTS succeeds once a run has opened its output files.
+# It starts no process, as hundreds of followers may be waiting for their jobs.
 cr_has_opened() {
-    local log events
-    cr_list_logs "$1"
+    local first_log=$1 log events
+    cr_list_logs "$first_log"
     for log in "${cr_logs[@]}"; do
         read -r -d '' -n 1048576 events <"$log"
         [[ $events == *$'\nopened '* ]] && return
@@ -36,9 +41,11 @@ cr_has_opened() {
     return 1
 }
 
-# cr_is_forgotten TAG TASK. A task that has been forgotten has an events file, and one that is waiting has none.
+# cr_is_forgotten TAG TASK succeeds if the task, or its whole record, has been forgotten.
+# A forgotten task has an events file and a waiting one has none, so waiting tasks cost no process here.
 cr_is_forgotten() {
-    local folder=$cr_root/jobs/$1
+    local tag=$1 task=$2
+    local folder=$cr_root/jobs/$tag
     [[ -x $cr_root/jobs && ! -e $folder ]] && return
-    [[ -e $folder/$2.events || -L $folder/$2.events ]] && cr_print_events "$1" "$2" | grep -q '^forgotten '
+    [[ -e $folder/$task.events || -L $folder/$task.events ]] && cr_print_events "$tag" "$task" | grep -q '^forgotten '
 }

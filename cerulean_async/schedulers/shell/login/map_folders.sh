@@ -2,15 +2,17 @@
 # What `prune` needs to know about function maps. The first argument of each function is the state directory.
 export LC_ALL=C
 
+# cr_list_maps STATE prints the name of each map's folder.
 cr_list_maps() {
-    [[ -e $1/functions ]] || return 0
-    cd "$1/functions" && printf '%s\n' map-*
+    local state_directory=$1
+    [[ -e $state_directory/functions ]] || return 0
+    cd "$state_directory/functions" && printf '%s\n' map-*
 }
 
 # cr_describe_maps STATE NAME... prints for each folder its name, its time, whether it has ended, and its identity.
 cr_describe_maps() {
-    local name changed_at state opening identity pattern='"identity": "([0-9a-f]+)"'
-    cd "$1/functions" || return
+    local state_directory=$1 name changed_at state opening identity pattern='"identity": "([0-9a-f]+)"'
+    cd "$state_directory/functions" || return
     shift
     for name; do
         cr_reopen "$name"
@@ -23,10 +25,11 @@ cr_describe_maps() {
     done
 }
 
-# Prints the identity of each map that has a job on record. It looks at every cluster, as they may share a home.
+# cr_maps_on_record STATE prints the identity of each map that has a job on record.
+# It looks at every cluster, as they may share a home.
 cr_maps_on_record() {
-    local jobs record opening pattern='"key": "map-([0-9a-f]+)-'
-    for jobs in "$1"/v*/*; do
+    local state_directory=$1 jobs record opening pattern='"key": "map-([0-9a-f]+)-'
+    for jobs in "$state_directory"/v*/*; do
         cr_reopen "$jobs"
         jobs+=/jobs
         [[ ! -e $jobs || -r $jobs && -x $jobs ]] || { echo "$jobs is closed to this user" >&2 && return 1; }

@@ -1,4 +1,5 @@
 # shellcheck shell=bash disable=SC2030,SC2031,SC2154
+# Reading the records of many jobs in one request. The engine calls cr_read, whose variables the other functions share.
 
 # Reads lines of "POINTER TASK...", where POINTER is jobs/TAG, keys/KEY or ids/NUMBER, and prints what the record holds
 # on those tasks: each file's name, then its lines behind a space.
@@ -8,7 +9,8 @@
 cr_read() (
     export LC_ALL=C
     until cd "$cr_root" 2>/dev/null; do
-        complaint=$(cd "$cr_root" 2>&1) && continue # It has been made or mended in the meantime.
+        # This second try, which is for the message, succeeds if the folder has been made or opened in the meantime.
+        complaint=$(cd "$cr_root" 2>&1) && continue
         cat >/dev/null
         # Nothing was ever submitted, unless some folder on the way is closed to us.
         [[ $complaint == *': No such file'* || $complaint == *': Not a directory' ]] && return
@@ -30,23 +32,26 @@ cr_read() (
         for task in $tasks; do cr_add_logs "jobs/$tag/$task.events"; done
     done
     if [[ ${files[0]} ]]; then cr_print_files || return; fi
-    # In a folder that was closed during the read, files seemed to be missing.
+    # A folder that was closed during the read made its files seem missing, so each is checked again.
     for tag in "${tags[@]}"; do cr_check_folder "$tag"; done
     return 0
 )
 
 # cr_is_closed FOLDER succeeds if what is in it cannot be looked up.
 cr_is_closed() {
-    [[ ! -x . || (-e $1 && ! -x $1) ]]
+    local folder=$1
+    [[ ! -x . || (-e $folder && ! -x $folder) ]]
 }
 
 # cr_check_folder TAG fails unless the submission's folder can be entered, and reports one that is there but closed.
 cr_check_folder() {
-    [[ -x jobs/$1 ]] && return
-    if cr_is_closed jobs || [[ -e jobs/$1 ]]; then echo "!jobs/$1/record"; fi
+    local folder=jobs/$1
+    [[ -x $folder ]] && return
+    if cr_is_closed jobs || [[ -e $folder ]]; then echo "!$folder/record"; fi
     return 1
 }
 
+# Prints the files in $files, but for those that are too large or not regular.
 cr_print_files() {
     local odd
     # A file that goes in the meantime is missing, so the complaints of find do not count.
@@ -55,22 +60,24 @@ cr_print_files() {
     printf '%s\n' "$wanted" "${files[@]}" | cr_odd=$odd cr_print
 }
 
-# cr_add_file FILE fails unless it is there to be read.
+# cr_add_file FILE adds the file to $files. It fails unless the file is there to be read.
 cr_add_file() {
-    if [[ -r $1 ]]; then
-        files[${#files[@]}]=$1
+    local file=$1
+    if [[ -r $file ]]; then
+        files[${#files[@]}]=$file
         return
-    elif [[ -e $1 && ! -r $1 ]]; then
-        echo "!$1"
-    elif [[ -L $1 ]]; then
-        echo "@$1"
+    elif [[ -e $file && ! -r $file ]]; then
+        echo "!$file"
+    elif [[ -L $file ]]; then
+        echo "@$file"
     fi
     return 1
 }
 
+# cr_add_logs FIRST adds FIRST, FIRST.2 and so on, as far as they go.
 cr_add_logs() {
-    local next=$1 number=1
-    while cr_add_file "$next"; do next=$1.$((++number)); done
+    local first=$1 next=$1 number=1
+    while cr_add_file "$next"; do next=$first.$((++number)); done
 }
 
 # Sets $tag to what $pointer leads to. An id that holds for this host alone comes first.
@@ -95,7 +102,8 @@ cr_resolve() {
     return 1
 }
 
-# One awk does the reading, as bash would take ten times as long. It leaves out the labels and notes of other tasks.
+# Reads lines of "want TAG TASK..." and then the names of files, and prints those files less the labels and notes of
+# other tasks. One awk does the reading, as bash would take ten times as long.
 cr_print() {
     awk '
         BEGIN { count = split(ENVIRON["cr_odd"], names, "\n"); for (i = 1; i <= count; i++) odd[names[i]] }

@@ -1,89 +1,105 @@
 # shellcheck shell=bash disable=SC2154
-# Creating submissions. Each function takes an item's number first, and answers with one line that begins with it.
-# They use builtins where they can, as a fork costs as much as a fifth of a submit.
+# Creating submissions. The engine calls cr_submit, cr_resume and cr_propose. Each takes first the ITEM, which numbers
+# the call within its request, and answers with one line that begins with that number.
+#
+# The functions use builtins where they can, as a fork costs as much as a fifth of a submit.
+# Around the scheduler's command, even local names begin with cr_. A local variable that has the name of an exported
+# one is exported in its place, and the job could inherit it.
 
+# cr_bounded COMMAND... runs a command of the scheduler under the deadline.
 cr_bounded() {
     timeout -k 5 "$cr_timeout" "$@"
 }
 
 # cr_begin_attempt TAG tells other clients to leave the submission to this one for a while.
 cr_begin_attempt() {
+    local tag=$1
     cr_clock
-    cr_note "$1" "attempt $cr_now $((cr_now + cr_timeout + 10)) $HOSTNAME ${BASHPID:-$$}"
+    cr_note "$tag" "attempt $cr_now $((cr_now + cr_timeout + 10)) $HOSTNAME ${BASHPID:-$$}"
 }
 
-# cr_attempt ITEM TAG COMMAND runs the scheduler's command and notes the id.
+# cr_attempt ITEM TAG COMMAND runs the scheduler's command, and notes the id that it prints.
 cr_attempt() {
-    local folder=$cr_root/jobs/$2 output code native
-    output=$(
-        cd "$folder" && exec 2>log && umask "$cr_umask" && eval "$3"
+    local cr_item=$1 cr_tag=$2 cr_command=$3 cr_output cr_code cr_id
+    local cr_folder=$cr_root/jobs/$cr_tag
+    cr_output=$(
+        cd "$cr_folder" && exec 2>log && umask "$cr_umask" && eval "$cr_command"
         echo " $?"
     )
-    code=${output##* } output=${output% *}
+    cr_code=${cr_output##* } cr_output=${cr_output% *}
     # Only a whole line counts: half an id is another job's.
-    if [[ $'\n'$output =~ $cr_accepted ]]; then
-        native=${BASH_REMATCH[1]/\[\]/}
-        [[ -z $cr_ids_by_host ]] || printf '%s\n' "$2" >"$cr_root/ids/$native@$HOSTNAME"
-        if ! cr_settle "$2" "$native" "$HOSTNAME"; then
-            cr_owner=$native # The job notes its id when it starts, unless another client has given the submission up.
-            cr_has_record "$2" || cr_owner=void
+    if [[ $'\n'$cr_output =~ $cr_accepted ]]; then
+        cr_id=${BASH_REMATCH[1]/\[\]/}
+        [[ -z $cr_ids_by_host ]] || printf '%s\n' "$cr_tag" >"$cr_root/ids/$cr_id@$HOSTNAME"
+        if ! cr_settle "$cr_tag" "$cr_id" "$HOSTNAME"; then
+            # The job notes its own id when it starts, unless another client has given the submission up.
+            cr_owner=$cr_id
+            cr_has_record "$cr_tag" || cr_owner=void
         fi
-        echo "$1 id $cr_owner $native"
+        echo "$cr_item id $cr_owner $cr_id"
     else
-        cr_note "$2" unsettled
-        output="$(<"$folder/log")$output"
-        output=${output:0:900}
-        echo "$1 failed ${code:-1} ${output//$'\n'/ }"
+        cr_note "$cr_tag" unsettled
+        cr_output="$(<"$cr_folder/log")$cr_output"
+        cr_output=${cr_output:0:900}
+        echo "$cr_item failed ${cr_code:-1} ${cr_output//$'\n'/ }"
     fi
 }
 
-# cr_write_files FOLDER HEADER JOB TASKS PARENTS GATE. The record comes last, so that it stands for all the others.
+# cr_write_files FOLDER HEADER SETTINGS TASKS PARENTS GATE writes a new submission. job.sh is SETTINGS and then $cr_job.
+# The file `record` comes last, so that it shows that all the others are there.
 cr_write_files() {
-    cr_write "$1/job.sh" "$3$cr_job" && cr_write "$1/tasks" "$4" &&
-        { [[ -z $5 ]] || cr_write "$1/parents" "$5"; } && { [[ -z $6 ]] || cr_write "$1/gate.sh" "$6"; } &&
-        cr_write "$1/record" "cerulean-record 2 $cr_writer $2"$'\n'
+    local cr_folder=$1 cr_header=$2 cr_settings=$3 cr_tasks=$4 cr_parents=${5-} cr_gate=${6-}
+    cr_write "$cr_folder/job.sh" "$cr_settings$cr_job" || return
+    cr_write "$cr_folder/tasks" "$cr_tasks" || return
+    [[ -z $cr_parents ]] || cr_write "$cr_folder/parents" "$cr_parents" || return
+    [[ -z $cr_gate ]] || cr_write "$cr_folder/gate.sh" "$cr_gate" || return
+    cr_write "$cr_folder/record" "cerulean-record 2 $cr_writer $cr_header"$'\n'
 }
 
-# cr_submit ITEM TAG COMMAND KEY HEADER JOB TASKS PARENTS GATE. The key is claimed last, so it never leads to half a record.
+# cr_submit ITEM TAG COMMAND KEY HEADER SETTINGS TASKS PARENTS GATE claims the key, and submits only if that succeeds.
+# The files are written before the key is claimed, so that a key never leads to half a record.
 cr_submit() {
-    local folder=$cr_root/jobs/$2 key=$cr_root/keys/$4 answer=taken holder=''
+    local cr_item=$1 cr_tag=$2 cr_command=$3 cr_key_file=$cr_root/keys/$4 cr_answer=taken cr_holder=''
+    local cr_folder=$cr_root/jobs/$cr_tag
+    shift 4
     if ((SECONDS > cr_timeout)); then
-        answer=deferred
-    elif [[ ! -e $key ]]; then
-        if cr_write_files "$folder" "${@:5}" && cr_begin_attempt "$2" && cr_decide "$key" "$2"; then
-            read -r holder <"$key"
+        cr_answer=deferred
+    elif [[ ! -e $cr_key_file ]]; then
+        if cr_write_files "$cr_folder" "$@" && cr_begin_attempt "$cr_tag" && cr_decide "$cr_key_file" "$cr_tag"; then
+            read -r cr_holder <"$cr_key_file"
         else
-            answer=unwritable
+            cr_answer=unwritable
         fi
     fi
-    if [[ $holder == "$2" ]]; then
-        cr_attempt "$@"
+    if [[ $cr_holder == "$cr_tag" ]]; then
+        cr_attempt "$cr_item" "$cr_tag" "$cr_command"
     else
-        cr_unused+=("$folder")
-        echo "$1 $answer"
+        cr_unused+=("$cr_folder")
+        echo "$cr_item $cr_answer"
     fi
 }
 
-# cr_may_be_running TAG TIME EXPIRY HOST PID is about one attempt. Another host's clock may be far from ours, so an
-# attempt from there gets its full time from when this host first noticed it.
+# cr_may_be_running TAG BEGAN EXPIRES HOST PID succeeds if that attempt may still be under way. Another host's clock may
+# be far from ours, so an attempt from there gets its full time from when this host first noticed it.
 cr_may_be_running() {
-    local since=$2 noticed=$'\nnoticed ([0-9]+) '"$HOSTNAME $2 $4 "
+    local tag=$1 began=$2 expires=$3 host=$4 pid=$5
+    local since=$began noticed=$'\nnoticed ([0-9]+) '"$HOSTNAME $began $host "
     cr_clock
-    if [[ $4 == "$HOSTNAME" ]]; then
-        kill -0 "$5" 2>/dev/null || return
-    elif cr_find_log "$1" && [[ $(<"$cr_log") =~ $noticed ]]; then
+    if [[ $host == "$HOSTNAME" ]]; then
+        kill -0 "$pid" 2>/dev/null || return
+    elif cr_find_log "$tag" && [[ $(<"$cr_log") =~ $noticed ]]; then
         since=${BASH_REMATCH[1]}
     else
         since=$cr_now
-        cr_note "$1" "noticed $cr_now $HOSTNAME $2 $4"
+        cr_note "$tag" "noticed $cr_now $HOSTNAME $began $host"
     fi
-    ((cr_now < since + $3 - $2))
+    ((cr_now < since + expires - began))
 }
 
-# Whether some host's last attempt at submission TAG may still be running.
+# cr_busy TAG succeeds if some host's last attempt at the submission may still be under way.
 cr_busy() {
-    local log word attempt
-    cr_list_logs "$cr_root/jobs/$1/record"
+    local tag=$1 log word attempt
+    cr_list_logs "$cr_root/jobs/$tag/record"
     for log in "${cr_logs[@]}"; do
         attempt=()
         while read -ra word; do
@@ -92,53 +108,57 @@ cr_busy() {
             'unsettled .') attempt=() ;;
             esac
         done <"$log"
-        ((${#attempt[@]})) && cr_may_be_running "$1" "${attempt[@]}" && return
+        ((${#attempt[@]})) && cr_may_be_running "$tag" "${attempt[@]}" && return
     done
     return 1
 }
 
-# cr_resume ITEM TAG [COMMAND] tries a submission again that has a record and no job.
+# cr_resume ITEM TAG [COMMAND] tries a submission again that has a record and no job. Without COMMAND it only looks.
 cr_resume() {
-    if ! cr_has_record "$2"; then
-        echo "$1 id void"
-    elif cr_owner "$2"; then
-        echo "$1 id $cr_owner"
-    elif cr_busy "$2" || ((SECONDS > cr_timeout)); then
-        echo "$1 busy"
-    elif [[ $3 ]]; then
-        cr_begin_attempt "$2"
-        cr_attempt "$@"
+    local cr_item=$1 cr_tag=$2 cr_command=${3-}
+    if ! cr_has_record "$cr_tag"; then
+        echo "$cr_item id void"
+    elif cr_owner "$cr_tag"; then
+        echo "$cr_item id $cr_owner"
+    elif cr_busy "$cr_tag" || ((SECONDS > cr_timeout)); then
+        echo "$cr_item busy"
+    elif [[ $cr_command ]]; then
+        cr_begin_attempt "$cr_tag"
+        cr_attempt "$cr_item" "$cr_tag" "$cr_command"
     else
-        echo "$1 idle"
+        echo "$cr_item idle"
     fi
 }
 
 # cr_propose ITEM TAG ID KEY adopts a job that was found in the queue. With the id "void" it gives the submission up:
 # should a job for it still turn up, that job cannot run, so the key may go free.
 cr_propose() {
-    if cr_settle "$2" "$3" "$HOSTNAME"; then
-        [[ $cr_owner != void ]] || cr_discard "$2" "$4"
-    elif cr_has_record "$2"; then
-        echo "$1 unwritable"
+    local item=$1 tag=$2 id=$3 key=${4-}
+    if cr_settle "$tag" "$id" "$HOSTNAME"; then
+        [[ $cr_owner != void ]] || cr_discard "$tag" "$key"
+    elif cr_has_record "$tag"; then
+        echo "$item unwritable"
         return
     else
         cr_owner=void
     fi
-    echo "$1 id $cr_owner"
+    echo "$item id $cr_owner"
 }
 
-# A lane runs in a process group of its own, so a hang-up cannot part a submit from the noting of its id.
-# It then dies of SIGPIPE at its next answer, and leaves the rest undone.
+# cr_lane FUNCTION runs a series of calls in the background, in a process group of its own. So a hang-up cannot come
+# between a submit and the noting of its id. The series then dies of SIGPIPE at its next answer, and does no more.
 cr_lane() {
+    local cr_calls=$1
     set -m
     {
         set +m
         trap cr_tidy EXIT
-        "$1"
+        "$cr_calls"
     } </dev/null &
     set +m
 }
 
+# The record is private, but the scheduler's command gets the user's own umask back.
 cr_umask=$(umask)
 umask 077
 SECONDS=0

@@ -1,0 +1,138 @@
+"""HTCondor's traits and its probe. The other commands are built and parsed by the modules beside this one."""
+
+import re
+from collections.abc import Sequence
+from typing import Self
+
+from cerulean_async.errors import InvalidInputError, SetupError
+from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.schedulers.dialects.base import (
+    Answer,
+    Dialect,
+    HistoryQuery,
+    ProbeResult,
+    Reply,
+    Submission,
+    SubmitFailure,
+)
+from cerulean_async.schedulers.dialects.condor import ads, history, options, submit
+from cerulean_async.schedulers.dialects.options.directives import FIELD
+from cerulean_async.schedulers.dialects.values import whole_number
+from cerulean_async.terminals.quoting import quote, shell_file
+
+# Prints the submit host's file system domain, if jobs should keep to it. If no machine is in it they would wait for
+# ever, though the pool may share files without saying so. While the pool shows no machine at all, a domain is believed
+# unless it is the default, which is the host's own name.
+_SHARED_DOMAIN = r"""
+cr_any() { timeout 10 condor_status -limit 1 -constraint "$1" -af Machine | grep -q .; }
+cr_domain=$(condor_config_val FILESYSTEM_DOMAIN) || exit
+if ! cr_any "FileSystemDomain == \"$cr_domain\""; then
+    if cr_any true || [[ $cr_domain == "$(condor_config_val FULL_HOSTNAME)" ]]; then exit; fi
+fi
+echo "$cr_domain"
+"""
+_GATE_SUBMIT_FILE = "universe = local\nexecutable = gate.sh\nbatch_name = cerulean-gate\nnotification = never\nqueue"
+# The gate needs these variables to find HTCondor. Sites can forbid `getenv`, and old versions take no list for it.
+_SAVE_VARIABLES = (
+    "for cr_name in PATH CONDOR_CONFIG LD_LIBRARY_PATH; do "
+    """[[ -z ${!cr_name-} ]] || printf 'export %s=%q\\n' "$cr_name" "${!cr_name}"; done >gate.env"""
+)
+
+
+class Condor(Dialect):
+    """HTCondor. Submit files depend on the `pool`, so only the dialect that `configured` returns can submit."""
+
+    name = "condor"
+    title = "HTCondor"
+    commands = ("condor_submit", "condor_q", "condor_rm", "condor_history", "condor_config_val", "timeout")
+    least_version = "8.8"  # Before that, condor_q has no -factory.
+    id_pattern = r"(?P<number>\d{1,10})(?:\.(?P<index>\d{1,9}))?"
+    id_example = "12.0"
+    lone_index = 0
+    accepted = r"([0-9]+)\.0 - [0-9]+\.[0-9]+"
+    cancel_program = "condor_rm"
+    harmless_cancel_errors = r"marked for removal|Job \S+ not found|Couldn't find|no jobs in the queue"
+    identity = """
+cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
+"""
+    failures = (
+        (SubmitFailure.QUEUE_FULL, r"would exceed MAX_JOBS_(PER_OWNER|SUBMITTED)"),
+        (SubmitFailure.REFUSED, r"would exceed MAX_JOBS_PER_SUBMISSION"),
+        (SubmitFailure.TRANSIENT, r"Can't find address of|Failed to connect to (local )?queue manager"),
+        (SubmitFailure.UNKNOWN, r"SECMAN|CEDAR|timed? ?out|Failed to (create (cluster|proc)|set )[^:]*$"),
+    )
+    unsafe_in_paths = r"$\r\\"
+    hooks = shell_file(__package__, "hooks.sh")
+    gate = shell_file(__package__, "gate.sh")
+    bound_to_host = True
+
+    format_id = staticmethod(ads.format_id)
+    list_command = staticmethod(ads.list_command)
+    parse_history = staticmethod(history.parse)
+
+    def __init__(self, pool: submit.CondorPool | None = None) -> None:
+        self._pool = pool
+
+    def unsupported(self) -> dict[str, str]:
+        return {"queue_name": "it has no queues, so give requirements in extra_scheduler_options"}
+
+    def interpret(self, spec: JobSpec) -> JobSpec:
+        lines = spec.resources.extra_scheduler_options
+        return options.read(lines).apply(spec) if lines else spec
+
+    def check(self, spec: JobSpec) -> None:
+        super().check(spec)
+        if spec.resources.nodes > 1:
+            raise InvalidInputError("num_nodes", "an HTCondor job runs on one node; ask for more CPUs on it")
+        command = options.rerun_command(options.settings(spec.resources.extra_scheduler_options))
+        if command and not spec.resources.rerunnable:
+            raise InvalidInputError(
+                FIELD, f"{command} can start the job again; set rerunnable=True if it may run twice"
+            )
+
+    def probe_commands(self) -> list[str]:
+        return ["condor_config_val CONDOR_VERSION COLLECTOR_HOST MAX_JOBS_PER_SUBMISSION", _SHARED_DOMAIN]
+
+    def parse_probe(self, replies: Sequence[Reply]) -> submit.CondorPool:
+        config, shared_domain = replies
+        if "CONDOR_CONFIG" in config.stderr:
+            raise SetupError(f"HTCondor finds no configuration; set CONDOR_CONFIG in the prefix ({config.words})")
+        values = config.stdout.splitlines()
+        if values:  # The version is checked first, as an old one may lack one of the other settings.
+            self.check_version(values[0])
+        if config.exit_code or len(values) != 3:
+            raise config.unusable("condor_config_val")
+        version, collectors, limit = values
+        domain = re.fullmatch(r"([\w.-]+)\n", shared_domain.stdout)
+        return submit.CondorPool(
+            # The cluster is named after the pool, so that a key holds on all of its submit hosts.
+            cluster=min(re.split(r"[\s,]+", collectors)),
+            version=version,
+            max_array_size=whole_number(limit) or 20_000,
+            file_system_domain=domain[1] if domain else None,
+        )
+
+    def configured(self, probe: ProbeResult) -> Self:
+        assert isinstance(probe, submit.CondorPool)
+        return type(self)(probe)
+
+    def submit_command(self, submission: Submission) -> str:
+        assert self._pool
+        submit_job = f"cr_bounded condor_submit -terse <<<{quote(submit.submit_file(submission, self._pool))}"
+        if submit.bars_factory(submission, self._pool):  # A site can make every array a factory.
+            submit_job = f"_CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT=false {submit_job}"
+        if not submission.gated:
+            return f"chmod u+x job.sh && {submit_job}"
+        submit_gate = f"{_SAVE_VARIABLES} && cr_bounded condor_submit -terse <<<{quote(_GATE_SUBMIT_FILE)} >/dev/null"
+        return f"chmod u+x job.sh gate.sh && {submit_gate} && {submit_job}"
+
+    def parse_listing(self, reply: Reply) -> Answer:
+        reply.check_usage("condor_q")
+        reply.checked("condor_q")
+        return ads.parse_ads(reply, "condor_q", in_queue=True)
+
+    def history_commands(self, queries: Sequence[HistoryQuery]) -> list[str]:
+        return [command.text for command in history.commands(queries)]
+
+    def log_file(self, query: HistoryQuery) -> str | None:
+        return f"{query.folder}/userlog" if query.folder else None

@@ -1,0 +1,1 @@
+"""The dialect of Grid Engine, in all its variants. Start at `dialect.py`."""

@@ -1,0 +1,107 @@
+"""Grid Engine's traits and its probe. The other commands are built and parsed by the modules beside this one."""
+
+import re
+from collections.abc import Sequence
+
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs import checks
+from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.schedulers.dialects.base import (
+    Answer,
+    HistoryQuery,
+    ProbeResult,
+    Reply,
+    Submission,
+    SubmitFailure,
+)
+from cerulean_async.schedulers.dialects.gridengine import options, qstat, submit
+from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
+from cerulean_async.terminals.quoting import join, shell_file
+
+_COMMON = '"$SGE_ROOT/${SGE_CELL:-default}/common"'
+
+
+class GridEngine(QsubDialect):
+    """Grid Engine, with the site's names for things. `GridEngineScheduler` explains the arguments."""
+
+    name = "gridengine"
+    title = "Grid Engine"
+    least_version = "6.2u4"  # Before that, qsub has no -tc.
+    id_pattern = r"(?P<number>\d{1,12})(?:\.(?P<index>[1-9]\d{0,8}))?"
+    id_example = "78 or 78.1"
+    index_separator = "."
+    first_index = 1
+    accepted = r"([0-9]+)(\.[0-9:-]+)?"
+    harmless_cancel_errors = r"does not exist|has deleted|for deletion|already in deletion"
+    identity = """
+cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
+[[ ${SGE_TASK_ID-} != [1-9]* ]] || cr_task=$((SGE_TASK_ID - 1)) CERULEAN_JOB_ID+=.$SGE_TASK_ID
+"""
+    hooks = shell_file(__package__, "hooks.sh")
+    failures = (
+        (SubmitFailure.QUEUE_FULL, r"Only \d+ jobs are allowed per"),
+        (SubmitFailure.TRANSIENT, r"Connection refused"),
+        (SubmitFailure.UNKNOWN, r"commlib error|failed receiving gdi|timeout"),
+        (SubmitFailure.UNKNOWN, r"unable to (send message to|contact) qmaster"),
+    )
+    syntax = options.SYNTAX
+    unsafe_in_paths = ",$"
+
+    read_options = staticmethod(options.read)
+    history_commands = staticmethod(qstat.history_commands)
+
+    def __init__(
+        self,
+        parallel_environment: str = "smp",
+        multi_node_environment: str | None = None,
+        memory_resource: str = "h_vmem",
+        gpu_resource: str | None = None,
+    ) -> None:
+        self._names = submit.SiteNames(
+            one_node=_setting(parallel_environment, "parallel_environment"),
+            many_nodes=_setting(multi_node_environment, "multi_node_environment") if multi_node_environment else None,
+            memory=_setting(memory_resource, "memory_resource"),
+            gpu=_setting(gpu_resource, "gpu_resource") if gpu_resource else None,
+        )
+
+    def unsupported(self) -> dict[str, str]:
+        advice = "give the site's name for GPUs as the gpu_resource setting"
+        return {} if self._names.gpu else {"gpus_per_node": advice}
+
+    def check(self, spec: JobSpec) -> None:
+        super().check(spec)
+        may_span_hosts = self._names.many_nodes or spec.unexpanded or options.names_environment(spec.resources)
+        if spec.resources.nodes > 1 and not may_span_hosts:
+            raise InvalidInputError(
+                "num_nodes", "Grid Engine needs a parallel environment that spans hosts; set multi_node_environment"
+            )
+
+    def probe_commands(self) -> list[str]:
+        # The cluster's name is the cell's where it has no cluster_name. act_qmaster would change at a fail-over.
+        cell = f'cat {_COMMON}/cluster_name 2>/dev/null || echo "${{SGE_CELL:-default}}"'
+        return [VERSION_COMMAND, cell, "qconf -sconf", "id -un"]
+
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
+        about, cell, config, user = replies
+        version = self.read_version(about)
+        limit = re.search(r"^max_aj_tasks +([1-9]\d*)\n", config.stdout, re.MULTILINE)
+        max_array_size = int(limit[1]) if limit else 75_000
+        return ProbeResult(cell.checked("cat").strip(), version, max_array_size, user=user.stdout.strip())
+
+    def submit_command(self, submission: Submission) -> str:
+        return f"cr_bounded qsub {join(submit.qsub_words(submission, self._names))} job.sh"
+
+    def list_command(self) -> str:
+        return f'{qstat.QSTAT_OF_USER} "$(id -un)"'
+
+    def parse_listing(self, reply: Reply) -> Answer:
+        return qstat.parse_listing(reply, self._names.memory)
+
+    def parse_history(self, replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> Answer:
+        return qstat.parse_history(replies, queries, self._names.memory)
+
+
+def _setting(value: str, field: str) -> str:
+    if not re.fullmatch(r"[\w.*+-]+", checks.text(value, field)):
+        raise InvalidInputError(field, f"{value!r} is not a name that Grid Engine can have")
+    return value

@@ -1,0 +1,160 @@
+"""Slurm's traits and its probe. The other commands are built and parsed by the modules beside this one."""
+
+import re
+from collections.abc import Sequence
+
+from cerulean_async.errors import InvalidInputError, SetupError
+from cerulean_async.jobs import checks
+from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.schedulers.dialects.base import (
+    Dialect,
+    ProbeResult,
+    Reply,
+    Submission,
+    SubmitFailure,
+)
+from cerulean_async.schedulers.dialects.options.directives import Syntax
+from cerulean_async.schedulers.dialects.options.pasted import PastedOptions
+from cerulean_async.schedulers.dialects.slurm import history, listing, options, submit
+from cerulean_async.schedulers.dialects.values import whole_number
+from cerulean_async.terminals.quoting import shell_file
+
+# Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
+_VARIABLES_READ_AS_OPTIONS = {
+    "SBATCH_JOB_NAME": "--job-name",
+    "SBATCH_GRES": "--gres",
+    "SBATCH_GPUS_PER_NODE": "--gpus-per-node",
+}
+# A profile must not change what a submit is, where all jobs' files are, or whether a job may run twice.
+# Each variable comes with what to use in its place.
+_IGNORED_VARIABLES = {
+    "SBATCH_ARRAY_INX": "submit_many",
+    "SBATCH_WAIT": "wait",
+    "SBATCH_INPUT": "stdin_file",
+    "SBATCH_OUTPUT": "stdout_file",
+    "SBATCH_ERROR": "stderr_file",
+    "SBATCH_OPEN_MODE": "--open-mode in extra_scheduler_options",
+    "SBATCH_REQUEUE": "rerunnable",
+}
+_NO_SUCH_CLUSTER = r"invalid entry for|supported accounting_storage plugin|Only one cluster"
+
+
+class Slurm(Dialect):
+    """Slurm, on the login node's own cluster or on the one that `cluster` names."""
+
+    name = "slurm"
+    title = "Slurm"
+    cluster_setting = "slurm_cluster"
+    commands = ("sbatch", "squeue", "scancel", "scontrol", "timeout")
+    least_version = "20.02"  # Before that, `squeue -O` takes no delimiter after a field.
+    id_pattern = r"(?P<number>[1-9]\d{0,8})(?:_(?P<index>\d{1,9}))?"
+    id_example = "123 or 123_4"
+    accepted = "([0-9]+)(;[^[:space:]]+)?"
+    failures = (
+        (SubmitFailure.QUEUE_FULL, r"MaxSubmitJob|GrpSubmitJob|job submit limit(?!, user)"),
+        (SubmitFailure.QUEUE_FULL, r"temporarily unable to accept job|job queue full|MaxJobCount limit reached"),
+        (SubmitFailure.TRANSIENT, r"connect failure|in standby mode|Resource temporarily unavailable"),
+        (SubmitFailure.TRANSIENT, r"problem talking to the database|Unable to connect to database"),
+        (SubmitFailure.TRANSIENT, r"can't be reached now|Rate limit exceeded"),
+        (SubmitFailure.TRANSIENT, r"Requested nodes are busy|Required ports are in use"),
+        (SubmitFailure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
+    )
+    own_limits = r"AssocMaxSubmitJobLimit"
+    syntax = Syntax(prefix="#SBATCH", old_prefix="#SLURM", backslash="escapes anywhere", comment="is unquoted")
+    launchers = ("mpirun", "srun")
+    index_outside_arrays = "4294967294"
+    cancel_program = "scancel $cr_cluster"
+    harmless_cancel_errors = r"already completing or completed|Invalid job id specified"
+    identity = """
+cr_native=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} cr_task=${SLURM_ARRAY_TASK_ID:-0} cr_alias=$SLURM_JOB_ID
+CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
+"""
+    hooks = shell_file(__package__, "hooks.sh")
+    inherits_environment = True
+    trusts_receipts = False  # A child can be killed for memory, and the command still exit with 0.
+    trusts_dependencies = True
+
+    array_log = staticmethod(submit.array_log)
+    parse_listing = staticmethod(listing.parse_squeue)
+    history_commands = staticmethod(history.commands)
+    parse_history = staticmethod(history.parse)
+
+    def __init__(self, cluster: str | None = None) -> None:
+        if cluster is not None and (
+            not re.fullmatch(r"\w[\w.-]*", checks.text(cluster, "slurm_cluster")) or cluster == "all"
+        ):
+            raise InvalidInputError("slurm_cluster", f"must be the name of one cluster, not {cluster[:80]!r}")
+        self._cluster = cluster
+        # These variables could hide jobs, or make scancel do nothing.
+        self.preamble = 'unset "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SACCT_@}"\n'
+        if cluster:
+            self.preamble += f"export SLURM_CLUSTERS={cluster}\n"
+        # sacct and an old scancel do not read SLURM_CLUSTERS, so each command is also given $cr_cluster.
+        self.preamble += "cr_cluster=${SLURM_CLUSTERS:+--clusters=$SLURM_CLUSTERS}"
+
+    def read_options(self, words: Sequence[str]) -> PastedOptions:
+        return options.read(words, self._cluster)
+
+    def probe_commands(self) -> list[str]:
+        variables = " ".join([*_VARIABLES_READ_AS_OPTIONS, *_IGNORED_VARIABLES, "SBATCH_CLUSTERS"])
+        return [
+            "scontrol $cr_cluster show config",
+            "scontrol $cr_cluster --version",
+            f"for cr_name in {variables}; do printf '%s\\0' \"$cr_name=${{!cr_name-}}\"; done; printf USER=; id -un",
+        ]
+
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
+        controller, client, environment = replies
+        if controller.exit_code and re.search(_NO_SUCH_CLUSTER, controller.stderr):
+            raise SetupError(
+                f"Slurm cannot use that cluster; check slurm_cluster and SLURM_CLUSTERS ({controller.words})"
+            )
+        config = dict(re.findall(r"^(\w+) += (.*)\n", controller.checked("scontrol"), re.MULTILINE))
+        if not {"ClusterName", "MaxArraySize", "SLURM_VERSION"} <= config.keys():
+            raise controller.unusable("scontrol")
+        # The commands may be older than the controller, so both versions are checked.
+        for version in (config["SLURM_VERSION"], *re.findall(r"^slurm\S* (\S+)$", client.stdout, re.MULTILINE)):
+            self.check_version(version)
+        limits = [config["MaxArraySize"], *re.findall(r"max_array_tasks=(\d+)", config.get("SchedulerParameters", ""))]
+        variables = dict(re.findall(r"(\w+)=([^\0]+)", environment.stdout))
+        obstacle = None
+        if not self._cluster and variables.get("SBATCH_CLUSTERS", config["ClusterName"]) != config["ClusterName"]:
+            obstacle = (
+                f"SBATCH_CLUSTERS={variables['SBATCH_CLUSTERS']} would hold for sbatch alone; "
+                "name one cluster in the scheduler's slurm_cluster setting, or unset the variable in the prefix"
+            )
+        return ProbeResult(
+            cluster=config["ClusterName"],
+            version=config["SLURM_VERSION"],
+            max_array_size=min(whole_number(limit) or 1 for limit in limits),
+            user=variables.get("USER", "").strip(),
+            default_options=tuple(
+                f"{flag}={variables[name]}" for name, flag in _VARIABLES_READ_AS_OPTIONS.items() if name in variables
+            ),
+            warnings=tuple(
+                f"{name} is ignored; use {advice}" for name, advice in _IGNORED_VARIABLES.items() if name in variables
+            ),
+            obstacle=obstacle,
+        )
+
+    def submit_command(self, submission: Submission) -> str:
+        dependencies = ",".join(
+            ":".join([kind, *map(self.format_id, jobs)])
+            for kind, jobs in (("afterok", submission.after), ("afterany", submission.behind))
+            if jobs
+        )
+        unset = [*_IGNORED_VARIABLES, "SBATCH_CLUSTERS"]
+        if submission.resources.gpus_per_node:
+            unset.append("SBATCH_GPUS_PER_NODE")  # It has been merged into --gres.
+        if self._cluster:
+            unset.append("SLURM_CLUSTERS")  # Otherwise the job would inherit our setting.
+        return f"unset {' '.join(unset)}; {submit.command(submission, dependencies)}"
+
+    def launcher_command(self, spec: JobSpec) -> str:
+        if spec.launcher != "srun":
+            return super().launcher_command(spec)
+        cpus = spec.resources.cpus_per_process  # In some versions, srun does not take this from the job.
+        return f"srun --export=ALL --cpus-per-task={cpus}" if cpus else "srun --export=ALL"
+
+    def list_command(self) -> str:
+        return listing.squeue_command('-u "$UID"')

@@ -1,0 +1,1 @@
+"""The dialect of Torque. Start at `dialect.py`."""

@@ -1,0 +1,74 @@
+"""Torque's traits and its probe. The other commands are built and parsed by the modules beside this one."""
+
+import re
+from collections.abc import Sequence
+
+from cerulean_async.schedulers.dialects.base import (
+    HistoryQuery,
+    ProbeResult,
+    Reply,
+    Submission,
+    SubmitFailure,
+)
+from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
+from cerulean_async.schedulers.dialects.torque import options, qstat, submit
+from cerulean_async.terminals.quoting import join, shell_file
+
+# Beyond this many, elements of an array do not exist until others have run, and behind a dependency they never do.
+_IDLE_SLOT_LIMIT = 300
+
+
+class Torque(QsubDialect):
+    """Torque, but not PBS Pro or OpenPBS, whose commands have the same names."""
+
+    name = "torque"
+    title = "Torque"
+    least_version = "4.2"
+    id_pattern = qstat.ID_PATTERN
+    id_example = "22.head or 22[3].head"
+    accepted = r"([0-9]+(\[\])?(\.[^[:space:]]+)?)"
+    harmless_cancel_errors = r"nonexistent job id|Unknown Job Id|invalid (for )?state"
+    identity = """
+cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_JOBID
+"""
+    hooks = shell_file(__package__, "hooks.sh")
+    failures = (
+        (SubmitFailure.QUEUE_FULL, r"Maximum number of jobs already in queue"),
+        # A dependency is invalid if the parent has ended, or is an element that does not exist yet.
+        # The next try looks at the parent afresh.
+        (SubmitFailure.TRANSIENT, r"Invalid Job Dependency|cannot connect to server|could not connect to trqauthd"),
+        (SubmitFailure.UNKNOWN, r"End of File|timed? ?out|Premature end|Unable to communicate|Communication failure"),
+    )
+    syntax = options.SYNTAX
+    index_outside_arrays = ""
+    unsafe_in_paths = r"\s:,$\\\'\"`;&|<>()*?[\]{}#!"
+
+    read_options = staticmethod(options.read)
+    format_id = staticmethod(qstat.format_id)
+    parse_listing = staticmethod(qstat.parse_listing)
+    history_commands = staticmethod(qstat.history_commands)
+    parse_history = staticmethod(qstat.parse_history)
+
+    def unsupported(self) -> dict[str, str]:
+        return {"exclude_nodes": "name the hosts that will do in include_nodes"}
+
+    def probe_commands(self) -> list[str]:
+        return [VERSION_COMMAND, "qmgr -c 'list server'", "id -un"]
+
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
+        about, qmgr, user = replies
+        version = self.read_version(about)
+        server = re.match(r"Server (\S+)\n", qmgr.checked("qmgr"))
+        if not server:
+            raise qmgr.unusable("qmgr")
+        limits = re.findall(r"\b(?:max_job_array_size|idle_slot_limit) = ([1-9]\d*)", qmgr.stdout)
+        return ProbeResult(server[1], version, min([_IDLE_SLOT_LIMIT, *map(int, limits)]), user=user.stdout.strip())
+
+    def submit_command(self, submission: Submission) -> str:
+        return f"cr_bounded qsub {join(submit.qsub_words(submission))} job.sh"
+
+    def list_command(self) -> str:
+        return qstat.qstat_command('"$(id -un)"')
+
+    def log_file(self, query: HistoryQuery) -> str | None:
+        return qstat.log_of(query.log, query.job) if query.log else None

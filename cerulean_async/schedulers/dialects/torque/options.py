@@ -1,0 +1,134 @@
+"""Reading a caller's own options as Torque's qsub does."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.schedulers.dialects.options.directives import FIELD, Syntax
+from cerulean_async.schedulers.dialects.options.qsub import (
+    PastedQsubOptions,
+    QsubOption,
+    last_values,
+    plain_path,
+    read_path,
+    untraceable,
+    warnings_about,
+    words_of,
+)
+from cerulean_async.schedulers.dialects.placeholders import Placeholder
+from cerulean_async.schedulers.dialects.values import whole_number
+
+# The variables that a node expands in the names of output files.
+_VARIABLES = {
+    "PBS_JOBID": Placeholder.OWN_ID.mark(),
+    "PBS_JOBNAME": Placeholder.NAME.mark(),
+    "PBS_ARRAYID": Placeholder.INDEX.mark(),
+    "PBS_O_WORKDIR": ".",
+    "PBS_O_LOGNAME": Placeholder.USER.mark(),
+}
+_NAMES = "|".join([*_VARIABLES, "PBS_O_HOME"])
+SYNTAX = Syntax(
+    prefix="#PBS",
+    backslash="escapes outside quotes",
+    comment="has no option behind it",  # qsub knows no comments, but passes over words that are no options.
+    path_variables=rf"\$(?:{_NAMES})\b|\$\{{(?:{_NAMES})\}}",
+)
+
+_WITH_VALUE = "aAbcCdDeFijJkKlLmMNopPqrStTuvwW"
+_UNTRACEABLE = ("-t", "-I", "-z")
+# The submit sets these itself, or ignores them.
+_NOT_PASSED_ON = ("-N", "-d", "-w", "-o", "-e", "-j", "-k", "-r", "-S", "-C")
+_UNTRACEABLE_ATTRIBUTES = ("job_array_request", "interactive")
+CORE_COUNTS = ("procs", "ncpus")
+_CHOICES = {"-j": ("oe", "eo", "n"), "-r": ("y", "n")}
+_NEXT_ATTRIBUTE = re.compile(r",\s*(?=\w+=)")  # The value of an attribute in -W can have commas too.
+
+
+def parse(words: Sequence[str]) -> Iterator[QsubOption]:
+    """Yield the options in these words. A word that belongs to no option comes with an empty flag."""
+    rest = iter(words)
+    for word in rest:
+        if re.match(r"--\w", word):
+            raise InvalidInputError(FIELD, f"{word[:80]!r} is no option of Torque's qsub")
+        if not re.match(r"-[A-Za-z]", word):
+            yield QsubOption("", (word,))
+            continue
+        for at, letter in enumerate(word[1:], 2):
+            if letter not in _WITH_VALUE:
+                yield QsubOption(f"-{letter}")
+                continue
+            value = word[at:] or next(rest, None)
+            if value is None:
+                raise InvalidInputError(FIELD, f"-{letter} needs a value")
+            yield QsubOption(f"-{letter}", (value,))
+            break
+
+
+def attributes_in(options: Sequence[QsubOption]) -> dict[str, str]:
+    """Return the attributes that -W gives. Where one is given twice, the last holds."""
+    items = (item for option in options if option.flag == "-W" for item in _NEXT_ATTRIBUTE.split(option.value))
+    return {name.strip(): value for name, _, value in (item.partition("=") for item in items)}
+
+
+def read(words: Sequence[str]) -> PastedQsubOptions:
+    """Check the options, and take out what the engine must know."""
+    options = list(parse(words))
+    values = last_values(options)
+    _check(values, attributes_in(options))
+    output, error = (read_path(values.get(f"-{stream}"), _VARIABLES, stream) for stream in "oe")
+    join = values.get("-j", "n")
+    warnings = warnings_about(values)
+    if values.get("-k", "n") != "n":
+        warnings.append("-k is ignored: set stdout_file and stderr_file, which are written as the job runs")
+    if stray := " ".join(option.value for option in options if not option.flag):
+        warnings.append(f"{stray[:80]!r} in {FIELD} belongs to no option, and is ignored as qsub would ignore it")
+    resources = resources_in(options)
+    return PastedQsubOptions(
+        options=words_of([option for option in options if option.flag not in ("", *_NOT_PASSED_ON)]),
+        name=values.get("-N"),
+        working_directory=plain_path(values.get("-d") or values.get("-w"), _VARIABLES, "-d"),
+        output=error if join == "eo" else output,
+        error=error if join == "n" else None,
+        joined=join != "n",
+        rerunnable=values.get("-r") == "y",
+        sets_process_count=bool(resources.keys() & {"nodes", *CORE_COUNTS}),
+        num_nodes=node_count(split_nodes(resources["nodes"])) if "nodes" in resources else None,
+        bars_arrays=bool(output or error),  # Torque would append each task's index to the names.
+        setup=_umask_command(attributes_in(options).get("umask", "")),
+        warnings=tuple(warnings),
+    )
+
+
+def _check(values: dict[str, str], attributes: dict[str, str]) -> None:
+    for name in _UNTRACEABLE_ATTRIBUTES:
+        if name in attributes:
+            raise untraceable(f"-W {name}")
+    for flag, value in values.items():
+        if flag in _UNTRACEABLE:
+            raise untraceable(flag)
+        if flag == "-F":
+            raise InvalidInputError(FIELD, "-F would not reach the command; give its words as arguments")
+        if value not in _CHOICES.get(flag, (value,)):
+            raise InvalidInputError(FIELD, f"{flag} takes {' or '.join(_CHOICES[flag])}, not {value[:80]!r}")
+
+
+def _umask_command(mask: str) -> str | None:
+    """Return bash that sets the pasted umask again, after job.sh has set the submitter's. Torque reads it as C does."""
+    if re.fullmatch(r"0[0-7]{0,3}", mask):
+        return f"umask {mask}"
+    return f"umask {int(mask) & 0o777:03o}" if re.fullmatch(r"[1-9][0-9]{0,3}", mask) else None
+
+
+def resources_in(options: Sequence[QsubOption]) -> dict[str, str]:
+    """Return the resources that -l asks for."""
+    items = (item for option in options if option.flag == "-l" for item in option.value.split(","))
+    return {name: value for name, _, value in (item.partition("=") for item in items)}
+
+
+def split_nodes(nodes: str) -> list[list[str]]:
+    """Return the parts of `2:ppn=4:fast+n7:ppn=1`. Each is a count or a host, and then its properties."""
+    return [group.split(":") for group in nodes.split("+")]
+
+
+def node_count(groups: Sequence[Sequence[str]]) -> int:
+    return sum(whole_number(group[0]) or 1 for group in groups)

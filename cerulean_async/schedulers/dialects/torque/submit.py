@@ -1,0 +1,121 @@
+"""The options of Torque's qsub: a job's fields merged with the caller's own options. The fields win."""
+
+import math
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from cerulean_async.jobs.spec import ResourceSpec
+from cerulean_async.schedulers.dialects.base import WHOLE, Submission
+from cerulean_async.schedulers.dialects.options import qsub
+from cerulean_async.schedulers.dialects.options.pasted import sets_cpus
+from cerulean_async.schedulers.dialects.placeholders import Placeholder, render, used_in
+from cerulean_async.schedulers.dialects.torque import options
+from cerulean_async.schedulers.dialects.torque.qstat import format_id
+from cerulean_async.schedulers.dialects.values import whole_number
+
+
+def qsub_words(submission: Submission) -> tuple[str, ...]:
+    """Return all of qsub's options. The last of a kind holds, so ours come last, and repeat what they must keep."""
+    wanted = submission.resources
+    pasted = list(options.parse(wanted.options))
+    pasted_nodes = _pasted_nodes(wanted, options.resources_in(pasted))
+    if _needs_nodes(wanted, pasted_nodes) and "nodes" not in options.resources_in(pasted):
+        pasted = list(_without_core_counts(pasted))  # Torque would add them to the cores of our nodes.
+    throttle = f"%{submission.max_running}" if submission.max_running else ""
+    depend = _dependencies(submission, options.attributes_in(pasted).get("depend", ""))
+    ours = {
+        "-N": qsub.plain_name(submission.name),
+        "-d": submission.folder,
+        "-S": "/bin/bash",
+        "-r": "y" if wanted.rerunnable else "n",
+        "-o": _native_path(submission.stdout),
+        "-e": _native_path(submission.stderr),
+        "-j": "oe" if submission.stdout == submission.stderr else None,
+        "-q": wanted.queue_name,
+        "-A": wanted.account,
+        "-l": _resource_list(wanted, pasted_nodes),
+        "-m": _mail_events(wanted, qsub.last_values(pasted)),
+        "-M": wanted.notify_email,
+        "-t": f"0-{submission.count - 1}{throttle}" if submission.count > 1 else None,
+        "-W": f"depend={depend}" if depend else None,
+    }
+    return qsub.words_of([*pasted, *qsub.options_from(ours)])
+
+
+def _without_core_counts(pasted: Sequence[qsub.QsubOption]) -> Iterator[qsub.QsubOption]:
+    for option in pasted:
+        if option.flag != "-l":
+            yield option
+        elif kept := [item for item in option.value.split(",") if item.partition("=")[0] not in options.CORE_COUNTS]:
+            yield qsub.QsubOption("-l", (",".join(kept),))
+
+
+def _native_path(path: str) -> str:
+    if Placeholder.NUMBER in used_in(path):  # Only the name that Torque gives a file in a folder has the bare number.
+        path = f"{posixpath.dirname(path)}/"
+    return render(path, {Placeholder.OWN_ID: "${PBS_JOBID}"})
+
+
+def _mail_events(wanted: ResourceSpec, pasted: dict[str, str]) -> str | None:
+    """Return the value of -m. Torque mails on an abort by default, so that is turned off unless mail is asked for."""
+    if wanted.notify_email:
+        return "a" + re.sub("[anp]", "", pasted.get("-m", ""))
+    return None if pasted.keys() & {"-m", "-M"} else "n"
+
+
+def _dependencies(submission: Submission, pasted: str) -> str:
+    """Return the value of `depend`, with the pasted one merged in. It is empty if the pasted one needs no change."""
+    if not submission.after and not submission.behind:
+        return ""
+    by_kind: dict[str, list[str]] = {}
+    for kind, *ids in (group.split(":") for group in pasted.split(",") if group):
+        by_kind.setdefault(kind, []).extend(ids)
+    for kind, jobs in (("afterok", submission.after), ("afterany", submission.behind)):
+        for job in jobs:
+            by_kind.setdefault(f"{kind}array" if job.index == WHOLE else kind, []).append(format_id(job))
+    return ",".join(":".join([kind, *dict.fromkeys(ids)]) for kind, ids in by_kind.items())
+
+
+def _pasted_nodes(wanted: ResourceSpec, resources: dict[str, str]) -> str | None:
+    """Return the pasted `nodes`, or a pasted count of cores in that form."""
+    cores = whole_number(resources.get("procs") or resources.get("ncpus"))
+    if "nodes" in resources or not cores:
+        return resources.get("nodes")
+    return f"{wanted.nodes}:ppn={math.ceil(cores / wanted.nodes)}"
+
+
+def _needs_nodes(wanted: ResourceSpec, pasted_nodes: str | None) -> bool:
+    """Whether the fields ask for anything that only a `nodes` of ours can say."""
+    sets_cores = sets_cpus(wanted) if pasted_nodes else wanted.cpus_per_node > 1
+    return bool(wanted.num_nodes or sets_cores or wanted.gpus_per_node or wanted.include_nodes)
+
+
+def _resource_list(wanted: ResourceSpec, pasted_nodes: str | None) -> str:
+    """Return the value of -l. Commas part resources, and colons a node's properties; Torque misreads any mix-up."""
+    resources = []
+    if seconds := wanted.time_reserved:
+        resources.append(f"walltime={seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}")
+    groups = _node_groups(wanted, pasted_nodes)
+    if _needs_nodes(wanted, pasted_nodes):
+        resources.append("nodes=" + "+".join(":".join(group) for group in groups))
+    if wanted.memory:
+        resources.append(f"mem={wanted.memory * options.node_count(groups)}mb")  # Torque counts it for the whole job.
+    return ",".join(resources)
+
+
+def _node_groups(wanted: ResourceSpec, pasted_nodes: str | None) -> list[list[str]]:
+    """Return the parts of `nodes`. A field replaces only the count that it stands for, and properties stay."""
+    groups = options.split_nodes(pasted_nodes or "1")
+    properties = groups[0][1:]
+    if wanted.include_nodes:  # Torque offers no choice among hosts, so the job gets the first ones.
+        hosts = wanted.include_nodes[: wanted.num_nodes or options.node_count(groups)]
+        groups = [[host, *properties] for host in hosts]
+    elif wanted.num_nodes and wanted.num_nodes != options.node_count(groups):
+        groups = [[str(wanted.num_nodes), *properties]]
+    counts = {
+        "ppn": wanted.cpus_per_node if sets_cpus(wanted) or not pasted_nodes else None,
+        "gpus": wanted.gpus_per_node,
+    }
+    ours = [f"{name}={count}" for name, count in counts.items() if count]
+    return [[head, *ours, *(item for item in rest if not counts.get(item.partition("=")[0]))] for head, *rest in groups]

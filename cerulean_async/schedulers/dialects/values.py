@@ -1,0 +1,50 @@
+"""Reading the values that several schedulers print alike: numbers, time limits, lists of indices, and our tags."""
+
+import contextlib
+import functools
+import re
+from typing import Literal
+
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs.units import read_duration
+
+_MAX_INDICES = 5_000_000
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
+_TAG_IN_PATH = re.compile(r"/jobs/([0-9a-f]{20})(?:/job\.sh)?$")
+
+
+def tag_in(path: str) -> str:
+    """Return the tag in the path of a submission's folder or of its job.sh. It is empty for any other path."""
+    match = _TAG_IN_PATH.search(path)
+    return match[1] if match else ""
+
+
+def whole_number(text: str | None) -> int | None:
+    """Return the number, or `None` for text that is missing or is anything else."""
+    return int(text) if text and _WHOLE_NUMBER.fullmatch(text) else None
+
+
+@functools.lru_cache
+def parse_clock_time(text: str | None, *, bare: Literal["seconds", "slurm"] = "seconds") -> int | None:
+    """Return the seconds in a time such as `2:00`, `1-02:00:00` or `1:02:00:00`, or `None` for one such as `UNLIMITED`.
+
+    `bare` says what a time without a colon means, as for `read_duration`.
+    """
+    if text and re.fullmatch("[0-9:-]+", text):  # No scheduler reads or writes units, as in `1h`.
+        with_days = text.replace(":", "-", 1) if text.count(":") == 3 else text
+        with contextlib.suppress(InvalidInputError):
+            return int(read_duration(with_days, "", bare="slurm" if ":" in text else bare))
+    return None
+
+
+def parse_indices(text: str) -> tuple[int, ...]:
+    """Return the indices in a list such as `1,3,6-10:2%4`. Raise `ValueError` for anything else."""
+    indices: list[int] = []
+    for part in text.partition("%")[0].split(","):
+        span, _, step = part.partition(":")
+        first, dash, last = span.partition("-")
+        run = range(int(first), int(last if dash else first) + 1, int(step or 1))
+        if run.stop > 2**32 or len(indices) + len(run) > _MAX_INDICES:
+            raise ValueError(text)
+        indices += run
+    return tuple(indices)

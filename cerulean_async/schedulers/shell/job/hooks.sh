@@ -1,0 +1,57 @@
+# shellcheck shell=bash disable=SC2034,SC2154,SC2317
+# All that a dialect can change in job.sh, with the defaults. The dialect's `hooks` follow this file, and replace them.
+#
+# A hook may read these variables of the wrapper:
+#   $cr_child  the command's process, which also leads its process group
+#   $cr_cause  the first signal that may have been the scheduler's way to stop the job, or empty
+#   $cr_code   the command's exit code, once it has ended
+
+# The traits. Each is true if it is not empty.
+
+# The scheduler sends every signal to the job's process group. The command then stays in that group, and the wrapper
+# passes nothing on.
+cr_all_signals_reach_group=''
+# The TERM that stops a job reaches the command's whole process group, and not its shell alone.
+cr_term_reaches_group=''
+# The scheduler knows that a job which it stopped is no success, even if job.sh exits with 0.
+cr_scheduler_tracks_stops=''
+# No job is ever started again, so a second start of a task is no rerun, and leaves at once.
+cr_never_restarts=''
+
+# The hooks, in the order in which a run needs them.
+
+# Called once the command has started, unless $cr_all_signals_reach_group.
+cr_after_launch() {
+    cr_start_relay
+}
+
+# cr_may_stop_job SIGNAL succeeds for the signals with which the scheduler ends a job. They may also be a mere warning.
+cr_may_stop_job() {
+    cr_is_stop_signal "$@"
+}
+
+# cr_pass_on SIGNAL hands a signal that the wrapper has caught to the command.
+cr_pass_on() {
+    local signal=$1
+    cr_relay "$signal" || kill -s "$signal" "$cr_child"
+}
+
+# Succeeds only if it is certain that the signal in $cr_cause was a warning. Mostly, a stop looks just the same.
+cr_was_warning() {
+    return 1
+}
+
+# Succeeds if the command ended while the scheduler was pre-empting the job.
+cr_was_preempted() {
+    return 1
+}
+
+# Succeeds only if it is certain that the scheduler will not start this rerunnable job again.
+cr_is_last_run() {
+    return 1
+}
+
+# cr_exit CODE ends job.sh. Replace it if the scheduler takes some exit codes for orders.
+cr_exit() {
+    exit "$@"
+}
