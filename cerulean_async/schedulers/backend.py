@@ -93,13 +93,9 @@ class Backend(PoolSupport, Protocol):
 
     closes_terminal: bool
     """Whether `aclose` closes the terminal too, as it does if `connect` made it."""
-
-    @property
-    def terminal(self) -> Terminal: ...
-
-    @property
-    def where(self) -> str:
-        """The cluster, as a `repr` names it."""
+    terminal: Terminal
+    where: str
+    """The cluster, as a `repr` names it."""
 
     async def aclose(self) -> None: ...
 

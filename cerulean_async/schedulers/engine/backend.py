@@ -17,8 +17,7 @@ from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Se
 from cerulean_async.schedulers.dialects.base import Dialect
 from cerulean_async.schedulers.engine.clean_ups import CLEAN_UP_WAIT
 from cerulean_async.schedulers.engine.engine import Engine
-from cerulean_async.schedulers.engine.status.evidence import Depth
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
+from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation
 from cerulean_async.schedulers.engine.submit.arrays import SubmitManyCall
 from cerulean_async.terminals.terminal import Terminal, transport_of
 
@@ -30,18 +29,10 @@ class EngineBackend(Backend):
         dialect.check_path(settings.state_directory, "state_directory")
         self.settings = settings
         self.closes_terminal = False
-        self._terminal = terminal
+        self.terminal = terminal
+        self.where = transport_of(terminal).where
         self._dialect = dialect
-        owner = f"<{scheduler_name} on {self.where}>"
-        self._engines = LoopLocal(lambda: Engine(terminal, dialect, settings), owner)
-
-    @property
-    def terminal(self) -> Terminal:
-        return self._terminal
-
-    @property
-    def where(self) -> str:
-        return transport_of(self._terminal).where
+        self._engines = LoopLocal(lambda: Engine(terminal, dialect, settings), f"<{scheduler_name} on {self.where}>")
 
     @property
     def engine(self) -> Engine:
@@ -54,7 +45,7 @@ class EngineBackend(Backend):
                 await self._engines.aclose()
             finally:
                 if self.closes_terminal:
-                    await self._terminal.aclose()
+                    await self.terminal.aclose()
 
     def clean_ups(self) -> CleanUps:
         return self.engine.clean_ups
@@ -113,9 +104,7 @@ class EngineBackend(Backend):
     async def find(self, key: str) -> JobInfo | None:
         engine = self.engine
         record = await engine.recovery.find(key)
-        if not record:
-            return None
-        observation = await engine.lister.first_job_of(record)
+        observation = await engine.lister.first_job_of(record) if record else None
         return observation.info(self._dialect) if observation else None
 
     async def get_status(self, job_id: str) -> JobStatus:

@@ -10,11 +10,8 @@ from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.dialects.base import WHOLE, JobId, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
-from cerulean_async.schedulers.engine.record.changes import Changes, tasks_by_record
-from cerulean_async.schedulers.engine.record.format import TaskEntry
-from cerulean_async.schedulers.engine.record.store import RecordStore
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
-from cerulean_async.schedulers.engine.status.reader import StatusReader
+from cerulean_async.schedulers.engine.record import Changes, RecordStore, TaskEntry, tasks_by_record
+from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
 from cerulean_async.terminals.quoting import quote
 
 

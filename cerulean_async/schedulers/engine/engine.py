@@ -12,8 +12,8 @@ from cerulean_async.schedulers.engine.list_jobs import JobLister
 from cerulean_async.schedulers.engine.map_folders import MapFolders
 from cerulean_async.schedulers.engine.prune import Pruner
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
-from cerulean_async.schedulers.engine.record.store import RecordStore
-from cerulean_async.schedulers.engine.status.reader import StatusReader
+from cerulean_async.schedulers.engine.record import RecordStore
+from cerulean_async.schedulers.engine.status import StatusReader
 from cerulean_async.schedulers.engine.submit.arrays import Submitter
 from cerulean_async.schedulers.engine.submit.at_most_once import SubmitServices
 from cerulean_async.schedulers.engine.submit.dependencies import DependencyResolver

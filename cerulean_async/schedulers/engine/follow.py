@@ -12,10 +12,8 @@ from cerulean_async.errors import TRANSIENT_ERRORS, InvalidInputError, RecordErr
 from cerulean_async.log import log
 from cerulean_async.schedulers.dialects.base import JobId, Reply
 from cerulean_async.schedulers.engine.connection import Connection
-from cerulean_async.schedulers.engine.record.format import TaskEntry
-from cerulean_async.schedulers.engine.record.store import UNREADABLE_TIMEOUT, UnreadableRecordError
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
-from cerulean_async.schedulers.engine.status.reader import StatusReader
+from cerulean_async.schedulers.engine.record import UNREADABLE_TIMEOUT, TaskEntry, UnreadableRecordError
+from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
 from cerulean_async.schedulers.engine.wait import Waiter
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals.quoting import encode, quote

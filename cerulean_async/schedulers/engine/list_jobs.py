@@ -8,10 +8,8 @@ from cerulean_async.errors import RecordError, UnknownJobError
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
-from cerulean_async.schedulers.engine.record.format import Record
-from cerulean_async.schedulers.engine.record.store import FailedReadError, RecordStore, TaskAddress
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation, refs_of
-from cerulean_async.schedulers.engine.status.reader import StatusReader
+from cerulean_async.schedulers.engine.record import FailedReadError, Record, RecordStore, TaskAddress
+from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader, refs_of
 from cerulean_async.schedulers.engine.submit.recovery import Recovery
 
 _RECORDS_PER_READ = 5000

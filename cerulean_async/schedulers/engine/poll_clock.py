@@ -5,7 +5,7 @@ import math
 import attrs
 
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.engine.status.rules import CHECKS_PER_GRACE_PERIOD
+from cerulean_async.schedulers.engine.status import CHECKS_PER_GRACE_PERIOD
 
 _FIRST_PAUSE = 2.0  # Polls then come after 2, 6, 14 and 30 s.
 _FIRST_PAUSE_WHEN_ENDING = 0.2

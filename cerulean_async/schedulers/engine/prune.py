@@ -8,11 +8,8 @@ from cerulean_async.jobs.info import JobStatus
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.list_jobs import JobLister
-from cerulean_async.schedulers.engine.record.changes import Changes, tasks_by_record
-from cerulean_async.schedulers.engine.record.format import TaskName
-from cerulean_async.schedulers.engine.record.store import RecordStore
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
-from cerulean_async.schedulers.engine.status.reader import StatusReader
+from cerulean_async.schedulers.engine.record import Changes, RecordStore, TaskName, tasks_by_record
+from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
 from cerulean_async.schedulers.engine.submit.recovery import Recovery
 from cerulean_async.schedulers.shell import shell_code
 

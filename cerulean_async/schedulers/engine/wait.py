@@ -18,10 +18,8 @@ from cerulean_async.jobs.info import JobStatus
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.poll_clock import PollSchedule, QueryLimit, journal_pause
-from cerulean_async.schedulers.engine.record.store import UNREADABLE_TIMEOUT, UnreadableRecordError
-from cerulean_async.schedulers.engine.status.evidence import Depth
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
-from cerulean_async.schedulers.engine.status.reader import StatusReader
+from cerulean_async.schedulers.engine.record import UNREADABLE_TIMEOUT, UnreadableRecordError
+from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation, StatusReader
 from cerulean_async.schedulers.shell import shell_code
 
 
@@ -47,12 +45,9 @@ class Watch(PollSchedule):
 
     def ref_for_poll(self, now: float) -> JobRef:
         """A job that is not due is in the poll too, as the listing has it anyway. But its record is not read."""
+        depth = Depth.STATUS if self.due <= now else Depth.MINIMAL
         if self.missing:
             depth = Depth.FULL
-        elif self.due <= now:
-            depth = Depth.STATUS
-        else:
-            depth = Depth.MINIMAL
         if depth is not self.ref.depth:
             self.ref = self.ref._replace(depth=depth)
         return self.ref

@@ -7,9 +7,7 @@ from cerulean_async.errors import TRANSIENT_ERRORS, RecordError
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
-from cerulean_async.schedulers.engine.record.changes import Changes
-from cerulean_async.schedulers.engine.record.format import Miss, Record, TaskEntry, TaskName
-from cerulean_async.schedulers.engine.record.store import RecordStore
+from cerulean_async.schedulers.engine.record import Changes, Miss, Record, RecordStore, TaskEntry, TaskName
 from cerulean_async.schedulers.engine.status.evidence import Decision, Effect
 from cerulean_async.schedulers.engine.status.records import JobLookup
 

@@ -14,8 +14,7 @@ import attrs
 
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects.base import Phase, Row
-from cerulean_async.schedulers.engine.record.events import Ending, Events, Receipt
-from cerulean_async.schedulers.engine.record.format import TaskEntry
+from cerulean_async.schedulers.engine.record import Ending, Events, Receipt, TaskEntry
 
 # The exit codes of job.sh when it does not run the command: it cannot reach its record, or the record forbids it.
 _NO_RECORD = 97

@@ -8,8 +8,7 @@ import attrs
 from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobStatus
 from cerulean_async.schedulers.dialects.base import Row
-from cerulean_async.schedulers.engine.record.events import Ending
-from cerulean_async.schedulers.engine.record.format import Miss, TaskEntry
+from cerulean_async.schedulers.engine.record import Ending, Miss, TaskEntry
 
 
 class Depth(enum.IntEnum):

@@ -12,8 +12,7 @@ from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects.base import JobId
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing
-from cerulean_async.schedulers.engine.record.format import NO_TAG, Record
-from cerulean_async.schedulers.engine.record.store import RecordStore
+from cerulean_async.schedulers.engine.record import NO_TAG, Record, RecordStore
 from cerulean_async.schedulers.engine.status.effects import EffectRunner
 from cerulean_async.schedulers.engine.status.evidence import Decision, Need
 from cerulean_async.schedulers.engine.status.history import History

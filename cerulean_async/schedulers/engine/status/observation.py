@@ -9,8 +9,7 @@ import attrs
 from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs.info import JobInfo, JobStatus
 from cerulean_async.schedulers.dialects.base import Dialect, JobId, Row
-from cerulean_async.schedulers.engine.record.events import Ending
-from cerulean_async.schedulers.engine.record.format import Miss, Record, TaskEntry
+from cerulean_async.schedulers.engine.record import Ending, Miss, Record, TaskEntry
 from cerulean_async.schedulers.engine.status.evidence import Depth
 
 

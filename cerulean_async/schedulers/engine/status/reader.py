@@ -10,7 +10,7 @@ from cerulean_async.errors import CeruleanError, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import Answer
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue
-from cerulean_async.schedulers.engine.record.store import RecordStore
+from cerulean_async.schedulers.engine.record import RecordStore
 from cerulean_async.schedulers.engine.status.effects import EffectRunner
 from cerulean_async.schedulers.engine.status.evidence import Decision, RuleSettings
 from cerulean_async.schedulers.engine.status.history import History

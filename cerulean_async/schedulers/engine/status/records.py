@@ -9,8 +9,7 @@ from cerulean_async.errors import CeruleanError, RecordError
 from cerulean_async.jobs.info import Outcome
 from cerulean_async.schedulers.dialects.base import Dialect, Phase, Row
 from cerulean_async.schedulers.engine.queue import Listing
-from cerulean_async.schedulers.engine.record.format import NO_TAG, Miss, TaskEntry, TaskName
-from cerulean_async.schedulers.engine.record.store import RecordStore, TaskAddress
+from cerulean_async.schedulers.engine.record import NO_TAG, Miss, RecordStore, TaskAddress, TaskEntry, TaskName
 from cerulean_async.schedulers.engine.status.evidence import Evidence, RuleSettings
 from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
 

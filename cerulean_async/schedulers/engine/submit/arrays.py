@@ -20,8 +20,8 @@ from cerulean_async.errors import (
 from cerulean_async.jobs.spec import JobSpec, fingerprint
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import ClusterFacts
-from cerulean_async.schedulers.engine.record.format import Record
-from cerulean_async.schedulers.engine.status.observation import JobRef
+from cerulean_async.schedulers.engine.record import Record
+from cerulean_async.schedulers.engine.status import JobRef
 from cerulean_async.schedulers.engine.submit import grouping
 from cerulean_async.schedulers.engine.submit.at_most_once import AtMostOnceSubmit, SubmitServices
 from cerulean_async.schedulers.engine.submit.native_options import complete

@@ -31,8 +31,7 @@ from cerulean_async.errors import (
 from cerulean_async.log import log
 from cerulean_async.schedulers.dialects.base import SubmitFailure
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
-from cerulean_async.schedulers.engine.record.format import VOID, Record
-from cerulean_async.schedulers.engine.record.store import RecordStore
+from cerulean_async.schedulers.engine.record import VOID, Record, RecordStore
 from cerulean_async.schedulers.engine.submit.dependencies import Dependencies, DependencyResolver
 from cerulean_async.schedulers.engine.submit.recovery import Recovery
 from cerulean_async.schedulers.engine.submit.request import SubmitRequests

@@ -13,9 +13,8 @@ from cerulean_async.jobs.spec import MAX_LIST_SIZE
 from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, JobId, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
-from cerulean_async.schedulers.engine.record.format import NO_TAG, Record
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation, refs_of
-from cerulean_async.schedulers.engine.status.reader import StatusReader
+from cerulean_async.schedulers.engine.record import NO_TAG, Record
+from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader, refs_of
 
 _MANY_PARENTS = 100  # More are asked about in a round trip of their own, which saves a task for each.
 
@@ -36,13 +35,13 @@ class Dependencies:
     parent_has_failed: bool = False
 
 
+@attrs.frozen
 class DependencyResolver:
     """Finds out where the jobs stand that a new submission depends on."""
 
-    def __init__(self, connection: Connection, queue: SchedulerQueue, status: StatusReader) -> None:
-        self._connection = connection
-        self._queue = queue
-        self._status = status
+    _connection: Connection
+    _queue: SchedulerQueue
+    _status: StatusReader
 
     async def resolve(self, after: Sequence[str], earlier: Sequence[Record]) -> Dependencies:
         unfinished = await self._still_in_queue(earlier)

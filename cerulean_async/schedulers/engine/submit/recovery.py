@@ -8,9 +8,8 @@ from cerulean_async.concurrency.retry import Attempts, Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS, Message, SubmitUnsettledError, key_hint
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue
-from cerulean_async.schedulers.engine.record.format import VOID, Record, key_file
-from cerulean_async.schedulers.engine.record.store import RecordStore
-from cerulean_async.schedulers.engine.status.observation import JobRef, refs_of
+from cerulean_async.schedulers.engine.record import VOID, Record, RecordStore, key_file
+from cerulean_async.schedulers.engine.status import JobRef, refs_of
 from cerulean_async.schedulers.engine.submit.request import SubmitRequests
 from cerulean_async.schedulers.shell import shell_code
 

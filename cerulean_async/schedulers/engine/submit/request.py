@@ -14,9 +14,7 @@ from cerulean_async.errors import TRANSIENT_ERRORS, SchedulerUnavailableError
 from cerulean_async.schedulers.dialects.base import WHOLE
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
-from cerulean_async.schedulers.engine.record.changes import in_format_of
-from cerulean_async.schedulers.engine.record.format import Record, native_id
-from cerulean_async.schedulers.engine.record.store import RecordStore
+from cerulean_async.schedulers.engine.record import Record, RecordStore, in_format_of, native_id
 from cerulean_async.schedulers.engine.submit.job_script import job_script
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals.quoting import join, quote

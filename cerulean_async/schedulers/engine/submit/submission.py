@@ -9,7 +9,7 @@ from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.backend import Settings
 from cerulean_async.schedulers.dialects.base import Dialect, Submission
 from cerulean_async.schedulers.engine.connection import ClusterFacts
-from cerulean_async.schedulers.engine.record.format import Header, Record
+from cerulean_async.schedulers.engine.record import Header, Record
 from cerulean_async.schedulers.engine.submit import job_script
 from cerulean_async.schedulers.engine.submit.dependencies import Dependencies
 from cerulean_async.schedulers.shell import shell_code

@@ -9,7 +9,7 @@ import math
 
 import attrs
 
-from cerulean_async.schedulers.engine.record.format import Record
+from cerulean_async.schedulers.engine.record import Record
 
 # Some of a chain's places are idle at the end of each array. That is rare if an array fills them this many times over.
 _ROUNDS_PER_ARRAY = 10
