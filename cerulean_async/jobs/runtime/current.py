@@ -18,7 +18,7 @@ from cerulean_async.jobs.runtime.environments import (
 )
 
 _SAFE_TO_LOG = (
-    *(name for environment in BATCH_ENVIRONMENTS for name in environment.safe_to_log),
+    *(name for environment in BATCH_ENVIRONMENTS for name in environment.safe_to_log.split()),
     *("OMP_NUM_THREADS", "LOADEDMODULES", "CONDA_DEFAULT_ENV", "VIRTUAL_ENV", "TMPDIR"),
 )
 _NO_GPU = ("-1", "10000", "NoDevFiles")  # These are what schedulers tell a runtime that is to use none.
@@ -82,7 +82,7 @@ def current_job() -> CurrentJob | None:
         if not (found := _identify(variables)):
             return None
         scheduler, job_id, array_index = found
-        environment = ENVIRONMENTS.get(scheduler, JobEnvironment())
+        environment = ENVIRONMENTS.get(scheduler, JobEnvironment(scheduler))
         return CurrentJob(
             scheduler=scheduler,
             job_id=job_id,

@@ -1,7 +1,7 @@
 """How each scheduler describes a job to the processes inside it.
 
 This is apart from the dialects because jobs can be nested, so that every job must know every scheduler's variables.
-A scheduler that has no class here still works, but `current_job` then knows only the jobs that we have submitted to it.
+A scheduler that is not listed here still works, but `current_job` then knows only our own jobs on it, and no hosts.
 """
 
 import collections
@@ -11,6 +11,8 @@ import socket
 from collections.abc import Mapping
 from pathlib import Path
 
+import attrs
+
 from cerulean_async.jobs.runtime.hostlist import expand_hostlist
 
 Variables = Mapping[str, str]
@@ -19,16 +21,17 @@ AdValue = str | int | float | bool | None
 _AD_CONSTANTS = {"true": True, "false": False, "undefined": None}
 
 
+@attrs.frozen
 class JobEnvironment:
     """Reads the variables and files that one scheduler gives to its jobs. By itself it knows nothing of a job."""
 
-    name = ""
+    name: str
     """The scheduler's name, as in a URL."""
-    marker = "CERULEAN_JOB_ID"
+    marker: str = "CERULEAN_JOB_ID"
     """A variable whose value differs from job to job."""
     submit_directory: str | None = None
     """The variable that names the folder from which the job was submitted. job.sh points it at the working one."""
-    safe_to_log: tuple[str, ...] = ()
+    safe_to_log: str = ""
     """Harmless variables, named one by one, as a scheduler's prefix also covers secrets such as SLURM_JWT."""
 
     def is_present(self, variables: Variables) -> bool:
@@ -53,27 +56,12 @@ class JobEnvironment:
 class DirectEnvironment(JobEnvironment):
     """A job with no batch system, which has only our own variables."""
 
-    name = "direct"
-
     def hosts(self, variables: Variables) -> dict[str, int]:
         return {socket.gethostname(): int(variables.get("CERULEAN_SLOTS") or 1)}
 
 
 class SlurmEnvironment(JobEnvironment):
     """Slurm puts everything into variables."""
-
-    name = "slurm"
-    marker = "SLURM_JOB_ID"
-    submit_directory = "SLURM_SUBMIT_DIR"
-    safe_to_log = (
-        "SLURM_CLUSTER_NAME",
-        "SLURM_JOB_PARTITION",
-        "SLURM_JOB_NAME",
-        "SLURM_NTASKS",
-        "SLURM_CPUS_PER_TASK",
-        "SLURM_MEM_PER_NODE",
-        "SLURM_RESTART_COUNT",
-    )
 
     def identity(self, variables: Variables) -> tuple[str, int | None]:
         job_id = variables[self.marker]
@@ -98,11 +86,6 @@ class SlurmEnvironment(JobEnvironment):
 class TorqueEnvironment(JobEnvironment):
     """Torque lists hosts and GPUs in files."""
 
-    name = "torque"
-    marker = "PBS_JOBID"
-    submit_directory = "PBS_O_WORKDIR"
-    safe_to_log = ("PBS_QUEUE", "PBS_JOBNAME", "PBS_WALLTIME")
-
     def identity(self, variables: Variables) -> tuple[str, int | None]:
         job_id = variables[self.marker]
         index = re.search(r"\[(\d+)\]", job_id)
@@ -121,11 +104,6 @@ class TorqueEnvironment(JobEnvironment):
 
 class GridEngineEnvironment(JobEnvironment):
     """Grid Engine lists hosts in a file, but only for a job in a parallel environment."""
-
-    name = "gridengine"
-    marker = "SGE_JOB_SPOOL_DIR"  # JOB_ID would not do, as it is a name that anybody may use.
-    submit_directory = "SGE_O_WORKDIR"
-    safe_to_log = ("SGE_CLUSTER_NAME", "QUEUE", "JOB_NAME", "PE", "RESTARTED")
 
     def is_present(self, variables: Variables) -> bool:
         return super().is_present(variables) and "JOB_ID" in variables
@@ -151,10 +129,6 @@ class GridEngineEnvironment(JobEnvironment):
 class CondorEnvironment(JobEnvironment):
     """HTCondor describes the job and its machine in two files, called ads."""
 
-    name = "condor"
-    marker = "_CONDOR_JOB_AD"
-    safe_to_log = ("_CONDOR_SLOT",)
-
     def identity(self, variables: Variables) -> tuple[str, int | None]:
         ad = self.job_ad(variables)
         cluster, index = ad.get("ClusterId"), ad.get("ProcId")
@@ -177,8 +151,35 @@ class CondorEnvironment(JobEnvironment):
 
 
 # The likelier inner job comes first: HTCondor's pilots run inside other schedulers, and Slurm can pose as Torque.
-BATCH_ENVIRONMENTS = (CondorEnvironment(), SlurmEnvironment(), GridEngineEnvironment(), TorqueEnvironment())
-ENVIRONMENTS = {environment.name: environment for environment in (DirectEnvironment(), *BATCH_ENVIRONMENTS)}
+BATCH_ENVIRONMENTS = (
+    CondorEnvironment(
+        "condor",
+        marker="_CONDOR_JOB_AD",
+        safe_to_log="_CONDOR_SLOT",
+    ),
+    SlurmEnvironment(
+        "slurm",
+        marker="SLURM_JOB_ID",
+        submit_directory="SLURM_SUBMIT_DIR",
+        safe_to_log="""
+            SLURM_CLUSTER_NAME SLURM_JOB_PARTITION SLURM_JOB_NAME SLURM_NTASKS SLURM_CPUS_PER_TASK SLURM_MEM_PER_NODE
+            SLURM_RESTART_COUNT
+        """,
+    ),
+    GridEngineEnvironment(
+        "gridengine",
+        marker="SGE_JOB_SPOOL_DIR",  # JOB_ID would not do, as it is a name that anybody may use.
+        submit_directory="SGE_O_WORKDIR",
+        safe_to_log="SGE_CLUSTER_NAME QUEUE JOB_NAME PE RESTARTED",
+    ),
+    TorqueEnvironment(
+        "torque",
+        marker="PBS_JOBID",
+        submit_directory="PBS_O_WORKDIR",
+        safe_to_log="PBS_QUEUE PBS_JOBNAME PBS_WALLTIME",
+    ),
+)
+ENVIRONMENTS = {environment.name: environment for environment in (DirectEnvironment("direct"), *BATCH_ENVIRONMENTS)}
 
 
 def _read(variables: Variables, variable: str) -> str:

@@ -183,6 +183,12 @@ class Submission:
     """Where the scheduler's own output goes: an absolute path that may hold placeholders, like `stderr`."""
     stderr: str
 
+    @property
+    def index_range(self) -> str | None:
+        """An array's indices with its throttle, as in `0-9%2`, which several schedulers read alike."""
+        throttle = f"%{self.max_running}" if self.max_running else ""
+        return f"0-{self.count - 1}{throttle}" if self.count > 1 else None
+
 
 @attrs.frozen
 class HistoryQuery:
@@ -342,12 +348,8 @@ class Dialect(abc.ABC):
 
     # Reading and writing ids.
 
-    @functools.cached_property
-    def _id_form(self) -> re.Pattern[str]:
-        return re.compile(self.id_pattern, re.ASCII)
-
     def parse_id(self, text: str, field: str = "job_id") -> JobId:
-        match = self._id_form.fullmatch(text)
+        match = re.fullmatch(self.id_pattern, text, re.ASCII)
         if not match:
             raise InvalidInputError(field, f"{text[:80]!r} is not a {self.title} job id, such as {self.id_example}")
         index = self.lone_index if match["index"] is None else int(match["index"])

@@ -1,6 +1,5 @@
 """Reading the values that several schedulers print alike: numbers, time limits, lists of indices, and our tags."""
 
-import contextlib
 import functools
 import re
 from typing import Literal
@@ -30,11 +29,13 @@ def parse_clock_time(text: str | None, *, bare: Literal["seconds", "slurm"] = "s
 
     `bare` says what a time without a colon means, as for `read_duration`.
     """
-    if text and re.fullmatch("[0-9:-]+", text):  # No scheduler reads or writes units, as in `1h`.
-        with_days = text.replace(":", "-", 1) if text.count(":") == 3 else text
-        with contextlib.suppress(InvalidInputError):
-            return int(read_duration(with_days, "", bare="slurm" if ":" in text else bare))
-    return None
+    if not text or not re.fullmatch("[0-9:-]+", text):  # No scheduler reads or writes units, as in `1h`.
+        return None
+    with_days = text.replace(":", "-", 1) if text.count(":") == 3 else text
+    try:
+        return int(read_duration(with_days, "", bare="slurm" if ":" in text else bare))
+    except InvalidInputError:
+        return None
 
 
 def parse_indices(text: str) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import attrs
 
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.answers import XmlJobReader
+from cerulean_async.schedulers.dialects.answers import read_xml_jobs
 from cerulean_async.schedulers.dialects.base import WHOLE, Answer, JobId, Phase, Reply, Row
 from cerulean_async.schedulers.dialects.values import tag_in, whole_number
 
@@ -17,12 +17,13 @@ DELIBERATE_HOLDS = (1, 15, 16)
 OVERRUN = "it went over its time limit"
 """The reason for a hold by our own policy, on a version that has no time limit."""
 
-_ATTRIBUTES = (
+# XML is asked for because, with -json, an empty queue and no answer would look the same.
+FORMAT = (
+    "-xml -attributes "
     "ClusterId,ProcId,JobStatus,Cmd,JobBatchName,QDate,JobCurrentStartDate,EnteredCurrentStatus,RemoteHost,"
     "LastRemoteHost,ExitCode,ExitSignal,HoldReason,HoldReasonCode,HoldReasonSubCode,LastHoldReason,LastHoldReasonCode,"
     "LastHoldReasonSubCode,RemoveReason,RequestMemory,AllowedJobDuration,PeriodicRelease"
 )
-FORMAT = f"-xml -attributes {_ATTRIBUTES}"  # With -json, an empty queue and no answer would look the same.
 _FACTORY_ATTRIBUTES = "TotalSubmitProcs,JobMaterializeNextProcId,JobMaterializePaused,JobMaterializePauseReason"
 _NEXT_DOCUMENT = "<!-- jobs -->"
 
@@ -68,8 +69,8 @@ def parse_ads(reply: Reply, command: str, *, in_queue: bool) -> Answer:
     """Read the XML of one or two commands. `in_queue` says whether the ads come from the queue, or from a history."""
     documents = reply.stdout.split(_NEXT_DOCUMENT)
     complete = not reply.exit_code and all(document.rstrip().endswith("</classads>") for document in documents)
-    ads = XmlJobReader("c", r'"ClusterId"><i>(\d+)<', functools.partial(_parse_ad, in_queue=in_queue))
-    answer = ads.read(reply, command, complete=complete)
+    parse = functools.partial(_parse_ad, in_queue=in_queue)
+    answer = read_xml_jobs(reply, command, parse, element="c", number=r'"ClusterId"><i>(\d+)<', complete=complete)
     return attrs.evolve(answer, rows=[row for row in answer.rows if row.indices])
 
 

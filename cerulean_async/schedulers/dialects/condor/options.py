@@ -41,8 +41,10 @@ _ALIASES = {
     "successcheckpointexitcode": "checkpoint_exit_code",
 }
 # A line such as `+Cmd = "x"` sets an attribute directly, and overrides every command. Here they are spelled with "+".
-_ALIASES |= {f"+{name}": _ALIASES[name] for name in ("onexitremove", "periodicrelease", "periodicvacate")}
-_ALIASES |= {"+successcheckpointexitcode": "checkpoint_exit_code"}
+_ALIASES |= {
+    f"+{name}": _ALIASES[name]
+    for name in ("onexitremove", "periodicrelease", "periodicvacate", "successcheckpointexitcode")
+}
 _UNTRACEABLE = (
     *("executable", "arguments", "shell", "log"),
     *("+cmd", "+args", "+arguments", "+userlog", "+iwd", "+in", "+out", "+err"),

@@ -67,6 +67,7 @@ class _AccountedRun:
 
 
 def command(jobs: Sequence[JobId]) -> str:
+    """Return bash that prints the last run of each of these jobs."""
     wanted = "\n".join(dict.fromkeys(f"{job.number}.{job.index or 0}" for job in jobs))
     return f"{shell_file(__package__, 'accounting.sh')}cr_accounts {quote(wanted)}"
 

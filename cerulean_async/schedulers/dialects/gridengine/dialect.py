@@ -65,13 +65,12 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
         )
 
     def unsupported(self) -> dict[str, str]:
-        advice = "give the site's name for GPUs as the gpu_resource setting"
-        return {} if self._names.gpu else {"gpus_per_node": advice}
+        return {} if self._names.gpu else {"gpus_per_node": "give the site's name for GPUs as the gpu_resource setting"}
 
     def check(self, spec: JobSpec) -> None:
         super().check(spec)
-        may_span_hosts = self._names.many_nodes or spec.unexpanded or options.names_environment(spec.resources)
-        if spec.resources.nodes > 1 and not may_span_hosts:
+        names_environment = any(option.flag == "-pe" for option in options.parse(spec.resources.options))
+        if spec.resources.nodes > 1 and not (self._names.many_nodes or names_environment or spec.unexpanded):
             raise InvalidInputError(
                 "num_nodes", "Grid Engine needs a parallel environment that spans hosts; set multi_node_environment"
             )

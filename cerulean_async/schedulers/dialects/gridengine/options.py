@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs.spec import ResourceSpec
 from cerulean_async.schedulers.dialects.options.directives import FIELD, Syntax
 from cerulean_async.schedulers.dialects.options.qsub import (
     PastedQsubOptions,
@@ -98,8 +97,3 @@ def _check(option: QsubOption) -> None:
 
 def _is_yes(value: str) -> bool:
     return value.lower() in ("y", "yes")
-
-
-def names_environment(wanted: ResourceSpec) -> bool:
-    """Whether the job's own options name a parallel environment."""
-    return any(option.flag == "-pe" for option in parse(wanted.options))

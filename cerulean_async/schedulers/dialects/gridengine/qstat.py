@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.answers import XmlJobReader, merge
+from cerulean_async.schedulers.dialects.answers import merge, read_xml_jobs
 from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase, Reply, Row
 from cerulean_async.schedulers.dialects.commands import in_chunks
 from cerulean_async.schedulers.dialects.gridengine import accounting
@@ -34,7 +34,7 @@ def parse_listing(reply: Reply, memory_resource: str) -> Answer:
     # The document's own end is not indented, unlike that of the job_info within it.
     complete = reply.checked("qstat").rstrip().endswith("\n</job_info>")
     parse = functools.partial(_parse_job, memory_resource=memory_resource)
-    return XmlJobReader("job_list", r"<JB_job_number>(\d+)<", parse).read(reply, "qstat", complete=complete)
+    return read_xml_jobs(reply, "qstat", parse, element="job_list", number=r"<JB_job_number>(\d+)<", complete=complete)
 
 
 # <job_list state="running"> <JB_job_number>15</JB_job_number> <JB_name>sim</JB_name> <state>hr</state>

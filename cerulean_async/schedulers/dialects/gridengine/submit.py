@@ -32,11 +32,12 @@ def qsub_words(submission: Submission, names: SiteNames) -> tuple[str, ...]:
     wanted = submission.resources
     pasted = list(parse(wanted.options))
     environment, slots, slots_per_node = _slots(wanted, pasted, names)
+    label = re.sub(r"^(?=[^A-Za-z_])", "_", plain_name(submission.name))[:200]  # It may not begin with a digit.
     is_array = submission.count > 1
     # -hold_jid waits for whole jobs, whatever their outcome. The wrapper then looks at the parents' records.
     awaited = [job.number for job in (*submission.after, *submission.behind)] + _tagged_names(pasted)
     ours = {
-        "-N": f"{_label(submission.name)}.{submission.tag}",
+        "-N": f"{label}.{submission.tag}",
         "-wd": submission.folder,
         "-S": "/bin/bash",  # Grid Engine ignores the #! line.
         "-b": "n",
@@ -62,11 +63,6 @@ def qsub_words(submission: Submission, names: SiteNames) -> tuple[str, ...]:
     if environment:
         options.append(QsubOption("-pe", (environment, slots)))
     return words_of(options)
-
-
-def _label(name: str) -> str:
-    """Return the job's name in a form that Grid Engine takes, which may not begin with a digit."""
-    return re.sub(r"^(?=[^A-Za-z_])", "_", plain_name(name))[:200]
 
 
 def _sort_out(pasted: Sequence[QsubOption], replaced: set[str]) -> tuple[list[QsubOption], list[str]]:

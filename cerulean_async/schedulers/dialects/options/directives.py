@@ -19,7 +19,6 @@ FIELD = "extra_scheduler_options"
 
 # These include the prefixes of schedulers that have no dialect, as users paste scripts that were written for them.
 _ANY_DIRECTIVE = re.compile(r"#(?:SBATCH|PBS|BSUB|\$)(?=[ \t]*-|[ \t]+hetjob)")
-_BLANKS = re.compile(r"[ \t\r]*")
 _TEXT = re.compile(r"[\w=,.:/@%+-]+|.", re.DOTALL)
 _CONTINUATION = re.compile(r"\\[ \t]*(?=\n|\Z)")
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$)", re.ASCII)
@@ -79,7 +78,7 @@ def split(options: str, syntax: Syntax) -> SplitOptions:
     words = []
     foreign = []
     while splitter.skip_blanks():
-        is_ours = splitter.take(syntax.prefix) or splitter.take_old_prefix()
+        is_ours = splitter.take_prefix()
         if not is_ours and (directive := _ANY_DIRECTIVE.match(options, splitter.at)):
             foreign.append(directive[0])
         words += splitter.line(directive=is_ours)
@@ -96,8 +95,9 @@ def prefix_of(line: str) -> str | None:
 
 def warnings_about_foreign(prefixes: Iterable[str]) -> tuple[str, ...]:
     """Return one warning for each other scheduler whose directives were found."""
-    distinct = dict.fromkeys(prefixes)
-    return tuple(f"The {prefix} lines in {FIELD} are another scheduler's, and are ignored" for prefix in distinct)
+    return tuple(
+        f"The {prefix} lines in {FIELD} are another scheduler's, and are ignored" for prefix in dict.fromkeys(prefixes)
+    )
 
 
 class _WordSplitter:
@@ -110,27 +110,20 @@ class _WordSplitter:
 
     def skip_blanks(self) -> bool:
         """Skip blanks, and return whether anything is left."""
-        self._match(_BLANKS)
+        self._match(r"[ \t\r]*")
         return self.at < len(self._options)
 
-    def take(self, text: str) -> bool:
-        """Skip this text if it comes next, and return whether it did."""
-        found = self._options.startswith(text, self.at)
-        if found:
-            self.at += len(text)
-        return found
-
-    def take_old_prefix(self) -> bool:
-        prefix = self._syntax.old_prefix
-        return bool(prefix and self._match(re.compile(rf"{re.escape(prefix)}(?=[ \t]+-)")))
+    def take_prefix(self) -> bool:
+        """Skip the prefix of one of this scheduler's directives, and return whether one came next."""
+        old = rf"|{re.escape(self._syntax.old_prefix)}(?=[ \t]+-)" if self._syntax.old_prefix else ""
+        return bool(self._match(re.escape(self._syntax.prefix) + old))
 
     def line(self, *, directive: bool) -> list[Word]:
         """Read the words up to the end of the line, which is a directive's or else plain bash."""
         words: list[Word] = []
-        while self.skip_blanks() and not self.take("\n"):
+        while self.skip_blanks() and not self._match("\n"):
             if self._at_comment(directive):
-                end = self._options.find("\n", self.at)
-                self.at = len(self._options) if end < 0 else end
+                self._match("[^\n]*")
             elif not self._match(_CONTINUATION):
                 follows_flag = bool(words) and words[-1].text in _PATH_OPTIONS
                 is_path = follows_flag or self._options.startswith(_PATH_OPTIONS, self.at)
@@ -152,13 +145,13 @@ class _WordSplitter:
         while self.at < len(self._options):
             character = self._options[self.at]
             if character == "#" and syntax.comment == "is anywhere":
-                open_quote = ""
+                open_quote = ""  # The comment ends the quotes too.
                 break
             if not open_quote and (character in " \t\r\n" or _CONTINUATION.match(self._options, self.at)):
                 break
             if not open_quote and character == "#" and syntax.comment == "is unquoted":
                 break
-            if character == "\n" and directive:
+            if character == "\n" and directive:  # Unlike in bash, quotes cannot span lines.
                 break
             if character == open_quote or (not open_quote and character in "'\""):
                 open_quote = "" if open_quote else character
@@ -167,7 +160,7 @@ class _WordSplitter:
             elif character == "\\" and self._escapes(syntax, open_quote):
                 parts.append(_literal(self._options[self.at + 1 : self.at + 2].replace("\n", " ")))
                 self.at += 2
-            elif is_path and (variable := self._match(re.compile(self._syntax.path_variables))):
+            elif is_path and (variable := self._match(self._syntax.path_variables)):
                 parts.append(_literal(variable))
             elif open_quote != "'" and (expansion := self._expansion(directive, quoted=bool(open_quote))):
                 parts.append(expansion)
@@ -214,9 +207,9 @@ class _WordSplitter:
                 return self._options[start : self.at]
         raise InvalidInputError(FIELD, f"line {self._line_number()} has a ${opening} that is not closed")
 
-    def _match(self, pattern: re.Pattern[str]) -> str:
+    def _match(self, pattern: str | re.Pattern[str]) -> str:
         """Read the text that matches at this position, which may be none."""
-        match = pattern.match(self._options, self.at)
+        match = re.compile(pattern).match(self._options, self.at)
         if not match:
             return ""
         self.at = match.end()

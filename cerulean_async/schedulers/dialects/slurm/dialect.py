@@ -7,6 +7,7 @@ from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs import checks
 from cerulean_async.jobs.spec import JobSpec
 from cerulean_async.schedulers.dialects.base import (
+    Answer,
     Dialect,
     ProbeResult,
     Reply,
@@ -75,7 +76,6 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
     trusts_dependencies = True
 
     array_log = staticmethod(submit.array_log)
-    parse_listing = staticmethod(listing.parse_squeue)
     history_commands = staticmethod(history.commands)
     parse_history = staticmethod(history.parse)
 
@@ -158,3 +158,6 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
 
     def list_command(self) -> str:
         return listing.squeue_command('-u "$UID"')
+
+    def parse_listing(self, reply: Reply) -> Answer:
+        return listing.parse_table(reply, "squeue")

@@ -25,7 +25,6 @@ _CAUSES_IN_LOG = [
 ]
 # What grep looks for on the cluster, which covers all of those.
 _ANY_CAUSE = r"(slurmstepd|error)[^ ]* .*(oom.kill event|memory limit|\*\*\* JOB )"
-_COMMAND_NOT_FOUND = 127
 
 
 def commands(queries: Sequence[HistoryQuery]) -> list[str]:
@@ -47,9 +46,10 @@ def parse(replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> Answer:
     answers = []
     for squeue, sacct in zip(replies[1::2], replies[2::2], strict=True):
         try:
-            answers.append(listing.parse_squeue(squeue))
-            if sacct.exit_code != _COMMAND_NOT_FOUND and "storage is disabled" not in sacct.stderr:
-                accounts = listing.parse_sacct(sacct)
+            answers.append(listing.parse_table(squeue, "squeue"))
+            # Without accounting, sacct is either not installed (127) or says so.
+            if sacct.exit_code != 127 and "storage is disabled" not in sacct.stderr:
+                accounts = listing.parse_table(sacct, "sacct")
                 # The accounts trail the controller, so a row that has not ended may be out of date.
                 answers.append(attrs.evolve(accounts, rows=[row for row in accounts.rows if row.phase is Phase.ENDED]))
         except SchedulerUnavailableError as error:

@@ -64,25 +64,17 @@ def _delimiter() -> str:
     return "@" + secrets.token_hex(4)
 
 
-def parse_squeue(reply: Reply) -> Answer:
-    return _parse_table(reply, "squeue", _squeue_exit_code)
-
-
-def parse_sacct(reply: Reply) -> Answer:
-    return _parse_table(reply, "sacct", _sacct_exit_code)
-
-
 # JOBID|STATE|REASON|EXIT_CODE|SUBMIT_TIME|START_TIME|END_TIME|TIME_LIMIT|TRES_ALLOC|NODELIST|WORK_DIR|NAME|
 # 2|RUNNING|None|0|1798210423|1798210424|1798210544|2:00|cpu=1,mem=200M,node=1,billing=1|n1|/home/me|a b|
 # 1_[0-9%2]|PENDING|PartitionDown|0|1798210423|N/A|N/A|UNLIMITED|cpu=1,mem=100M,node=1,billing=1||/home/me|j.sh|
-def _parse_table(reply: Reply, command: str, read_code: Callable[[str], int | None]) -> Answer:
-    """Read a table. Its header tells an empty queue from an empty answer, and gives the delimiter."""
+def parse_table(reply: Reply, command: str) -> Answer:
+    """Read what squeue or sacct printed. The header tells an empty queue from no answer, and gives the delimiter."""
     header = re.search(r"^JOBID(@[0-9a-f]{8}).*\1\n", reply.checked(command), re.MULTILINE | re.IGNORECASE)
     if not header or header[0].count(header[1]) != _COLUMN_COUNT:
         raise reply.unusable(command)
     delimiter = header[1]
     *lines, rest = reply.stdout[header.end() :].split(f"{delimiter}\n")
-    table = _JobTable(read_code)
+    table = _JobTable(_sacct_exit_code if command == "sacct" else _squeue_exit_code)
     unfinished_row = ""
     for line in lines:
         cells = (unfinished_row + line).split(delimiter)

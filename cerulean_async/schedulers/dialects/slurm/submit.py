@@ -1,6 +1,5 @@
 """The sbatch command: a job's fields merged with the caller's own options. Where they disagree, the fields win."""
 
-import contextlib
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -27,8 +26,8 @@ _GPUS = re.compile(r"(?:gres[:/])?gpu(?::(?![0-9]+$)(?P<type>[^:]+))?(?::(?P<cou
 class _ComponentOptions:
     """The options of a job, or of one part of a heterogeneous job, in the order in which sbatch gets them."""
 
-    def __init__(self, options: Sequence[SbatchOption]) -> None:
-        self.options = list(options)
+    def __init__(self, options: list[SbatchOption]) -> None:
+        self.options = options
 
     def get(self, name: str) -> str | None:
         return dict(self.options).get(name)
@@ -53,15 +52,16 @@ class _ComponentOptions:
 
 def command(submission: Submission, dependencies: str) -> str:
     """Return bash that submits the job. `dependencies` is the --dependency for the jobs that it must wait for."""
+    name = re.sub(r"[\x00-\x1f\x7f]", " ", submission.name)[:200]
     steps = []
     words = []
     for number, options in enumerate(parse(submission.resources.options)):
         job = _ComponentOptions(options)
         if number:
             words.append(":")
-            job.default("job-name", _name(submission))
+            job.default("job-name", name)
         else:
-            job.set("job-name", _name(submission))
+            job.set("job-name", name)
         _set_tracking(job, submission)
         _set_dependencies(job, submission, dependencies)
         _set_size(job, submission.resources)
@@ -74,10 +74,6 @@ def command(submission: Submission, dependencies: str) -> str:
             steps.append(write_excluded)
             words.append(f"$([[ -s {excluded} ]] && echo --exclude=./{excluded})")
     return " && ".join([*steps, f"cr_bounded sbatch {' '.join(words)} job.sh"])
-
-
-def _name(submission: Submission) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", submission.name)[:200]
 
 
 def _set_tracking(job: _ComponentOptions, submission: Submission) -> None:
@@ -96,9 +92,7 @@ def _set_tracking(job: _ComponentOptions, submission: Submission) -> None:
     if any(path.startswith(f"{submission.folder}/log") for path in (submission.stdout, submission.stderr)):
         job.set("open-mode", "append")
     job.default("open-mode", "truncate" if all_patterns and not rerunnable else "append")
-    if submission.count > 1:
-        throttle = f"%{submission.max_running}" if submission.max_running else ""
-        job.set("array", f"0-{submission.count - 1}{throttle}")
+    job.set("array", submission.index_range)
 
 
 def array_log(folder: str, rerunnable: bool) -> str | None:
@@ -252,6 +246,7 @@ def _drop_contrary_hosts(job: _ComponentOptions, wanted: ResourceSpec) -> None:
 
 def _hosts(hostlist: str | None) -> list[str]:
     """Return the hosts in a list. There are none in the name of a file, or in a list that sbatch will refuse."""
-    with contextlib.suppress(ValueError):
+    try:
         return expand_hostlist(hostlist) if hostlist and "/" not in hostlist else []
-    return []
+    except ValueError:
+        return []

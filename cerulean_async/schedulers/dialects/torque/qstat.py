@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.answers import XmlJobReader, merge
+from cerulean_async.schedulers.dialects.answers import merge, read_xml_jobs
 from cerulean_async.schedulers.dialects.base import WHOLE, Answer, HistoryQuery, JobId, Phase, Reply, Row
 from cerulean_async.schedulers.dialects.commands import in_chunks, search_log
 from cerulean_async.schedulers.dialects.values import parse_clock_time, tag_in, whole_number
@@ -50,9 +50,9 @@ def parse_listing(reply: Reply) -> Answer:
     text = reply.stdout if reply.exit_code == _UNKNOWN_JOB else reply.checked("qstat")
     if text:
         complete = text.rstrip().endswith(("</Data>", "<Data/>"))
-    else:  # Some idle servers print nothing. But a complaint may only be about an unknown id.
+    else:  # Some idle servers print nothing, which is a whole answer unless qstat complains of more than an id.
         complete = not reply.stderr or reply.exit_code == _UNKNOWN_JOB
-    return XmlJobReader("Job", r"<Job_Id>(\d+)", _parse_job).read(reply, "qstat", complete=complete)
+    return read_xml_jobs(reply, "qstat", _parse_job, element="Job", number=r"<Job_Id>(\d+)", complete=complete)
 
 
 def history_commands(queries: Sequence[HistoryQuery]) -> list[str]:
@@ -81,7 +81,7 @@ def parse_history(replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> 
         (_parse_confirmation(reply), [re.split(r"\D", job_id)[0] for job_id in ids])
         for reply, ids in zip(confirmations, _to_confirm(queries), strict=True)
     ]
-    return merge([*answers, (Answer(_parse_logs(logs.stdout, queries)), ())])
+    return merge([*answers, (Answer(list(_parse_logs(logs.stdout, queries))), ())])
 
 
 def _parse_confirmation(reply: Reply) -> Answer:
@@ -93,24 +93,20 @@ def _parse_confirmation(reply: Reply) -> Answer:
 
 # job 0
 # =>> PBS: job killed: walltime 32 exceeded limit 5
-def _parse_logs(text: str, queries: Sequence[HistoryQuery]) -> list[Row]:
-    rows = []
+def _parse_logs(text: str, queries: Sequence[HistoryQuery]) -> Iterator[Row]:
     for position, lines in re.findall(r"^job (\d+)\n((?:=>>.*\n)+)", text, re.MULTILINE):
         job = queries[int(position)].job
         for words in re.findall(r"job killed: (\w+ .*exceeded limit.*)", lines)[-1:]:
             outcome = Outcome.OUT_OF_MEMORY if "mem" in words.split()[0] else Outcome.TIMEOUT
-            rows.append(
-                Row(
-                    number=job.number,
-                    indices=(job.index,),
-                    phase=Phase.ENDED,
-                    state="C",
-                    outcome=outcome,
-                    reason=words,
-                    from_log=True,
-                )
+            yield Row(
+                number=job.number,
+                indices=(job.index,),
+                phase=Phase.ENDED,
+                state="C",
+                outcome=outcome,
+                reason=words,
+                from_log=True,
             )
-    return rows
 
 
 def _parse_job(job: Element) -> Row | None:

@@ -22,7 +22,6 @@ def qsub_words(submission: Submission) -> tuple[str, ...]:
     pasted_nodes = _pasted_nodes(wanted, options.resources_in(pasted))
     if _needs_nodes(wanted, pasted_nodes) and "nodes" not in options.resources_in(pasted):
         pasted = list(_without_core_counts(pasted))  # Torque would add them to the cores of our nodes.
-    throttle = f"%{submission.max_running}" if submission.max_running else ""
     depend = _dependencies(submission, options.attributes_in(pasted).get("depend", ""))
     ours = {
         "-N": qsub.plain_name(submission.name),
@@ -37,7 +36,7 @@ def qsub_words(submission: Submission) -> tuple[str, ...]:
         "-l": _resource_list(wanted, pasted_nodes),
         "-m": _mail_events(wanted, qsub.last_values(pasted)),
         "-M": wanted.notify_email,
-        "-t": f"0-{submission.count - 1}{throttle}" if submission.count > 1 else None,
+        "-t": submission.index_range,
         "-W": f"depend={depend}" if depend else None,
     }
     return qsub.words_of([*pasted, *qsub.options_from(ours)])
