@@ -105,6 +105,11 @@ def test_our_index_is_the_position_in_the_list(inside):
     assert identity(inside(OURS_ON_SLURM)) == ("slurm", "11_1", 1001)
 
 
+def test_our_job_on_a_scheduler_that_has_no_reader_has_its_id_and_no_guessed_hosts(inside):
+    job = inside({"CERULEAN_SCHEDULER": "toy", "CERULEAN_JOB_ID": "7"})
+    assert (identity(job), job.hosts, job.gpus) == (("toy", "7", None), {}, ())
+
+
 def test_our_job_wins_over_the_one_that_encloses_it(inside):
     job = inside({**SLURM, **OURS_DIRECT, "CERULEAN_NATIVE_MARKERS": "12|||"})
     assert (identity(job), job.hosts) == (("direct", "77", None), {HERE: 3})

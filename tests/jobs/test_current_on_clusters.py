@@ -5,34 +5,35 @@ import importlib
 import json
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.kit import testbed
 from tests.kit.clusters import EXTERNAL_URL
 
 pytestmark = pytest.mark.skipif(bool(EXTERNAL_URL), reason="the jobs need this machine's packages")
 
+# Prints what `current_job` finds, and as "native" what it finds from the scheduler's own variables alone.
 REPORT = """
-import json, cerulean_async
-job = cerulean_async.current_job()
-print(json.dumps({**job.summary(), "slots": job.slots, "cluster_id": job.job_ad.get("ClusterId")}))
+import json, os
+from cerulean_async.jobs.runtime.current import current_job
+job = current_job()
+os.environ = {name: value for name, value in os.environ.items() if not name.startswith("CERULEAN_")}
+native = current_job()
+more = {"slots": job.slots, "cluster_id": job.job_ad.get("ClusterId"), "native": native and native.summary()}
+print(json.dumps(job.summary() | more))
 """
 
 
-@pytest.fixture
-def report(cluster):
-    """A command that prints what `current_job` finds."""
-    # Copied, as the testbed's user may not be able to read the checkout.
-    for name in ("cerulean_async", "attr", "attrs", "anyio", "defusedxml", "humanfriendly"):
-        shutil.copytree(Path(importlib.import_module(name).__file__).parent, cluster.folder / name)
-    for name in {"sniffio", "typing_extensions"} & set(sys.modules):  # Some versions of anyio need these.
-        path = Path(sys.modules[name].__file__)
-        shutil.copy(path, cluster.folder) if path.stem == name else shutil.copytree(path.parent, cluster.folder / name)
-    script = cluster.folder / "report.py"
-    script.write_text(REPORT)
-    return f"/usr/bin/python3 {script}"
+@pytest.fixture(scope="module")
+def report():
+    """A command that runs `REPORT`. Its packages are copied, as the testbed's user may be unable to read them here."""
+    with testbed.shared_folder() as folder:
+        for name in ("cerulean_async", "attr", "attrs", "humanfriendly"):
+            shutil.copytree(Path(importlib.import_module(name).__file__).parent, folder / name)
+        (folder / "report.py").write_text(REPORT)
+        yield f"/usr/bin/python3 {folder}/report.py"
 
 
 async def printed(cluster, scheduler, job_id, file=None):
@@ -49,20 +50,13 @@ async def test_a_job_knows_its_id_its_position_and_its_slots(cluster, scheduler,
     assert [(job["array_index"], job["slots"]) for job in seen] == [(None, 2), (0, 2), (1, 1), (2, 1)]
     if cluster.kind == "condor":
         assert f"{seen[0]['cluster_id']}.0" == job_ids[0]
+    if cluster.kind != "direct":  # The scheduler's own variables give the same ids. The last two jobs are one array.
+        first = 1 if cluster.kind == "gridengine" else 0
+        assert [job["native"]["job_id"] for job in seen] == job_ids
+        assert [job["native"]["array_index"] for job in seen] == [None, None, first, first + 1]
 
 
-@pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh", "torque+ssh")
-async def test_the_schedulers_own_variables_give_the_same_ids(cluster, scheduler, report):
-    job = cluster.job(f'unset "${{!CERULEAN_@}}"; {report}')
-    job_ids = [await scheduler.submit(job), *await scheduler.submit_many([job, job])]
-    seen = await asyncio.gather(*(printed(cluster, scheduler, job_id) for job_id in job_ids))
-    first = int(cluster.kind == "gridengine")
-    assert [(job["job_id"], job["array_index"]) for job in seen] == [
-        *zip(job_ids, [None, first, first + 1], strict=True)
-    ]
-
-
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("slurm")
 async def test_a_job_on_two_nodes_knows_both(cluster, scheduler, report):
     job_id = await scheduler.submit(cluster.job(report, num_nodes=2, mpi_processes_per_node=1))
     hosts = (await printed(cluster, scheduler, job_id))["hosts"]
@@ -71,10 +65,11 @@ async def test_a_job_on_two_nodes_knows_both(cluster, scheduler, report):
 
 
 @pytest.mark.daemon("slurm")
-@pytest.mark.on("direct+ssh", "slurm+ssh")
+@pytest.mark.on("direct", "slurm")
 async def test_a_job_submitted_by_hand_from_ours_is_not_taken_for_it(cluster, scheduler, report):
-    outer = cluster.job(f"sbatch --parsable --wait -o inner.json --wrap {shlex.quote(report)} >inner.id")
+    # `sbatch --wait` would look only every few seconds.
+    outer = cluster.job(f"sbatch --parsable -o inner.json --wrap {shlex.quote(report)}")
     job_id, _ = await scheduler.submit_many([outer, cluster.job("true")])
-    inner = await printed(cluster, scheduler, job_id, "inner.json")
-    inner_id = (await cluster.read("inner.id")).strip()
+    inner_id = str(await printed(cluster, scheduler, job_id))
+    inner = await printed(cluster, cluster.connect("slurm"), inner_id, "inner.json")
     assert (inner["scheduler"], inner["job_id"], inner["array_index"]) == ("slurm", inner_id, None)

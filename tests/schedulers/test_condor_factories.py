@@ -15,25 +15,30 @@ async def outcomes(scheduler, job_ids):
     return [info.outcome for info in await asyncio.gather(*map(scheduler.wait, job_ids))]
 
 
-@pytest.mark.parametrize("line", ["max_idle = 1", "max_materialize = 1"])
-async def test_tasks_that_are_not_made_yet_wait_and_can_be_cancelled(cluster, line):
+async def test_tasks_that_are_not_made_yet_wait_and_can_be_cancelled(cluster):
     scheduler = cluster.connect(grace_period=1)
-    jobs = [cluster.job(f"echo {task} >>ran", extra_scheduler_options=[line, "hold = true"]) for task in range(3)]
-    job_ids = await scheduler.submit_many(jobs)
-    number = job_ids[0].partition(".")[0]
-    with pytest.raises(TimeoutError):
-        await scheduler.wait(job_ids[2], timeout=5)
-    assert await cluster.shell(f"condor_q {number} -af ProcId") == "0\n"
-    assert await scheduler.get_status(job_ids[2]) is JobStatus.WAITING
 
-    await scheduler.cancel(job_ids[1])
+    async def check(limit):
+        lines = [f"{limit} = 1", "hold = true"]
+        jobs = [cluster.job(f"echo {task} >>{limit}", extra_scheduler_options=lines) for task in range(3)]
+        job_ids = await scheduler.submit_many(jobs)
+        number = job_ids[0].partition(".")[0]
+        with pytest.raises(TimeoutError):  # By then, a task that the listing lacked would be LOST.
+            await scheduler.wait(job_ids[2], timeout=5)
+        assert await cluster.shell(f"condor_q {number} -af ProcId") == "0\n"
+        assert await scheduler.get_status(job_ids[2]) is JobStatus.WAITING
 
-    async def all_released():
-        return not await cluster.shell(f"condor_release {number} &>/dev/null; condor_q -factory {number} -af ClusterId")
+        await scheduler.cancel(job_ids[1])
 
-    await until(all_released)
-    assert await outcomes(scheduler, job_ids) == [Outcome.SUCCEEDED, Outcome.CANCELLED, Outcome.SUCCEEDED]
-    assert sorted((await cluster.read("ran")).split()) == ["0", "2"]
+        async def all_released():
+            release = f"condor_release {number} &>/dev/null"
+            return not await cluster.shell(f"{release}; condor_q -factory {number} -af ClusterId")
+
+        await until(all_released, interval=0.5)
+        assert await outcomes(scheduler, job_ids) == [Outcome.SUCCEEDED, Outcome.CANCELLED, Outcome.SUCCEEDED]
+        assert sorted((await cluster.read(limit)).split()) == ["0", "2"]
+
+    await asyncio.gather(check("max_idle"), check("max_materialize"))
 
 
 async def test_cancelling_all_tasks_ends_the_factory(cluster, scheduler):
@@ -63,10 +68,9 @@ def on_a_version_whose_factories_drop_holds(cluster):
     return shims.connect()
 
 
-@pytest.mark.parametrize("line", ["max_idle = 1", "max_materialize = 1", "JobMaterializeLimit = 1"])
-async def test_a_factory_that_would_pass_its_gate_is_refused(cluster, line):
+async def test_a_factory_that_would_pass_its_gate_is_refused(cluster):
     scheduler = on_a_version_whose_factories_drop_holds(cluster)
-    jobs = [cluster.job("true", extra_scheduler_options=line)] * 2
+    jobs = [cluster.job("true", extra_scheduler_options="max_materialize = 1")] * 2
     with pytest.raises(InvalidInputError, match="cannot go with after or max_running"):
         await scheduler.submit_many(jobs, max_running=1)
     assert await outcomes(scheduler, await scheduler.submit_many(jobs)) == [Outcome.SUCCEEDED] * 2

@@ -7,16 +7,16 @@ import pytest
 
 from cerulean_async import InvalidInputError, JobDescription, Outcome
 from tests.kit.shims import Shims
+from tests.schedulers.native_options import compare_all
 
 pytestmark = pytest.mark.on("condor+ssh")
 
 COMPARED = "JobBatchName,JobNotification,NotifyUser,RequestCpus,RequestMemory,RequestDisk,ShouldTransferFiles,Note"
 
 
-async def condor_submit(cluster, lines, command="true"):
-    await cluster.shell("cat >native.sh; chmod +x native.sh", stdin=f"#!/bin/bash\n{command}\n")
+async def condor_submit(cluster, lines, executable="/bin/true"):
     name = [] if any("JobBatchName" in line for line in lines) else ["batch_name = cerulean"]
-    text = "\n".join([f"executable = {cluster.folder}/native.sh", *name, *lines, "queue"])
+    text = "\n".join([f"executable = {executable}", *name, *lines, "queue"])
     return (await cluster.shell("condor_submit -terse", stdin=text)).split()[0]
 
 
@@ -29,25 +29,27 @@ async def held(cluster, scheduler, lines=(), **fields):
     return await scheduler.submit(cluster.job("true", extra_scheduler_options=["hold = true", *lines], **fields))
 
 
-@pytest.mark.parametrize(
-    ("fields", "pasted", "meant"),
-    [
-        ({}, ["kind = sim", "JobBatchName = $(kind)-1", '+Note = "a|b \\', '  # c \\', '  d"'], None),
-        ({}, ["batch_name = run-$(Cluster:none)$INT(1)", "batch_name = last", "should_transfer_files = NO"], None),
-        ({"memory": 300, "cpus_per_process": 2}, ["+RequestMemory = 9", "RequestCpus = 4", "request_disk = 1M"],
-         ["request_memory = 300", "request_cpus = 2", "request_disk = 1M"]),
-        ({"notify_email": "me@example.org"}, ["notification = Always"],
-         ["notification = Always", "notify_user = me@example.org"]),
-    ],
-    ids=["macros", "the last holds", "a field wins", "mail"],
-)  # fmt: skip
-async def test_lines_mean_what_they_do_to_condor_submit(cluster, scheduler, fields, pasted, meant):
-    job_id = await held(cluster, scheduler, pasted, **fields)
-    native = await condor_submit(cluster, ["hold = true", *(meant or pasted)])
-    try:
-        assert await shown(cluster, job_id) == await shown(cluster, native)
-    finally:
-        await cluster.shell("condor_rm", native)
+# The fields, the pasted lines, and the native lines that they amount to if those differ.
+MERGES = [
+    ({}, ["kind = sim", "JobBatchName = $(kind)-1", '+Note = "a|b \\', '  # c \\', '  d"'], None),
+    ({}, ["batch_name = run-$(Cluster:none)$INT(1)", "batch_name = last", "should_transfer_files = NO"], None),
+    ({"memory": 300, "cpus_per_process": 2}, ["+RequestMemory = 9", "RequestCpus = 4", "request_disk = 1M"],
+     ["request_memory = 300", "request_cpus = 2", "request_disk = 1M"]),
+    ({"notify_email": "me@example.org"}, ["notification = Always"],
+     ["notification = Always", "notify_user = me@example.org"]),
+]  # fmt: skip
+
+
+async def test_lines_mean_what_they_do_to_condor_submit(cluster, scheduler):
+    async def compare(fields, pasted, meant):
+        job_id = await held(cluster, scheduler, pasted, **fields)
+        native = await condor_submit(cluster, ["hold = true", *(meant or pasted)])
+        try:
+            return await shown(cluster, job_id), await shown(cluster, native)
+        finally:
+            await cluster.shell("condor_rm", native)
+
+    await compare_all(MERGES, compare)
 
 
 async def test_files_and_the_directory_are_those_that_condor_submit_uses(cluster, scheduler):
@@ -55,7 +57,8 @@ async def test_files_and_the_directory_are_those_that_condor_submit_uses(cluster
     await cluster.shell("mkdir work; echo input >work/in")
     lines = [f"initialdir = {work}", "stem = $(Cluster).$(Process)", "Input = in", "output = $(stem).out"]
     lines += ["error = $(stem).err"]
-    native = await condor_submit(cluster, lines, command)
+    await cluster.shell("cat >native.sh; chmod +x native.sh", stdin=f"#!/bin/bash\n{command}\n")
+    native = await condor_submit(cluster, lines, cluster.folder / "native.sh")
     job_ids = await scheduler.submit_many([JobDescription(command=command, extra_scheduler_options=lines)] * 2)
 
     _, *infos = await asyncio.gather(*map(scheduler.wait, [native, *job_ids]))

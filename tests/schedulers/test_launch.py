@@ -49,6 +49,16 @@ async def test_each_line_of_setup_sees_what_the_one_before_left(chosen_bash, clu
 
 
 @pytest.mark.on("direct")
+async def test_a_users_variables_keep_their_values_whatever_they_are_called(cluster):
+    names = ["tag", "key", "item", "command", "folder", "file", "text", "line", "kind", "signal", "output", "code"]
+    scheduler = cluster.connect(prefix=" ".join(f"{name}=mine" for name in names))
+
+    info = await scheduler.run(cluster.job("printenv", *names, setup=f"readonly {' '.join(names)}; true"))
+
+    assert (info.outcome, await cluster.read(info.stdout_file)) == (Outcome.SUCCEEDED, "mine\n" * len(names))
+
+
+@pytest.mark.on("direct")
 async def test_reason_blames_no_earlier_line_for_a_subshell_or_a_syntax_error(cluster, scheduler):
     subshell, syntax = await asyncio.gather(
         *(scheduler.run(cluster.job("true", setup=f"cd .\n{line}\ntrue")) for line in ("(exit 3)", "if then"))
@@ -67,7 +77,7 @@ async def test_reason_quotes_only_the_end_of_a_long_error_output(cluster, schedu
     assert len(info.reason) < 1000
 
 
-@pytest.mark.on("direct", "slurm+ssh")
+@pytest.mark.on("direct", "slurm")
 async def test_fifos_as_input_and_output_are_opened_once(cluster, scheduler):
     await cluster.shell("mkfifo in out err")
     job = cluster.job("tr a-z A-Z; echo oops >&2", stdin_file="in", stdout_file="out", stderr_file="err")

@@ -9,6 +9,7 @@ import pytest
 
 from cerulean_async import JobStatus, Outcome, SetupError, SubmitRefusedError, UnknownJobError
 from tests.kit import testbed
+from tests.kit.private import private_daemons
 from tests.kit.waiting import until
 
 pytestmark = pytest.mark.on("slurm+ssh")
@@ -176,29 +177,32 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 async def purged(slurm):
-    await until(lambda: not slurm.admin("squeue", "-h", "-t", "all"), timeout=200, interval=1)
+    await until(lambda: not slurm.run("squeue", "-h", "-t", "all"), timeout=200, interval=1)
 
 
+@pytest.mark.slow
 async def test_a_new_process_gets_the_true_outcome_after_the_purge_with_no_accounting(cluster):
     hog = "/usr/bin/python3 -c 'import time; data = b\"x\" * (300 << 20); time.sleep(5)'; exit 0"
     jobs = {
         "SUCCEEDED 0": cluster.job("true"),
         "FAILED 3": cluster.job("exit 3"),
         "FAILED 137": cluster.job("kill -9 $$"),
-        "TIMEOUT 143": cluster.job("sleep 600", time_reserved=1),
+        "TIMEOUT 143": cluster.job("touch timed; sleep 600", time_reserved=60),
         "CANCELLED 143": cluster.job("touch running; sleep 600"),
         "CANCELLED None": cluster.job("true", queue_name="parked"),
     }
     if os.access("/sys/fs/cgroup/memory/tasks", os.W_OK):  # Otherwise Slurm kills the whole job, and the code differs.
         jobs["OUT_OF_MEMORY None"] = cluster.job(hog, memory=50)
-    with testbed.private_slurm(min_job_age=2) as slurm:
+    with private_daemons("slurm", MIN_JOB_AGE="2") as slurm:
         async with cluster.connect(prefix=slurm.prefix) as scheduler:
             job_ids = await asyncio.gather(*map(scheduler.submit, jobs.values()))
             child = await scheduler.submit(cluster.job("true", after=[job_ids[3]]))
             job_ids += [child, await scheduler.submit(cluster.job("true", after=[child]))]
             await scheduler.cancel(job_ids[5])
         await until(lambda: cluster.exists("running"))
-        slurm.admin("scancel", job_ids[4])  # Behind our back.
+        slurm.run("scancel", job_ids[4])  # Behind our back.
+        await until(lambda: cluster.exists("timed"))
+        slurm.run("scontrol", "update", f"JobId={job_ids[3]}", "EndTime=now+5")  # No limit is shorter than a minute.
         await purged(slurm)
         arguments = [slurm.prefix, testbed.SSH_CONFIG, cluster.options["state_directory"], *job_ids]
         answer = subprocess.run([sys.executable, "-c", ASK, *arguments], capture_output=True, text=True, timeout=50)
@@ -206,13 +210,13 @@ async def test_a_new_process_gets_the_true_outcome_after_the_purge_with_no_accou
 
 
 async def test_accounting_knows_jobs_that_left_no_other_trace(cluster):
-    with testbed.private_slurm(accounting=True, min_job_age=2) as slurm:
+    with private_daemons("slurm", accounting=True, MIN_JOB_AGE="2") as slurm:
         async with cluster.connect(prefix=slurm.prefix) as scheduler:
             ours = await scheduler.submit(cluster.job("true", queue_name="parked"))
             ran = await scheduler.submit(cluster.job("exit 137"))
-            slurm.admin("scancel", ours)
+            slurm.run("scancel", ours)
             sbatch = ["sbatch", "--parsable", "-o", "/dev/null", "-D", "/", f"--uid={testbed.USER}", "--wrap"]
-            good, bad = (slurm.admin(*sbatch, command).strip() for command in ("true", "exit 137"))
+            good, bad = (slurm.run(*sbatch, command).strip() for command in ("true", "exit 137"))
             await purged(slurm)
             infos = await asyncio.gather(*map(scheduler.wait, (ours, ran, good, bad)))
             with pytest.raises(UnknownJobError):

@@ -12,8 +12,9 @@ from tests.cli.shell import Shell
 from tests.functions.kit import pool_on
 from tests.kit.private import private_cluster
 from tests.kit.shims import Shims
+from tests.schedulers.native_options import compare_all
 
-pytestmark = pytest.mark.on("slurm+ssh")
+pytestmark = pytest.mark.on("slurm")
 
 COMPARED = re.compile(
     r"\b(JobName|Partition|Account|Comment|Nice|Requeue|TimeLimit|Dependency|NumNodes|NumCPUs|NumTasks|CPUs/Task|"
@@ -31,61 +32,69 @@ async def shown(cluster, job_id):
     return COMPARED.findall(await cluster.shell("scontrol show job", job_id))
 
 
-async def assert_like_sbatch(cluster, job_id, lines):
+async def beside_sbatch(cluster, job_id, lines):
+    """What the scheduler shows of our job, and of a native one with these lines."""
     native = await sbatch(cluster, ["#SBATCH -H -J cerulean --no-requeue", *lines])
     try:
-        assert await shown(cluster, job_id) == await shown(cluster, native)
+        return await shown(cluster, job_id), await shown(cluster, native)
     finally:
         await cluster.shell("scancel", native)
+
+
+async def assert_like_sbatch(cluster, job_id, lines):
+    ours, native = await beside_sbatch(cluster, job_id, lines)
+    assert ours == native
 
 
 async def held(cluster, scheduler, lines, **fields):
     return await scheduler.submit(cluster.job("true", extra_scheduler_options=["#SBATCH -H", *lines], **fields))
 
 
-@pytest.mark.parametrize(
-    "lines",
-    [
-        ["#SBATCH --comment=intel|amd&(a;b)<c>*{d,e}"],
-        ["#SBATCH--comment=a#b --nice=3", "#SBATCH\t-t5 # it's short", "# SBATCH -p short", "##SBATCH -N2"],
-        [r"""#SBATCH --comment 'a\b'" c\"d" -w n[1-2]"""],
-        ["#SBATCH --job-name=mine --requeue"],
-        ["#SBATCH -sJmine --part parked --req", "#SBATCH --no-req -Q"],
-        ["#SLURM --comment=old"],
-        ["#SBATCH -n1 -J first", "#SBATCH hetjob", "#SBATCH -H -n2 -J second --no-requeue"],
-    ],
-    ids=["operators", "comments", "quotes", "name and requeue", "short forms", "old prefix", "heterogeneous"],
-)
-async def test_lines_mean_what_they_do_to_sbatch(cluster, scheduler, lines):
-    await assert_like_sbatch(cluster, await held(cluster, scheduler, lines), lines)
+LINES = [
+    ["#SBATCH --comment=intel|amd&(a;b)<c>*{d,e}"],
+    ["#SBATCH--comment=a#b --nice=3", "#SBATCH\t-t5 # it's short", "# SBATCH -p short", "##SBATCH -N2"],
+    [r"""#SBATCH --comment 'a\b'" c\"d" -w n[1-2]"""],
+    ["#SBATCH --job-name=mine --requeue"],
+    ["#SBATCH -sJmine --part parked --req", "#SBATCH --no-req -Q"],
+    ["#SLURM --comment=old"],
+    ["#SBATCH -n1 -J first", "#SBATCH hetjob", "#SBATCH -H -n2 -J second --no-requeue"],
+]
+# The fields, the pasted options, and the native options that they amount to.
+MERGES = [
+    ({"gpus_per_node": 1}, "--gres=gpu:a100:1", "--gres=gpu:a100:1"),
+    ({"gpus_per_node": 1}, "--gpus-per-node=a100:2", "--gres=gpu:a100:1"),
+    ({"num_nodes": 1}, "--ntasks-per-node=4", "-N1 --ntasks-per-node=4"),
+    ({"num_nodes": 2}, "-n 6", "-N2 -n6"),
+    ({"num_nodes": 2}, "-n 1", "-N2 --ntasks-per-node=1"),
+    ({"mpi_processes_per_node": 3}, "-N2", "-N2 --ntasks-per-node=3"),
+    ({"mpi_processes_per_node": 2}, "-N1 -n4", "-N1 --ntasks-per-node=2"),
+    ({"num_nodes": 1}, "-N2 -n8 --ntasks-per-node=4", "-N1 --ntasks-per-node=4"),
+    ({"gpus_per_node": 1}, "-n1 --gpus-per-task=a100:2", "-n1 --gres=gpu:a100:1"),
+    ({"time_reserved": 120}, "--time-min=1:00:00", "-t 2"),
+    ({"include_nodes": ["n1"]}, "-x n1", "-N1 -w n1"),
+    ({"exclude_nodes": ["n1"]}, "-w n[1-2]", "-w n2 -x n1"),
+    ({"num_nodes": 1}, "-w n[1-2]", "-N1 --ntasks-per-node=1"),
+    ({"memory": 300}, "--mem-per-cpu=100", "--mem=300"),
+    ({"gpus_per_node": 2}, "--gpus-per-node=1 -G1", "--gres=gpu:2"),
+    ({"exclude_nodes": ["n1"]}, "-x n2 -p parked", "-x n1,n2 -p parked"),
+    ({"notify_email": "me@example.org"}, "--mail-type=END", "--mail-type=END,FAIL --mail-user=me@example.org"),
+    ({"name": "field", "time_reserved": 120}, "-J pasted -t 9", "-J field -t 2"),
+]
 
 
-@pytest.mark.parametrize(
-    ("fields", "pasted", "meant"),
-    [
-        ({"gpus_per_node": 1}, "--gres=gpu:a100:1", "--gres=gpu:a100:1"),
-        ({"gpus_per_node": 1}, "--gpus-per-node=a100:2", "--gres=gpu:a100:1"),
-        ({"num_nodes": 1}, "--ntasks-per-node=4", "-N1 --ntasks-per-node=4"),
-        ({"num_nodes": 2}, "-n 6", "-N2 -n6"),
-        ({"num_nodes": 2}, "-n 1", "-N2 --ntasks-per-node=1"),
-        ({"mpi_processes_per_node": 3}, "-N2", "-N2 --ntasks-per-node=3"),
-        ({"mpi_processes_per_node": 2}, "-N1 -n4", "-N1 --ntasks-per-node=2"),
-        ({"num_nodes": 1}, "-N2 -n8 --ntasks-per-node=4", "-N1 --ntasks-per-node=4"),
-        ({"gpus_per_node": 1}, "-n1 --gpus-per-task=a100:2", "-n1 --gres=gpu:a100:1"),
-        ({"time_reserved": 120}, "--time-min=1:00:00", "-t 2"),
-        ({"include_nodes": ["n1"]}, "-x n1", "-N1 -w n1"),
-        ({"exclude_nodes": ["n1"]}, "-w n[1-2]", "-w n2 -x n1"),
-        ({"num_nodes": 1}, "-w n[1-2]", "-N1 --ntasks-per-node=1"),
-        ({"memory": 300}, "--mem-per-cpu=100", "--mem=300"),
-        ({"gpus_per_node": 2}, "--gpus-per-node=1 -G1", "--gres=gpu:2"),
-        ({"exclude_nodes": ["n1"]}, "-x n2 -p parked", "-x n1,n2 -p parked"),
-        ({"notify_email": "me@example.org"}, "--mail-type=END", "--mail-type=END,FAIL --mail-user=me@example.org"),
-        ({"name": "field", "time_reserved": 120}, "-J pasted -t 9", "-J field -t 2"),
-    ],
-    ids=lambda value: "+".join(value) if isinstance(value, dict) else value,
-)
-async def test_fields_and_options_are_merged_and_a_field_wins(cluster, fields, pasted, meant):
-    await assert_like_sbatch(cluster, await held(cluster, cluster.connect(), [pasted], **fields), [f"#SBATCH {meant}"])
+async def test_lines_mean_what_they_do_to_sbatch(cluster, scheduler):
+    async def compare(lines):
+        return await beside_sbatch(cluster, await held(cluster, scheduler, lines), lines)
+
+    await compare_all([(lines,) for lines in LINES], compare)
+
+
+async def test_fields_and_options_are_merged_and_a_field_wins(cluster, scheduler):
+    async def compare(fields, pasted, meant):
+        job_id = await held(cluster, scheduler, [pasted], **fields)
+        return await beside_sbatch(cluster, job_id, [f"#SBATCH {meant}"])
+
+    await compare_all(MERGES, compare)
 
 
 async def test_a_profiles_gpus_are_merged_with_the_field(cluster):
@@ -162,6 +171,7 @@ async def test_a_file_field_wins_over_a_pasted_file(cluster, scheduler, caplog):
     assert "The output file in extra_scheduler_options is ignored" in caplog.text
 
 
+@pytest.mark.on("slurm+ssh")  # mpirun refuses to run as root.
 async def test_mpirun_starts_as_many_processes_as_the_options_ask_for(cluster, scheduler):
     info = await scheduler.run(cluster.job("echo rank", launcher="mpirun", extra_scheduler_options="#SBATCH -N1 -n3"))
     assert await cluster.read(info.stdout_file) == "rank\n" * 3
@@ -202,6 +212,7 @@ async def test_sbatch_clusters_points_to_the_setting(cluster):
         await cluster.connect(prefix="export SBATCH_CLUSTERS=other;").submit(cluster.job("true"))
 
 
+@pytest.mark.slow
 async def test_slurm_cluster_holds_for_every_command():
     """The two clusters share their accounts, through which the first one's commands find the second."""
     async with private_cluster("slurm", accounting=True) as (cluster, here), private_cluster("slurm") as (_, there):
@@ -262,7 +273,6 @@ def test_slurm_cluster_must_name_one_cluster_of_slurms(url, options):
         connect(url, **options)
 
 
-@pytest.mark.on("slurm")
 async def test_the_commands_own_default_name_and_directory_give_way(cluster):
     await cluster.shell("mkdir work")
     cerulean = Shell(cluster.folder, cluster.url, state_directory=cluster.options["state_directory"])

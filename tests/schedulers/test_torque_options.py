@@ -7,6 +7,7 @@ from defusedxml.ElementTree import fromstring
 
 from cerulean_async import JobDescription, JobStatus, Outcome
 from tests.kit.shims import Shims
+from tests.schedulers.native_options import compare_all
 
 pytestmark = pytest.mark.on("torque")
 
@@ -24,10 +25,11 @@ async def shown(cluster, job_id):
     }
 
 
-async def assert_like_qsub(cluster, job_id, lines):
+async def beside_qsub(cluster, job_id, lines):
+    """What the scheduler shows of our job, and of a native one with these lines."""
     native = await qsub(cluster, ["#PBS -h -N cerulean -r n -m n", *lines])
     try:
-        assert await shown(cluster, job_id) == await shown(cluster, native)
+        return await shown(cluster, job_id), await shown(cluster, native)
     finally:
         await cluster.shell("qdel", native)
 
@@ -36,34 +38,36 @@ async def held(cluster, scheduler, lines, **fields):
     return await scheduler.submit(cluster.job("true", extra_scheduler_options=["#PBS -h", *lines], **fields))
 
 
-@pytest.mark.parametrize(
-    "lines",
-    [
-        ["#PBS -A a|b&(c;d)<e>*{f,g}#h"],
-        ["#PBS-Aone", "  #PBS\t-l walltime=90 # long enough", "##PBS -q short", "# PBS -q short"],
-        ["#PBS -N first # -N second", "#PBS -A two words -q parked"],
-        [r"""#PBS -A 'it'"'"'s\ '\ "a\b" """],
-        ["#PBS -N mine -r y -m be"],
-    ],
-    ids=["operators", "comments", "stray words", "quotes", "name, rerun and mail"],
-)
-async def test_lines_mean_what_they_do_to_qsub(cluster, scheduler, lines):
-    await assert_like_qsub(cluster, await held(cluster, scheduler, lines), lines)
+LINES = [
+    ["#PBS -A a|b&(c;d)<e>*{f,g}#h"],
+    ["#PBS-Aone", "  #PBS\t-l walltime=90 # long enough", "##PBS -q short", "# PBS -q short"],
+    ["#PBS -N first # -N second", "#PBS -A two words -q parked"],
+    [r"""#PBS -A 'it'"'"'s\ '\ "a\b" """],
+    ["#PBS -N mine -r y -m be"],
+]
+# The fields, the pasted options, and the native options that they amount to.
+MERGES = [
+    ({"num_nodes": 1}, "-l nodes=1:ppn=4", "-l nodes=1:ppn=4"),
+    ({"num_nodes": 1}, "-l procs=4,walltime=90", "-l nodes=1:ppn=4,walltime=90"),
+    ({"cpus_per_process": 1}, "-l nodes=1:ppn=4", "-l nodes=1:ppn=1"),
+    ({"memory": 300, "name": "field"}, "-N pasted -l mem=1gb,vmem=2gb", "-N field -l mem=300mb,vmem=2gb"),
+    ({"notify_email": "me@example.org"}, "-m e", "-m ae -M me@example.org"),
+]
 
 
-@pytest.mark.parametrize(
-    ("fields", "pasted", "meant"),
-    [
-        ({"num_nodes": 1}, "-l nodes=1:ppn=4", "-l nodes=1:ppn=4"),
-        ({"num_nodes": 1}, "-l procs=4,walltime=90", "-l nodes=1:ppn=4,walltime=90"),
-        ({"cpus_per_process": 1}, "-l nodes=1:ppn=4", "-l nodes=1:ppn=1"),
-        ({"memory": 300, "name": "field"}, "-N pasted -l mem=1gb,vmem=2gb", "-N field -l mem=300mb,vmem=2gb"),
-        ({"notify_email": "me@example.org"}, "-m e", "-m ae -M me@example.org"),
-    ],
-    ids=lambda value: "+".join(value) if isinstance(value, dict) else value,
-)
-async def test_fields_and_options_are_merged_and_a_field_wins(cluster, scheduler, fields, pasted, meant):
-    await assert_like_qsub(cluster, await held(cluster, scheduler, [f"#PBS {pasted}"], **fields), [f"#PBS {meant}"])
+async def test_lines_mean_what_they_do_to_qsub(cluster, scheduler):
+    async def compare(lines):
+        return await beside_qsub(cluster, await held(cluster, scheduler, lines), lines)
+
+    await compare_all([(lines,) for lines in LINES], compare)
+
+
+async def test_fields_and_options_are_merged_and_a_field_wins(cluster, scheduler):
+    async def compare(fields, pasted, meant):
+        job_id = await held(cluster, scheduler, [f"#PBS {pasted}"], **fields)
+        return await beside_qsub(cluster, job_id, [f"#PBS {meant}"])
+
+    await compare_all(MERGES, compare)
 
 
 async def test_the_properties_and_number_of_pasted_nodes_are_kept(cluster):

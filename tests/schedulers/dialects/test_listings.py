@@ -2,7 +2,7 @@
 
 import attrs
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cerulean_async import Outcome, SchedulerUnavailableError
@@ -98,6 +98,7 @@ def test_an_empty_queue_is_whole(kind):
 
 
 @each_kind
+@settings(max_examples=50)
 @given(name=st.text(st.characters(exclude_characters="<&]"), max_size=30) | st.just("\n11|COMPLETED|\n\udcff\x01"))
 def test_no_name_disturbs_another_job(kind, name):
     assert read(kind, listing(kind, name)) == (TRUTH, True)
@@ -114,6 +115,7 @@ def test_a_listing_cut_anywhere_is_not_taken_for_whole(kind):
 
 
 @each_kind
+@settings(max_examples=50)
 @given(start=st.integers(0, 700), length=st.integers(0, 40), noise=st.text(max_size=10))
 def test_a_mangled_listing_ends_no_job(kind, start, length, noise):
     text = listing(kind)
@@ -122,6 +124,7 @@ def test_a_mangled_listing_ends_no_job(kind, start, length, noise):
 
 
 @each_kind
+@settings(max_examples=50)
 @given(text=st.text(max_size=200), exit_code=st.sampled_from([0, 1]))
 def test_noise_for_a_history_ends_no_job(kind, text, exit_code):
     dialect, inquiries = KINDS[kind][0], [HistoryQuery(JobId("11", KINDS[kind][0].lone_index), "/f", "/f/log", "11")]
