@@ -122,7 +122,8 @@ def _whole_frames(output: WorkerOutput, file: IO[bytes], start: int, stop: int) 
         file.seek(start)
         kind, size, expected_checksum = worker.HEADER.unpack(file.read(worker.HEADER.size))
         frame_size = worker.HEADER.size + size
-        if kind not in worker.FRAME_KINDS:
+        # A header that ends in zeros looks like that of an empty frame with a good checksum, but no pickle is empty.
+        if kind not in worker.FRAME_KINDS or (size == 0 and kind in (worker.VALUE, worker.ERROR)):
             return
         if start + frame_size > stop:
             output.needed_size = output.offset + frame_size
