@@ -42,11 +42,17 @@ def examples(page, wanted):
     return [code for language, title, code in blocks(page) if language == wanted and not title]
 
 
-CASES = [(page, language) for page in PAGES for language in ("python", "bash") if examples(page, language)]
+CASES = [
+    # The manual of the command runs many jobs, one after the other.
+    pytest.param(page, language, id=f"{page.name}-{language}", marks=pytest.mark.slow if page.stem == "command" else ())
+    for page in PAGES
+    for language in ("python", "bash")
+    if examples(page, language)
+]
 
 
 @pytest.mark.daemon("sshd", "slurm")
-@pytest.mark.parametrize(("page", "language"), CASES, ids=[f"{page.name}-{language}" for page, language in CASES])
+@pytest.mark.parametrize(("page", "language"), CASES)
 def test_the_examples_run(page, language, tmp_path):
     environment = environment_with_aliases(tmp_path / "home") | {"CERULEAN_ON": "slurm+ssh://alpha"}
     (work := tmp_path / "work").mkdir()

@@ -72,20 +72,31 @@ def test_the_sdist_holds_the_package_and_no_stray_file(repository, built):
 
 
 @pytest.mark.daemon("sshd", "slurm")
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_install_runs_the_readme_and_the_command(source, request, repository, tmp_path):
-    requirement = request.getfixturevalue("built")[".whl"] if source == "wheel" else f"git+{repository.as_uri()}"
+def test_a_fresh_install_runs_the_readme_and_the_command(built, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     python, cerulean = tmp_path / "venv/bin/python", tmp_path / "venv/bin/cerulean"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement, cwd=tmp_path)
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", built[".whl"], cwd=tmp_path)
 
-    elsewhere = {"cwd": tmp_path, "env": environment_with_aliases(tmp_path / "home") | {"PYTHONPATH": ""}}
+    variables = {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
+    elsewhere = {"cwd": tmp_path, "env": environment_with_aliases(tmp_path / "home") | variables}
     origin = run(python, "-c", "import cerulean_async; print(cerulean_async.__file__)", **elsewhere)
     assert Path(origin).is_relative_to(tmp_path / "venv")
     outcome, exit_code, _ = run(python, "-c", examples(ROOT / "README.md", "python")[0], **elsewhere).split()
     printed = run(cerulean, "run", "--on", "slurm+ssh://alpha", "--", "printenv", "SLURM_JOB_USER", **elsewhere)
     assert (outcome, exit_code) == ("SUCCEEDED", "0")
     assert printed == f"{testbed.USER}\n"
+
+
+def test_the_repositorys_url_installs_the_same_files_as_the_wheel(repository, built, tmp_path):
+    """These include the dependencies and the command, so what holds for a fresh install of the wheel holds for both."""
+    pip = [sys.executable, "-m", "pip", "install", "--no-compile", "--no-deps", "--target", tmp_path]
+    run(*pip, f"git+{repository.as_uri()}", cwd=tmp_path)
+
+    with zipfile.ZipFile(built[".whl"]) as wheel:
+        # Pip rewrites RECORD, and WHEEL names the version of the tool that built it.
+        names = [name for name in wheel.namelist() if not name.endswith(("/RECORD", "/WHEEL"))]
+        assert [name for name in names if (tmp_path / name).read_bytes() != wheel.read(name)] == []
+    assert (tmp_path / "bin/cerulean").exists()
 
 
 def test_the_manuals_install_commands_work_in_a_clone(repository, tmp_path):

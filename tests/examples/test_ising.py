@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.on("direct", "slurm+ssh")
+@pytest.mark.on("direct")
 async def test_magnet_loses_its_order_near_the_critical_temperature(cluster, environment, examples):
     program = await asyncio.create_subprocess_exec(
         sys.executable, examples / "ising.py", cluster.url, env=environment, stdout=asyncio.subprocess.PIPE

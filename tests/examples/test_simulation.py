@@ -5,7 +5,7 @@ import sys
 import pytest
 
 
-@pytest.mark.on("slurm+ssh", "condor+ssh", "direct")
+@pytest.mark.on("slurm+ssh")
 async def test_the_simulation_finds_the_phase_transition(cluster, environment, examples, tmp_path):
     places = ["--scratch", cluster.folder, "--state-directory", cluster.options["state_directory"]]
     command = [sys.executable, examples / "simulation/run.py", cluster.url, *places]

@@ -28,6 +28,7 @@ async def collect(results):
 
 CALLS = {
     "run": lambda pool: pool.run(gated_from(0), 0),
+    "map": lambda pool: pool.map(gated_from(0), [0]),
     "map_unordered": lambda pool: collect(pool.map_unordered(gated_from(0), [0])),
 }
 
@@ -38,7 +39,7 @@ def local_temporary_folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 @pytest.mark.parametrize("method", CALLS)
 @both_ways
 async def test_cancelled_call_has_cleaned_up_when_it_returns(cluster, scheduler, local_temporary_folder, method, way):
@@ -101,7 +102,7 @@ async def test_500_cancelled_calls_leave_no_folder(cluster, scheduler, local_tem
     assert {job.outcome for job in await scheduler.list_jobs()} == {Outcome.CANCELLED}
 
 
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("direct")
 async def test_dropped_starlette_request_cancels_its_job(cluster, scheduler):
     pool, answered = pool_on(cluster, scheduler), asyncio.Event()
 
@@ -134,7 +135,7 @@ def backdate(folders, hours):
         os.utime(folder, (time.time() - hours * 3600,) * 2)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_prune_removes_finished_maps_without_a_key_and_spares_all_else(cluster, scheduler):
     pool = pool_on(cluster, scheduler)
     await pool.map(lambda item: 1 / item, [0], key="kept", return_exceptions=True)

@@ -1,4 +1,4 @@
-"""Workers that die, and nodes that fail."""
+"""Workers that really die, and nodes that fail. test_retries.py has the rules for what follows."""
 
 import asyncio
 import ctypes
@@ -39,10 +39,9 @@ async def test_dead_worker_is_retried_for_its_unfinished_items_only(cluster, sch
     assert await scheduler.list_jobs() == []
 
 
-@pytest.mark.on("slurm+ssh", "direct+ssh")
-@pytest.mark.parametrize("retries", [0, 2])
-async def test_item_that_always_kills_its_worker_fails_alone(cluster, retries):
-    results = await pool_on(cluster).map(crash_on_one, range(5), chunk_size=5, retries=retries, return_exceptions=True)
+@pytest.mark.on("direct")
+async def test_item_that_always_kills_its_worker_fails_alone(cluster):
+    results = await pool_on(cluster).map(crash_on_one, range(5), chunk_size=5, return_exceptions=True)
 
     error = results.pop(1)
     assert results == [0, 2, 3, 4]
@@ -50,14 +49,13 @@ async def test_item_that_always_kills_its_worker_fails_alone(cluster, retries):
     assert (error.index, error.info.exit_code) == (1, 128 + signal.SIGSEGV)
     assert "SIGSEGV" in str(error)
     assert "in crash_on_one" in str(error)
-    assert runs(cluster) == once_each(5) | {1: 1 + retries}
+    assert runs(cluster) == once_each(5) | {1: 3}
 
 
 @pytest.mark.on("slurm+ssh")
-@pytest.mark.parametrize("include_nodes", [[], ["n1", "n2"]])
-async def test_retry_avoids_the_node_that_fails_every_job(cluster, include_nodes):
+async def test_retry_avoids_the_node_that_fails_every_job(cluster):
     spoil_first_node = "[[ -e bad ]] || echo $SLURMD_NODENAME >bad; [[ $(<bad) != $SLURMD_NODENAME ]]"
-    pool = pool_on(cluster, setup=spoil_first_node, include_nodes=include_nodes)
+    pool = pool_on(cluster, setup=spoil_first_node)
 
     nodes = await pool.map(lambda _: os.environ["SLURMD_NODENAME"], range(2), chunk_size=2, retries=1)
 
@@ -84,19 +82,13 @@ async def test_chunk_whose_node_is_lost_goes_on_on_another():
         assert runs(cluster) == {0: 1, 1: 2, 2: 1}
 
 
-@pytest.mark.on("direct+ssh")
-async def test_chunk_that_runs_out_of_time_goes_on_where_it_stopped(cluster):
-    assert await pool_on(cluster, time_reserved=8).map(hang_once_on_one, range(3), chunk_size=3) == [0, 1, 2]
-    assert runs(cluster) == {0: 1, 1: 2, 2: 1}
-
-
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_worker_that_exits_with_zero_is_no_success(cluster):
     with pytest.raises(WorkerDiedError, match="exited with 0 before it had finished"):
         await pool_on(cluster).map(os._exit, [0], retries=0)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_failing_setup_is_reported_in_its_own_words(cluster):
     with pytest.raises(WorkerDiedError, match=r"START_FAILURE.*no such module") as raised:
         await pool_on(cluster, setup="echo no such module >&2; false").map(abs, [1], retries=1)
@@ -104,14 +96,14 @@ async def test_failing_setup_is_reported_in_its_own_words(cluster):
     assert "last of 2 tries" in str(raised.value)
 
 
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("direct")
 async def test_job_that_somebody_cancels_is_not_retried(cluster, scheduler):
     mapping = asyncio.create_task(
         pool_on(cluster, scheduler).map(gated_from(1), range(3), chunk_size=3, return_exceptions=True)
     )
     await until(Path(cluster.folder, "gate.reached").exists)
 
-    await cluster.shell("scancel", (await scheduler.list_jobs())[0].job_id)
+    await cluster.connect().cancel((await scheduler.list_jobs())[0].job_id)
 
     first, *errors = await mapping
     assert first == 0

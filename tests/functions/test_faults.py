@@ -11,6 +11,7 @@ from tests import torque_standin
 from tests.functions.kit import gated_from, note, once_each, outcomes, pool_on, runs, warned, working_files
 from tests.kit.cancelling import Call, both_ways
 from tests.kit.relay import DOWN, UP
+from tests.kit.shims import local_tools
 from tests.kit.waiting import until
 from tests.kit.witness import HeldSubmit, relayed
 
@@ -112,24 +113,28 @@ def hide_results(item):
     return item
 
 
-@pytest.mark.on("slurm+ssh")
-async def test_result_file_that_shows_up_late_and_in_stages_is_waited_for(cluster, scheduler):
-    mapping = asyncio.create_task(pool_on(cluster, scheduler).map(hide_results, range(2), chunk_size=2, retries=0))
+@pytest.mark.on("direct")
+async def test_result_file_that_shows_up_late_and_in_stages_is_waited_for(cluster, monkeypatch):
+    tools, reports = local_tools(cluster, monkeypatch), []
+    tools.restore("cat")
+    scheduler = cluster.connect(grace_period=120)
+    pool = pool_on(cluster, scheduler)
+    mapping = asyncio.create_task(pool.map(hide_results, range(2), chunk_size=2, retries=0, progress=reports.append))
     await until(lambda: len(runs(cluster)) == 2)
     assert await outcomes(scheduler) == [Outcome.SUCCEEDED]
     content, path = Path(cluster.folder, "hidden").read_bytes(), Path(await cluster.read("shown-as"))
 
-    for stage in (None, content[:-9], content[:-9] + bytes(9)):  # Missing, short, and with zeros for its last bytes.
-        if stage:
-            path.write_bytes(stage)
-        assert not (await asyncio.wait([mapping], timeout=1.5))[0]
+    await tools.more_calls("cat", 3)  # Each look at the files runs it.
+    path.write_bytes(content[:-9] + bytes(9))  # Over NFS, the last bytes can read as zeros for a while.
+    await until(lambda: reports[-1].done == 1)
+    assert not mapping.done()
     path.write_bytes(content)
 
     assert await mapping == [0, 1]
     assert runs(cluster) == once_each(2)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_result_file_that_never_shows_up_is_an_error_and_no_reason_to_run_again(cluster):
     with pytest.raises(WorkerDiedError, match=r"SUCCEEDED.*did not show it within the grace_period of 1 s"):
         await pool_on(cluster, cluster.connect(grace_period=1)).map(hide_results, [0])

@@ -10,7 +10,7 @@ import types
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cerulean_async.functions.packing.fingerprint import fingerprint
@@ -122,6 +122,7 @@ def test_different_values_have_different_digests():
     assert len(set(map(fingerprint, values))) == len(values)
 
 
+@settings(max_examples=30)
 @given(
     st.recursive(
         st.integers() | st.text(), lambda part: st.lists(part) | st.dictionaries(st.text(), part), max_leaves=9

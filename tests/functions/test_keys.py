@@ -78,6 +78,7 @@ async def kill_when(program, condition):
         await program.communicate()
 
 
+@pytest.mark.on("direct")
 async def test_restarted_program_picks_up_finished_and_running_work(cluster):
     await kill_when(await start_program(cluster, 1), until(lambda: len(runs(cluster)) == 4))
 
@@ -99,7 +100,7 @@ async def test_program_killed_in_the_middle_of_its_submit_runs_nothing_twice(clu
     assert runs(cluster) == once_each(4)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_key_keeps_the_results_and_refuses_other_work_until_it_is_forgotten(cluster, scheduler):
     pool = pool_on(cluster, scheduler)
     assert await pool.map(note, [0, 1], key="k") == [1, 1]
@@ -132,7 +133,7 @@ async def test_cancelling_leaves_the_jobs_of_a_keyed_map_and_forgetting_ends_the
     assert await cluster.shell("squeue -h -t running -j", job.job_id) == ""
 
 
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("direct")
 async def test_two_callers_with_one_key_share_the_jobs(cluster):
     maps = asyncio.gather(*(pool_on(cluster).map(gated_from(0), range(2), key="k") for _ in range(2)))
     await until(lambda: len(runs(cluster)) == 2)
@@ -164,7 +165,7 @@ async def test_same_key_goes_on_once_the_settings_are_corrected(cluster):
     assert runs(cluster) == {0: 1, 1: 2, 2: 1}
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_items_that_a_failure_cut_off_are_done_on_resuming_and_the_failure_stays(cluster):
     def invert(item):
         if note(item) == 1 and item == 1:
@@ -180,7 +181,7 @@ async def test_items_that_a_failure_cut_off_are_done_on_resuming_and_the_failure
     assert (runs(cluster)[0], runs(cluster)[2]) == (1, 1)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 @pytest.mark.parametrize("ids_stored", [True, False])
 async def test_pruned_job_records_do_not_make_items_run_again(cluster, scheduler, ids_stored):
     def note_and_fail(item):
@@ -195,7 +196,7 @@ async def test_pruned_job_records_do_not_make_items_run_again(cluster, scheduler
     assert (error.args, runs(cluster)) == ((1,), once_each(1))
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_map_in_a_later_format_or_a_damaged_one_is_refused(cluster):
     pool = pool_on(cluster)
     await pool.map(note, [0], key="k")
@@ -209,7 +210,7 @@ async def test_map_in_a_later_format_or_a_damaged_one_is_refused(cluster):
 
 
 @pytest.mark.on("direct")
-async def test_map_stored_in_format_1_opens(cluster):
+async def test_map_stored_in_format_1_opens_and_never_runs_again_for_damage(cluster):
     """If this fails, users' stored maps do too: raise the format's version, and go on reading this one."""
     folder = Path(cluster.folder, "state/functions/key-6abd0e1753dc8e2b9782b804884cc8b5")
     folder.mkdir(parents=True)
@@ -218,3 +219,8 @@ async def test_map_stored_in_format_1_opens(cluster):
         (folder / name).write_bytes(content.replace(b"PYTHON", python.encode()))
 
     assert await pool_on(cluster).map(abs, [-1, -2], key="stored") == [1, 2]
+
+    for name, words in (("0-0.out", "results are missing"), ("0.jobs", "is damaged")):
+        (folder / name).write_bytes(FORMAT_1[name][:-1])
+        with pytest.raises(RecordError, match=words):
+            await pool_on(cluster).map(abs, [-1, -2], key="stored")

@@ -4,12 +4,17 @@ import asyncio
 import fcntl
 import os
 import signal
+import types
 from pathlib import Path
 
 import pytest
 
+from cerulean_async import JobInfo, JobStatus, Outcome, SchedulerUnavailableError
+from cerulean_async.concurrency import clock
+from cerulean_async.functions.run.lost_jobs import end_lost_job
 from tests.functions.kit import note, pass_gate, pool_on, runs, warned
 from tests.kit.shims import Shims
+from tests.kit.virtual_time import in_virtual_time
 from tests.kit.waiting import until
 
 
@@ -70,3 +75,53 @@ async def test_item_of_a_job_that_is_really_lost_runs_again(cluster):
         return number
 
     assert await pool_on(cluster, cluster.connect(grace_period=1)).run(vanish_once, 0) == 2
+
+
+class ScriptedScheduler:
+    """Its one job has each of `outcomes` in turn, and the first few cancels fail."""
+
+    def __init__(self, outcomes, *, started=True, failing_cancels=0, key="k"):
+        self._backend = types.SimpleNamespace(
+            settings=types.SimpleNamespace(poll_interval=2, submit_timeout=10, grace_period=600)
+        )
+        self._endings = (JobInfo(job_id="7", key=key, status=JobStatus.DONE, outcome=name) for name in outcomes)
+        self._started, self._failing_cancels = started, failing_cancels
+        self.calls = []
+
+    async def wait_for_job(self):
+        return next(self._endings)
+
+    async def withdraw(self, job_id):
+        self.calls.append("withdraw")
+        return not self._started
+
+    async def cancel(self, job_id):
+        self.calls.append("cancel")
+        if self.calls.count("cancel") <= self._failing_cancels:
+            raise SchedulerUnavailableError("it is down")
+
+
+LOST, CANCELLED, SUCCEEDED = Outcome.LOST, Outcome.CANCELLED, Outcome.SUCCEEDED
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "script", "ending", "cancels", "waits_for_signal"),
+    [
+        pytest.param([LOST, CANCELLED], {}, LOST, 1, True, id="running"),
+        pytest.param([LOST, CANCELLED], {"started": False}, LOST, 1, False, id="never started"),
+        pytest.param([LOST, LOST, CANCELLED, CANCELLED], {"failing_cancels": 2}, LOST, 3, True, id="cancels fail"),
+        pytest.param([LOST, SUCCEEDED], {"failing_cancels": 9}, SUCCEEDED, 1, False, id="ends by itself"),
+        pytest.param([CANCELLED], {}, CANCELLED, 0, False, id="cancelled by somebody else"),
+        pytest.param([LOST], {"key": None}, LOST, 0, False, id="id may be another job's"),
+    ],
+)
+@in_virtual_time
+async def test_lost_job_is_withdrawn_and_cancelled_until_it_cannot_run(
+    outcomes, script, ending, cancels, waits_for_signal
+):
+    scheduler = ScriptedScheduler(outcomes, **script)
+
+    info = await end_lost_job(scheduler, scheduler.wait_for_job)
+
+    assert (info.outcome, scheduler.calls) == (ending, ["withdraw", "cancel"] * cancels)
+    assert (clock.now() >= 600) == waits_for_signal

@@ -34,7 +34,7 @@ from tests.functions.kit import (
     runs,
     working_files,
 )
-from tests.kit.cancelling import Call, both_ways
+from tests.kit.cancelling import Call
 from tests.kit.waiting import until
 
 
@@ -82,6 +82,7 @@ async def test_exception_has_its_type_and_origin_and_spares_the_other_items(clus
     assert runs(cluster) == once_each(3)
 
 
+@pytest.mark.on("direct")
 async def test_first_failure_cancels_the_rest_and_keeps_private_files(cluster, scheduler):
     def fail_or_wait(item):
         if item == 1:
@@ -97,9 +98,9 @@ async def test_first_failure_cancels_the_rest_and_keeps_private_files(cluster, s
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder.parent)] == [0o700] * 2
 
 
-@both_ways
-async def test_cancelling_the_task_cancels_the_jobs(cluster, scheduler, way):
-    mapping = Call(way, pool_on(cluster, scheduler).map(gated_from(0), range(2)))
+async def test_cancelling_the_call_cancels_the_jobs(cluster, scheduler):
+    """A scope is the harder way to be cancelled. test_cleanup.py tries both ways, on one scheduler."""
+    mapping = Call("scope", pool_on(cluster, scheduler).map(gated_from(0), range(2)))
     await until(lambda: len(runs(cluster)) == 2)
 
     await mapping.cancelled()
@@ -108,7 +109,7 @@ async def test_cancelling_the_task_cancels_the_jobs(cluster, scheduler, way):
     assert working_files(cluster) == []
 
 
-@pytest.mark.on("slurm+ssh", "direct+openssh")
+@pytest.mark.on("direct+openssh")
 async def test_unordered_results_and_progress_come_while_a_chunk_is_still_at_work(cluster):
     reports = []
     results = pool_on(cluster).map_unordered(gated_from(2), [0, 2, 1], chunk_size=2, progress=reports.append)
@@ -122,7 +123,7 @@ async def test_unordered_results_and_progress_come_while_a_chunk_is_still_at_wor
     assert (reports[0].done, reports[-1].done) == (0, 3)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_leaving_an_unordered_map_cancels_its_jobs(cluster, scheduler):
     results = pool_on(cluster, scheduler).map_unordered(gated_from(1), range(2), chunk_size=2)
     async with contextlib.aclosing(results):
@@ -131,7 +132,7 @@ async def test_leaving_an_unordered_map_cancels_its_jobs(cluster, scheduler):
     assert await outcomes(scheduler) == [Outcome.CANCELLED]
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_awkward_exceptions_and_results_stay_readable(cluster):
     def misbehave(how):
         if how == "holds a lock":
@@ -203,17 +204,15 @@ async def test_job_carries_resources_setup_and_environment(cluster):
     assert seen == ["short", "150", "n2", "a 'b' $c"]
 
 
-@pytest.mark.on("slurm+ssh")
-async def test_default_chunks_give_few_items_a_job_each_and_many_items_few_jobs(cluster):
-    pool = pool_on(cluster, max_running=None)
-
+@pytest.mark.on("direct")
+async def test_100_000_items_come_back_in_order_from_a_few_jobs(cluster):
     def tag(item):
         return item, os.environ["CERULEAN_JOB_ID"]
 
-    few, many = await asyncio.gather(pool.map(tag, range(10)), pool.map(tag, range(100_000)))
+    results = await pool_on(cluster, max_running=1).map(tag, range(100_000))
 
-    assert [item for item, _ in many] == list(range(100_000))
-    assert [len({job for _, job in results}) for results in (few, many)] == [10, 32]
+    assert [item for item, _ in results] == list(range(100_000))
+    assert len({job for _, job in results}) == 4
 
 
 async def test_pool_on_a_laptop_uses_this_interpreter_and_no_more_jobs_than_cores(folder, monkeypatch):

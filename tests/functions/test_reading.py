@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import Outcome, RecordError, WorkerDiedError
-from tests.functions.kit import gated_from, map_folders, note, once_each, outcomes, pool_on, runs, warned
+from cerulean_async.functions.storage import result_reader
+from tests.functions.kit import gated_from, map_folders, note, once_each, outcomes, pool_on, runs
 from tests.kit.shims import local_tools
 from tests.kit.tools import every_bash, open_to_group_by_default, use_bash, use_busybox
 from tests.kit.waiting import until
@@ -43,9 +44,12 @@ def tools(cluster, monkeypatch):
 
 
 @pytest.mark.on("direct")
-async def test_unordered_map_holds_only_a_few_results_at_a_time(cluster):
+async def test_unordered_map_holds_only_a_few_results_at_a_time(cluster, monkeypatch):
+    """It is scaled down to an eighth: results of 4 MiB and one of 20 MiB would behave like these."""
+    monkeypatch.setattr(result_reader, "_DOWNLOAD_SIZE", result_reader._DOWNLOAD_SIZE // 8)
+    small, large = 2**19, 5 * 2**19
     scheduler, most_held, sizes = cluster.connect(), 0, []
-    results = pool_on(cluster, scheduler).map_unordered(Block, [0, 20 * 2**20] + [4 * 2**20] * 38, chunk_size=20)
+    results = pool_on(cluster, scheduler).map_unordered(Block, [0, large] + [small] * 38, chunk_size=20)
 
     async for block in results:
         if not sizes:
@@ -53,11 +57,11 @@ async def test_unordered_map_holds_only_a_few_results_at_a_time(cluster):
         sizes.append(len(block.data))
         most_held = max(most_held, len(blocks_in_memory))
 
-    assert sorted(sizes) == [0] + [4 * 2**20] * 38 + [20 * 2**20]
+    assert sorted(sizes) == [0] + [small] * 38 + [large]
     assert 1 <= most_held <= 10
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_pipe_for_a_result_file_fails_its_own_item_only(cluster):
     def spoil_one(item):
         if note(item) and item == 1:
@@ -72,7 +76,7 @@ async def test_pipe_for_a_result_file_fails_its_own_item_only(cluster):
     assert runs(cluster) == once_each(3)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_dead_workers_with_a_pipe_for_a_log_or_with_huge_files_are_reported(cluster):
     def die(how):
         if how == "pipe":
@@ -121,16 +125,18 @@ async def test_killed_tools_are_ridden_out_and_no_finished_item_runs_again(clust
 
 
 @pytest.mark.on("direct+ssh", "slurm+ssh")
-async def test_state_directory_that_is_unreadable_for_8_seconds_is_ridden_out(cluster, caplog):
+async def test_state_directory_that_is_unreadable_for_several_seconds_is_ridden_out(cluster, caplog):
     mapping = asyncio.create_task(pool_on(cluster).map(gated_from(0), range(2), chunk_size=2, retries=0))
     await until(lambda: runs(cluster))
 
-    await cluster.shell("chmod 0 state; sleep 8; chmod 700 state")
+    state = Path(cluster.folder, "state")
+    state.chmod(0)
+    await until(lambda: mapping.done() or caplog.text.count("cannot be used") >= 6)  # The pauses add up to about 7 s.
+    state.chmod(0o700)
     await cluster.open_gate()
 
     assert await mapping == [0, 2]
     assert runs(cluster) == once_each(2)
-    await warned(caplog, "cannot be used")
 
 
 @pytest.mark.on("slurm+ssh")
@@ -179,7 +185,7 @@ async def test_maps_work_with_every_bash(cluster, bash, tmp_path, monkeypatch):
     await use_every_request(cluster)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_folders_are_private_under_a_default_acl(cluster):
     open_to_group_by_default(cluster.folder)
 

@@ -13,7 +13,6 @@ import cloudpickle
 import numpy as np
 import pytest
 
-from benchmarks.functions import numpy_for_the_nodes
 from cerulean_async import FunctionPool, InvalidInputError, JobDescription, SetupError, connect
 from tests.functions.kit import pool_on
 
@@ -59,7 +58,7 @@ def fibonacci(n):
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    """A package in a folder that the cluster's account cannot read."""
+    """A package in a folder that is not on the path of the nodes' Python."""
     for name, source in OWN_CODE.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(source)
@@ -68,7 +67,7 @@ def lab(tmp_path, monkeypatch):
     del sys.modules["lab"], sys.modules["lab.shapes"]
 
 
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("direct")
 async def test_own_modules_travel_and_results_are_of_the_callers_own_classes(cluster, lab):
     shape, square, method = lab.shapes.Shape, lab.shapes.Kind.SQUARE, lab.shapes.Shape.grown
 
@@ -81,7 +80,7 @@ async def test_own_modules_travel_and_results_are_of_the_callers_own_classes(clu
     assert cloudpickle.list_registry_pickle_by_value() == set()
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 async def test_functions_of_a_notebook_travel_and_jobs_draw_their_own_random_numbers(cluster):
     cell = {"__name__": "__main__", "draw": draw}
     exec("class Die:\n    def roll(self): return draw()\ndef roll(_): return Die(), Die().roll()", cell)
@@ -105,10 +104,10 @@ async def test_environment_and_numpys_generator_are_the_jobs_own_however_they_we
     assert await pool.run(look) == ("the job's", np.random.RandomState(1).rand())
 
 
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("direct")
 async def test_large_array_makes_the_round_trip(cluster):
-    pool = pool_on(cluster, memory="1G", environment={"PYTHONPATH": numpy_for_the_nodes(cluster.folder)})
-    array = np.random.default_rng(1).random((2500, 5000))
+    pool = pool_on(cluster, python=sys.executable)
+    array = np.random.default_rng(1).random((1000, 2500))  # That is more than is fetched at once.
 
     negated, corner = await pool.run(lambda given: (np.negative(given, out=given).T, given[:2, ::999]), array)
 
@@ -117,7 +116,7 @@ async def test_large_array_makes_the_round_trip(cluster):
     assert negated.flags.writeable
 
 
-@pytest.mark.on("slurm+ssh")
+@pytest.mark.on("direct")
 async def test_package_that_the_nodes_lack_is_named_and_not_retried(cluster, scheduler):
     pool = pool_on(cluster, scheduler)
 
@@ -131,6 +130,7 @@ async def test_package_that_the_nodes_lack_is_named_and_not_retried(cluster, sch
     assert len(await scheduler.list_jobs()) == 2
 
 
+@pytest.mark.on("direct")
 async def test_missing_python_and_another_version_are_reported_with_the_cure_and_not_retried(cluster, scheduler):
     if not (other := shutil.which("pypy3", path="/usr/bin")):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs the testbed's pypy3")
@@ -195,3 +195,8 @@ async def test_bad_argument_is_named(pool, bad):
 def test_job_that_a_pool_cannot_use_is_refused_when_the_pool_is_made(field, value):
     with pytest.raises(InvalidInputError, match=field):
         FunctionPool(connect("slurm"), job=JobDescription(**{field: value}))
+
+
+async def test_map_that_would_need_too_many_jobs_is_refused(pool):
+    with pytest.raises(InvalidInputError, match="chunk_size: would make more than 100,000 jobs"):
+        await pool.map(abs, range(100_001), chunk_size=1)
