@@ -43,10 +43,11 @@ if [[ ${1-} == launch ]]; then
     # keeps one step behind. In that trap, $BASH_COMMAND is the trap's own or a function's last, depending on the bash.
     cr_note_step() {
         ((${#BASH_SOURCE[@]} <= 2)) || return 0
-        local cr_text=$1 cr_line=$2
+        # Only the start of the command is searched for its first word, which takes bash quadratic time.
+        local cr_text=$1 cr_start=${1:0:200} cr_line=$2
         cr_step=$cr_next_step cr_step_line=$cr_next_line cr_next_line=$cr_line
         # Only a command that stands in setup counts, and not one that an `eval` has made.
-        if [[ $cr_setup == *"${cr_text%% *}"* && $cr_text != *cr_setup* ]]; then cr_next_step=$cr_text; fi
+        if [[ $cr_setup == *"${cr_start%% *}"* && $cr_text != *cr_setup* ]]; then cr_next_step=$cr_text; fi
     }
 
     # cr_setup_failed CODE LINE is the ERR trap during setup. Unlike `set -e`, it leaves alone what fails inside
