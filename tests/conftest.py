@@ -1,13 +1,19 @@
 """Fixtures for every layer.
 
 A test that uses `terminal` runs on all three terminals, and one that uses `cluster` or `scheduler` on all five
-schedulers over SSH. `@pytest.mark.on("slurm+ssh", "direct")` names other routes. `@pytest.mark.daemon("sshd")` declares
-what a test needs beyond its fixtures, and `@pytest.mark.slow` that it spends half a minute or more waiting.
+schedulers over SSH. Markers change that:
+
+- `on("slurm+ssh", "direct")` names other routes. Name only those between which the behaviour can differ.
+- `on("slurm+ssh", "condor+ssh", when=["after", "before"])` also gives the test a parameter. The first route gets every
+  value, and the other routes only the first.
+- `daemon("sshd")` declares what a test needs beyond its fixtures.
+- `slow` says that a test spends half a minute or more waiting.
 """
 
 import asyncio
 import compileall
 import gc
+import itertools
 import os
 import signal
 
@@ -42,18 +48,20 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "cluster" in metafunc.fixturenames:
-        chosen = metafunc.definition.get_closest_marker("on")
-        routes = chosen.args if chosen else ONE_OF_EACH
-        if EXTERNAL_URL:
-            kind = EXTERNAL_URL.partition("+")[0]
-            routes = [EXTERNAL_URL] if any(route.partition("+")[0] == kind for route in routes) else []
-        metafunc.parametrize("cluster", [_with_daemons(route) for route in routes], indirect=True)
-
-
-def _with_daemons(route):
-    daemons = daemons_for(route)
-    return pytest.param(route, marks=pytest.mark.daemon(*daemons) if daemons else ())
+    if "cluster" not in metafunc.fixturenames:
+        return
+    marker = metafunc.definition.get_closest_marker("on")
+    routes, parameters = (marker.args, marker.kwargs) if marker else (ONE_OF_EACH, {})
+    if EXTERNAL_URL:
+        kind = EXTERNAL_URL.partition("+")[0]
+        routes = [EXTERNAL_URL] if any(route.partition("+")[0] == kind for route in routes) else []
+    combinations = list(itertools.product(*parameters.values()))
+    cases = [
+        pytest.param(route, *values, marks=[pytest.mark.daemon(name) for name in daemons_for(route)])
+        for route in routes
+        for values in (combinations if route == routes[0] else combinations[:1])
+    ]
+    metafunc.parametrize(["cluster", *parameters], cases, indirect=["cluster"])
 
 
 @pytest.hookimpl(trylast=True)

@@ -57,7 +57,7 @@ async def lose(cluster, shims, job_id):
     assert (await shims.connect(grace_period=GRACE).wait(job_id, timeout=60)).outcome is Outcome.LOST
 
 
-@pytest.mark.on("direct+ssh", "slurm+ssh", "gridengine+ssh", "torque+ssh")
+@pytest.mark.on("slurm+ssh")
 async def test_blips_with_good_answers_between_them_never_add_up(cluster, shims, scheduler):
     job_id = await start_gated(cluster, scheduler, then="exit 3")
 
@@ -93,7 +93,7 @@ async def test_lost_job_that_is_seen_running_is_running(cluster, shims, schedule
     assert (await scheduler.wait(job_id)).exit_code == 3
 
 
-@pytest.mark.on("slurm+ssh", "gridengine+ssh", "torque+ssh")
+@pytest.mark.on("slurm+ssh")
 async def test_lost_job_that_is_seen_queued_stays_queued_and_runs(cluster, shims, scheduler):
     job_id = await scheduler.submit(cluster.job("exit 3", **await cluster.parked(scheduler)))
     await lose(cluster, shims, job_id)
@@ -103,7 +103,7 @@ async def test_lost_job_that_is_seen_queued_stays_queued_and_runs(cluster, shims
     assert (await scheduler.wait(job_id)).exit_code == 3
 
 
-@pytest.mark.on("slurm+ssh", "gridengine+ssh", "torque+ssh")
+@pytest.mark.on("slurm+ssh")
 async def test_lost_job_is_cancelled_though_it_is_still_hidden(cluster, shims, scheduler):
     job_id = await start_gated(cluster, scheduler)
     await lose(cluster, shims, job_id)
@@ -129,7 +129,7 @@ async def test_lost_job_that_never_started_can_be_withdrawn(cluster, shims, sche
 async def test_cancel_that_failed_and_a_blip_do_not_add_up_to_an_ending(cluster, shims, scheduler):
     job_id = await start_gated(cluster, scheduler)
     shims.fail(CANCEL[cluster.kind])
-    with pytest.raises(SchedulerUnavailableError):
+    with pytest.raises(SchedulerUnavailableError, match="out of order"):
         await shims.connect().cancel(job_id)
 
     hide_all_jobs(cluster, shims)

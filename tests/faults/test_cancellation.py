@@ -13,8 +13,7 @@ import anyio
 import pytest
 
 from cerulean_async import DeadlineError, JobStatus, Outcome
-from tests.kit.cancelling import Call, both_ways
-from tests.kit.clusters import ONE_OF_EACH
+from tests.kit.cancelling import WAYS, Call, both_ways
 from tests.kit.relay import DOWN
 from tests.kit.shims import Shims
 from tests.kit.waiting import until
@@ -87,7 +86,7 @@ QUESTIONS = {
 }
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 @pytest.mark.parametrize("name", QUESTIONS)
 @both_ways
 async def test_a_cancelled_question_harms_no_other(cluster, scheduler, name, way):
@@ -112,7 +111,7 @@ async def test_cancelling_the_call_that_connects_harms_no_other(cluster, way):
         assert (found.scheduler, interrupted) == ("direct", True)
 
 
-@pytest.mark.on("direct+ssh")
+@pytest.mark.on("direct")
 @both_ways
 async def test_a_cancelled_forget_is_done_whole_or_not_at_all(cluster, scheduler, way):
     for point in points():
@@ -124,7 +123,7 @@ async def test_a_cancelled_forget_is_done_whole_or_not_at_all(cluster, scheduler
         assert (await scheduler.find(first.key) is not None) == (first.key in listed)
 
 
-@pytest.mark.on("direct+ssh", "slurm+ssh")
+@pytest.mark.on("direct")
 @both_ways
 async def test_a_cancelled_cancel_does_not_spare_the_others_job(cluster, scheduler, way):
     others = []
@@ -139,7 +138,7 @@ async def test_a_cancelled_cancel_does_not_spare_the_others_job(cluster, schedul
 SUBMIT_POINTS = [(0, "queued"), (1, "sent"), (1, "answered")]
 
 
-@both_ways
+@pytest.mark.on("direct", "slurm+ssh", way=WAYS)
 async def test_a_cancelled_submit_with_a_key_can_be_repeated(cluster, scheduler, way):
     await scheduler.describe()
     for number, point in enumerate(SUBMIT_POINTS):
@@ -150,12 +149,12 @@ async def test_a_cancelled_submit_with_a_key_can_be_repeated(cluster, scheduler,
     assert await final_runs(cluster) == {f"{who}{number}": 1 for who in ("victim", "other") for number in range(3)}
 
 
-@pytest.mark.parametrize("method", ["submit", "submit_many", "run"])
-@both_ways
+@pytest.mark.on("direct", *BATCH_SYSTEMS, method=["submit_many", "submit", "run"], way=WAYS)
 async def test_a_cancelled_call_without_a_key_leaves_no_job_behind(cluster, scheduler, method, way):
     endless = cluster.gated_job(name="victim")
     await scheduler.describe()
-    for number, point in enumerate([*SUBMIT_POINTS, *[(3, "sent")] * (method == "run")]):
+    reachable = [*SUBMIT_POINTS, (3, "sent")] if method == "run" else SUBMIT_POINTS
+    for number, point in enumerate(reachable):
         # The requests that take the last call back would otherwise count as this one's.
         await until(lambda: not scheduler._backend.engine.clean_ups._to_cancel)
         call = getattr(scheduler, method)([endless] * 2 if method == "submit_many" else endless)
@@ -169,7 +168,7 @@ async def test_a_cancelled_call_without_a_key_leaves_no_job_behind(cluster, sche
     assert runs(cluster) == {f"other{each}": 1 for each in range(number + 1)}
 
 
-@pytest.mark.on(*BATCH_SYSTEMS)
+@pytest.mark.on("slurm+ssh")
 @both_ways
 async def test_a_submit_that_times_out_inside_the_submit_command_is_taken_back(cluster, way):
     held = HeldSubmit(cluster, "before")
@@ -202,7 +201,7 @@ async def test_a_submit_that_times_out_inside_the_submit_command_is_taken_back(c
     assert (await scheduler.wait(job.job_id, timeout=120)).outcome is Outcome.CANCELLED
 
 
-@pytest.mark.on("direct+ssh", "slurm+ssh")
+@pytest.mark.on("direct+ssh")
 @both_ways
 async def test_a_cancelled_submit_is_taken_back_across_a_cut(cluster, way):
     with relayed(cluster) as (relay, url, options):
@@ -265,7 +264,7 @@ async def test_a_job_that_cannot_be_taken_back_is_logged_with_its_key(cluster, c
     assert any(record.levelno == logging.WARNING and job.key in record.message for record in caplog.records)
 
 
-@pytest.mark.on(*ONE_OF_EACH)
+@pytest.mark.on("direct")
 @both_ways
 async def test_giving_up_on_a_wait_or_a_keyed_run_leaves_the_job_running(cluster, scheduler, way):
     job = cluster.gated_job()

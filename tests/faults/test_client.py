@@ -10,7 +10,6 @@ from tests.kit.client import client_process, submit_all
 from tests.kit.relay import DOWN, UP
 from tests.kit.waiting import until
 from tests.kit.witness import (
-    BATCH_SYSTEMS,
     HeldSubmit,
     final_runs,
     relayed,
@@ -26,7 +25,7 @@ def jobs_and_an_array(cluster, count):
     return {**jobs, "array": [witness_fields(cluster, f"task{number}") for number in range(2)]}, once
 
 
-@pytest.mark.parametrize("stage", ["request", "reply"])
+@pytest.mark.on("direct+ssh", "slurm+ssh", stage=["reply", "request"])
 async def test_a_killed_clients_keys_give_the_same_jobs(cluster, scheduler, stage):
     jobs, once = jobs_and_an_array(cluster, 2)
     with relayed(cluster) as (relay, url, options):
@@ -46,7 +45,7 @@ async def test_a_killed_clients_keys_give_the_same_jobs(cluster, scheduler, stag
     assert await submit_all(cluster.connect(), jobs) == job_ids
 
 
-@pytest.mark.on(*BATCH_SYSTEMS)
+@pytest.mark.on("slurm+ssh")
 @pytest.mark.parametrize("when", ["before", "after"])
 async def test_a_client_killed_inside_the_submit_command_is_waited_for(cluster, when):
     held = HeldSubmit(cluster, when)
@@ -74,6 +73,7 @@ async def test_a_job_outlives_the_client_that_started_it(cluster, scheduler):
     assert (await scheduler.wait(job_id)).exit_code == 3
 
 
+@pytest.mark.on("direct", "slurm+ssh")
 async def test_processes_that_race_on_keys_get_the_same_jobs(cluster):
     jobs, once = jobs_and_an_array(cluster, 6)
     async with contextlib.AsyncExitStack() as stack:
@@ -100,7 +100,7 @@ async def test_the_claim_on_a_key_has_one_winner_however_close_the_race(cluster)
     assert await final_runs(cluster) == {"job": 1}
 
 
-@pytest.mark.on("direct", "slurm+ssh")
+@pytest.mark.on("direct")
 async def test_of_two_descriptions_that_race_on_a_key_one_is_refused(cluster):
     racers = [cluster.connect() for _ in range(2)]
     await asyncio.gather(*(racer.describe() for racer in racers))

@@ -43,6 +43,7 @@ async def test_old_key_gives_the_old_job(cluster, scheduler, old):
     assert await old("scheduler.find('k')") == [job_id, "FAILED", 3]
 
 
+@pytest.mark.on("direct+ssh")
 async def test_new_key_makes_the_old_client_ask_for_an_upgrade_and_outlasts_its_prune(cluster, scheduler, old):
     job_id = (await scheduler.run(cluster.job("echo once >>ran"), key="k")).job_id
     files = sorted(Path(cluster.options["state_directory"]).rglob("*"))
@@ -59,6 +60,7 @@ async def test_new_key_makes_the_old_client_ask_for_an_upgrade_and_outlasts_its_
     assert (await scheduler.submit(cluster.job("echo once >>ran"), key="k"), runs(cluster)) == (job_id, {"once": 1})
 
 
+@pytest.mark.on("direct+ssh")
 async def test_each_key_that_both_clients_race_for_runs_once(cluster, scheduler, old):
     each = "scheduler.submit(job(f'echo {key} >>ran'), key=str(key)) for key in range(12)"
     theirs = asyncio.create_task(old(f"asyncio.gather(*({each}), return_exceptions=True)"))

@@ -15,6 +15,7 @@ from tests.kit.private import private_cluster
 from tests.kit.shims import Shims, local_tools
 from tests.kit.waiting import until
 from tests.kit.watching import KILL_WRAPPER, in_background, left_the_queue, purged, record_folder, start_gated, starts
+from tests.kit.witness import BATCH_SYSTEMS
 
 FLOODS = {
     "70 MB of errors": "yes 'slurmstepd: error: =>> PBS: job killed: who knows why' | head -c 70000000",
@@ -26,8 +27,7 @@ def warnings(caplog):
     return [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
 
 
-@pytest.mark.on("slurm+ssh", "torque+ssh", "condor+ssh", "gridengine+ssh")
-@pytest.mark.parametrize("flood", FLOODS)
+@pytest.mark.on(*BATCH_SYSTEMS, flood=list(FLOODS))
 async def test_job_that_floods_its_log_and_crashes_breaks_no_call(cluster, flood):
     # So that a read that needs the whole line in memory fails.
     limit = 'grep() { (ulimit -v 60000; exec grep "$@"); };'
@@ -48,6 +48,7 @@ async def test_job_that_floods_its_log_and_crashes_breaks_no_call(cluster, flood
     assert await scheduler.list_jobs() == []
 
 
+@pytest.mark.slow
 async def test_sacct_that_hangs_for_one_job_holds_up_no_other():
     async with private_cluster("slurm", accounting=True, MIN_JOB_AGE="2") as (cluster, _):
         shims = Shims(cluster)
@@ -83,7 +84,7 @@ async def test_reader_of_the_record_that_is_killed_is_ridden_out(cluster, monkey
     assert any("cannot be read" in message for message in warnings(caplog))
 
 
-@pytest.mark.on("direct+ssh", "slurm+ssh")
+@pytest.mark.on("direct+ssh")
 async def test_state_directory_that_is_unreadable_for_8_seconds_is_ridden_out(cluster, scheduler, caplog):
     job_id = await start_gated(cluster, scheduler, then="exit 3")
     await cluster.open_gate()

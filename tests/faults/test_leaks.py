@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import CeruleanError, DirectScheduler, LocalTerminal, Outcome
-from tests.kit.clusters import EVERY_ROUTE
 from tests.kit.processes import holdings, is_alive
 from tests.kit.relay import UP
-from tests.kit.waiting import until
+from tests.kit.waiting import is_empty, until
 from tests.kit.witness import relayed
 
 
@@ -48,7 +47,7 @@ async def endings(calls):
     return results
 
 
-@pytest.mark.on(*EVERY_ROUTE)
+@pytest.mark.on("direct", "direct+ssh", "direct+openssh", "slurm+ssh")
 async def test_closing_ends_every_call_and_leaves_no_task_channel_child_or_shell(cluster):
     await cluster.shell("true")
     before = holdings()
@@ -60,7 +59,7 @@ async def test_closing_ends_every_call_and_leaves_no_task_channel_child_or_shell
     assert all(isinstance(result, CeruleanError) for result in (await endings(calls))[:4])
     assert holdings() <= before
     shells = Path(cluster.folder, "shells").read_text().split()
-    await until(lambda: not any(map(is_alive, shells)))
+    await until(lambda: list(filter(is_alive, shells)), is_empty)
 
     await cluster.open_gate()
     assert (await scheduler.wait(job_id)).outcome is Outcome.SUCCEEDED
@@ -84,7 +83,7 @@ async def test_closing_on_a_broken_link_ends_every_call_and_does_not_log_in_agai
             await scheduler.aclose()
         await endings(calls)
         relay.cut()
-        await until(lambda: holdings() <= before, timeout=10)
+        await until(lambda: holdings() - before, is_empty, timeout=10)
         assert not scheduler.terminal._transport._pools._held
 
 
@@ -114,7 +113,7 @@ async def test_a_scheduler_that_nobody_waits_on_goes_idle(cluster):
                 names = {task.get_name() for task in asyncio.all_tasks()}
                 return {name for name in names if name.startswith("cerulean:")} - {"cerulean:keeper"}
 
-            await until(lambda: not at_work(), timeout=20)
+            await until(at_work, is_empty, timeout=20)
             assert relay.connections == 1
 
 
@@ -180,8 +179,7 @@ assert not scheduler.terminal._transport._pools._held
 """
 
 
-@pytest.mark.on("direct", "direct+ssh", "direct+openssh")
-@pytest.mark.parametrize("how", ["interrupted", "returns"])
+@pytest.mark.on("direct+ssh", "direct", "direct+openssh", how=["interrupted", "returns"])
 async def test_a_program_that_ends_unclosed_during_a_run_cancels_the_job_and_exits_quietly(cluster, scheduler, how):
     options = {name: str(value) if isinstance(value, Path) else value for name, value in cluster.options.items()}
     text = PROGRAM.format(

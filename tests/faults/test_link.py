@@ -78,6 +78,7 @@ async def test_a_cut_at_any_stage_of_a_submit_gives_one_job_that_runs_once(clust
     assert len(submissions(cluster)) == len(STAGES)
 
 
+@pytest.mark.on("direct+ssh", "slurm+ssh")
 async def test_a_cut_at_any_stage_of_an_array_runs_each_task_once(cluster):
     def submit(client, stage):
         return client.submit_many([witness(cluster, f"{stage}{task}") for task in range(2)])
@@ -86,8 +87,7 @@ async def test_a_cut_at_any_stage_of_an_array_runs_each_task_once(cluster):
     assert await final_runs(cluster) == {f"{stage}{task}": 1 for stage in STAGES for task in range(2)}
 
 
-@pytest.mark.on(*BATCH_SYSTEMS)
-@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.on(*BATCH_SYSTEMS, when=["after", "before"])
 async def test_a_submit_command_outlives_a_cut_and_is_not_repeated(cluster, link, when):
     held = HeldSubmit(cluster, when)
     scheduler = link.connect(prefix=held.prefix)
@@ -111,6 +111,7 @@ async def test_a_cut_in_a_shared_batch_loses_and_doubles_nothing(cluster, link):
     assert await final_runs(cluster) == dict.fromkeys(names, 1)
 
 
+@pytest.mark.on("direct+ssh")
 async def test_a_request_that_arrives_after_its_repeat_does_nothing(cluster, link):
     stranded = link.connect()
     await stranded.describe()
@@ -160,6 +161,7 @@ async def test_a_submit_rides_out_refused_connections_unless_the_host_was_never_
     assert await final_runs(cluster) == {"job": 1}
 
 
+@pytest.mark.on("direct+ssh")
 async def test_an_outage_makes_status_raise_and_wait_go_on(cluster, link, caplog):
     scheduler = link.connect()
     job_id = await scheduler.submit(cluster.gated_job(then="exit 3"))
@@ -218,6 +220,7 @@ async def test_follow_loses_and_repeats_nothing_across_cuts(cluster, link):
     assert text.split() == [str(number) for number in range(1, 40001)]
 
 
+@pytest.mark.on("direct+ssh", "slurm+ssh")
 async def test_jobs_and_waiters_outlive_a_restart_of_sshd(cluster, caplog):
     with private_sshd(user=testbed.USER) as sshd:
         async with cluster.connect(f"{cluster.kind}+ssh://{sshd.alias}", ssh_config=sshd.ssh_config) as scheduler:

@@ -12,6 +12,7 @@ from tests.kit.witness import runs, witness
 OUTAGE = 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", BATCH_KINDS)
 async def test_outage_changes_no_state_and_waiters_get_the_true_outcomes(kind):
     async with private_cluster(kind) as (cluster, daemons):

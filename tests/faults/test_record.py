@@ -71,7 +71,7 @@ async def test_condor_pool_without_a_shared_file_system_says_so(folder, domain):
         assert "state_directory" in info.reason
 
 
-@pytest.mark.parametrize("fault", ["full", "read-only"])
+@pytest.mark.on("direct+ssh", "slurm+ssh", fault=["full", "read-only"])
 async def test_submit_that_cannot_write_its_record_makes_no_job(cluster, scheduler, disk, fault):
     if fault == "full":
         disk.fill()

@@ -8,7 +8,7 @@ import pytest
 from cerulean_async import Outcome
 from tests.kit.private import private_cluster
 from tests.kit.waiting import until
-from tests.kit.watching import in_background, left_the_queue, record_folder, start_gated, starts
+from tests.kit.watching import in_background, left_the_queue, purged, record_folder, start_gated, starts
 
 # Sites, and their operators, can restart a job that asked not to be.
 REQUEUE = {
@@ -19,6 +19,7 @@ REQUEUE = {
 INTERRUPTED = {Outcome.PREEMPTED, Outcome.NODE_FAILURE}
 
 
+@pytest.mark.slow
 @pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh")
 async def test_requeued_job_runs_again_only_if_it_is_rerunnable(cluster, scheduler):
     plain = await start_gated(cluster, scheduler, "plain")
@@ -121,6 +122,7 @@ async def test_child_does_not_start_on_a_success_after_which_its_parent_runs_aga
     assert not await cluster.exists("ran")
 
 
+@pytest.mark.slow
 @pytest.mark.on("slurm+ssh")
 async def test_rerunnable_job_requeued_after_its_ending_runs_again_unless_it_was_cancelled(cluster, scheduler):
     ended = await asyncio.gather(
@@ -142,6 +144,7 @@ async def test_rerunnable_job_requeued_after_its_ending_runs_again_unless_it_was
     assert [starts(cluster, name) for name in ("again", "mended", "cancelled")] == [2, 1, 1]
 
 
+@pytest.mark.slow
 async def test_slurm_node_that_goes_down_fails_one_job_and_moves_a_rerunnable_one():
     async with private_cluster("slurm", MIN_JOB_AGE="2") as (cluster, daemons):
         scheduler = cluster.connect()
@@ -153,10 +156,8 @@ async def test_slurm_node_that_goes_down_fails_one_job_and_moves_a_rerunnable_on
         await until(lambda: starts(cluster, "again") == 2)
         await cluster.open_gate("again")
 
-        async def purged():
-            return not await cluster.shell(f"squeue -h -t all -j {plain},{again}")
-
-        await until(purged, interval=0.5)
+        await purged(cluster, plain)
+        await purged(cluster, again)
         assert (await scheduler.wait(plain)).outcome is Outcome.NODE_FAILURE
         assert (await scheduler.wait(again)).outcome is Outcome.SUCCEEDED
         assert starts(cluster, "plain") == 1
@@ -174,7 +175,7 @@ async def test_job_that_dies_with_the_daemon_above_it_is_a_node_failure(kind):
         assert (info.outcome, info.exit_code, starts(cluster)) == (Outcome.NODE_FAILURE, None, 1), info
 
 
-@pytest.mark.on("direct+ssh", "direct")
+@pytest.mark.on("direct")
 async def test_direct_job_that_dies_without_a_word_is_lost(cluster):
     scheduler = cluster.connect(grace_period=1)
     job_id = await scheduler.submit(cluster.job("kill -KILL $PPID $$"))

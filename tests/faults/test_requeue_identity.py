@@ -11,6 +11,7 @@ from tests.kit.waiting import until
 from tests.kit.watching import in_background, left_the_queue, never_done, record_folder, start_gated, starts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", BATCH_KINDS)
 async def test_ids_that_start_over_never_lead_to_the_newer_job(kind):
     async with private_cluster(kind) as (cluster, daemons):
@@ -24,11 +25,7 @@ async def test_ids_that_start_over_never_lead_to_the_newer_job(kind):
             in_background(shims.connect(grace_period=2).wait(awaited)) as waiting,
             in_background(scheduler.run(cluster.job("true", name="abandoned", **parked))) as abandoned,
         ):
-
-            async def all_submitted():
-                return len(await cluster.connect().list_jobs()) == 3
-
-            await until(all_submitted, interval=0.5)
+            await until(cluster.connect().list_jobs, lambda jobs: len(jobs) == 3, interval=0.5)
             await shims.more_calls(listing, 4)  # Both waiters have seen their jobs.
             shims.fail(listing)
             await daemons.start_afresh()

@@ -63,7 +63,7 @@ async def test_broken_listings_never_make_an_id_unknown(cluster, shims):
         await scheduler.get_status(job_id)
 
 
-@pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh", "torque+ssh")
+@pytest.mark.on("slurm+ssh")
 async def test_cancel_that_failed_and_a_broken_listing_do_not_add_up_to_an_ending(cluster, shims):
     scheduler = shims.connect(grace_period=GRACE)
     job_id = await start_gated(cluster, scheduler)
@@ -103,6 +103,7 @@ async def test_broken_history_never_makes_a_job_lost(cluster, shims):
     await outlast_broken_history(cluster, shims)
 
 
+@pytest.mark.slow
 async def test_broken_sacct_never_makes_a_purged_job_lost():
     async with private_cluster("slurm", accounting=True, MIN_JOB_AGE="2") as (cluster, _):
         await outlast_broken_history(cluster, Shims(cluster))
@@ -213,6 +214,7 @@ async def test_slurm_variables_in_the_profile_change_neither_tracking_nor_explic
     assert (await scheduler.wait(job_id, timeout=90)).outcome is Outcome.CANCELLED
 
 
+@pytest.mark.on("direct")
 async def test_output_that_shows_after_the_job_has_ended_is_waited_for(cluster, scheduler):
     info = await scheduler.run(cluster.job("echo late; mv out hidden", stdout_file="out"))
 

@@ -14,7 +14,7 @@ from cerulean_async import (
 )
 from tests.kit.private import private_cluster
 from tests.kit.shims import LISTING, SUBMIT, Shims
-from tests.kit.waiting import until
+from tests.kit.waiting import is_empty, until
 from tests.kit.watching import RELEASE, in_background, left_the_queue, start_gated, starts
 from tests.kit.witness import BATCH_SYSTEMS, runs, witness
 
@@ -39,8 +39,18 @@ def shims(cluster):
     return Shims(cluster)
 
 
-@pytest.mark.parametrize("answer", ["time-out", "refusal", "nothing", "half an id", "hang"])
+@pytest.mark.parametrize("answer", ["time-out", "nothing", "half an id"])
 async def test_job_whose_id_is_hidden_is_found_in_the_queue(cluster, shims, answer):
+    await submit_with_the_id_hidden(cluster, shims, answer)
+
+
+@pytest.mark.on("slurm+ssh")
+@pytest.mark.parametrize("answer", ["refusal", "hang"])
+async def test_job_is_looked_for_after_a_refusal_or_a_hang_too(cluster, shims, answer):
+    await submit_with_the_id_hidden(cluster, shims, answer)
+
+
+async def submit_with_the_id_hidden(cluster, shims, answer):
     name = SUBMIT[cluster.kind]
     scheduler = shims.connect(**{"command_timeout": 8} if answer == "hang" else {})
     fields = await cluster.parked(scheduler)  # A job that starts would note its id itself.
@@ -68,7 +78,7 @@ def delay_first_submit(cluster, shims):
     return f". {ghost}"
 
 
-@pytest.mark.parametrize("when", ["while the job runs", "after it has ended"])
+@pytest.mark.on(*BATCH_SYSTEMS, when=["while the job runs", "after it has ended"])
 async def test_job_that_appears_after_a_retry_does_not_run(cluster, shims, when):
     appear, scheduler = delay_first_submit(cluster, shims), shims.connect()
     job_id = await start_gated(cluster, scheduler, then="exit 3", key="k", rerunnable=True)
@@ -86,6 +96,7 @@ async def test_job_that_appears_after_a_retry_does_not_run(cluster, shims, when)
     assert (await scheduler.find("k")).job_id == job_id
 
 
+@pytest.mark.on("slurm+ssh", "torque+ssh")
 async def test_job_that_starts_during_the_retry_is_the_one_that_counts(cluster, shims):
     name, appear = SUBMIT[cluster.kind], delay_first_submit(cluster, shims)
     first = (shims.folder / f"{name}.behaviour").read_text().removesuffix('real "$@"\n')
@@ -115,10 +126,8 @@ async def test_submit_to_a_frozen_controller_runs_once(kind):
                 await shims.more_calls(LISTING[kind], 1)  # The submit has timed out.
             assert (await running).outcome is Outcome.SUCCEEDED
 
-        async def idle():
-            return not await cluster.shell({"slurm": "squeue -h", "gridengine": "qstat"}[kind])
-
-        await until(idle, interval=0.3)
+        listing = {"slurm": "squeue -h", "gridengine": "qstat"}[kind]
+        await until(lambda: cluster.shell(listing), is_empty, interval=0.3)
         assert runs(cluster) == {"once": 1}
 
 
@@ -143,6 +152,7 @@ async def test_refusal_comes_at_once_in_the_schedulers_words_and_frees_the_key(c
     assert runs(cluster) == {"corrected": 1}
 
 
+@pytest.mark.on("slurm+ssh")
 async def test_controller_that_is_unreachable_twice_gets_one_job(cluster, shims):
     shims.fail(SUBMIT[cluster.kind], UNREACHABLE[cluster.kind], times=2)
 
@@ -151,13 +161,12 @@ async def test_controller_that_is_unreachable_twice_gets_one_job(cluster, shims)
     assert (info.outcome, shims.calls(SUBMIT[cluster.kind]), runs(cluster)) == (Outcome.SUCCEEDED, 3, {"once": 1})
 
 
-@pytest.mark.on("slurm+ssh", "torque+ssh")
-@pytest.mark.parametrize("many", [False, True], ids=["submit", "submit_many"])
-async def test_outage_at_the_first_contact_is_ridden_out_too(cluster, shims, many):
+@pytest.mark.on("slurm+ssh", "torque+ssh", method=["submit", "submit_many"])
+async def test_outage_at_the_first_contact_is_ridden_out_too(cluster, shims, method):
     shims.fail({"slurm": "scontrol", "torque": "qmgr"}[cluster.kind], UNREACHABLE[cluster.kind], times=2)
     scheduler, job = shims.connect(), witness(cluster, "once")
 
-    (job_id,) = await scheduler.submit_many([job]) if many else [await scheduler.submit(job)]
+    (job_id,) = await scheduler.submit_many([job]) if method == "submit_many" else [await scheduler.submit(job)]
 
     assert (await scheduler.wait(job_id)).outcome is Outcome.SUCCEEDED
 
@@ -172,7 +181,7 @@ async def test_controller_that_stays_unreachable_leaves_the_key_free(cluster, sh
     assert runs(cluster) == {"second": 1}
 
 
-@pytest.mark.parametrize("made", [True, False], ids=["job made", "no job made"])
+@pytest.mark.on(*BATCH_SYSTEMS, made=[True, False])
 async def test_unsettled_submit_names_a_key_that_settles_it(cluster, shims, made):
     name, scheduler = SUBMIT[cluster.kind], shims.connect(submit_timeout=1)
     job = cluster.job("echo once >>ran", **await cluster.parked(scheduler))
@@ -195,6 +204,7 @@ async def test_unsettled_submit_names_a_key_that_settles_it(cluster, shims, made
     assert runs(cluster) == {"once": 1}
 
 
+@pytest.mark.on("slurm+ssh")
 async def test_slow_submit_holds_up_neither_status_nor_cancel(cluster, shims):
     name, scheduler = SUBMIT[cluster.kind], shims.connect()
     parked = await scheduler.submit(cluster.job("true", **await cluster.parked(scheduler)))

@@ -5,7 +5,8 @@ import asyncio
 import anyio
 import pytest
 
-both_ways = pytest.mark.parametrize("way", ["task", "scope"])
+WAYS = ["scope", "task"]
+both_ways = pytest.mark.parametrize("way", WAYS)
 
 
 class Call:

@@ -24,6 +24,7 @@ EVERY_ROUTE = ONE_OF_EACH if EXTERNAL_URL else [*ONE_OF_EACH, "direct", "direct+
 EVERY_WAY_TO_START = ONE_OF_EACH if EXTERNAL_URL else [*ONE_OF_EACH, "direct", "direct+openssh"]
 # For the engine's own logic, which is the same on every scheduler.
 CHEAPEST_ROUTE = EXTERNAL_URL or "direct"
+CHEAPEST_SSH_ROUTE = EXTERNAL_URL or "direct+ssh"
 
 
 def is_remote(route):

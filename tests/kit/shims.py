@@ -49,7 +49,7 @@ class Shims:
             self._publish(name, _WRAPPER.format(folder=self.folder, name=name))
 
     def restore(self, *names):
-        """Only count their calls."""
+        """Let these commands be themselves, and only count their calls."""
         for name in names:
             self.replace(name, 'real "$@"')
 
@@ -58,7 +58,7 @@ class Shims:
 
     async def more_calls(self, name, count):
         enough = self.calls(name) + count
-        await until(lambda: self.calls(name) >= enough)
+        await until(lambda: self.calls(name), lambda calls: calls >= enough)
 
     def fail(self, name, words="it is out of order", *, code=1, times=None):
         self.replace(name, f"echo {shlex.quote(words)} >&2; exit {code}", times=times)
@@ -84,7 +84,7 @@ class Shims:
         self.replace(name, "\n".join([*steps, 'echo "$answer"; exit $code']), times=times)
 
     async def blocked(self, name, count=1):
-        await until(lambda: self._lines(f"{name}.blocked") >= count)
+        await until(lambda: self._lines(f"{name}.blocked"), lambda calls: calls >= count)
 
     def release(self, name):
         (self.folder / f"{name}.released").touch()

@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 
 from cerulean_async import JobStatus, SchedulerUnavailableError
-from tests.kit.waiting import until
+from tests.kit.waiting import is_empty, until
 
 KILL_WRAPPER = "kill -KILL $PPID; exit 7"  # So that there is no receipt, and only the scheduler knows the ending.
 RELEASE = {"slurm": "scontrol release", "condor": "condor_release", "gridengine": "qrls", "torque": "qrls"}
@@ -25,7 +25,7 @@ async def start_gated(cluster, scheduler, gate="gate", then="true", *, key=None,
 
 
 def record_folder(cluster):
-    """Of the only submission."""
+    """The folder that holds the record of the test's only submission."""
     (folder,) = Path(cluster.options["state_directory"]).glob("v1/*/jobs/*")
     return folder
 
@@ -39,20 +39,12 @@ async def left_the_queue(cluster, job_id):
         "gridengine": f"qstat | awk '$1 == {job_id} && $5 !~ /E/'",
         "torque": f"qstat -x {job_id} | grep 'job_state>[^C]<'",
     }[cluster.kind]
-
-    async def gone():
-        return not await cluster.shell(f"{alive}; true")
-
-    await until(gone, interval=0.3)
+    await until(lambda: cluster.shell(f"{alive}; true"), is_empty, interval=0.3)
 
 
 async def purged(cluster, job_id):
     """Wait until Slurm has forgotten a job."""
-
-    async def unknown():
-        return not await cluster.shell(f"squeue -h -t all -j {job_id},{job_id}")
-
-    await until(unknown, interval=0.5)
+    await until(lambda: cluster.shell(f"squeue -h -t all -j {job_id},{job_id}"), is_empty, interval=0.5)
 
 
 async def never_done(scheduler, job_id, seconds):
@@ -70,6 +62,7 @@ async def never_done(scheduler, job_id, seconds):
 
 @contextlib.asynccontextmanager
 async def in_background(coroutine):
+    """A task that is cancelled at the end of the block."""
     task = asyncio.ensure_future(coroutine)
     try:
         yield task

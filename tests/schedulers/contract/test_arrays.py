@@ -4,6 +4,7 @@ import re
 import pytest
 
 from cerulean_async import InvalidInputError, JobStatus, KeyConflictError, Outcome
+from tests.kit.clusters import CHEAPEST_ROUTE, ONE_OF_EACH
 from tests.kit.waiting import until
 
 
@@ -55,7 +56,7 @@ async def test_a_whole_array_can_be_cancelled(cluster, scheduler):
     assert await cluster.read("gate.reached") == "\n"
 
 
-@pytest.mark.parametrize("own_system_file", [False, True], ids=["one array", "several submissions"])
+@pytest.mark.on(*ONE_OF_EACH, own_system_file=[False, True])
 async def test_max_running_holds_for_the_whole_call(cluster, scheduler, own_system_file):
     fields = {"system_err_file": "err"} if own_system_file else {}
     job = cluster.job("mkdir alone && sleep 0.5 && rmdir alone", **fields)
@@ -64,6 +65,7 @@ async def test_max_running_holds_for_the_whole_call(cluster, scheduler, own_syst
     assert [info.outcome async for info in scheduler.as_completed(job_ids)] == [Outcome.SUCCEEDED] * 3
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_a_key_makes_the_call_safe_to_repeat(cluster, scheduler):
     jobs = [cluster.job(f"echo {number} >>ran", memory=100 + 100 * (number % 2)) for number in range(4)]
     first, second = await asyncio.gather(

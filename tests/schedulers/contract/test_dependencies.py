@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from cerulean_async import JobStatus, Outcome, UnknownJobError
+from tests.kit.clusters import CHEAPEST_ROUTE
 from tests.kit.waiting import until
 
 
@@ -19,8 +20,17 @@ async def test_a_chain_goes_on_with_the_client_gone(cluster):
     assert (await cluster.read("order")).split() == ["first", "middle", "middle", "last"]
 
 
-@pytest.mark.parametrize("fate", ["fails", "has failed", "cannot start", "is cancelled running", "is cancelled queued"])
+@pytest.mark.parametrize("fate", ["fails", "has failed", "is cancelled running", "is cancelled queued"])
 async def test_descendants_of_a_parent_that_does_not_succeed_never_run(cluster, scheduler, fate):
+    await assert_descendants_never_run(cluster, scheduler, fate)
+
+
+@pytest.mark.on(CHEAPEST_ROUTE)  # To the scheduler, such a parent has failed like any other.
+async def test_descendants_of_a_parent_that_cannot_start_never_run(cluster, scheduler):
+    await assert_descendants_never_run(cluster, scheduler, "cannot start")
+
+
+async def assert_descendants_never_run(cluster, scheduler, fate):
     fields = await cluster.parked(scheduler) if fate == "is cancelled queued" else {}
     job = cluster.gated_job(then="exit 3", **fields)
     if fate == "cannot start":
@@ -36,8 +46,9 @@ async def test_descendants_of_a_parent_that_does_not_succeed_never_run(cluster, 
     await (scheduler.cancel(parent) if "cancelled" in fate else cluster.open_gate())
 
     # The youngest first, so that nothing depends on the child having been looked at.
+    observer = cluster.connect()
     for job_id in [*grandchildren, child]:
-        info = await cluster.connect().wait(job_id)
+        info = await observer.wait(job_id)
         assert (info.outcome, info.exit_code, info.started_at) == (Outcome.DEPENDENCY_FAILED, None, None)
     assert parent in info.reason
     assert not await cluster.exists("ran")
@@ -52,6 +63,7 @@ async def test_a_parent_may_be_one_task_of_an_array(cluster, scheduler):
     assert outcomes == [Outcome.SUCCEEDED, Outcome.DEPENDENCY_FAILED, Outcome.DEPENDENCY_FAILED]
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_an_unknown_parent_is_refused(cluster, scheduler):
     with pytest.raises(UnknownJobError, match="98765432"):
         await scheduler.submit(cluster.job("true", after=["98765432"]))

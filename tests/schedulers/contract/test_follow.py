@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.kit.clusters import EXTERNAL_URL
+from tests.kit.clusters import CHEAPEST_ROUTE, EXTERNAL_URL
 from tests.kit.relay import DOWN, Relay
 
 
@@ -27,12 +27,14 @@ async def test_output_comes_as_it_is_written_with_characters_whole(cluster, sche
     assert await gathered(scheduler.follow(job_id, offset=10)) == "after\ufffd"
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_tasks_of_an_array_are_followed_side_by_side(cluster, scheduler):
     job_ids = await scheduler.submit_many([cluster.job("seq", count) for count in (0, 3, 400_000)])
     outputs = await asyncio.gather(*(gathered(scheduler.follow(job_id)) for job_id in job_ids))
     assert outputs == ["", "1\n2\n3\n", "".join(f"{number}\n" for number in range(1, 400_001))]
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_following_a_job_that_never_starts_ends_with_it(cluster, scheduler):
     job_id = await scheduler.submit(cluster.job("echo never", **await cluster.parked(scheduler)))
     output = asyncio.create_task(gathered(scheduler.follow(job_id)))
@@ -47,6 +49,7 @@ async def test_output_that_cannot_be_read_is_an_error_and_not_empty(cluster, sch
         await gathered(scheduler.follow(info.job_id))
 
 
+@pytest.mark.on("direct+ssh")
 @pytest.mark.skipif(bool(EXTERNAL_URL), reason="the relay leads to the testbed")
 async def test_nothing_is_lost_or_repeated_across_reconnects(cluster):
     with Relay() as relay:

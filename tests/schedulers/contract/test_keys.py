@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from cerulean_async import JobStatus, KeyConflictError, Outcome
+from tests.kit.clusters import CHEAPEST_ROUTE
 
 
 async def test_a_key_gives_the_same_job_to_everyone(cluster, scheduler):
@@ -20,6 +21,7 @@ async def test_a_key_gives_the_same_job_to_everyone(cluster, scheduler):
     assert await cluster.read("ran") == "\n"
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_a_key_with_another_description_is_a_conflict(cluster, scheduler):
     await scheduler.submit(cluster.job("true", environment={"A": "1"}), key="k")
     with pytest.raises(KeyConflictError) as raised:
@@ -28,6 +30,7 @@ async def test_a_key_with_another_description_is_a_conflict(cluster, scheduler):
     assert len(await scheduler.list_jobs()) == 1
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_jobs_without_a_key_are_distinct_and_get_one(cluster, scheduler):
     first, second = await asyncio.gather(scheduler.run(cluster.job("true")), scheduler.run(cluster.job("true")))
     assert first.job_id != second.job_id
@@ -44,6 +47,7 @@ async def test_forget_removes_the_record_the_key_and_the_default_output(cluster,
     assert (again.outcome, await cluster.read("ran")) == (Outcome.SUCCEEDED, "\n\n")
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_forget_and_prune_spare_unfinished_jobs_and_their_parents(cluster, scheduler):
     parent, loner = await asyncio.gather(scheduler.run(cluster.job("true")), scheduler.run(cluster.job("false")))
     child = await scheduler.submit(cluster.gated_job(after=[parent.job_id]))

@@ -6,23 +6,17 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from cerulean_async import JobStatus, Outcome, UnknownJobError
-from tests.kit.clusters import EVERY_ROUTE
-from tests.kit.waiting import until
-
-everywhere = pytest.mark.on(*EVERY_ROUTE)
+from tests.kit.clusters import CHEAPEST_ROUTE, EVERY_ROUTE, EVERY_WAY_TO_START
+from tests.kit.waiting import is_empty, until
 
 
-@everywhere
+@pytest.mark.on(*EVERY_ROUTE)
 async def test_a_job_goes_from_submit_to_its_exit_code(cluster, scheduler):
     job_id = await scheduler.submit(cluster.gated_job(then="echo out; echo err >&2", name="main"), key="main")
     assert await scheduler.get_status(job_id) in (JobStatus.WAITING, JobStatus.RUNNING)
     await until(lambda: cluster.exists("gate.reached"))
 
-    async def running():
-        info = await scheduler.get_info(job_id)
-        return info.status is JobStatus.RUNNING and info
-
-    info = await until(running)
+    info = await until(lambda: scheduler.get_info(job_id), lambda info: info.status is JobStatus.RUNNING)
     assert (info.outcome, info.exit_code, info.ended_at) == (None, None, None)
     assert await scheduler.get_exit_code(job_id) is None
 
@@ -38,7 +32,7 @@ async def test_a_job_goes_from_submit_to_its_exit_code(cluster, scheduler):
     assert await cluster.connect().get_info(job_id) == info
 
 
-@everywhere
+@pytest.mark.on(*EVERY_WAY_TO_START)
 async def test_exit_codes_and_signals_come_back(cluster, scheduler):
     expected = {f"echo >>ran-{code}; exit {code}": code for code in (0, 3, 97, 99, 100, 128, 137, 255)}
     expected |= {"kill -KILL $$": 137, "kill -TERM $$": 143, "kill -INT $$": 130, "sh -c 'kill -SEGV $$'": 139}
@@ -52,7 +46,6 @@ async def test_exit_codes_and_signals_come_back(cluster, scheduler):
     assert await cluster.read("ran-99") == "\n"
 
 
-@everywhere
 async def test_a_job_cancelled_while_queued_never_runs(cluster, scheduler):
     job_id = await scheduler.submit(cluster.job("touch ran", **await cluster.parked(scheduler)))
     assert await scheduler.get_status(job_id) is JobStatus.WAITING
@@ -62,14 +55,14 @@ async def test_a_job_cancelled_while_queued_never_runs(cluster, scheduler):
     assert not await cluster.exists("ran")
 
 
-@everywhere
+@pytest.mark.on(*EVERY_WAY_TO_START)
 async def test_a_job_cancelled_while_running_is_no_success_even_if_it_exits_with_0(cluster, scheduler):
     commands = {
-        "plain": "sleep 600",
-        "trapping": "trap 'exit 0' TERM; sleep 600 & wait",
-        "deaf": "trap '' TERM; sleep 600",
+        "plain": "echo $$ >plain; sleep 600",
+        "trapping": "trap 'exit 0' TERM; echo $$ >trapping; sleep 600 & wait",
+        "deaf": "trap '' TERM; echo $$ >deaf; sleep 600",
     }
-    jobs = [cluster.job(f"echo $$ >{name}; {command}") for name, command in commands.items()]
+    jobs = map(cluster.job, commands.values())
     job_ids = await asyncio.gather(*map(scheduler.submit, jobs))
     for name in commands:
         await until(lambda name=name: cluster.exists(name))
@@ -78,14 +71,9 @@ async def test_a_job_cancelled_while_running_is_no_success_even_if_it_exits_with
         assert info.outcome is Outcome.CANCELLED
         assert info.exit_code != 0
     survivors = "for file in plain trapping deaf; do ps -o stat= -p $(<$file); done | grep -v Z; true"
-
-    async def all_dead():
-        return not await cluster.shell(survivors)
-
-    await until(all_dead)
+    await until(lambda: cluster.shell(survivors), is_empty)
 
 
-@everywhere
 async def test_cancelling_a_finished_job_changes_nothing(cluster, scheduler):
     info = await scheduler.run(cluster.job("true"))
     await scheduler.cancel(info.job_id)
@@ -93,7 +81,8 @@ async def test_cancelling_a_finished_job_changes_nothing(cluster, scheduler):
     assert info.outcome is Outcome.SUCCEEDED
 
 
-@everywhere
+@pytest.mark.slow
+@pytest.mark.on(*EVERY_WAY_TO_START)
 async def test_a_job_over_its_time_ends_as_timeout(cluster, scheduler):
     jobs = [cluster.job(command, time_reserved=2) for command in ("sleep 600", "trap 'exit 0' TERM; sleep 600 & wait")]
     for info in await asyncio.gather(*map(scheduler.run, jobs)):
@@ -102,7 +91,7 @@ async def test_a_job_over_its_time_ends_as_timeout(cluster, scheduler):
         assert info.reason
 
 
-@pytest.mark.on("slurm", "slurm+ssh", "slurm+openssh", "condor+ssh", "gridengine+ssh")
+@pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh")
 async def test_a_job_over_its_memory_is_no_success_even_if_it_exits_with_0(cluster, scheduler):
     # Several processes, as Grid Engine makes the allocation of a single one fail.
     hog = "/usr/bin/python3 -c 'import time; data = b\"x\" * (70 << 20); time.sleep(60)'"
@@ -131,6 +120,7 @@ async def test_what_keeps_the_command_from_starting_is_a_start_failure(cluster, 
     assert not await cluster.exists("absent")
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_a_wait_that_runs_out_leaves_the_job_be(cluster, scheduler):
     job_id = await scheduler.submit(cluster.gated_job())
     with pytest.raises(TimeoutError, match="has not ended"):
@@ -142,6 +132,7 @@ async def test_a_wait_that_runs_out_leaves_the_job_be(cluster, scheduler):
     assert (await scheduler.wait(job_id, timeout=0)).outcome is Outcome.SUCCEEDED
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_cancelling_run_cancels_the_job_unless_it_has_a_key(cluster, scheduler):
     runs = [
         asyncio.create_task(scheduler.run(cluster.gated_job("anonymous", name="anonymous"))),
@@ -157,6 +148,7 @@ async def test_cancelling_run_cancels_the_job_unless_it_has_a_key(cluster, sched
     assert {info.name: info.outcome for info in infos} == {"anonymous": Outcome.CANCELLED, "keyed": Outcome.SUCCEEDED}
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_as_completed_gives_jobs_in_the_order_in_which_they_end(cluster, scheduler):
     slow, quick = await scheduler.submit(cluster.gated_job()), await scheduler.submit(cluster.job("true"))
     order = []

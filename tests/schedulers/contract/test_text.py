@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import pytest
 
 from cerulean_async import JobDescription, Outcome
-from tests.kit.clusters import EVERY_ROUTE
+from tests.kit.clusters import CHEAPEST_ROUTE, CHEAPEST_SSH_ROUTE, EVERY_WAY_TO_START
 
 AWKWARD = [
     "",
@@ -30,7 +30,7 @@ async def read_words(cluster, path):
     return data.decode(errors="surrogateescape").split("\0")[:-1]
 
 
-@pytest.mark.on(*EVERY_ROUTE)
+@pytest.mark.on(*EVERY_WAY_TO_START)
 async def test_awkward_text_arrives_byte_for_byte(cluster, scheduler):
     odd = "".join(AWKWARD[1:]).replace("/", "")[:200]
     directory = cluster.folder / odd
@@ -64,6 +64,7 @@ async def test_any_name_will_do(cluster, scheduler):
     assert [(info.name, info.outcome) for info in infos] == [(name, Outcome.SUCCEEDED) for name in names]
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_a_path_as_command_is_one_word(cluster, scheduler):
     await cluster.shell("cat >'my $tool'; chmod +x 'my $tool'", stdin='#!/bin/sh\necho "ran with $1"\n')
     info = await scheduler.run(cluster.job(PurePosixPath("./my $tool"), "a b"))
@@ -83,6 +84,7 @@ async def test_a_job_starts_from_the_login_then_setup_then_environment(cluster, 
     assert await cluster.read(info.stdout_file) == f"hello\nsetup environment yes {home} {home} {umask}\n"
 
 
+@pytest.mark.on(CHEAPEST_SSH_ROUTE)
 async def test_a_leading_tilde_is_the_remote_home(cluster, scheduler):
     home = (await cluster.shell("echo ~")).strip()
     way_back = "/".join([".."] * home.count("/")) + str(cluster.folder)
@@ -91,6 +93,7 @@ async def test_a_leading_tilde_is_the_remote_home(cluster, scheduler):
     assert await cluster.read("out") == f"{home}\n"
 
 
+@pytest.mark.on(CHEAPEST_ROUTE)
 async def test_output_replaces_an_older_file_and_both_streams_can_share_one(cluster, scheduler):
     await cluster.shell("echo older >both")
     await scheduler.run(cluster.job("echo 1; echo 2 >&2; echo 3", stdout_file="both", stderr_file="both"))
