@@ -2,6 +2,8 @@
 # Every daemon that the tests share, on loopback. Run as root on Debian 12: all.sh up | down
 # State lives in ${TESTBED_DIR:-/var/tmp/testbed}.
 set -euo pipefail
+# shellcheck source=tests/testbed/common.sh
+. "$(dirname "$0")/common.sh"
 cd "$(dirname "$0")"
 
 # What tests start for themselves: private Slurm clusters with accounting, and logins with tcsh or one-time codes.
@@ -12,11 +14,7 @@ extras+=(busybox acl) # Other sites' tools and folders; see tests/kit/tools.py.
 case ${1:-} in
 up)
     echo "Installing and starting sshd, Slurm, HTCondor and Grid Engine on loopback (TESTBED=off skips this)."
-    if [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${extras[@]}" 2>&1 | sort -u) != installed ]]; then
-        apt-get -qq update
-        DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
-            install --no-install-recommends "${extras[@]}" >/dev/null
-    fi
+    need "${extras[@]}"
     # Debian has no old bash. Where micromamba is missing, the tests make do with the system's.
     old_bash=${TESTBED_DIR:-/var/tmp/testbed}/bash-4.4
     if [[ ! -x $old_bash/bin/bash ]] && command -v micromamba >/dev/null; then

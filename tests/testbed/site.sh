@@ -21,6 +21,8 @@
 # it builds a new one, with empty homes and job ids from 1. The hosts' network is a namespace with no way out, and the
 # ways in are six ports of 127.0.0.1, from 17600 + 10 * INSTANCE.
 set -euo pipefail
+# shellcheck source=tests/testbed/common.sh
+. "$(dirname "$0")/common.sh"
 
 # From Linux 6.16 on, it can catch system calls with seccomp, which is much quicker than ptrace. Only sid has that.
 kernel_suite=sid
@@ -38,8 +40,7 @@ subnet=10.77.0
 kernel=$main/$kernel_package-$kernel_suite
 image=$kernel/$suite.img # It holds the kernel's modules.
 share=$dir/share # The hosts see it as /site.
-
-die() { echo "$*" >&2; exit 1; }
+wait_seconds=180
 
 # Prints a process's pid. Fails if it is gone, or the pid now belongs to another program.
 pid_of() {
@@ -52,40 +53,6 @@ boot_is_over() { [[ -e $share/log/$1.ready ]] || stopped "$1"; }
 on() { ssh -n -F "$dir/ssh_config" -o ConnectTimeout=20 "$@"; }
 nodes_ready() { [[ $(on login1 sinfo -hN -p batch -o %t | grep -cxE 'idle|mix|alloc') == 2 ]]; }
 settings() { echo "$suite $nfs_options ${TOOLS:-} ${MIN_JOB_AGE:-}" && cksum <"$0"; }
-
-wait_for() {
-    local deadline=$((SECONDS + 180))
-    until "$@" &>/dev/null; do
-        ((SECONDS < deadline)) || return 1
-        sleep 0.2
-    done
-}
-
-need() {
-    [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$@" 2>&1 | sort -u) == installed ]] && return
-    apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
-        install --no-install-recommends "$@" >/dev/null
-}
-
-# unpack SUITE TREE install|download PACKAGE... unpacks packages of some Debian, with or without what they depend on.
-unpack() {
-    local apt=$dir/apt-$1 mirror file
-    mkdir -p "$apt"/{lists,archives}/partial "$2"
-    # shellcheck disable=SC2016
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >"$apt/sources.list"
-    touch "$apt/status"
-    local get=(apt-get -qq -o "Dir::Etc::sourcelist=$apt/sources.list" -o Dir::Etc::sourceparts=-
-        -o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt"
-        -o APT::Sandbox::User=root --no-install-recommends)
-    "${get[@]}" update
-    (cd "$apt/archives" && "${get[@]}" --download-only "${@:3}")
-    for file in "$apt"/archives/*.deb; do
-        dpkg-deb --fsys-tarfile "$file" | tar -x --keep-directory-symlink -C "$2" --exclude=./usr/share/{doc,man,locale}
-    done
-    rm -rf "$apt"
-}
 
 no_kernel() {
     die "The site's kernel, $kernel_package from Debian $kernel_suite, cannot be had or does not run here." \

@@ -15,14 +15,15 @@
 # it builds a new one, with no history and job ids from 1. `down` cancels all jobs.
 # The daemons bind to the address of the host's own name, normally a loopback one.
 set -euo pipefail
+# shellcheck source=tests/testbed/common.sh
+. "$(dirname "$0")/common.sh"
 
 dir=${TESTBED_DIR:-/var/tmp/testbed}/slurm${INSTANCE:+-$INSTANCE}
 n=${INSTANCE:+i$INSTANCE}n # Control groups are named after the nodes, so no two clusters may share a name.
 port=$((16800 + 100 * ${INSTANCE:-0}))
 host=$(hostname -s)
 export SLURM_CONF=$dir/slurm.conf
-
-die() { echo "$*" >&2; exit 1; }
+wait_seconds=30
 
 # Prints a daemon's pid. Fails if the daemon is gone, or its pid now belongs to another program.
 pid_of() {
@@ -33,21 +34,6 @@ running() { pid_of "$1" >/dev/null; }
 exited() { ! grep -qs '^State:[[:space:]]*[^Z[:space:]]' "/proc/$1"/task/*/status; }
 no_active_jobs() { [[ -z $(squeue -h -t running,completing,suspended) ]]; }
 nodes_ready() { [[ $(sinfo -hN -p batch -o %t | grep -cxE 'idle|mix|alloc') == 2 ]]; }
-
-wait_for() {
-    local deadline=$((SECONDS + 30))
-    until "$@" &>/dev/null; do
-        ((SECONDS < deadline)) || return 1
-        sleep 0.1
-    done
-}
-
-need() {
-    [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$@" 2>&1 | sort -u) == installed ]] && return
-    apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
-        install --no-install-recommends "$@"
-}
 
 slurm_conf() {
     cat <<END
