@@ -21,6 +21,8 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Disk:
+    """A small file system that a test fills or makes read-only."""
+
     def __init__(self, path):
         self.path = path
 
@@ -32,7 +34,7 @@ class Disk:
         (self.path / "filler").unlink()
 
     def protect(self):
-        """Unlike a remount, this works while jobs have files open."""
+        """Make all files read-only. Unlike a remount, this works while jobs have files open."""
         subprocess.run(["chmod", "-R", "a-w", self.path], check=True)
 
 

@@ -10,6 +10,8 @@ from cerulean_async import JobDescription, connect
 
 
 class Client:
+    """Tells the process what to submit, and reads its answers."""
+
     def __init__(self, process):
         self._process = process
 
@@ -28,7 +30,7 @@ class Client:
 
 @contextlib.asynccontextmanager
 async def client_process(url, options):
-    """It has connected by the time it is yielded."""
+    """A `Client` that has connected to the cluster, and is killed at the end of the block."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", __name__, url, json.dumps(options, default=str)),
         cwd=Path(__file__).parents[2],

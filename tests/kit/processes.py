@@ -14,7 +14,7 @@ def is_alive(pid):
 
 
 def command_lines():
-    """Of every process, as any user of the machine can read them."""
+    """The command line of every process, as any user of the machine can read it."""
     return subprocess.run(["ps", "-A", "-ww", "-o", "args="], stdout=subprocess.PIPE, check=True).stdout
 
 

@@ -30,7 +30,10 @@ UP, DOWN = "up", "down"
 
 
 class Relay:
-    """`delay` is in seconds, each way. `ssh_config` and `host` say how the sshd on `port` is reached directly."""
+    """Passes connections on to the sshd on `port`, and breaks them on demand.
+
+    `delay` is in seconds, each way. `ssh_config` and `host` say how that sshd is reached directly.
+    """
 
     def __init__(
         self, port=testbed.SSH_PORT, *, delay=0.0, ssh_config=testbed.SSH_CONFIG, host=testbed.SSH_HOST, alias=ALIAS
@@ -42,7 +45,7 @@ class Relay:
         self.cuts = 0
         """How many times a cut hit an open connection."""
         self.passed = {UP: 0, DOWN: 0}
-        """Bytes so far."""
+        """How many bytes it has delivered in each direction."""
         self._target, self._direct = port, (ssh_config, host)
         self._state = threading.Condition()
         self._open = set()
@@ -179,8 +182,11 @@ class Relay:
 
 
 class _Connection:
+    """The two sockets of one relayed connection, and the directions in which it is frozen."""
+
     def __init__(self, client, server, frozen):
-        self.sockets, self.frozen = (client, server), frozen
+        self.sockets = (client, server)
+        self.frozen = frozen
         for end in self.sockets:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 

@@ -54,7 +54,7 @@ def need(*daemons):
 
 @functools.cache
 def bare_python():
-    """One with no packages and this process's minor version. The system's comes first, as any user can run it."""
+    """A Python of this minor version with no packages. The system's comes first, as any user can run it."""
     name = f"python{sys.version_info.major}.{sys.version_info.minor}"
     return shutil.which(name, path=f"/usr/bin:{sys.base_prefix}/bin")
 

@@ -32,6 +32,8 @@ def eventually(probe, expected=True):
 
 
 class Cluster:
+    """An installed stand-in, with the waits that a replay needs between the recorded steps."""
+
     def __init__(self, directory, **settings):
         self.directory = directory / "torque"
         self.prefix = install(self.directory, **settings)

@@ -1,3 +1,5 @@
+"""`submit_many`: a list of jobs goes in as arrays, whose tasks are jobs like any other."""
+
 import asyncio
 import re
 

@@ -1,3 +1,5 @@
+"""`after`: a job starts when its parents have succeeded, and otherwise never."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""`follow`: a job's output arrives whole while it is written."""
+
 import asyncio
 
 import pytest
