@@ -1,1 +1,4 @@
-"""Files on any terminal: `RemotePath` and `copy`."""
+"""Files on any terminal: `RemotePath` (in `path`) and `copy` (in `copying`, with its parts in `transfer/`).
+
+Both call the bash functions in `shell/` through the terminal's transport, so a cluster needs no SFTP.
+"""

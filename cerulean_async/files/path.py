@@ -1,6 +1,5 @@
-"""Paths on the machine behind a terminal."""
+"""`RemotePath`. Methods that touch the disk call a function of shell/paths.sh or shell/common.sh."""
 
-import asyncio
 import contextlib
 import errno
 import functools
@@ -12,18 +11,20 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import PurePath, PurePosixPath
 from typing import Self
 
+from cerulean_async.concurrency.pacing import cooperatively
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.files.entries import BATCH_SIZE
-from cerulean_async.files.patterns import Pattern
-from cerulean_async.files.scripts import decode, parse_stat, remote_error, script
-from cerulean_async.files.streams import on_a_live_shell, read_file, write_file
+from cerulean_async.files.patterns import GlobPattern
+from cerulean_async.files.scripts import decode_name, parse_stat, run_script, script
+from cerulean_async.files.streams import read_file, write_file
 from cerulean_async.jobs import checks
 from cerulean_async.jobs.description import StrPath
 from cerulean_async.terminals.quoting import join, quote, quote_path
-from cerulean_async.terminals.terminal import Terminal, transport_of
+from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.terminals.transport import skipping_dead_shells
 
-_DEADLINE = 60
-_TREE_DEADLINE = 3600  # A large tree on a parallel file system takes its time.
+_TIMEOUT = 60
+_TREE_TIMEOUT = 3600  # A large tree on a parallel file system takes its time.
 
 
 @functools.total_ordering
@@ -40,7 +41,8 @@ class RemotePath:
         if not isinstance(terminal, Terminal):
             raise WrongTypeError("terminal", "a terminal, such as scheduler.terminal", terminal)
         text = _text(path, "path")
-        self._terminal, self._path = terminal, PurePosixPath(text)
+        self._terminal = terminal
+        self._path = PurePosixPath(text)
         if self._path.parts[:1] == ("~",) and not text.startswith("~"):
             self._path = "~" / self._path  # `./~` is a file of that name, and must not turn into the home.
 
@@ -51,13 +53,13 @@ class RemotePath:
         return f"RemotePath({self._terminal!r}, {str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RemotePath) and self._terminal is other._terminal and self._path == other._path
+        return isinstance(other, RemotePath) and self._terminal is other.terminal and str(self) == str(other)
 
     def __hash__(self) -> int:
         return hash((self._terminal, self._path))
 
     def __lt__(self, other: Self) -> bool:
-        return self._path < other._path if isinstance(other, RemotePath) else NotImplemented
+        return self._path < PurePosixPath(str(other)) if isinstance(other, RemotePath) else NotImplemented
 
     def __truediv__(self, name: StrPath) -> Self:
         return self.joinpath(name)
@@ -88,14 +90,14 @@ class RemotePath:
 
     @property
     def parent(self) -> Self:
-        return self._at(self._path.parent)
+        return self._with_path(self._path.parent)
 
     @property
     def parents(self) -> tuple[Self, ...]:
-        return tuple(map(self._at, self._path.parents))
+        return tuple(map(self._with_path, self._path.parents))
 
     def joinpath(self, *names: StrPath) -> Self:
-        return self._at(posixpath.join(str(self), *(_text(name, "path") for name in names)))
+        return self._with_path(posixpath.join(str(self), *(_text(name, "path") for name in names)))
 
     def with_name(self, name: str) -> Self:
         return self.parent / self._path.with_name(name).name
@@ -113,11 +115,11 @@ class RemotePath:
         return self._path.is_absolute()
 
     def is_relative_to(self, other: "StrPath | RemotePath") -> bool:
-        return self._path.is_relative_to(self._beside(other, "other")._path)
+        return self._path.is_relative_to(str(self._on_this_terminal(other, "other")))
 
     def relative_to(self, other: "StrPath | RemotePath") -> PurePosixPath:
         """A plain path, which can be joined to a local or a remote one."""
-        return self._path.relative_to(self._beside(other, "other")._path)
+        return self._path.relative_to(str(self._on_this_terminal(other, "other")))
 
     def match(self, pattern: str) -> bool:
         return self._path.match(pattern)
@@ -130,26 +132,28 @@ class RemotePath:
 
     async def exists(self, *, follow_symlinks: bool = True) -> bool:
         """`False` only if nothing is there. If the host cannot tell, as for want of permission, it raises."""
-        return await self._is(bool, follow_symlinks)
+        return await self._has_mode(bool, follow_symlinks=follow_symlinks)
 
     async def is_file(self) -> bool:
-        return await self._is(stat.S_ISREG, True)
+        return await self._has_mode(stat.S_ISREG)
 
     async def is_dir(self) -> bool:
-        return await self._is(stat.S_ISDIR, True)
+        return await self._has_mode(stat.S_ISDIR)
 
     async def is_symlink(self) -> bool:
-        return await self._is(stat.S_ISLNK, False)
+        return await self._has_mode(stat.S_ISLNK, follow_symlinks=False)
 
     async def samefile(self, other: "StrPath | RemotePath") -> bool:
-        return os.path.samestat(await self.stat(), await self._beside(other, "other").stat())
+        return os.path.samestat(await self.stat(), await self._on_this_terminal(other, "other").stat())
 
     async def absolute(self) -> Self:
         """The path from the root, with the home spelt out."""
         if self.is_absolute():
             return self
-        home = self._at(decode(await self._run(script(None, 'printf %s "$PWD"'))))
-        return home.joinpath(*self.parts[self.parts[:1] == ("~",) :])
+        print_home = script(None, 'printf %s "$PWD"')
+        home = self._with_path(decode_name(await run_script(self._terminal, print_home, str(self), timeout=_TIMEOUT)))
+        below_home = self.parts[1:] if self.parts[:1] == ("~",) else self.parts
+        return home.joinpath(*below_home)
 
     async def expanduser(self) -> Self:
         return await self.absolute() if self.parts[:1] == ("~",) else self
@@ -157,16 +161,18 @@ class RemotePath:
     async def resolve(self, strict: bool = False) -> Self:
         if strict:
             await self.stat()
-        return self._at(posixpath.normpath(decode(await self._call("_resolve")) or "/"))
+        return self._with_path(posixpath.normpath(decode_name(await self._call("_resolve")) or "/"))
 
     async def readlink(self) -> PurePosixPath:
         """The link's text. If that is relative, it starts at the link's folder."""
-        return PurePosixPath(decode(await self._call("_readlink")))
+        return PurePosixPath(decode_name(await self._call("_readlink")))
 
     async def read_bytes(self) -> bytes:
         # Most files are small, and need not queue for a stream behind large copies.
         start = await self._call("_open", f"; head -c {BATCH_SIZE}")
-        return start if len(start) < BATCH_SIZE else await on_a_live_shell(lambda: read_file(self._terminal, str(self)))
+        if len(start) < BATCH_SIZE:
+            return start
+        return await skipping_dead_shells(lambda: read_file(self._terminal, str(self)))
 
     async def read_text(
         self, encoding: str | None = None, errors: str | None = None, newline: str | None = None
@@ -179,7 +185,7 @@ class RemotePath:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise WrongTypeError("data", "bytes", data)
         content = bytes(data)
-        await on_a_live_shell(lambda: write_file(self._terminal, str(self), content))
+        await skipping_dead_shells(lambda: write_file(self._terminal, str(self), content))
         return len(content)
 
     async def write_text(
@@ -192,20 +198,18 @@ class RemotePath:
         return len(data)
 
     async def iterdir(self) -> AsyncIterator[Self]:
-        for count, name in enumerate(_names(await self._call("_list")), 1):
+        async for name in cooperatively(_names(await self._call("_list"))):
             yield self / name
-            await _give_way(count)
 
     async def glob(self, pattern: str) -> AsyncIterator[Self]:
         """What matches, in one round trip. `**` stands for any depth, and does not follow symbolic links."""
-        wanted = Pattern(pattern)
-        output = await self._call("cd", "2>/dev/null || exit 0; _glob .", join(wanted.steps), timeout=_TREE_DEADLINE)
+        wanted = GlobPattern(pattern)
+        output = await self._call("cd", "2>/dev/null || exit 0; _glob .", join(wanted.steps), timeout=_TREE_TIMEOUT)
         seen = set()
-        for count, name in enumerate(_names(output), 1):
+        async for name in cooperatively(_names(output)):
             if name not in seen and wanted.matches(name):
                 seen.add(name)
                 yield self / name
-            await _give_way(count)
 
     def rglob(self, pattern: str) -> AsyncIterator[Self]:
         return self.glob(f"**/{checks.text(pattern, 'pattern')}")
@@ -222,21 +226,22 @@ class RemotePath:
     async def symlink_to(self, target: "StrPath | RemotePath") -> None:
         """A `RemotePath` is linked to by its absolute path. Any other `target` is the link's text."""
         if isinstance(target, RemotePath):
-            target = str(await self._beside(target, "target").absolute())
+            target = str(await self._on_this_terminal(target, "target").absolute())
         text = _text(target, "target")
         await self._call("_symlink", quote_path(text) if text.startswith("~/") else quote(text))
 
     async def rename(self, target: "StrPath | RemotePath") -> Self:
         """Move it within one file system, in place of any file at `target`, and return its new path."""
-        moved = self._beside(target, "target")
-        await self._run(script("paths.sh", "_rename", str(self), str(moved)), str(moved))
+        moved = self._on_this_terminal(target, "target")
+        paths = (str(self), str(moved))
+        await run_script(self._terminal, script("paths.sh", "_rename", *paths), *paths, timeout=_TIMEOUT)
         return moved
 
     async def replace(self, target: "StrPath | RemotePath") -> Self:
         return await self.rename(target)
 
     async def unlink(self, missing_ok: bool = False) -> None:
-        with contextlib.suppress(*[FileNotFoundError] * missing_ok):
+        with contextlib.suppress(FileNotFoundError) if missing_ok else contextlib.nullcontext():
             await self._call("_unlink")
 
     async def rmdir(self) -> None:
@@ -244,20 +249,21 @@ class RemotePath:
 
     async def rmtree(self, missing_ok: bool = False) -> None:
         """Remove a folder and all in it. It follows no symbolic link, and refuses the home and the root."""
-        with contextlib.suppress(*[FileNotFoundError] * missing_ok):
-            await self._call("_rmtree", timeout=_TREE_DEADLINE)
+        with contextlib.suppress(FileNotFoundError) if missing_ok else contextlib.nullcontext():
+            await self._call("_rmtree", timeout=_TREE_TIMEOUT)
 
-    def _at(self, path: StrPath) -> Self:
+    def _with_path(self, path: StrPath) -> Self:
         return type(self)(self._terminal, path)
 
-    def _beside(self, other: "StrPath | RemotePath", field: str) -> Self:
+    def _on_this_terminal(self, other: "StrPath | RemotePath", field: str) -> Self:
         if not isinstance(other, RemotePath):
-            return self._at(_text(other, field))
-        if other._terminal is not self._terminal:
+            return self._with_path(_text(other, field))
+        if other.terminal is not self._terminal:
             raise InvalidInputError(field, "is on another terminal; only `copy` works between two")
-        return self._at(other._path)
+        return self._with_path(str(other))
 
-    async def _is(self, test: Callable[[int], bool], follow_symlinks: bool) -> bool:
+    async def _has_mode(self, test: Callable[[int], bool], *, follow_symlinks: bool = True) -> bool:
+        """Whether something is at this path, and its mode passes `test`."""
         try:
             return test((await self.stat(follow_symlinks=follow_symlinks)).st_mode)
         except OSError as error:
@@ -265,18 +271,14 @@ class RemotePath:
                 return False
             raise
 
-    async def _call(self, function: str, *words: str, timeout: float = _DEADLINE) -> bytes:
-        return await self._run(script("paths.sh", function, str(self), rest=" ".join(words)), timeout=timeout)
-
-    async def _run(self, request: str, other: str | None = None, *, timeout: float = _DEADLINE) -> bytes:
-        exit_code, stdout, stderr = await transport_of(self._terminal).request(request, timeout=timeout, reserved=False)
-        if exit_code:
-            raise remote_error(stderr, transport_of(self._terminal).where, str(self), other)
-        return stdout
+    async def _call(self, function: str, *words: str, timeout: float = _TIMEOUT) -> bytes:
+        """Call a shell function with this path and then `words`, which are shell code, and return its output."""
+        code = script("paths.sh", function, str(self), rest=" ".join(words))
+        return await run_script(self._terminal, code, str(self), timeout=timeout)
 
 
 def _text(path: object, field: str) -> str:
-    """Unlike elsewhere, a name may be all blanks: one that is on the disk must be within reach."""
+    """Check a path. Unlike elsewhere it may be all blanks, as every name that is on the disk must be usable."""
     if isinstance(path, str) and path:
         return checks.text(path, field)
     return checks.text(path.as_posix(), field) if isinstance(path, PurePath) else checks.path(path, field)
@@ -287,13 +289,9 @@ def _mode(mode: int) -> int:
 
 
 def _flag(value: bool) -> str:
+    """A shell word that is empty for false."""
     return "yes" if value else "''"
 
 
 def _names(output: bytes) -> Iterator[str]:
-    return filter(None, decode(output).split("\0"))
-
-
-async def _give_way(count: int) -> None:
-    if count % 500 == 0:
-        await asyncio.sleep(0)
+    return filter(None, decode_name(output).split("\0"))

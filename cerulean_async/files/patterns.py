@@ -7,18 +7,21 @@ from fnmatch import fnmatchcase
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import checks
 
-_WILD_STRETCH = re.compile(r"[*?\[](.*[*?\]])?", re.DOTALL)
+# This matches the part of a name from its first wildcard to its last.
+_WILDCARDS = re.compile(r"[*?\[](.*[*?\]])?", re.DOTALL)
 
 
-class Pattern:
+class GlobPattern:
+    """A pattern of `RemotePath.glob`: the steps of the search on the cluster, and the test of what that finds."""
+
     def __init__(self, text: str) -> None:
         self._segments = [segment for segment in checks.filled(text, "pattern").split("/") if segment not in ("", ".")]
         if text.startswith("/") or not self._segments:
             raise InvalidInputError("pattern", "must name something below the folder, such as `*.csv`")
-        self.steps = [name if name == "**" else _WILD_STRETCH.sub("/", name, 1) for name in self._segments]
-        """For `_glob` in paths.sh."""
+        self.steps = [name if name == "**" else _WILDCARDS.sub("/", name, 1) for name in self._segments]
+        """The arguments of `_glob` in paths.sh, in which a slash stands for any text."""
         if text.endswith("/"):
-            self.steps.append(".")  # Only a folder has one.
+            self.steps.append(".")  # A final slash asks for folders, and only a folder holds ".".
 
     def matches(self, path: str) -> bool:
         return _matches([name for name in path.split("/") if name != "."], self._segments)

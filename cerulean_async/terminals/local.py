@@ -1,7 +1,7 @@
-"""This machine."""
+"""`LocalTerminal`, which runs commands on this machine."""
 
-from cerulean_async.terminals.channel import Channel, Link
-from cerulean_async.terminals.process import ProcessChannel
+from cerulean_async.terminals.links.base import Channel, Link
+from cerulean_async.terminals.links.process import ProcessChannel
 from cerulean_async.terminals.terminal import Terminal
 
 
@@ -20,6 +20,8 @@ class LocalTerminal(Terminal):
 
 
 class _LocalLink(Link):
+    """Starts each bash as a child process. There is no login, so the link never closes."""
+
     @property
     def closed(self) -> bool:
         return False
@@ -28,4 +30,4 @@ class _LocalLink(Link):
         return await ProcessChannel.start("bash", "--norc", "-s")
 
     async def aclose(self) -> None:
-        """There is nothing but the channels."""
+        """Do nothing, as the pool closes the channels and there is no login to end."""

@@ -1,4 +1,4 @@
-"""SSH through the system's own program."""
+"""`OpenSshTerminal`, which runs the system's `ssh`. Its link is a ControlMaster, and each channel is one more `ssh`."""
 
 import asyncio
 import math
@@ -7,22 +7,27 @@ import re
 import shutil
 import tempfile
 
-import attrs
-
 from cerulean_async.errors import CeruleanError, ConnectionLostError
 from cerulean_async.jobs.description import StrPath
-from cerulean_async.terminals.channel import START_BASH, Channel, Link, SessionRefusedError
-from cerulean_async.terminals.process import ProcessChannel
-from cerulean_async.terminals.remote import CONNECT_DEADLINE, MISSED_KEEPALIVES, Address, RemoteTerminal
-from cerulean_async.terminals.ssh_program import output_of, resolve, ssh_command
+from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
+from cerulean_async.terminals.links.process import ProcessChannel
+from cerulean_async.terminals.remote.base import (
+    CONNECT_TIMEOUT,
+    MISSED_KEEPALIVES,
+    START_BASH,
+    RemoteTerminal,
+    SshAddress,
+)
+from cerulean_async.terminals.remote.ssh_program import resolve_config, run_ssh, ssh_command
 
+_LOGIN_TIMEOUT = 2 * CONNECT_TIMEOUT
 _LOGGED_IN = "cerulean-logged-in"
-# `ssh -N` would outlive a client that is killed, so a companion ends it when its standard input closes.
-_TETHERED = 'exec 3<&0; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&- </dev/null'
-_ALWAYS = {"BatchMode": "yes", "ClearAllForwardings": "yes", "LogLevel": "ERROR"}
+# This runs its arguments, and ends them when its input closes. By itself, `ssh -N` would outlive a killed client.
+_RUN_UNTIL_INPUT_ENDS = 'exec 3<&0; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&- </dev/null'
+_OPTIONS = {"BatchMode": "yes", "ClearAllForwardings": "yes", "LogLevel": "ERROR"}
 # An older ssh refuses these, so each is passed only if it shows among the resolved settings.
-_WHERE_KNOWN = {"RemoteCommand": "none", "SessionType": "default", "StdinNull": "no", "ForkAfterAuthentication": "no"}
-# What ssh, or the shell of its ProxyCommand, says of faults that waiting does not mend.
+_NEWER_OPTIONS = {"RemoteCommand": "none", "SessionType": "default", "StdinNull": "no", "ForkAfterAuthentication": "no"}
+# This is what ssh, or the shell of its ProxyCommand, says of faults in the settings. They are not transient.
 _MISCONFIGURED = re.compile(
     r"^usage: ssh|Bad configuration option|Unable to negotiate|too long for Unix domain socket|ControlPath too long"
     r"|exec: .*not found"
@@ -51,17 +56,21 @@ class OpenSshTerminal(RemoteTerminal):
         super().__init__(host, port, username, ssh_config, keepalive)
 
     async def _connect(self) -> Link:
-        settings = await resolve(self._address)
-        overrides = {name: value for name, value in _WHERE_KNOWN.items() if name.lower() in settings}
-        ssh = _Ssh(self._address, _options(**_ALWAYS, **overrides))
-        if "controlpath" in settings:
-            borrowed = _Master(ssh, settings["controlpath"][0])
-            if (await output_of(ssh.command("-S", borrowed.socket, "-O", "check"))).exit_code == 0:
+        config = await resolve_config(self._address)
+        newer_options = {name: value for name, value in _NEWER_OPTIONS.items() if name.lower() in config}
+        options = _options(**_OPTIONS, **newer_options)
+        if "controlpath" in config:
+            borrowed = _ControlMaster(self._address, options, config["controlpath"][0])
+            if await borrowed.is_running():
                 return borrowed
-        self._check_not_refused()
-        master = _OwnMaster(ssh, await asyncio.to_thread(tempfile.mkdtemp, prefix="cerulean-"))
+        self._errors.check_not_refused()
+        folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="cerulean-")
+        master = _PrivateControlMaster(self._address, options, folder)
         try:
-            if _LOGGED_IN not in (output := await master.start(self._keepalive)):
+            output = await master.start(self._keepalive)
+            if output is None:
+                raise self._errors.unreachable(f"no answer within {_LOGIN_TIMEOUT} s")
+            if _LOGGED_IN not in output:
                 raise self._translate(output)
         except BaseException:
             await master.aclose()
@@ -69,68 +78,72 @@ class OpenSshTerminal(RemoteTerminal):
         return master
 
     def _translate(self, output: str) -> CeruleanError:
-        words = " ".join(line.strip() for line in output.splitlines()[-3:]) or "ssh gave no reason"
+        """Our error for what ssh printed when its login failed."""
+        reason = " ".join(line.strip() for line in output.splitlines()[-3:]) or "ssh gave no reason"
         if "Host key verification failed" in output:
-            return self._untrusted(words)
+            return self._errors.untrusted_host_key(reason)
         if re.search(r"Permission denied \(|authentication failures", output):
-            return self._refused(
-                words,
+            return self._errors.refused(
+                reason,
                 "Check the user name and the key or agent. If the site asks for a password or a one-time code, "
                 f"set ControlPath in ssh_config and log in again with `ssh -fNM {self._address.host}`.",
             )
         if "Could not resolve hostname" in output:
-            return self._unresolved(words)
+            return self._errors.unresolved_name(reason)
         if faults := list(filter(_MISCONFIGURED.search, output.splitlines())):
-            return self._misconfigured(faults[0].strip())
-        return self._unreachable(words)
+            return self._errors.misconfigured(faults[0].strip())
+        return self._errors.unreachable(reason)
 
 
-@attrs.frozen
-class _Ssh:
-    address: Address
-    common_options: list[str]
+class _OpenSshChannel(ProcessChannel):
+    """An `ssh` process that runs one remote bash through a ControlMaster."""
 
-    def command(self, *options: str) -> list[str]:
-        return ssh_command(self.address, *options, *self.common_options)
-
-
-class _SshChannel(ProcessChannel):
     @property
     def exited(self) -> bool:
-        """An ssh that lost its link, or was killed, says nothing about the shell."""
+        # An ssh that lost its link (255) or was killed (negative) says nothing about the shell.
         return self.exit_code is not None and 0 <= self.exit_code < 255
 
 
-class _Master(Link):
-    """A ControlMaster that somebody else runs."""
+class _ControlMaster(Link):
+    """A link through the socket of a ControlMaster. As it is, it borrows one that the user has started."""
 
-    def __init__(self, ssh: _Ssh, socket: str) -> None:
-        self._ssh = ssh
+    def __init__(self, address: SshAddress, options: list[str], socket: str) -> None:
+        self._address = address
+        self._options = options
+        self._socket = socket.replace("%", "%%")
         self._gone = False
-        self.socket = socket.replace("%", "%%")
 
     @property
     def closed(self) -> bool:
         return self._gone
 
+    async def is_running(self) -> bool:
+        return (await run_ssh(self._command("-O", "check"))).returncode == 0
+
     async def open_channel(self) -> Channel:
         # If the master is gone or full, ssh would log in by itself. A proxy that fails prevents that.
         options = _options(ControlMaster="no", ProxyCommand="false", PermitLocalCommand="no")
-        return await _SshChannel.start(*self._ssh.command("-S", self.socket, *options), START_BASH)
+        return await _OpenSshChannel.start(*self._command(*options), START_BASH)
 
-    def explain(self, last_words: str) -> ConnectionLostError | None:
-        if "Session open refused" in last_words:
-            return SessionRefusedError(f"{self._ssh.address} allows no further session")
+    def diagnose(self, output: str) -> ConnectionLostError | None:
+        if "Session open refused" in output:
+            return SessionRefusedError(f"{self._address} allows no further session")
         self._gone = True
         return None
 
     async def aclose(self) -> None:
-        """It is not ours to close."""
+        """Leave the master open, as it is the user's."""
+
+    def _command(self, *options: str) -> list[str]:
+        """A command line of ssh for this socket. `options` come first, and so win over the common ones."""
+        return ssh_command(self._address, "-S", self._socket, *options, *self._options)
 
 
-class _OwnMaster(_Master):
-    def __init__(self, ssh: _Ssh, folder: str) -> None:
-        super().__init__(ssh, os.path.join(folder, "s"))
+class _PrivateControlMaster(_ControlMaster):
+    """A ControlMaster that the terminal starts and ends itself. Its socket lies in a temporary folder."""
+
+    def __init__(self, address: SshAddress, options: list[str], folder: str) -> None:
+        super().__init__(address, options, os.path.join(folder, "s"))
         self._folder = folder
         self._process: ProcessChannel | None = None
 
@@ -138,24 +151,27 @@ class _OwnMaster(_Master):
     def closed(self) -> bool:
         return self._gone or not self._process or self._process.exit_code is not None
 
-    async def start(self, keepalive: float) -> str:
-        """Log in, and return what ssh printed meanwhile."""
+    async def start(self, keepalive: float) -> str | None:
+        """Log in, and return what ssh printed, which holds `_LOGGED_IN` on success. A time-out gives `None`."""
         options = _options(
             LogLevel="INFO",  # Some reasons for a failed login are printed only from this level.
             ControlPersist="no",
-            ConnectTimeout=CONNECT_DEADLINE,
+            ConnectTimeout=CONNECT_TIMEOUT,
             ServerAliveInterval=math.ceil(keepalive),
             ServerAliveCountMax=MISSED_KEEPALIVES - 1,
             PermitLocalCommand="yes",
-            LocalCommand=f"echo {_LOGGED_IN}",  # It runs once the socket listens.
+            LocalCommand=f"echo {_LOGGED_IN}",  # ssh runs this once the socket listens.
         )
-        ssh = self._ssh.command("-M", "-N", "-S", self.socket, *options)
-        self._process = await ProcessChannel.start("sh", "-c", _TETHERED, "sh", *ssh)
+        ssh = self._command("-M", "-N", *options)
+        self._process = await ProcessChannel.start("sh", "-c", _RUN_UNTIL_INPUT_ENDS, "sh", *ssh)
+        output = b""
         try:
-            async with asyncio.timeout(2 * CONNECT_DEADLINE):
-                return await _read_until(self._process, _LOGGED_IN)
+            async with asyncio.timeout(_LOGIN_TIMEOUT):
+                while _LOGGED_IN.encode() not in output and (chunk := await self._process.receive()):
+                    output += chunk[1]
         except TimeoutError:
-            return f"no answer within {2 * CONNECT_DEADLINE} s"
+            return None
+        return output.decode(errors="replace")
 
     async def aclose(self) -> None:
         try:
@@ -167,10 +183,3 @@ class _OwnMaster(_Master):
 
 def _options(**values: object) -> list[str]:
     return [f"-o{name}={value}" for name, value in values.items()]
-
-
-async def _read_until(process: ProcessChannel, marker: str) -> str:
-    output = b""
-    while marker.encode() not in output and (chunk := await process.receive()):
-        output += chunk[1]
-    return output.decode(errors="replace")

@@ -1,55 +1,55 @@
-"""One link and the warm shells on it, shared by every task of one event loop."""
+"""The shells on one link, shared by every task of one event loop."""
 
 import asyncio
 import collections
-import logging
-import time
 from collections.abc import Awaitable, Callable
 
+from cerulean_async.concurrency import clock
 from cerulean_async.concurrency.retry import Backoff
 from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.errors import ConnectionLostError, DeadlineError, NoShellError
-from cerulean_async.terminals.channel import Channel, Link, SessionRefusedError
-from cerulean_async.terminals.shell import NeverStartedError, failed_tool, greeting
+from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
+from cerulean_async.terminals.links.reconnect import Reconnector
+from cerulean_async.terminals.protocol import NeverStartedError, failed_tool, start_handshake
 
-_log = logging.getLogger("cerulean_async")
-
-MAX_SHELLS = 8  # For each kind of call.
-MAX_SESSIONS = 10  # For both together. It is OpenSSH's default limit.
-_MAX_STREAMS = 4  # So that copies always leave room for short requests.
-_SHELL_DEADLINE = 60
-_RETRY_LIMIT_AFTER = 30
+MAX_SHELLS = 8  # Reserved calls may hold this many, and so may the others.
+MAX_SESSIONS = 10  # Both kinds together may hold this many, which is OpenSSH's default limit.
+_MAX_STREAMS = 4  # It is below MAX_SHELLS, so that copies always leave room for short requests.
+_SHELL_START_TIMEOUT = 60
+_LOWERED_LIMIT_SECONDS = 30  # This long after a server has refused a session, the pool asks for more again.
 
 
 class ShellPool:
-    """Lends shells to two kinds of call.
+    """Opens shells as they are needed, and lends them to two kinds of call.
 
     *Reserved* calls are the engine's short requests, and go first. All others may take any time, so they never hold
     the last shell, unless it is the only one.
     """
 
     def __init__(self, where: str, log_in: Callable[[], Awaitable[Link]]) -> None:
-        self._where, self._log_in = where, log_in
-        self._tasks, self._closing = OwnedTasks(), OwnedTasks()
-        self._link: Link | None = None
-        self._login: asyncio.Task[Link] | None = None
-        self._login_pauses = Backoff(0.25, 8)
-        self._last_login = -float("inf")
+        self._where = where
+        self._opening_tasks = OwnedTasks()
+        self._closing_tasks = OwnedTasks()
+        self._reconnector = Reconnector(where, log_in, self._opening_tasks)
         self._idle: list[Channel] = []
         self._busy: dict[Channel, bool] = {}
-        """Whether each is lent to a reserved call."""
+        """For each shell that is lent, whether its call is a reserved one."""
         self._discarded: set[Channel] = set()
         self._opening = 0
-        self._limit, self._limited_until = MAX_SESSIONS, 0.0
+        self._lowered_limit = MAX_SESSIONS
+        self._lowered_until = 0.0
         self._refusal_pauses = Backoff(0.02, 2)
         self._reserved_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
         self._other_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
-        self._bash_works = False
+        self._bash_has_worked = False
         self._closed = False
-        self.streams = asyncio.Semaphore(_MAX_STREAMS)
+        self.stream_slots = asyncio.Semaphore(_MAX_STREAMS)
 
     async def acquire(self, timeout: float | None, *, reserved: bool) -> Channel:
-        """A reserved call waits for `timeout` at most. For the others, time spent behind other calls does not count."""
+        """Borrow a shell.
+
+        A reserved call waits for `timeout` at most. For the others, time spent behind other calls does not count.
+        """
         if self._closed:
             raise self._closed_error()
         waiter: asyncio.Future[Channel] = asyncio.get_running_loop().create_future()
@@ -64,46 +64,59 @@ class ShellPool:
                         f"{self._where} gave no shell within {timeout:g} s{cause}; the command was not sent"
                     )
         except BaseException:
-            if not waiter.cancel() and not waiter.exception():
+            if not waiter.cancel() and not waiter.exception():  # A shell was lent just as the caller gave up.
                 self.release(waiter.result(), reusable=True)
             raise
         return waiter.result()
 
     def release(self, shell: Channel, *, reusable: bool) -> None:
-        if shell not in self._busy:
+        """Give a shell back. One that is not `reusable` is closed, which ends whatever it runs."""
+        if shell not in self._busy:  # The pool has been closed meanwhile.
             return
         del self._busy[shell]
         if reusable:
             self._idle.append(shell)
-            self._login_pauses.reset()
+            self._reconnector.pauses.reset()
         else:
             self._discard(shell)
         self._dispatch()
 
-    def _discard(self, shell: Channel) -> None:
-        self._discarded.add(shell)
-        self._closing.start(self._close(shell))
+    async def aclose(self) -> None:
+        self._closed = True
+        self._fail_waiters(self._closed_error())
+        await self._opening_tasks.aclose()
+        for shell in (*self._idle, *self._busy):
+            self._discard(shell)
+        self._idle.clear()
+        self._busy.clear()
+        await self._closing_tasks.finish()
+        for shell in list(self._discarded):  # A loop that winds down cancels the tasks that were closing these.
+            await self._close_shell(shell)
+        await self._reconnector.disconnect()
 
-    async def _close(self, shell: Channel) -> None:
-        await shell.aclose()
-        self._discarded.discard(shell)
-
-    def _lent(self, *, reserved: bool) -> int:
-        return list(self._busy.values()).count(reserved)
+    # Lending shells.
 
     def _dispatch(self) -> None:
+        """Lend idle shells to the calls that wait, and begin to open as many more as those need."""
         for shell in [shell for shell in self._idle if shell.closed]:
             self._idle.remove(shell)
             self._discard(shell)
-        for reserved, waiters in ((True, self._reserved_waiters), (False, self._other_waiters)):
-            while waiters and (waiters[0].done() or self._may_lend(reserved=reserved)):
-                if not (waiter := waiters.popleft()).done():
-                    shell = self._idle.pop()
-                    self._busy[shell] = reserved
-                    waiter.set_result(shell)
+        self._lend(self._reserved_waiters, reserved=True)
+        self._lend(self._other_waiters, reserved=False)
         for _ in range(self._shells_wanted() - len(self._busy) - len(self._idle) - self._opening):
             self._opening += 1
-            self._tasks.start(self._add_shell())
+            self._opening_tasks.start(self._add_shell())
+
+    def _lend(self, waiters: collections.deque[asyncio.Future[Channel]], *, reserved: bool) -> None:
+        while waiters and (waiters[0].done() or self._may_lend(reserved=reserved)):
+            waiter = waiters.popleft()
+            if not waiter.done():  # Otherwise its caller has given up.
+                shell = self._idle.pop()
+                self._busy[shell] = reserved
+                waiter.set_result(shell)
+
+    def _lent(self, *, reserved: bool) -> int:
+        return list(self._busy.values()).count(reserved)
 
     def _may_lend(self, *, reserved: bool) -> bool:
         lent = self._lent(reserved=reserved)
@@ -114,101 +127,17 @@ class ShellPool:
         return reserved or lent == 0 or leaves_a_spare
 
     def _shells_wanted(self) -> int:
+        """How many shells would serve all calls, within the limits. It is 0 if no call waits."""
         if not self._reserved_waiters and not self._other_waiters:
             return 0
         reserved = min(self._lent(reserved=True) + len(self._reserved_waiters), MAX_SHELLS)
         others = min(self._lent(reserved=False) + len(self._other_waiters), MAX_SHELLS)
         if others > 1:
-            reserved = max(reserved, 1)
-        limit = self._limit if time.monotonic() < self._limited_until else MAX_SESSIONS
-        if self._reserved_waiters:  # It must not wait behind long calls because of one refusal.
+            reserved = max(reserved, 1)  # This is the spare.
+        limit = self._lowered_limit if clock.now() < self._lowered_until else MAX_SESSIONS
+        if self._reserved_waiters:  # One refusal must not leave a reserved call waiting behind long ones.
             limit = max(limit, self._lent(reserved=False) + 1)
         return min(reserved + others, limit)
-
-    async def _add_shell(self) -> None:
-        try:
-            self._idle.append(await self._open_shell())
-            self._refusal_pauses.reset()
-        except Exception as error:
-            live = sum(not shell.closed for shell in (*self._busy, *self._idle))
-            if live or isinstance(error, SessionRefusedError):
-                await self._make_do(live)
-            else:
-                self._fail_waiters(error)
-        finally:
-            self._opening -= 1
-        self._dispatch()
-
-    async def _make_do(self, live: int) -> None:
-        """Use the `live` shells, and try for more later. If none of them will be free soon, try after a pause."""
-        self._limit, self._limited_until = max(live, 1), time.monotonic() + _RETRY_LIMIT_AFTER
-        starved = live == 0 or (bool(self._reserved_waiters) and live <= self._lent(reserved=False))
-        if starved and self._opening == 1:
-            await asyncio.sleep(self._refusal_pauses.next())  # A shell that was closed may still hold the slot.
-
-    async def _open_shell(self) -> Channel:
-        link = self._link
-        if link and not link.closed:
-            try:
-                return await self._open_shell_on(link)
-            except ConnectionLostError:
-                if not link.closed:  # Otherwise it died while idle, and a new login is in order.
-                    raise
-        if not self._login or self._login.done():
-            if self._link and self._link is not link and not self._link.closed:
-                return await self._open_shell_on(self._link)
-            self._login = self._tasks.start(self._reconnect(), expected=Exception)
-            self._login.add_done_callback(self._forget_login)
-        return await self._open_shell_on(await asyncio.shield(self._login))
-
-    def _forget_login(self, login: asyncio.Task[Link]) -> None:
-        """Its traceback would keep a dropped terminal alive."""
-        if self._login is login:
-            self._login = None
-
-    async def _reconnect(self) -> Link:
-        await self._drop_link()
-        await asyncio.sleep(self._last_login + self._login_pauses.next() - time.monotonic())
-        _log.debug("Connecting to %s", self._where)
-        try:
-            self._link = await self._log_in()
-        finally:
-            self._last_login = time.monotonic()
-        self._limited_until = 0
-        return self._link
-
-    async def _open_shell_on(self, link: Link) -> Channel:
-        channel = None
-        try:
-            async with asyncio.timeout(_SHELL_DEADLINE):
-                channel = await link.open_channel()
-                hello = greeting(channel, self._where)
-                try:
-                    await hello.read_all()
-                except ConnectionLostError as error:
-                    if isinstance(error, NeverStartedError) and not link.closed:
-                        raise self._no_shell_error(
-                            f"bash did not start on {self._where}; check that the account can run it, "
-                            f"and that its profile does not exit. It said: {hello.last_words or 'nothing'}"
-                        ) from None
-                    lost = ConnectionLostError(f"the link to {self._where} was lost before the command was sent")
-                    raise link.explain(hello.last_words) or lost from None
-                if tool := failed_tool(hello):
-                    raise self._no_shell_error(
-                        f"`{tool}` does not work on {self._where}; put GNU's coreutils on the account's PATH"
-                    )
-                self._bash_works = True
-                return channel
-        except BaseException as error:
-            if channel:
-                self._discard(channel)
-            if isinstance(error, TimeoutError):
-                raise DeadlineError(f"bash did not start on {self._where} within {_SHELL_DEADLINE} s") from None
-            raise
-
-    def _no_shell_error(self, message: str) -> Exception:
-        """Where a shell has worked before, the host is going down or out of processes, which passes."""
-        return ConnectionLostError(message) if self._bash_works else NoShellError(message)
 
     def _fail_waiters(self, error: Exception) -> None:
         for waiters in (self._reserved_waiters, self._other_waiters):
@@ -219,20 +148,82 @@ class ShellPool:
     def _closed_error(self) -> ConnectionLostError:
         return ConnectionLostError(f"the terminal for {self._where} was closed")
 
-    async def _drop_link(self) -> None:
-        if self._link:
-            await self._link.aclose()
-            self._link = None
+    # Opening and closing shells.
 
-    async def aclose(self) -> None:
-        self._closed = True
-        self._fail_waiters(self._closed_error())
-        await self._tasks.aclose()
-        for shell in (*self._idle, *self._busy):
-            self._discard(shell)
-        self._idle.clear()
-        self._busy.clear()
-        await self._closing.finish()
-        for shell in list(self._discarded):  # A loop that winds down cancels the tasks that were closing these.
-            await self._close(shell)
-        await self._drop_link()
+    async def _add_shell(self) -> None:
+        try:
+            self._idle.append(await self._open_shell())
+            self._refusal_pauses.reset()
+        except Exception as error:
+            live = sum(not shell.closed for shell in (*self._busy, *self._idle))
+            if live or isinstance(error, SessionRefusedError):
+                await self._lower_limit(live)
+            else:
+                self._fail_waiters(error)
+        finally:
+            self._opening -= 1
+        self._dispatch()
+
+    async def _lower_limit(self, live: int) -> None:
+        """Keep to the `live` shells for a while. If none of them will be free soon, ask again after a pause."""
+        self._lowered_limit = max(live, 1)
+        self._lowered_until = clock.now() + _LOWERED_LIMIT_SECONDS
+        none_free_soon = live == 0 or (bool(self._reserved_waiters) and live <= self._lent(reserved=False))
+        if none_free_soon and self._opening == 1:
+            await asyncio.sleep(self._refusal_pauses.next())  # A shell that was closed may still hold its session.
+
+    async def _open_shell(self) -> Channel:
+        if link := self._reconnector.open_link:
+            try:
+                return await self._open_shell_on(link)
+            except ConnectionLostError:
+                if not link.closed:  # Otherwise the link died while idle, and a new login follows.
+                    raise
+        link = await self._reconnector.connect()
+        self._lowered_until = 0.0  # A new link may allow more sessions.
+        return await self._open_shell_on(link)
+
+    async def _open_shell_on(self, link: Link) -> Channel:
+        channel = None
+        try:
+            async with asyncio.timeout(_SHELL_START_TIMEOUT):
+                channel = await link.open_channel()
+                await self._handshake(link, channel)
+        except BaseException as error:
+            if channel:
+                self._discard(channel)
+            if isinstance(error, TimeoutError):
+                raise DeadlineError(f"bash did not start on {self._where} within {_SHELL_START_TIMEOUT} s") from None
+            raise
+        self._bash_has_worked = True
+        return channel
+
+    async def _handshake(self, link: Link, channel: Channel) -> None:
+        """Make a new bash serve requests, or raise an error that says why it does not."""
+        handshake = start_handshake(channel, self._where)
+        try:
+            await handshake.read_all()
+        except ConnectionLostError as error:
+            if isinstance(error, NeverStartedError) and not link.closed:
+                raise self._no_shell_error(
+                    f"bash did not start on {self._where}; check that the account can run it, "
+                    f"and that its profile does not exit. It said: {handshake.early_output or 'nothing'}"
+                ) from None
+            lost = ConnectionLostError(f"the link to {self._where} was lost before the command was sent")
+            raise link.diagnose(handshake.early_output) or lost from None
+        if tool := failed_tool(handshake):
+            raise self._no_shell_error(
+                f"`{tool}` does not work on {self._where}; put GNU's coreutils on the account's PATH"
+            )
+
+    def _no_shell_error(self, message: str) -> Exception:
+        """The error is transient if a shell has worked before, as the host is then going down or out of processes."""
+        return ConnectionLostError(message) if self._bash_has_worked else NoShellError(message)
+
+    def _discard(self, shell: Channel) -> None:
+        self._discarded.add(shell)
+        self._closing_tasks.start(self._close_shell(shell))
+
+    async def _close_shell(self, shell: Channel) -> None:
+        await shell.aclose()
+        self._discarded.discard(shell)

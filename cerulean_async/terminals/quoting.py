@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from importlib import resources
 
 _PLAIN = re.compile(r"[A-Za-z0-9_@%+:,./-]+")
-_SPECIAL = re.compile(rb"[^ -&(-\[\]-~]")  # All but printable ASCII, less the quote and the backslash.
+# This matches the single quote, the backslash, and every byte that is not printable ASCII.
+_SPECIAL = re.compile(rb"[^ -&(-\[\]-~]")
 
 
 def quote(text: str) -> str:
@@ -25,11 +26,12 @@ def quote_path(path: str) -> str:
 
 
 def join(words: Iterable[str]) -> str:
+    """The words, each quoted, with spaces between them."""
     return " ".join(map(quote, words))
 
 
 def encode(text: str) -> bytes:
-    """Lone surrogates stand for bytes that are not UTF-8, as in file names."""
+    """The text in UTF-8. Lone surrogates stand for bytes that are not UTF-8, as in file names."""
     return text.encode(errors="surrogateescape")
 
 

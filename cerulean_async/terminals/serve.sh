@@ -1,27 +1,29 @@
 # shellcheck shell=bash
-# The loop of a warm shell. Like every shell file here, it must run on bash 3.2.
+# The loop by which a shell serves requests; protocol.py is the client. It must run on bash 3.2.
 #
 # Request:  "NONCE SIZE LENGTH\n", a script of LENGTH bytes, a NUL, then SIZE bytes of input ("-": all that follows).
 # Reply:    on both streams "NONCE\n" and the output; then "NONCE CODE\n" on stdout and "NONCE\n" on stderr.
 # The client then acknowledges with a newline. A script cut short by a disconnect has no NUL, and never runs.
 
-# Passes the request's input on, then watches the link: if it closes before the acknowledgement, the request dies.
+# Passes the request's input on, then watches the link. If that closes before the acknowledgement, it kills the request.
 _cerulean_feed() {
+    local size=$1
     trap '' TERM
-    [[ $1 == - ]] && exec cat
-    if (($1 > 0)); then
-        head -c "$1" || kill -KILL 0
+    [[ $size == - ]] && exec cat
+    if ((size > 0)); then
+        head -c "$size" || kill -KILL 0
         # Nothing follows whole input, so anything to read is the end of the link. Half the input must not pass for all.
         read -r -t 0 && kill -KILL 0
     fi
     exec >&-
-    # A time limit of its own overrides TMOUT.
+    # This waits for the acknowledgement. It has a time limit only to override TMOUT.
     read -r -t 99999999 _ || kill -KILL 0
 }
 
+# Runs the script and writes the reply.
 # Output goes through pipes of its own, so that nothing left in the background can write into a later reply.
 _cerulean_answer() {
-    # A command's `kill 0` is meant for its own processes.
+    # A command's `kill 0` is meant for its own processes, and must not end the reply.
     trap '' TERM
     printf '%s\n' "$_cerulean_nonce"
     printf '%s\n' "$_cerulean_nonce" >&2
@@ -35,12 +37,14 @@ _cerulean_answer() {
         ) 2>&1 >&3 3>&- 4>&- | cat >&4 3>&-
         exit "${PIPESTATUS[0]}"
     } 3>&1 2>/dev/null | cat
-    set -- "${PIPESTATUS[0]}"
+    local exit_code=${PIPESTATUS[0]}
+    # Input that the script has not read must not be taken for the next request.
     [[ $_cerulean_size == [0-] ]] || cat >/dev/null
-    printf '%s %s\n' "$_cerulean_nonce" "$1"
+    printf '%s %s\n' "$_cerulean_nonce" "$exit_code"
     printf '%s\n' "$_cerulean_nonce" >&2
 }
 
+# Sets _cerulean_nonce, _cerulean_size and _cerulean_script, or fails if the request is cut short.
 # Reading up to the NUL takes a system call for each byte, so a newer bash is told how many there are.
 _cerulean_read_request() {
     local length bulk=
@@ -49,6 +53,7 @@ _cerulean_read_request() {
     LC_ALL=C IFS='' read -r -d '' _cerulean_script && _cerulean_script=$bulk$_cerulean_script
 }
 
+# Serves requests until the input ends.
 _cerulean_serve() {
     # Undo what a profile may have set. Job control gives each request a process group of its own.
     set +aefuvxC +o pipefail +o posix -m

@@ -1,18 +1,19 @@
-"""What all terminals share."""
+"""`Terminal`, the base class of all terminals, and its `run`."""
 
 import abc
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import StrPath
-from cerulean_async.terminals.channel import Link
+from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.quoting import encode, join, quote_path
 from cerulean_async.terminals.transport import Transport
 
+# Linux limits each argument of a program to 128 KiB, and `run` may add this much to the command.
 _MAX_WORD_SIZE = 2**17 - len(' "$@"\0')
 
 
@@ -34,7 +35,7 @@ class Terminal(abc.ABC):
 
     def __init__(self, where: str) -> None:
         self._where = where
-        # Neither a pool nor its link may keep a dropped terminal alive.
+        # The reference is weak, so that the pool does not keep a dropped terminal alive.
         log_in: Callable[[], Any] = weakref.WeakMethod(self._log_in)
         self._transport = Transport(where, lambda: log_in()(), owner=repr(self))
 
@@ -65,14 +66,7 @@ class Terminal(abc.ABC):
         A non-zero exit code is a result. A lost link raises `ConnectionLostError`, and running out of time
         `DeadlineError`; both end the command, as does cancelling the task.
         """
-        code, words = shell_command(command, "command"), checks.words(arguments, "arguments")
-        for field, word in (("command", code), *((f"arguments[{n}]", word) for n, word in enumerate(words))):
-            if len(encode(word)) > _MAX_WORD_SIZE:
-                raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; use stdin")
-        if words:
-            check_takes_arguments(code, "command")
-        # A bash of its own, so that not even `$$` reaches the warm shell.
-        script = 'exec "$BASH" --norc -c ' + join([f'{code} "$@"' if words else code, "bash", *words])
+        script = _script(shell_command(command, "command"), checks.words(arguments, "arguments"))
         if working_directory is not None:
             script = f"cd {quote_path(checks.path(working_directory, 'working_directory'))} || exit\n{script}"
         exit_code, stdout, stderr = await self._transport.request(
@@ -84,12 +78,24 @@ class Terminal(abc.ABC):
         return CommandResult(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     @abc.abstractmethod
-    async def _log_in(self) -> Link: ...
+    async def _log_in(self) -> Link:
+        """Make a new link to the machine."""
 
 
 def transport_of(terminal: Terminal) -> Transport:
     """The interface through which the layers above use a terminal. Keep the terminal for as long as you use it."""
     return terminal._transport
+
+
+def _script(code: str, arguments: Sequence[str]) -> str:
+    """A script that runs the code in a bash of its own, so that not even `$$` leads to the pool's shell."""
+    fields = {"command": code} | {f"arguments[{index}]": argument for index, argument in enumerate(arguments)}
+    for field, word in fields.items():
+        if len(encode(word)) > _MAX_WORD_SIZE:
+            raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; use stdin")
+    if arguments:
+        check_takes_arguments(code, "command")
+    return 'exec "$BASH" --norc -c ' + join([f'{code} "$@"' if arguments else code, "bash", *arguments])
 
 
 def _input(stdin: object) -> bytes:

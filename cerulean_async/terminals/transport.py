@@ -3,16 +3,21 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
 
 from cerulean_async.concurrency.loop_local import LoopLocal
 from cerulean_async.errors import DeadlineError
-from cerulean_async.terminals.channel import Link
+from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.pool import MAX_SESSIONS, ShellPool
-from cerulean_async.terminals.shell import Exchange, NeverStartedError
+from cerulean_async.terminals.protocol import Exchange, NeverStartedError
+
+__all__ = ["Exchange", "Transport", "skipping_dead_shells"]
+
+T = TypeVar("T")
 
 
 class Transport:
-    """Runs scripts in a pool of warm shells on one machine. `transport_of` gives the one of a terminal."""
+    """Runs scripts in a pool of shells on one machine. `transport_of` gives the one of a terminal."""
 
     def __init__(self, where: str, log_in: Callable[[], Awaitable[Link]], owner: str) -> None:
         self.where = where
@@ -32,29 +37,27 @@ class Transport:
         at most. Pass `False` for work that can be slow or plentiful, such as on the user's files.
         """
         pool = self._pools.get()
-        stale_shells = 0
-        while True:
-            try:
-                async with self._exchange(pool, script, stdin, timeout, reserved) as exchange, asyncio.timeout(timeout):
-                    stdout = await exchange.read_all()
-                    return exchange.exit_code, stdout, exchange.stderr
-            except NeverStartedError:
-                stale_shells += 1
-                if stale_shells > MAX_SESSIONS:
-                    raise
-            except TimeoutError as error:
-                if isinstance(error, DeadlineError):
-                    raise
-                raise DeadlineError(f"a command on {self.where} did not end within {timeout:g} s") from None
+
+        async def attempt() -> tuple[int, bytes, bytes]:
+            async with self._exchange(pool, script, stdin, timeout, reserved) as exchange:
+                try:
+                    async with asyncio.timeout(timeout):
+                        stdout = await exchange.read_all()
+                except TimeoutError:
+                    raise DeadlineError(f"a command on {self.where} did not end within {timeout:g} s") from None
+                return exchange.exit_code, stdout, exchange.stderr
+
+        return await skipping_dead_shells(attempt)
 
     @contextlib.asynccontextmanager
     async def stream(self, script: str, stdin: bytes | None, *, timeout: float) -> AsyncIterator[Exchange]:
         """A request whose output, and with `stdin=None` whose input, is too large to hold.
 
-        `timeout` covers only the wait for a shell: the caller puts a deadline on each read and write.
+        `timeout` covers only the wait for a shell: the caller puts a deadline on each read and write, and
+        runs the whole transfer in `skipping_dead_shells`.
         """
         pool = self._pools.get()
-        async with pool.streams, self._exchange(pool, script, stdin, timeout, reserved=False) as exchange:
+        async with pool.stream_slots, self._exchange(pool, script, stdin, timeout, reserved=False) as exchange:
             yield exchange
 
     @contextlib.asynccontextmanager
@@ -64,6 +67,18 @@ class Transport:
         shell = await pool.acquire(timeout, reserved=reserved)
         exchange = None
         try:
-            yield (exchange := Exchange(shell, self.where, script, stdin))
+            exchange = Exchange(shell, self.where, script, stdin)
+            yield exchange
         finally:
             pool.release(shell, reusable=exchange is not None and exchange.reusable)
+
+
+async def skipping_dead_shells(work: Callable[[], Awaitable[T]]) -> T:
+    """Run `work` again, at once, if its shell turns out to have died while idle, as happens under TMOUT.
+
+    Such a shell has run nothing. Every shell of the pool may be dead, so there is one attempt more than it can hold.
+    """
+    for _ in range(MAX_SESSIONS):
+        with contextlib.suppress(NeverStartedError):
+            return await work()
+    return await work()

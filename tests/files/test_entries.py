@@ -1,5 +1,6 @@
 """What a host may put in an archive, and what becomes of it."""
 
+import contextlib
 import io
 import os
 import tarfile
@@ -7,8 +8,9 @@ import tarfile
 import pytest
 from hypothesis import given, strategies
 
-from cerulean_async.files.disk import DiskSink, is_plain_on_windows
-from cerulean_async.files.entries import Decoder, Entry
+from cerulean_async.files.entries import FileEntry
+from cerulean_async.files.transfer.archive import ArchiveDecoder
+from cerulean_async.files.transfer.disk_sink import DiskSink, is_plain_on_windows
 from tests.files.trees import make_tree, texts
 
 FILE, FOLDER, SYMLINK, HARD_LINK = tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE
@@ -25,8 +27,8 @@ def stream(*members):
 
 
 async def download(data, target):
-    decoder = Decoder("source")
-    async with DiskSink.open(str(target)) as sink:
+    decoder = ArchiveDecoder("source")
+    async with contextlib.aclosing(DiskSink(str(target))) as sink:
         await sink.write(decoder.decode(data))
         decoder.finish()
         await sink.commit()
@@ -62,10 +64,10 @@ async def test_hard_links_as_bsd_tar_sends_them_arrive(tmp_path):
 
 @given(strategies.integers(1, 3000))
 def test_an_archive_reads_the_same_however_it_is_split(step):
-    data, decoder = stream(("./" + "long" * 50, FILE), ("./link", SYMLINK, "far" * 50)), Decoder("source")
+    data, decoder = stream(("./" + "long" * 50, FILE), ("./link", SYMLINK, "far" * 50)), ArchiveDecoder("source")
     pieces = [piece for start in range(0, len(data), step) for piece in decoder.decode(data[start : start + step])]
     decoder.finish()
-    entries = [(piece.parts, piece.link) for piece in pieces if isinstance(piece, Entry)]
+    entries = [(piece.parts, piece.link) for piece in pieces if isinstance(piece, FileEntry)]
     assert entries == [((), ""), (("long" * 50,), ""), (("link",), "far" * 50)]
     assert b"".join(piece for piece in pieces if isinstance(piece, bytes)) == b"new"
 

@@ -19,6 +19,7 @@ from cerulean_async import (
     copy,
 )
 from cerulean_async.files import streams
+from cerulean_async.files.scripts import script
 from tests.files.trees import Route, describe, hand_over, litter, make_tree, make_varied_tree, noise, texts
 from tests.kit.cancelling import Call, both_ways
 from tests.kit.relay import DOWN, UP, Relay
@@ -75,8 +76,8 @@ async def test_a_cancelled_copy_leaves_nothing_and_does_not_hold_up_other_calls(
 
 @both_ways
 async def test_a_receiver_that_is_killed_is_cleaned_up_after(terminal, folder, way):
-    busy_host = 'set() { sleep 1; builtin set "$@"; }'  # The janitor is slow to leave the process group.
-    request = streams.script("transfer.sh", f"{busy_host}; _stage file {folder}/target .cerulean-part-1; sleep 300")
+    busy_host = 'set() { sleep 1; builtin set "$@"; }'  # The cleaner is slow to leave the process group.
+    request = script("transfer.sh", f"{busy_host}; _stage file {folder}/target .cerulean-part-1; sleep 300")
     call = Call(way, terminal._transport.request(request, timeout=300))
     await until(lambda: litter(folder))
     await call.cancelled()  # Upon which the shell kills the request's process group.
@@ -111,10 +112,10 @@ async def test_a_cancelled_call_ends_its_command_and_leaves_the_terminal_usable(
     if method == "read_bytes":
         (folder / "bin/chmod").rename(folder / "bin/head")
         # The terminal tries `head -c 1` when it starts a shell.
-        script = (
+        shim = (
             (folder / "bin/head").read_text().replace("\n", f'\n[ "$2" != 1 ] || exec {shutil.which("head")} "$@"\n')
         )
-        (folder / "bin/head").write_text(script)
+        (folder / "bin/head").write_text(shim)
     monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
     async with LocalTerminal() as terminal:
         a, b = (RemotePath(terminal, folder / "data" / name) for name in "ab")
@@ -135,7 +136,7 @@ def is_running(pid):
 async def test_an_archive_that_ends_between_two_files_is_not_taken_for_whole(terminal, folder):
     source = make_tree(folder / "source", {"file": "text"})
     archive = (await terminal._transport.request(f"cd {folder} && cp -r source item && tar -cf - item", timeout=60))[1]
-    request = streams.script("transfer.sh", f"_receive {folder}/target .cerulean-part-1")
+    request = script("transfer.sh", f"_receive {folder}/target .cerulean-part-1")
     assert (await terminal._transport.request(request, b"tree\n" + archive, timeout=60))[0] != 0
     assert sorted(os.listdir(folder)) == ["item", source.name]
 
@@ -156,7 +157,7 @@ async def test_a_file_that_shrinks_meanwhile_is_an_error_and_one_that_grows_is_n
 async def test_a_file_that_shrinks_during_a_copy_within_one_host_does_not_replace_the_target(folder):
     make_tree(folder, {"source": "new", "target": "old"})
     shrinking = 'cp() { : >"$1"; command cp "$@"; }'
-    request = streams.script("transfer.sh", f"{shrinking}; _duplicate {folder}/source {folder}/target .cerulean-part-1")
+    request = script("transfer.sh", f"{shrinking}; _duplicate {folder}/source {folder}/target .cerulean-part-1")
     async with LocalTerminal() as terminal:
         assert b"shrank" in (await terminal._transport.request(request, timeout=60))[2]
     assert texts(folder) == {"source": "", "target": "old"}

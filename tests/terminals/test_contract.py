@@ -10,7 +10,7 @@ import pytest
 
 from cerulean_async import ConnectionLostError, DeadlineError, InvalidInputError, OutputLimitError
 from cerulean_async.terminals.pool import MAX_SHELLS
-from cerulean_async.terminals.shell import MAX_OUTPUT
+from cerulean_async.terminals.protocol import MAX_OUTPUT
 from tests.kit.cancelling import Call, both_ways
 from tests.kit.processes import holdings, is_alive
 from tests.kit.waiting import until

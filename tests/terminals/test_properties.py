@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cerulean_async import LocalTerminal
+from cerulean_async.terminals.protocol import ReplyParser
 from cerulean_async.terminals.quoting import encode, join, quote_path, shell_file
-from cerulean_async.terminals.shell import Frame
 
 NONCE = b"~0123456789abcdef01234567"
 
@@ -59,7 +59,7 @@ def test_any_arguments_and_input_pass_through_a_terminal_unchanged():
 
 
 def feed_in_pieces(stream, cuts):
-    frame = Frame(NONCE)
+    frame = ReplyParser(NONCE)
     bounds = [0, *sorted(cut % (len(stream) + 1) for cut in cuts), len(stream)]
     return frame, b"".join(frame.feed(stream[start:end]) for start, end in itertools.pairwise(bounds))
 

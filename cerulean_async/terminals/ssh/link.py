@@ -1,4 +1,4 @@
-"""Channels on an asyncssh connection."""
+"""The link and the channels of `SshTerminal`."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,20 @@ from typing import cast
 import asyncssh
 
 from cerulean_async.errors import ConnectionLostError
-from cerulean_async.terminals.channel import START_BASH, Channel, Link, SessionRefusedError
-from cerulean_async.terminals.ssh_proxy import Proxy
+from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
+from cerulean_async.terminals.remote.base import START_BASH
+from cerulean_async.terminals.ssh.proxy import ProxyCommandTunnel
 
 
-class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
+class AsyncsshChannel(Channel, asyncssh.SSHClientSession[bytes]):
+    """One session on an asyncssh connection."""
+
     _channel: asyncssh.SSHClientChannel[bytes]
     _resuming = False
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
-        chan.set_write_buffer_limits(2 * 2**20, 2**20)  # So that data is at hand whenever the server has room.
+        chan.set_write_buffer_limits(2 * 2**20, 2**20)  # Data is then at hand whenever the server has room.
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         self._on_data(datatype == asyncssh.EXTENDED_DATA_STDERR, data)
@@ -52,15 +55,17 @@ class SshChannel(Channel, asyncssh.SSHClientSession[bytes]):
         with contextlib.suppress(OSError):
             self._channel.terminate()
 
-    async def _release(self) -> None:
+    async def abort(self) -> None:
         self._channel.abort()
 
 
-class SshLink(Link):
+class AsyncsshLink(Link):
+    """The connections of one login: one for each jump host, and last the one on which sessions are opened."""
+
     def __init__(self, where: str) -> None:
         self._where = where
-        self.proxy: Proxy | None = None
-        """What leads to the first hop."""
+        self.proxy: ProxyCommandTunnel | None = None
+        """The ProxyCommand that leads to the first hop, if there is one."""
         self.hops: list[asyncssh.SSHClientConnection] = []
 
     @property
@@ -70,19 +75,19 @@ class SshLink(Link):
     async def open_channel(self) -> Channel:
         try:
             _, channel = await self.hops[-1].create_session(
-                SshChannel, START_BASH, encoding=None, request_pty=False, x11_forwarding=False, window=8 * 2**20
+                AsyncsshChannel, START_BASH, encoding=None, request_pty=False, x11_forwarding=False, window=8 * 2**20
             )
         except (asyncssh.Error, OSError) as error:
             await asyncio.sleep(0)  # A dying connection fails its channels just before it counts as closed.
             if self.closed:
                 raise ConnectionLostError(f"the link to {self._where} was lost before the command was sent") from error
             raise SessionRefusedError(f"{self._where} allows no further session") from error
-        return cast(SshChannel, channel)
+        return cast(AsyncsshChannel, channel)
 
     async def aclose(self) -> None:
         for connection in reversed(self.hops):
             connection.close()
-            connection.abort()  # A frozen link would never take the goodbye.
+            connection.abort()  # On a frozen link, `close` alone would wait for ever to send its message.
         for connection in self.hops:
             await connection.wait_closed()
         if self.proxy:

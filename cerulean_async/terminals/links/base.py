@@ -1,15 +1,14 @@
-"""What a terminal must provide: a link to its machine, over which byte channels to bash are opened."""
+"""What each kind of terminal must provide: a link to its machine, on which it opens channels to bash."""
 
 import abc
 import asyncio
 import collections
+import contextlib
 
 from cerulean_async.errors import ConnectionLostError
 
-# Any login shell can parse this, tcsh included. Everything else goes to standard input.
-START_BASH = "exec bash -l -s"
-
 _BUFFER_SIZE = 4 * 2**20
+_SECONDS_TO_EXIT = 1
 
 
 class SessionRefusedError(ConnectionLostError):
@@ -17,7 +16,10 @@ class SessionRefusedError(ConnectionLostError):
 
 
 class Channel(abc.ABC):
-    """The three streams of one process, with back-pressure both ways. Subclasses feed it from callbacks."""
+    """The three streams of one process, with back-pressure both ways.
+
+    A subclass reports what happens by calling `_on_data`, `_on_closed`, `pause_writing` and `resume_writing`.
+    """
 
     def __init__(self) -> None:
         self._chunks: collections.deque[tuple[bool, bytes]] = collections.deque()
@@ -34,38 +36,37 @@ class Channel(abc.ABC):
         return self._closed.is_set()
 
     async def receive(self) -> tuple[bool, bytes] | None:
-        """The next chunk and whether it came from stderr, or `None` once the channel has closed."""
+        """The next chunk of output as `(is_stderr, data)`, or `None` once the channel has closed."""
         while not self._chunks:
             if self.closed:
                 return None
             self._readable.clear()
             await self._readable.wait()
-        chunk = self._chunks.popleft()
-        self._buffered -= len(chunk[1])
+        is_stderr, data = self._chunks.popleft()
+        self._buffered -= len(data)
         if self._buffered < _BUFFER_SIZE // 2:
-            self._pause(False)
-        return chunk
+            self._set_paused(False)
+        return is_stderr, data
 
     async def drain(self) -> None:
+        """Wait until there is room to write more."""
         await self._writable.wait()
 
     async def aclose(self) -> None:
-        """End the input, upon which the shell ends whatever it runs and exits. Insist if it does not."""
+        """End the input, upon which a shell ends whatever it runs and exits. If not, terminate it, then abort it."""
         self._discarding = True
-        self._pause(False)
+        self._set_paused(False)
         try:
-            for step in (self.write_eof, self._terminate):
-                step()
-                try:
-                    async with asyncio.timeout(1):
+            for ask_to_exit in (self.write_eof, self._terminate):
+                ask_to_exit()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_SECONDS_TO_EXIT):
                         await self._closed.wait()
                     break
-                except TimeoutError:
-                    continue
         finally:
-            await self._release()
+            await self.abort()
 
-    def _pause(self, paused: bool) -> None:
+    def _set_paused(self, paused: bool) -> None:
         if paused != self._paused and not self.closed:
             self._paused = paused
             self._set_reading(not paused)
@@ -77,7 +78,7 @@ class Channel(abc.ABC):
         self._buffered += len(data)
         self._readable.set()
         if self._buffered >= _BUFFER_SIZE:
-            self._pause(True)
+            self._set_paused(True)
 
     def _on_closed(self) -> None:
         for event in (self._closed, self._readable, self._writable):
@@ -91,10 +92,11 @@ class Channel(abc.ABC):
 
     @abc.abstractmethod
     def write(self, data: bytes) -> None:
-        """Like `write_eof`, it does nothing on a closed channel: `receive` reports that."""
+        """Send input. On a closed channel it does nothing, as `receive` reports the closing."""
 
     @abc.abstractmethod
-    def write_eof(self) -> None: ...
+    def write_eof(self) -> None:
+        """End the input. On a closed channel it does nothing."""
 
     @property
     @abc.abstractmethod
@@ -102,29 +104,34 @@ class Channel(abc.ABC):
         """Whether the shell is known to have ended by itself, so that all of its output has arrived."""
 
     @abc.abstractmethod
-    def _set_reading(self, reading: bool) -> None: ...
+    async def abort(self) -> None:
+        """Free all that the channel holds, without waiting for the process to end by itself."""
 
     @abc.abstractmethod
-    def _terminate(self) -> None: ...
+    def _set_reading(self, reading: bool) -> None:
+        """Resume or pause the delivery of output."""
 
     @abc.abstractmethod
-    async def _release(self) -> None: ...
+    def _terminate(self) -> None:
+        """Send SIGTERM to the process."""
 
 
 class Link(abc.ABC):
-    """One login."""
+    """One login to a machine, on which any number of channels can be opened."""
 
     @property
     @abc.abstractmethod
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether the login is known to have ended, so that a new one is needed."""
 
     @abc.abstractmethod
     async def open_channel(self) -> Channel:
         """Start a bash that has the login environment and reads its standard input."""
 
-    def explain(self, last_words: str) -> ConnectionLostError | None:
-        """Why a channel closed before its shell had answered, if the link is to blame."""
+    def diagnose(self, output: str) -> ConnectionLostError | None:
+        """Take note that a channel printed `output` and closed before its shell answered. Return the cause if known."""
         return None
 
     @abc.abstractmethod
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """End the login."""

@@ -1,8 +1,6 @@
 """What `SshTerminal` does with each keyword of ssh_config(5). One that is in no list here is named if a login fails."""
 
-from cerulean_async.terminals.ssh_program import Resolved
-
-# ssh_settings.py puts these into effect, or `ssh -G` has done so already.
+# config.py puts these into effect, or `ssh -G` has done so already.
 _APPLIED = """
     AddressFamily BindAddress CanonicalDomains CanonicalizeFallbackLocal CanonicalizeHostname CanonicalizeMaxDots
     CanonicalizePermittedCNAMEs CertificateFile ChallengeResponseAuthentication Ciphers Compression ConnectTimeout
@@ -21,8 +19,4 @@ _IRRELEVANT = """
     RequestTTY ServerAliveCountMax ServerAliveInterval SessionType StdinNull StreamLocalBindMask StreamLocalBindUnlink
     SyslogFacility Tunnel TunnelDevice UpdateHostKeys VersionAddendum VisualHostKey WarnWeakCrypto XAuthLocation
 """
-_KNOWN = set((_APPLIED + _IRRELEVANT).lower().split())
-
-
-def unsupported(settings: Resolved) -> list[str]:
-    return [keyword for keyword in settings if keyword not in _KNOWN]
+KNOWN_KEYWORDS = set((_APPLIED + _IRRELEVANT).lower().split())

@@ -1,14 +1,17 @@
-"""A warm bash on a channel: the client's half of the protocol in serve.sh."""
+"""The client's half of the protocol by which a shell takes requests. serve.sh is the other half, and has the format.
+
+A reply begins and ends with a nonce, which is a random marker that the client chooses for each request.
+"""
 
 import secrets
 
 from cerulean_async.errors import ConnectionLostError, OutputLimitError
-from cerulean_async.terminals.channel import Channel
+from cerulean_async.terminals.links.base import Channel
 from cerulean_async.terminals.quoting import encode, shell_file
 
 MAX_OUTPUT = 64 * 2**20
-_MAX_NOISE = 2000
-# The tools that serve.sh runs. Without them no output arrives, so the exit code must tell which one fails.
+_MAX_NOISE = 2000  # So many bytes of what comes before a reply are kept for error messages.
+# These are the tools that serve.sh runs. Without them no output arrives, so the exit code must tell which one fails.
 _TOOLS = {11: "cat", 12: "head -c 1"}
 _CHECK_TOOLS = "".join(f"{tool} </dev/null &>/dev/null || exit {code}\n" for code, tool in _TOOLS.items())
 
@@ -17,13 +20,14 @@ class NeverStartedError(ConnectionLostError):
     """The shell was gone before it read the request, so the request can safely go to another."""
 
 
-class Frame:
+class ReplyParser:
     """Finds one reply in one stream, however it is split and whatever comes before or after it."""
 
     def __init__(self, nonce: bytes) -> None:
         self._nonce = nonce
         self._pending = b""
         self.noise = b""
+        """The end of what came before the reply, such as a profile's banner."""
         self.begun = False
         self.trailer: bytes | None = None
         """What followed the closing nonce on its line; `None` until the reply is whole."""
@@ -50,71 +54,67 @@ class Frame:
         return data[:end]
 
     def _start_of_partial_nonce(self, data: bytes) -> int:
-        start = data.rfind(self._nonce[:1], -len(self._nonce))  # Its first byte occurs in it only once.
+        """Where the end of `data` may be the start of a nonce, and so must be held back."""
+        start = data.rfind(self._nonce[:1], -len(self._nonce))  # A nonce has its first byte only once.
         return start if start >= 0 and self._nonce.startswith(data[start:]) else len(data)
 
 
 class Exchange:
-    """One request and its reply."""
+    """One request to a shell, and its reply."""
 
     def __init__(self, channel: Channel, where: str, script: str, stdin: bytes | None, preamble: str = "") -> None:
-        """With `stdin=None` the input is streamed until `close_input`, which spends the shell."""
+        """Send the request. With `stdin=None`, input goes by `write` until `close_input`, which ends the shell too."""
         nonce = b"~" + secrets.token_hex(12).encode()
-        self._channel, self._where = channel, where
+        self._channel = channel
+        self._where = where
         self._streamed = stdin is None
-        self._stdout, self._stderr = Frame(nonce), Frame(nonce)
-        self._errors = bytearray()
-        self._acknowledged = False
+        self._stdout = ReplyParser(nonce)
+        self._stderr = ReplyParser(nonce)
+        self._error_output = bytearray()
+        self.reusable = False
+        """Whether the reply has been read and acknowledged, so that the shell can take another request."""
         size = b"-" if stdin is None else b"%d" % len(stdin)
         code = encode(script)
         channel.write(b"%s%s %s %d\n%s\0%s" % (encode(preamble), nonce, size, len(code), code, stdin or b""))
 
     @property
-    def finished(self) -> bool:
-        return self._stdout.trailer is not None and self._stderr.trailer is not None
-
-    @property
-    def reusable(self) -> bool:
-        return self._acknowledged
-
-    @property
     def exit_code(self) -> int:
-        """Known once `read` has returned nothing."""
+        """The script's exit code, which is known once `read` has returned nothing."""
         assert self._stdout.trailer is not None
         return int(self._stdout.trailer)
 
     @property
     def stderr(self) -> bytes:
-        return bytes(self._errors)
+        return bytes(self._error_output)
 
     @property
-    def last_words(self) -> str:
-        """What a shell that never began its reply printed."""
+    def early_output(self) -> str:
+        """What the shell printed before its reply. It may say why no reply came."""
         return (self._stdout.noise + self._stderr.noise).decode(errors="replace").strip()
 
     async def write(self, data: bytes) -> None:
         self._channel.write(data)
         await self._channel.drain()
         if self._channel.closed:
-            raise self._lost()
+            raise self._lost_error()
 
     def close_input(self) -> None:
         self._channel.write_eof()
 
     async def read(self) -> bytes:
-        """The next piece of standard output; empty when the command has ended."""
-        while not self.finished:
+        """The next piece of standard output, or nothing once the script has ended."""
+        while self._stdout.trailer is None or self._stderr.trailer is None:
             chunk = await self._channel.receive()
             if chunk is None:
-                raise self._lost()
+                raise self._lost_error()
             is_stderr, data = chunk
             if is_stderr:
-                self._errors += self._stderr.feed(data)
-                _check_size(len(self._errors))
+                self._error_output += self._stderr.feed(data)
+                _check_size(len(self._error_output))
             elif output := self._stdout.feed(data):
                 return output
-        if not self._streamed and not self._acknowledged:
-            self._acknowledged = True
+        if not self._streamed and not self.reusable:
+            self.reusable = True
             self._channel.write(b"\n")
         return b""
 
@@ -122,10 +122,10 @@ class Exchange:
         output = bytearray()
         while data := await self.read():
             output += data
-            _check_size(len(output) + len(self._errors))
+            _check_size(len(output) + len(self._error_output))
         return bytes(output)
 
-    def _lost(self) -> ConnectionLostError:
+    def _lost_error(self) -> ConnectionLostError:
         if self._channel.exited and not self._stdout.begun:
             return NeverStartedError(f"the shell on {self._where} ended before it took the command")
         return ConnectionLostError(
@@ -134,16 +134,16 @@ class Exchange:
         )
 
 
-def greeting(channel: Channel, where: str) -> Exchange:
-    """Turn a new bash into a warm shell. Its first reply comes after all that the profile prints."""
-    blank_lines = "\n" * 8  # For a profile that reads from standard input.
+def start_handshake(channel: Channel, where: str) -> Exchange:
+    """Send serve.sh to a new bash, with a first request. Its reply comes after all that the profile prints."""
+    blank_lines = "\n" * 8  # A profile that reads from standard input gets these.
     preamble = f"{blank_lines}\\unalias -a\n{{\n{shell_file(__package__, 'serve.sh')}_cerulean_serve\n}}\n"
     return Exchange(channel, where, _CHECK_TOOLS, b"", preamble)
 
 
-def failed_tool(greeting: Exchange) -> str | None:
-    """The command that a shell needs and cannot run, once its greeting has been read."""
-    return _TOOLS.get(greeting.exit_code)
+def failed_tool(handshake: Exchange) -> str | None:
+    """The command that a shell needs and cannot run, once its handshake has been read."""
+    return _TOOLS.get(handshake.exit_code)
 
 
 def _check_size(size: int) -> None:

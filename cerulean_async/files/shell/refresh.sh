@@ -4,13 +4,14 @@
 # NFS remembers that a name was absent, and a file's size, for a minute or more after another host has changed them.
 # Opening a folder or a file makes it ask the server again; `stat` and `test` do not.
 
-# cr_reopen PATH renews one folder's names, or one file's size. Nothing else is opened, as a pipe could block.
+# cr_reopen PATH refreshes one folder's names, or one file's size. Nothing else is opened, as a pipe could block.
 cr_reopen() {
     if [[ -d $1 || -f $1 ]]; then true <"$1"; fi 2>/dev/null
     return 0
 }
 
-# cr_refresh PATH [FRESH] renews every step of PATH, but for those that it shares with the path FRESH.
+# cr_refresh PATH [FRESH] refreshes every step of PATH, but for those that it shares with the path FRESH.
+# It stops at the first step that is missing. It follows a broken link, whose target may be what is new.
 cr_refresh() {
     local step='' rest=$1/ fresh=${2:-/}/ links=0 target
     [[ $rest == /* ]] || rest=$PWD/$rest
@@ -20,7 +21,7 @@ cr_refresh() {
         [[ $fresh == "$step"/* ]] || cr_reopen "$step"
         if [[ -e ${step:-/} ]]; then
             step+=/
-        elif [[ -L $step ]] && ((links++ < 8)) && target=$(readlink "$step"); then # Its target may be what is new.
+        elif [[ -L $step ]] && ((links++ < 8)) && target=$(readlink "$step"); then
             [[ $target == /* ]] || target=${step%/*}/$target
             step='' rest=$target/$rest
         else

@@ -1,4 +1,4 @@
-"""A channel to a child process."""
+"""A channel to a child process: a local bash, the `ssh` program, or a ProxyCommand."""
 
 import asyncio
 import contextlib
@@ -7,10 +7,12 @@ import signal
 from typing import Self, cast
 
 from cerulean_async.errors import SetupError
-from cerulean_async.terminals.channel import Channel
+from cerulean_async.terminals.links.base import Channel
 
 
 class ProcessChannel(Channel, asyncio.SubprocessProtocol):
+    """The streams of a process on this machine. Make one with `start`."""
+
     _transport: asyncio.SubprocessTransport
     _stdin: asyncio.WriteTransport
 
@@ -22,9 +24,9 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
 
     @classmethod
     async def start(cls, *command: str, keep_tty: bool = False) -> Self:
-        """The process gets a session of its own, so that Ctrl-C reaches the program and not its shells.
+        """Start a process in a session of its own, so that Ctrl-C reaches the user's program and not its shells.
 
-        With `keep_tty` it stays in ours, where it can ask the user questions, and ignores Ctrl-C instead.
+        With `keep_tty` it stays in our session, where it can ask the user questions, and ignores Ctrl-C instead.
         """
         loop = asyncio.get_running_loop()
         if keep_tty:
@@ -37,7 +39,8 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
         except asyncio.CancelledError:
             # asyncio's own clean-up would wait for the pipes to close, and a frozen ControlMaster may hold them.
             with contextlib.suppress(OSError):
-                await (await starting)[1]._release()
+                _, channel = await starting
+                await channel.abort()
             raise
         except FileNotFoundError:
             raise SetupError(f"{command[0]} is not on this machine's PATH; install it") from None
@@ -60,14 +63,14 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._reaped.set()
-        self.write_eof()  # Whatever the process left behind that watches its input must go too.
+        self.write_eof()  # This ends any child of the process that still watches the input.
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_closed()
 
     @property
     def _takes_input(self) -> bool:
-        """uvloop raises on any use of a pipe that has been ended or closed, where asyncio does nothing."""
+        """Whether stdin is open. uvloop raises on any use of an ended or closed pipe, where asyncio does nothing."""
         return not self._input_ended and not self._stdin.is_closing()
 
     def write(self, data: bytes) -> None:
@@ -82,8 +85,12 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
     def _set_reading(self, reading: bool) -> None:
         for fd in (1, 2):
             pipe = cast(asyncio.ReadTransport, self._transport.get_pipe_transport(fd))
-            if not pipe.is_closing():
-                pipe.resume_reading() if reading else pipe.pause_reading()
+            if pipe.is_closing():
+                continue
+            if reading:
+                pipe.resume_reading()
+            else:
+                pipe.pause_reading()
 
     def _signal(self, number: int) -> None:
         if self.exit_code is None:
@@ -93,7 +100,7 @@ class ProcessChannel(Channel, asyncio.SubprocessProtocol):
     def _terminate(self) -> None:
         self._signal(signal.SIGTERM)
 
-    async def _release(self) -> None:
+    async def abort(self) -> None:
         self._signal(signal.SIGKILL)
         try:
             await self._reaped.wait()

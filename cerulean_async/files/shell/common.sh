@@ -1,18 +1,18 @@
 # shellcheck shell=bash
-# What paths.sh and transfer.sh share. Every path holds a slash, so none looks like an option.
-# The client reads the errno from the last words of a complaint, which therefore must be in English.
+# The functions that paths.sh and transfer.sh share. Every path holds a slash, so none looks like an option.
+# The client reads the errno from the end of an error message, which therefore must be in English.
 export LC_ALL=C
 unset -f chgrp cksum du id readlink rmdir touch wc xargs
 shopt -s dotglob nullglob
-set -P # Or `cd link/..` would lead elsewhere than every other call does.
+set -P # Without this, `cd link/..` would lead to another folder than the system's calls do.
 
-# _describe [-L] [PATH] prints the fields of a stat_result, with no path those of standard input.
+# _describe [-L] [PATH] prints the fields of a stat_result. With no path, it describes standard input.
 # _version prints what changes whenever the file on standard input does.
-# _move is rename(2): it never moves a thing into a folder.
+# _move FROM TO acts as rename(2) does: it never moves FROM into the folder TO.
 if [[ $OSTYPE == darwin* ]]; then
     PATH=/usr/bin:/bin:$PATH
     _describe() {
-        # This stat would describe a broken link itself.
+        # Even with -L, macOS's stat would describe a broken link itself.
         [[ $1 != -L || -e $2 || ! -L $2 ]] || _fail 'No such file or directory'
         stat -f '%Xp %i %d %l %u %g %z %Fa %Fm %Fc' "$@"
     }
@@ -29,9 +29,10 @@ else
     _move() { mv -fT "$1" "$2"; }
 fi
 
-# _fail WORDS [NAME]: the name is that of the culprit within a tree.
+# _fail MESSAGE [NAME] ends the script with an error for os_errors.py. NAME is the file at fault within a tree.
 _fail() {
-    printf '\0%s\0: %s\n' "$2" "$1" >&2
+    local message=$1 name=$2
+    printf '\0%s\0: %s\n' "$name" "$message" >&2
     exit 1
 }
 
@@ -40,14 +41,15 @@ _is_folder() { [[ -d $1 && ! -L $1 ]]; }
 _exists() { [[ -e $1 || -L $1 ]]; }
 
 # Fails in the system's own words unless the path leads somewhere.
-_need() { [[ -e $1 ]] || _describe -L "$1" >/dev/null || exit; }
+_must_exist() { [[ -e $1 ]] || _describe -L "$1" >/dev/null || exit; }
 
-# Opens a regular file as standard input. A pipe or a device could block for ever.
+# Opens a file as standard input. It must be a regular one, as a pipe or a device could block for ever.
 _open() {
-    _need "$1"
-    [[ ! -d $1 ]] || _fail 'Is a directory'
-    [[ -f $1 ]] || _fail 'Not a regular file'
-    exec <"$1" || exit
+    local file=$1
+    _must_exist "$file"
+    [[ ! -d $file ]] || _fail 'Is a directory'
+    [[ -f $file ]] || _fail 'Not a regular file'
+    exec <"$file" || exit
 }
 
 # Sets `path` to where a chain of links ends, whether or not anything is there.

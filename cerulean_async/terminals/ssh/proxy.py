@@ -6,13 +6,16 @@ from collections.abc import Callable
 from typing import Self, cast
 
 from cerulean_async.concurrency.tasks import OwnedTasks
-from cerulean_async.terminals.process import ProcessChannel
+from cerulean_async.terminals.links.process import ProcessChannel
 
-_MAX_WORDS = 500
+_MAX_STDERR_SIZE = 500
 
 
-class Proxy:
-    """A tunnel and transport for asyncssh, whose own proxy runs no shell and mixes stderr into the connection."""
+class ProxyCommandTunnel:
+    """Runs a ProxyCommand, and serves asyncssh both as the tunnel and as the transport that the tunnel makes.
+
+    asyncssh's own support for ProxyCommand runs no shell, and mixes stderr into the connection.
+    """
 
     def __init__(self, command: str) -> None:
         self._command = command
@@ -22,7 +25,8 @@ class Proxy:
         self._aborted = False
 
     @property
-    def last_words(self) -> str:
+    def stderr(self) -> str:
+        """The end of what the command has printed as errors, on one line."""
         return " ".join(self._stderr.decode(errors="replace").split())
 
     @property
@@ -33,20 +37,20 @@ class Proxy:
     async def create_connection(
         self, factory: Callable[[], asyncio.Protocol], host: str, port: int
     ) -> tuple[Self, asyncio.Protocol]:
-        shell = os.environ.get("SHELL") or "/bin/sh"  # As ssh runs it.
-        # It may ask for a gateway's password or one-time code.
+        shell = os.environ.get("SHELL") or "/bin/sh"  # ssh uses the same shell.
+        # The command keeps the tty, as it may ask for a gateway's password or one-time code.
         self._process = await ProcessChannel.start(shell, "-c", f"exec {self._command}", keep_tty=_has_tty())
         connection = factory()
         connection.connection_made(cast(asyncio.Transport, self))
-        self._tasks.start(self._pass_on(self._process, connection))
+        self._tasks.start(self._forward_output(self._process, connection))
         return self, connection
 
-    async def _pass_on(self, process: ProcessChannel, connection: asyncio.Protocol) -> None:
+    async def _forward_output(self, process: ProcessChannel, connection: asyncio.Protocol) -> None:
         try:
             while chunk := await process.receive():
                 is_stderr, data = chunk
                 if is_stderr:
-                    self._stderr = (self._stderr + data)[-_MAX_WORDS:]
+                    self._stderr = (self._stderr + data)[-_MAX_STDERR_SIZE:]
                 elif not self._aborted:
                     connection.data_received(data)
         finally:

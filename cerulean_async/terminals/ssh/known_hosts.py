@@ -10,24 +10,24 @@ import asyncssh
 from asyncssh.public_key import get_certificate_algs
 
 from cerulean_async.errors import SetupError
-from cerulean_async.terminals.ssh_settings import HostSettings, in_each_home
+from cerulean_async.terminals.ssh.config import HostConfig, in_each_home
 
 
 class KnownHosts(asyncssh.SSHKnownHosts):
-    """Reads files as ssh does: it passes over a file or a line that it cannot read. With none, it trusts no key."""
+    """The trusted keys, read as ssh reads them: it passes over a bad file or line, and with no file trusts no key."""
 
-    def __init__(self, settings: HostSettings, file: str | None) -> None:
-        """`file` takes the place of the configured ones, and must exist."""
+    def __init__(self, config: HostConfig, file: str | None) -> None:
+        """Read the files, which blocks. `file` takes the place of the configured ones, and must exist."""
         super().__init__()
-        self._settings = settings
+        self._config = config
         if file:
             self._load_lines(_read_lines(file))
         else:
-            for name in settings.known_hosts_files:
+            for name in config.known_hosts_files:
                 for path in in_each_home(name):
                     with contextlib.suppress(OSError):
                         self._load_lines(_read_lines(path))
-        for name in settings.revoked_keys_files:
+        for name in config.revoked_keys_files:
             lines = _read_lines(in_each_home(name)[-1])
             if lines and lines[0].startswith("SSHKRL"):
                 raise SetupError(f"RevokedHostKeys {name} is a binary revocation list, which is not supported")
@@ -43,26 +43,26 @@ class KnownHosts(asyncssh.SSHKnownHosts):
         return ([key for key in keys if self._is_long_enough(key)], *others)
 
     def _is_long_enough(self, key: Any) -> bool:
-        return bool(key.algorithm != b"ssh-rsa" or key.pyca_key.key_size >= self._settings.least_rsa_size)
+        return bool(key.algorithm != b"ssh-rsa" or key.pyca_key.key_size >= self._config.least_rsa_size)
 
     def algorithms(self) -> Sequence[str]:
-        """Those of HostKeyAlgorithms for which a key is known. Given all, the server might choose one that is not."""
-        if not self._settings.host_key_algorithms:
+        """The HostKeyAlgorithms for which a key is known. If offered all, the server might present an unknown key."""
+        if not self._config.host_key_algorithms:
             return ()
-        options = self._settings.options
+        options = self._config.options
         port = None if options["port"] == 22 else options["port"]
         keys, authorities, *_ = self.match(options["host_key_alias"] or options["host"], "", port)
         known = {algorithm for key in keys for algorithm in key.sig_algorithms}
         if authorities:
             known.update(get_certificate_algs())
-        return tuple(name for name in self._settings.host_key_algorithms if name.encode() in known)
+        return tuple(name for name in self._config.host_key_algorithms if name.encode() in known)
 
 
 def _with_hosts_in_lower_case(line: str) -> str:
-    """ssh matches names in any case, and asyncssh does not. A hashed name stays as it is."""
+    """Lower the names of a line, as ssh matches them in any case and asyncssh does not. A hashed name is kept."""
     return re.sub(r"^\s*(@\S+\s+)?[^|@\s]\S*", lambda found: found[0].lower(), line)
 
 
 def _read_lines(path: str) -> list[str]:
-    """In ASCII, as asyncssh drops a key whose comment is not."""
+    """The lines with all but ASCII escaped, as asyncssh drops a key whose comment has other characters."""
     return Path(path).read_text("ascii", errors="backslashreplace").splitlines()

@@ -11,47 +11,52 @@ from asyncssh.public_key import load_identities
 
 from cerulean_async.errors import Hint, Message
 from cerulean_async.jobs import checks
-from cerulean_async.terminals.remote import CONNECT_DEADLINE
-from cerulean_async.terminals.ssh import Prompt
-from cerulean_async.terminals.ssh_settings import HostSettings, in_each_home
+from cerulean_async.terminals.remote.base import CONNECT_TIMEOUT
+from cerulean_async.terminals.ssh.config import HostConfig, in_each_home
+from cerulean_async.terminals.ssh.settings import Prompt
 
 Passphrase = str | Callable[[str], Awaitable[str | None]] | None
 
 _DEFAULT_KEYS = [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")]
 
 
-class Answers(asyncssh.SSHClient):
-    """Answers each question of one server once. To be asked again means that the answer was wrong."""
+class AuthResponder(asyncssh.SSHClient):
+    """AuthResponder one server's questions for a password or a code, each only once: a repeat means a wrong answer."""
 
     def __init__(self, host: str, password: str | None, prompt: Prompt | None, deadline: asyncio.Timeout) -> None:
-        self._host, self._password, self._prompt, self._deadline = host, password, prompt, deadline
+        self._host = host
+        self._password = password
+        self._prompt = prompt
+        self._deadline = deadline
         self._asked: set[str] = set()
         self._challenged = False
         self._given_up = False
-        self.unanswered: str | None = None
-        self.failure: Exception | None = None
-        self.asked_passphrases: list[str] = []
+        self.prompt_error: Exception | None = None
+        self.notes: list[str] = []
+        """What may explain it if the server refuses the login."""
 
     def auth_completed(self) -> None:
-        self._prompt = None  # The connection keeps this object, and the prompt may refer to the terminal.
+        self._prompt = None  # The connection keeps this object, and a prompt may keep a dropped terminal alive.
 
     async def ask_passphrase(self, path: str) -> str | None:
-        """Called only if the server wants this key."""
-        self.asked_passphrases.append(path)
-        return await self.ask(f"Enter passphrase for key '{path}': ")
+        """Ask the user to unlock a key. asyncssh calls this only if the server wants that key."""
+        self.notes.append(f"the key {path} may have got the wrong passphrase")
+        return await self._ask_user(f"Enter passphrase for key '{path}': ")
 
-    async def ask(self, question: str) -> str | None:
+    async def _ask_user(self, question: str) -> str | None:
         if not self._prompt:
-            self.unanswered = question.strip()
+            if question.strip():
+                hint = Hint("password", "pass password= or prompt=")
+                self.notes.append(Message(f"{self._host} asks {question.strip()!r}, for which ", hint))
             return None
         self._deadline.reschedule(None)  # A person may take their time.
         try:
             return checks.text(await self._prompt(question), "the answer")
         except Exception as error:
-            self.failure = error
+            self.prompt_error = error
             return None
         finally:
-            self._deadline.reschedule(asyncio.get_running_loop().time() + CONNECT_DEADLINE)
+            self._deadline.reschedule(asyncio.get_running_loop().time() + CONNECT_TIMEOUT)
 
     async def _answer(self, question: str, instructions: str = "") -> str | None:
         is_password = question.lower().strip().endswith("password:") and "one-time" not in question.lower()
@@ -62,7 +67,7 @@ class Answers(asyncssh.SSHClient):
         self._asked.add(topic)
         if is_password and self._password is not None:
             return self._password
-        answer = await self.ask(f"{instructions}\n{question}".lstrip())
+        answer = await self._ask_user(f"{instructions}\n{question}".lstrip())
         self._given_up = answer is None
         return answer
 
@@ -70,8 +75,11 @@ class Answers(asyncssh.SSHClient):
         return await self._answer(f"{self._host}'s password: ")
 
     def kbdint_auth_requested(self) -> str | None:
-        challenged, self._challenged = self._challenged, True
-        return None if challenged or self._given_up else ""
+        """Agree to keyboard-interactive authentication, but only once. To asyncssh, "" is yes and `None` is no."""
+        if self._challenged or self._given_up:
+            return None
+        self._challenged = True
+        return ""
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
@@ -81,20 +89,20 @@ class Answers(asyncssh.SSHClient):
 
 
 def key_options(
-    settings: HostSettings,
+    config: HostConfig,
     given: Sequence[str] | None,
     passphrase: Passphrase,
     notes: list[str],
     loop: asyncio.AbstractEventLoop,
 ) -> dict[str, Any]:
-    """asyncssh's arguments for the `given` key files, or else the configured ones. It blocks.
+    """asyncssh's arguments for the `given` key files, or else the configured ones. It reads files, and so blocks.
 
     As ssh does, it passes over a key that is missing or locked: another, or the agent, may do. It adds why to `notes`.
     """
     if given is not None and not given:
         return {"client_keys": None}
-    named = given or settings.identity_files
-    certificates = [path for name in settings.certificate_files for path in _existing(name)]
+    named = given or config.identity_files
+    certificates = [path for name in config.certificate_files for path in _existing(name)]
     keys: list[asyncssh.SSHKeyPair] = []
     public_files = list(certificates)
     for name in named or _DEFAULT_KEYS:
@@ -112,9 +120,9 @@ def key_options(
         with contextlib.suppress(ValueError, OSError):
             identities += load_identities([path])
     return {
-        "client_keys": keys,  # With none, asyncssh still tries the agent and the default keys.
+        "client_keys": keys,  # Given an empty list, asyncssh still tries the agent and the default keys.
         "client_certs": certificates,
-        "agent_identities": identities if settings.identities_only else None,
+        "agent_identities": identities if config.identities_only else None,
     }
 
 
