@@ -1,14 +1,20 @@
 import pytest
 
-from cerulean_async import LocalTerminal, OpenSshTerminal, RemotePath
+from cerulean_async import LocalTerminal, RemotePath
 from tests.files.trees import Route
-from tests.kit import testbed
+from tests.terminals.kinds import new_terminal
+
+
+@pytest.fixture
+async def terminal(request):
+    """A local terminal, unless the test asks for others with a mark from tests/terminals/kinds.py."""
+    async with new_terminal(getattr(request, "param", "local")) as terminal:
+        yield terminal
 
 
 @pytest.fixture(params=Route.NAMES)
 async def route(request, terminal):
-    local = isinstance(terminal, LocalTerminal)
-    async with LocalTerminal() if local else OpenSshTerminal(testbed.SSH_HOST, ssh_config=testbed.SSH_CONFIG) as second:
+    async with new_terminal("local" if isinstance(terminal, LocalTerminal) else "openssh") as second:
         yield Route(request.param, terminal, second)
 
 

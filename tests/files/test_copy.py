@@ -1,4 +1,4 @@
-"""The contract of `copy`, in every direction on every terminal."""
+"""The contract of `copy`, in every direction. What passes through the link in bulk is tested on every terminal."""
 
 import asyncio
 import errno
@@ -11,13 +11,13 @@ from tests.files.trees import (
     AWKWARD_NAMES,
     LONG_AGO,
     describe,
-    hand_over,
     litter,
     make_tree,
     make_varied_tree,
     noise,
     texts,
 )
+from tests.terminals.kinds import every_terminal, on_terminals
 
 
 @pytest.fixture(autouse=True)
@@ -26,12 +26,14 @@ def no_litter(folder):
     assert not litter(folder)
 
 
+@every_terminal
 async def test_a_tree_arrives_with_modes_times_links_empty_folders_and_awkward_names(route, folder):
     source = make_varied_tree(folder / "source")
     await copy(*route(source, folder / "target"))
     assert describe(folder / "target") == describe(source)
 
 
+@on_terminals("local", "ssh")
 async def test_a_file_arrives_with_its_mode_and_time_in_place_of_the_last(route, folder):
     for size in (5, 0, 2**20, 3 * 2**20 + 1):
         (source := folder / f"source{size}").write_bytes(noise(size))
@@ -41,7 +43,9 @@ async def test_a_file_arrives_with_its_mode_and_time_in_place_of_the_last(route,
         assert describe(folder / "target") == describe(source)
 
 
+@pytest.mark.parametrize("route", ["up", "down", "within"], indirect=True)
 async def test_either_end_may_have_an_awkward_name(route, folder):
+    """A copy between two terminals runs the scripts of a download and an upload."""
     for name in AWKWARD_NAMES:
         make_tree(folder / name, {name: "text"})
         await copy(*route(folder / name, folder / f"{name}2"))
@@ -50,23 +54,21 @@ async def test_either_end_may_have_an_awkward_name(route, folder):
         assert (folder / f"{name}3").read_text() == "text"
 
 
-async def test_a_tree_is_merged_into_a_folder_which_keeps_its_mode(route, terminal, folder):
+async def test_a_tree_is_merged_into_a_folder_which_keeps_its_mode(route, folder):
     source = make_tree(folder / "source", {"both": "new", "sub/both": "new", "sub/new/file": "new", ".dot": "new"})
     target = make_tree(folder / "target", {"both": "old", "sub/both": "old", "sub/old": "old"})
-    await hand_over(terminal, folder)
     target.chmod(0o700)
     await copy(*route(source, target))
     assert texts(target) == {**texts(source), "sub/old": "old"}
     assert target.stat().st_mode & 0o777 == 0o700
 
 
-async def test_a_merge_never_writes_through_a_link_in_the_target(route, terminal, folder):
+async def test_a_merge_never_writes_through_a_link_in_the_target(route, folder):
     outside = make_tree(folder / "outside", {"file": "outside"})
     (target := folder / "target").mkdir()
     (target / "file").symlink_to(outside / "file")
     (target / "link").symlink_to(outside)
     (target / "sub").symlink_to(outside)
-    await hand_over(terminal, folder)
     await copy(*route(make_tree(folder / "files", {"file": "new", "link": "new"}), target))
     with pytest.raises(FileExistsError) as caught:
         await copy(*route(make_tree(folder / "folders", {"sub/file": "new"}), target))
@@ -75,21 +77,19 @@ async def test_a_merge_never_writes_through_a_link_in_the_target(route, terminal
     assert texts(outside) == {"file": "outside"}
 
 
-async def test_links_that_the_caller_names_are_followed(route, terminal, folder):
+async def test_links_that_the_caller_names_are_followed(route, folder):
     make_tree(folder, {"tree/file": "new", "scratch/old": "old"})
     for name, text in {"from": "tree", "to": "scratch", "file": "tree/file", "latest": "scratch/old"}.items():
         (folder / name).symlink_to(text)
-    await hand_over(terminal, folder)
     await copy(*route(folder / "from", folder / "to"))
     await copy(*route(folder / "file", folder / "latest"))
     assert texts(folder / "scratch") == {"file": "new", "old": "new"}
 
 
-async def test_errors_are_those_of_pathlib_and_name_the_path_at_fault(route, terminal, folder):
+async def test_errors_are_those_of_pathlib_and_name_the_path_at_fault(route, folder):
     make_tree(folder, {"file": "text", "tree/inner": "text", "clash/inner/kept": "kept"})
-    (folder / "large").write_bytes(noise(20 * 2**20))
+    (folder / "large").write_bytes(bytes(20 * 2**20))
     os.mkfifo(folder / "pipe")
-    await hand_over(terminal, folder)
     for source, target, code, culprit in [
         ("missing", "new", errno.ENOENT, "missing"),
         ("file/below", "new", errno.ENOTDIR, "file/below"),
@@ -118,9 +118,8 @@ async def test_pipes_and_set_user_id_bits_stay_behind(route, folder):
     assert {path.name: path.stat().st_mode & 0o7777 for path in (folder / "target").iterdir()} == {"program": 0o755}
 
 
-async def test_a_tree_copied_into_itself_is_copied_once(route, terminal, folder):
+async def test_a_tree_copied_into_itself_is_copied_once(route, folder):
     source = make_tree(folder / "source", {"file": "text", "sub/file": "text"})
-    await hand_over(terminal, folder)
     await copy(*route(source, source / "sub/backup"))
     assert texts(source / "sub/backup") == {"file": "text", "sub/file": "text"}
 
@@ -142,9 +141,9 @@ async def test_copies_at_once_onto_one_new_folder_are_all_merged(route, folder):
     assert texts(folder / "target") == {f"sub/{number}": "text" for number in range(12)}
 
 
+@on_terminals("ssh")
 async def test_a_tree_with_an_unreadable_part_is_not_copied(terminal, folder):
-    if (await terminal.run("id -u")).stdout == "0\n":
-        pytest.skip("root can read everything")
+    """It takes an ordinary user, as root can read everything."""
     for name in ("sub", "sub/file"):
         source = make_tree(folder / f"source{len(name)}", {"fine": "text", "sub/file": "text"})
         (source / name).chmod(0)
@@ -155,6 +154,7 @@ async def test_a_tree_with_an_unreadable_part_is_not_copied(terminal, folder):
     assert not (folder / "target").exists()
 
 
+@every_terminal
 async def test_the_rest_of_a_refused_upload_is_not_taken_for_requests(terminal, folder):
     (folder / "data").write_bytes(f"nonce 0\ntouch {folder}/ran\0\n".encode() * 100_000)
     with pytest.raises(FileNotFoundError):

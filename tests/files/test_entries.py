@@ -75,3 +75,18 @@ def test_an_archive_reads_the_same_however_it_is_split(step):
 def test_names_that_mean_something_else_on_windows_are_known():
     assert not any(map(is_plain_on_windows, ["..\\up", "C:file", "file:stream", "NUL", "com1.txt", ".. ", "dot."]))
     assert all(map(is_plain_on_windows, ["two words.txt", ".hidden", "console"]))
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [
+        (b"x" * 600, "has no first line"),
+        (b"tree 0\n" + b"x" * 512, "is damaged"),
+        (b"tree 0\n" + bytes(512), "is empty"),
+        (stream() + stream(("./unknown", FILE))[7 + 512 :], "goes on past its end"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_stream_that_is_no_archive_of_ours_is_refused(data, problem):
+    with pytest.raises(OSError, match=f"The archive that the host sent {problem}"):
+        ArchiveDecoder("source").decode(data)

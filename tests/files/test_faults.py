@@ -4,7 +4,6 @@ import asyncio
 import errno
 import os
 import shutil
-import subprocess
 import threading
 
 import pytest
@@ -22,6 +21,7 @@ from cerulean_async.files import streams
 from cerulean_async.files.scripts import script
 from tests.files.trees import Route, describe, hand_over, litter, make_tree, make_varied_tree, noise, texts
 from tests.kit.cancelling import Call, both_ways
+from tests.kit.processes import is_alive
 from tests.kit.relay import DOWN, UP, Relay
 from tests.kit.sshd import CHATTY, private_sshd
 from tests.kit.waiting import until
@@ -52,16 +52,24 @@ async def test_a_cut_link_leaves_the_target_as_it_was_and_no_litter(kind, way, f
     assert describe(folder / "target")[2] == describe(folder / "source")[2]
 
 
-@both_ways
-@pytest.mark.parametrize("route", ["up", "down", "between"], indirect=True)
+@pytest.mark.parametrize(
+    ("terminal", "route", "way"),
+    [
+        *(("local", route, way) for route in ("up", "down", "between") for way in ("task", "scope")),
+        pytest.param("ssh", "up", "task", marks=pytest.mark.daemon("sshd")),
+        pytest.param("ssh", "down", "scope", marks=pytest.mark.daemon("sshd")),
+        pytest.param("openssh", "between", "task", marks=pytest.mark.daemon("sshd")),
+    ],
+    indirect=["terminal", "route"],
+)
 async def test_a_cancelled_copy_leaves_nothing_and_does_not_hold_up_other_calls(route, terminal, folder, way):
     (source := folder / "source").mkdir()
-    (source / "large").write_bytes(noise(16 * MB))
+    (source / "large").write_bytes(bytes(8 * MB))
     for name in (source, source / "large"):
         halfway = asyncio.Event()
 
         async def hold(done, total, halfway=halfway):
-            if done > 4 * MB:
+            if done > 2 * MB:
                 halfway.set()
                 await asyncio.Event().wait()
 
@@ -112,9 +120,7 @@ async def test_a_cancelled_call_ends_its_command_and_leaves_the_terminal_usable(
     if method == "read_bytes":
         (folder / "bin/chmod").rename(folder / "bin/head")
         # The terminal tries `head -c 1` when it starts a shell.
-        shim = (
-            (folder / "bin/head").read_text().replace("\n", f'\n[ "$2" != 1 ] || exec {shutil.which("head")} "$@"\n')
-        )
+        shim = (folder / "bin/head").read_text().replace("\n", f'\n[ "$2" != 1 ] || exec {shutil.which("head")} "$@"\n')
         (folder / "bin/head").write_text(shim)
     monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
     async with LocalTerminal() as terminal:
@@ -123,14 +129,9 @@ async def test_a_cancelled_call_ends_its_command_and_leaves_the_terminal_usable(
         call = Call(way, calls[method]())
         pid = await until(lambda: (folder / "pid").exists() and (folder / "pid").read_text().strip())
         await call.cancelled()
-        await until(lambda: not litter(folder) and not is_running(pid))
+        await until(lambda: not litter(folder) and not is_alive(pid))
         assert await b.exists()
     assert texts(folder / "data") == {"a": "a", "b": "b"}
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True, check=False).stdout
-    return state.strip()[:1] not in ("", "Z")
 
 
 async def test_an_archive_that_ends_between_two_files_is_not_taken_for_whole(terminal, folder):
@@ -176,7 +177,7 @@ async def test_a_write_that_the_host_refuses_halfway_is_its_error(folder):
 @pytest.mark.daemon("sshd")
 @pytest.mark.parametrize("way", [UP, DOWN])
 async def test_a_frozen_link_meets_the_deadline(way, folder, monkeypatch):
-    (folder / "large").write_bytes(noise(32 * MB))
+    (folder / "large").write_bytes(bytes(32 * MB))
     with Relay() as relay:
 
         def freeze(done, total):

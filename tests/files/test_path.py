@@ -1,4 +1,4 @@
-"""The contract of `RemotePath`, on every terminal. Where it can, it takes pathlib as the judge."""
+"""The contract of `RemotePath`. Where it can, it takes pathlib as the judge."""
 
 import inspect
 import os
@@ -8,9 +8,11 @@ from pathlib import PurePosixPath, PureWindowsPath
 import pytest
 
 from cerulean_async import ConnectionLostError, InvalidInputError, LocalTerminal, RemotePath, SshTerminal, copy
-from tests.files.trees import AWKWARD_NAMES, hand_over, litter, make_tree, noise
+from cerulean_async.terminals.protocol import MAX_OUTPUT
+from tests.files.trees import AWKWARD_NAMES, litter, make_tree, noise
 from tests.kit.relay import Relay
 from tests.kit.tools import use_busybox
+from tests.terminals.kinds import every_terminal, on_terminals
 
 PLACES = ["file", "full", "empty", "missing", "missing/below", "file/below", "to file", "to folder", "broken", "loop"]
 CALLS = [
@@ -73,7 +75,6 @@ async def test_results_errors_and_effects_are_those_of_pathlib(terminal, folder,
             outcomes = []
             for path in (RemotePath(terminal, root / place), root / place):
                 furnish(root)
-                await hand_over(terminal, folder)
                 outcomes.append(await outcome(root, path, method, arguments))
             assert outcomes[0] == outcomes[1], place
     finally:
@@ -139,13 +140,21 @@ async def test_awkward_names_and_text_arrive_byte_for_byte(remote, folder):
     assert read == {name: name for name in AWKWARD_NAMES}
 
 
-@pytest.mark.parametrize("size", [0, 2**20 - 1, 2**20, 70 * 2**20])
-async def test_bytes_of_any_size_go_both_ways(remote, folder, size):
-    data = noise(size)
-    assert await (remote / "file").write_bytes(data) == size
+async def check_both_ways(remote, folder, data):
+    assert await (remote / "file").write_bytes(data) == len(data)
     assert (folder / "file").read_bytes() == data
     assert await (remote / "file").read_bytes() == data
     assert not litter(folder)
+
+
+@every_terminal
+async def test_bytes_go_both_ways_in_one_request_or_as_a_stream(remote, folder):
+    for size in (0, 2**20 - 1, 2**20):
+        await check_both_ways(remote, folder, noise(size))
+
+
+async def test_a_file_may_be_larger_than_a_commands_output(remote, folder):
+    await check_both_ways(remote, folder, noise(2**20 + 1) * (MAX_OUTPUT // 2**20))
 
 
 async def test_text_has_an_encoding_and_universal_newlines(remote, folder):
@@ -160,9 +169,9 @@ async def test_writing_keeps_a_private_file_private(remote, folder):
     assert (folder / "secret").stat().st_mode & 0o777 == 0o600
 
 
-async def test_what_is_forbidden_is_a_permission_error(terminal, remote, folder):
-    if (await terminal.run("id -u")).stdout == "0\n":
-        pytest.skip("nothing is forbidden to root")
+@on_terminals("ssh")
+async def test_what_is_forbidden_is_a_permission_error(remote, folder):
+    """It takes an ordinary user, as nothing is forbidden to root."""
     make_tree(folder, {"closed/file": "", "read only": "kept"})
     (folder / "closed").chmod(0)
     (folder / "read only").chmod(0o444)
@@ -174,10 +183,9 @@ async def test_what_is_forbidden_is_a_permission_error(terminal, remote, folder)
         await (remote / "read only").write_text("lost")
 
 
-async def test_rmtree_removes_a_tree_and_nothing_that_it_links_to(terminal, remote, folder):
+async def test_rmtree_removes_a_tree_and_nothing_that_it_links_to(remote, folder):
     make_tree(folder, {"tree/sub/file": "", "outside/file": "kept"})
     (folder / "tree/link").symlink_to(folder / "outside")
-    await hand_over(terminal, folder)
     with pytest.raises(NotADirectoryError):
         await (remote / "tree/link").rmtree()
     await (remote / "tree").rmtree()

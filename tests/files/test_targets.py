@@ -9,27 +9,22 @@ import subprocess
 
 import pytest
 
-from cerulean_async import LocalTerminal, RemotePath, SetupError, SshTerminal, copy
+from cerulean_async import LocalTerminal, RemotePath, SetupError, copy
 from tests.files.trees import AWKWARD_NAMES, LONG_AGO, Route, describe, hand_over, litter, make_tree, noise, texts
 from tests.kit import testbed
 from tests.kit.disks import small_disk
 from tests.kit.tools import use_busybox
 from tests.kit.waiting import until
+from tests.terminals.kinds import new_terminal
 
 routes = pytest.mark.parametrize("way", ["up", "down", "within"])
-
-
-@pytest.fixture
-async def local():
-    async with LocalTerminal() as terminal:
-        yield terminal
 
 
 @pytest.fixture
 async def user():
     """A terminal of an ordinary user, for whom modes count."""
     testbed.need("sshd")
-    async with SshTerminal(testbed.SSH_HOST, ssh_config=testbed.SSH_CONFIG) as terminal:
+    async with new_terminal("ssh") as terminal:
         yield terminal
 
 
@@ -94,7 +89,7 @@ async def test_what_is_copied_into_a_set_group_id_folder_inherits_as_with_cp(use
 
 @routes
 @pytest.mark.skipif(os.getuid() != 0, reason="needs to be in several groups")
-async def test_each_folder_of_a_merge_passes_on_its_own_group_as_with_cp(local, way, folder):
+async def test_each_folder_of_a_merge_passes_on_its_own_group_as_with_cp(terminal, way, folder):
     source = make_tree(folder / "source", {f"{name}/new/file": "text" for name in (".", "other", "plain")})
     for target in (folder / "ours", folder / "theirs"):
         for name, group, mode in (("", 4242, 0o2755), ("other", 4343, 0o2755), ("plain", 4444, 0o755)):
@@ -102,30 +97,30 @@ async def test_each_folder_of_a_merge_passes_on_its_own_group_as_with_cp(local, 
             os.chown(target / name, -1, group)
             (target / name).chmod(mode)
     subprocess.run(["cp", "-rT", source, folder / "theirs"], check=True)
-    await copy(*Route(way, local, None)(source, folder / "ours"))
+    await copy(*Route(way, terminal, None)(source, folder / "ours"))
     assert groups_and_bits(folder / "ours") == groups_and_bits(folder / "theirs")
 
 
 @routes
-async def test_a_full_disk_is_reported_as_such(local, way, folder):
+async def test_a_full_disk_is_reported_as_such(terminal, way, folder):
     source = make_tree(folder / "source", {"first": "text"})
     (source / "large").write_bytes(noise(3 * 2**20 + 1))
     with small_disk(folder / "disk") as disk:
         for name in ("source", "source/large"):
             with pytest.raises(OSError, match="No space left") as caught:
-                await copy(*Route(way, local, None)(folder / name, disk / "target"))
+                await copy(*Route(way, terminal, None)(folder / name, disk / "target"))
             assert caught.value.errno == errno.ENOSPC
             await until(lambda: not os.listdir(disk))
 
 
 @routes
-async def test_a_very_deep_tree_can_be_copied_twice(local, way, folder):
+async def test_a_very_deep_tree_can_be_copied_twice(terminal, way, folder):
     bottom = "d/" * 1200 + "file"
     try:
         subprocess.run(["mkdir", "-p", (folder / "source" / bottom).parent], check=True)
         for text in ("old", "new"):
             (folder / "source" / bottom).write_text(text)
-            await copy(*Route(way, local, None)(folder / "source", folder / "target"))
+            await copy(*Route(way, terminal, None)(folder / "source", folder / "target"))
             assert (folder / "target" / bottom).read_text() == text
         assert os.listdir(folder / "target") == ["d"]
     finally:  # Python's own rmtree recurses.
@@ -134,7 +129,7 @@ async def test_a_very_deep_tree_can_be_copied_twice(local, way, folder):
 
 @pytest.mark.parametrize("way", Route.NAMES)
 @pytest.mark.parametrize("text", ["new", ""])
-async def test_progress_starts_at_zero_where_raising_changes_nothing(local, way, text, folder):
+async def test_progress_starts_at_zero_where_raising_changes_nothing(terminal, way, text, folder):
     make_tree(folder, {"source/file": text, "target/file": "old"})
     calls = []
 
@@ -146,7 +141,7 @@ async def test_progress_starts_at_zero_where_raising_changes_nothing(local, way,
         for name in ("file", ""):
             with pytest.raises(KeyError):
                 await copy(
-                    *Route(way, local, second)(folder / "source" / name, folder / "target" / name), progress=refuse
+                    *Route(way, terminal, second)(folder / "source" / name, folder / "target" / name), progress=refuse
                 )
     assert calls == [(0, len(text))] * 2
     await until(lambda: not litter(folder))
@@ -154,25 +149,25 @@ async def test_progress_starts_at_zero_where_raising_changes_nothing(local, way,
 
 
 @routes
-async def test_with_busybox_times_are_right_and_files_are_copied(local, way, folder, tmp_path, monkeypatch):
+async def test_with_busybox_times_are_right_and_files_are_copied(terminal, way, folder, tmp_path, monkeypatch):
     use_busybox(tmp_path, monkeypatch)
     (source := folder / "file").write_bytes(noise(2**21))
     os.utime(source, (LONG_AGO, LONG_AGO))
-    assert (await RemotePath(local, source).stat()).st_mtime == LONG_AGO
-    await copy(*Route(way, local, None)(source, folder / "copy"), progress=lambda *_: None)
+    assert (await RemotePath(terminal, source).stat()).st_mtime == LONG_AGO
+    await copy(*Route(way, terminal, None)(source, folder / "copy"), progress=lambda *_: None)
     assert describe(folder / "copy") == describe(source)
 
 
-async def test_with_busybox_a_tree_can_be_sent_and_reading_one_names_the_tool(local, folder, tmp_path, monkeypatch):
+async def test_with_busybox_a_tree_can_be_sent_and_reading_one_names_the_tool(terminal, folder, tmp_path, monkeypatch):
     use_busybox(tmp_path, monkeypatch)
     source = make_tree(folder / "source", {f"{name}/{name}": name for name in AWKWARD_NAMES if name.isascii()})
     (source / "link").symlink_to("..")
     for _ in range(2):
-        await copy(source, RemotePath(local, folder / "target"))
+        await copy(source, RemotePath(terminal, folder / "target"))
     assert (texts(folder / "target"), os.readlink(folder / "target/link")) == (texts(source), "..")
-    assert [path async for path in RemotePath(local, folder / "target").glob("-*/*")] == [
-        RemotePath(local, folder / "target" / name / name) for name in ("--checkpoint=1", "-rf")
+    assert [path async for path in RemotePath(terminal, folder / "target").glob("-*/*")] == [
+        RemotePath(terminal, folder / "target" / name / name) for name in ("--checkpoint=1", "-rf")
     ]
-    for target in (folder / "copy", RemotePath(local, folder / "copy")):
+    for target in (folder / "copy", RemotePath(terminal, folder / "copy")):
         with pytest.raises(SetupError, match="BusyBox's find and tar"):
-            await copy(RemotePath(local, source), target)
+            await copy(RemotePath(terminal, source), target)

@@ -24,21 +24,25 @@ from tests.kit.relay import Relay
 KEY = testbed.TESTBED / "sshd/id_ed25519"
 HOST_KEY = testbed.TESTBED / "sshd/host_key"
 CHATTY = "echo 'Welcome to the cluster'; echo 'Your quota is nearly used up' >&2; printf 'no newline'\n"
+CHEAP_KEX = "curve25519-sha256"  # The default of ssh, sntrup761, would take most of the CPU time of a login.
 _CODE_SECRET = b"a secret for tests.."
 
 
 class PrivateSshd:
+    """A running sshd, with its log and a client's configuration. `private_sshd` makes one."""
+
     alias = "private"
 
     def __init__(self, folder, user):
-        self.folder, self.user = folder, user
+        self.folder = folder
+        self.user = user
         self.home = Path(f"~{user}").expanduser()
         self.ssh_config = folder / "ssh_config"
         self.known_hosts = folder / "known_hosts"
         self.authorized_keys = folder / "authorized_keys"
         self._program = folder / folder.name  # sshd takes its own name for that of its PAM service.
         self._codes_used = 0
-        # Bound but not listening, which keeps the port from others even while sshd is stopped.
+        # This socket is bound but does not listen, which keeps the port from others even while sshd is stopped.
         self._reservation = socket.socket()
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._reservation.bind(("127.0.0.1", 0))
@@ -102,7 +106,7 @@ class PrivateSshd:
         """End the listener and its connections, as a reboot of the login node would."""
         if process := self._process:
             self._process = None
-            process.send_signal(signal.SIGSTOP)  # So that it takes no more while they are listed.
+            process.send_signal(signal.SIGSTOP)  # It must accept no more connections while they are listed.
             monitors = _children([process.pid])
             _kill([*monitors, *_children(monitors)])
             process.kill()
@@ -131,20 +135,22 @@ def private_sshd(*, shell="/bin/bash", profile=None, password=None, one_time_cod
         folder.mkdir()
         sshd = PrivateSshd(folder, user or stack.enter_context(_account(folder / "home", shell, profile, password)))
         stack.enter_context(sshd._reservation)
-        methods = ["password" if password else "publickey"]
         stack.enter_context(_pam_service(folder, sshd.user, password, one_time_code))
-        if one_time_code:
-            methods = ["publickey"] * (not password) + ["keyboard-interactive"]
+        if one_time_code:  # PAM then asks for the password too, if there is one.
+            methods = "keyboard-interactive" if password else "publickey,keyboard-interactive"
+        else:
+            methods = "password" if password else "publickey"
         settings = {
             "ListenAddress": f"127.0.0.1:{sshd.port}",
             "HostKey": HOST_KEY,
+            "KexAlgorithms": CHEAP_KEX,
             "PidFile": "none",
             "LogLevel": "VERBOSE",
             "AllowUsers": sshd.user,
             "AuthorizedKeysFile": sshd.authorized_keys,
             "StrictModes": "no",
             "UsePAM": "yes",
-            "AuthenticationMethods": ",".join(methods),
+            "AuthenticationMethods": methods,
             **settings,
         }
         (folder / "sshd_config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
@@ -160,7 +166,7 @@ def private_sshd(*, shell="/bin/bash", profile=None, password=None, one_time_cod
 
 @contextlib.contextmanager
 def _account(home, shell, profile, password):
-    uid = 100_000 + secrets.randbelow(10**9)  # Never that of an earlier account, whose processes may linger.
+    uid = 100_000 + secrets.randbelow(10**9)  # It is new each time, as an earlier account's processes may linger.
     user = f"cerulean{uid}"
     hashed = _output("openssl", "passwd", "-6", "-stdin", input=password).strip() if password else "*"
     lock = FileLock(testbed.TESTBED / "accounts.lock")
@@ -182,8 +188,8 @@ def _account(home, shell, profile, password):
 
 @contextlib.contextmanager
 def _pam_service(folder, user, password, one_time_code):
-    """A service for this sshd alone. The system's own are not touched."""
-    rules = ["auth requisite pam_unix.so nodelay"] * bool(password)
+    """Make a PAM service for this sshd alone. The system's own are not touched."""
+    rules = ["auth requisite pam_unix.so nodelay"] if password else []
     if one_time_code:
         (folder / "codes").write_text(f"HOTP {user} - {_CODE_SECRET.hex()}\n")
         rules.append(f"auth required pam_oath.so usersfile={folder}/codes window=20")
@@ -201,7 +207,7 @@ def _output(*command, input=None):
 
 
 def _children(parents):
-    """Those that are sshd, and not the commands that it runs."""
+    """The children that are sshd themselves, and not the commands that it runs."""
     return _output("pgrep", "-P", ",".join(map(str, parents)), "sshd").split() if parents else []
 
 

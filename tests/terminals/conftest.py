@@ -8,6 +8,7 @@ from cerulean_async import OpenSshTerminal, SshTerminal
 from tests.kit import testbed
 from tests.kit.relay import Relay
 from tests.kit.sshd import private_sshd
+from tests.terminals.kinds import new_terminal
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -16,6 +17,13 @@ def pytest_asyncio_loop_factories(config, item):
     if item.path.name == "test_contract.py":
         loops["uvloop"] = uvloop.new_event_loop
     return loops
+
+
+@pytest.fixture
+async def terminal(request):
+    """A local terminal, unless the test asks for others with a mark from tests/terminals/kinds.py."""
+    async with new_terminal(getattr(request, "param", "local")) as terminal:
+        yield terminal
 
 
 @pytest.fixture(params=[SshTerminal, OpenSshTerminal], ids=["ssh", "openssh"])
@@ -45,6 +53,13 @@ def start_sshd():
 @pytest.fixture
 def sshd(start_sshd):
     return start_sshd()
+
+
+@pytest.fixture
+def no_error_is_logged(caplog):
+    yield
+    records = caplog.get_records("call") + caplog.get_records("teardown")
+    assert not [record.getMessage() for record in records if record.levelname == "ERROR"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """The two SSH terminals on a link that fails."""
 
 import asyncio
-import itertools
 import os
 import signal
 import time
@@ -154,20 +153,15 @@ async def test_cancelling_the_call_that_began_the_login_harms_no_other(reach, re
     assert relay.connections == 1
 
 
-async def test_reconnects_are_paced_however_eager_the_callers(reach, relay):
+async def test_callers_share_a_login_that_fails(reach, relay):
+    """test_pool.py has the pauses between such logins."""
     relay.refuse()
-    times = []
     async with reach(relay) as terminal:
-        for attempt in range(1, 4):
-            errors = await asyncio.gather(*(terminal.run("true") for _ in range(20)), return_exceptions=True)
-            times.append(time.monotonic())
-            assert {type(error) for error in errors} == {ConnectionLostError}
-            assert relay.refused == attempt
+        errors = await asyncio.gather(*(terminal.run("true") for _ in range(20)), return_exceptions=True)
+        assert {type(error) for error in errors} == {ConnectionLostError}
+        assert relay.refused == 1
         relay.refuse(False)
         assert (await terminal.run("echo back")).stdout == "back\n"
-    first, second = (later - earlier for earlier, later in itertools.pairwise(times))
-    assert first > 0.4
-    assert second > 0.9
 
 
 async def test_a_terminal_outlives_a_restart_of_sshd(reach, sshd):

@@ -359,6 +359,13 @@ async def test_jump_hosts_in_a_circle_are_a_setup_error(tmp_path):
         await user_on(SshTerminal("alpha", ssh_config=tmp_path / "config"))
 
 
+async def test_a_jump_host_that_is_no_address_is_a_setup_error(monkeypatch, tmp_path):
+    (tmp_path / "config").write_text("Host alpha\n    HostName 127.0.0.1\n    ProxyJump 127.0.0.1:port\n")
+    monkeypatch.setenv("PATH", str(tmp_path))  # ssh would reject the file itself.
+    with pytest.raises(SetupError, match="is not of the form"):
+        await user_on(SshTerminal("alpha", ssh_config=tmp_path / "config"))
+
+
 async def test_a_machine_without_ssh_is_told_to_install_it(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SetupError, match="ssh is not on this machine's PATH"):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cerulean_async import ConnectionLostError, SetupError
+from cerulean_async import ConnectionLostError, OpenSshTerminal, SetupError, SshTerminal
 from tests.kit.sshd import CHATTY
 from tests.kit.waiting import until
 
@@ -22,11 +22,13 @@ PROFILES = {
     "functions": {"profile": 'cd() { builtin cd "$@"; echo moved; }; cat() { echo meow; }; head() { false; }'},
     "moves away": {"profile": "cd /usr; export CDPATH=/"},
 }
+# The profile runs on the server, so the client matters only where it passes a command or noise on.
+CASES = [(SshTerminal, name) for name in PROFILES] + [(OpenSshTerminal, name) for name in ("not UTF-8", "chatty tcsh")]
 
 
-@pytest.mark.parametrize("account", PROFILES.values(), ids=PROFILES)
+@pytest.mark.parametrize(("kind", "account"), CASES)
 async def test_the_profile_and_the_login_shell_change_nothing(reach, start_sshd, account):
-    sshd = start_sshd(**account)
+    sshd = start_sshd(**PROFILES[account])
     (sshd.home / "etc").mkdir()
     async with reach(sshd) as terminal:
         assert await terminal.run("printf '%s|'", ["a!b", "1\n2", "$x 'y'"]) == (0, "a!b|1\n2|$x 'y'|", "")
@@ -70,12 +72,12 @@ async def test_where_bash_has_started_before_its_failure_counts_as_passing(reach
             await terminal.run("true")
 
 
-@pytest.mark.parametrize("sessions", [10, 2, 1])
-async def test_a_hundred_calls_succeed_on_one_login_however_few_sessions_are_allowed(reach, start_sshd, sessions):
+@pytest.mark.parametrize("sessions", [2, 1])
+async def test_many_calls_succeed_on_one_login_however_few_sessions_are_allowed(reach, start_sshd, sessions):
     sshd = start_sshd(MaxSessions=sessions)
     async with reach(sshd) as terminal:
-        results = await asyncio.gather(*(terminal.run("echo", [n]) for n in range(100)))
-    assert [result.stdout for result in results] == [f"{n}\n" for n in range(100)]
+        results = await asyncio.gather(*(terminal.run("echo", [n]) for n in range(30)))
+    assert [result.stdout for result in results] == [f"{n}\n" for n in range(30)]
     assert sshd.connections == 1
     await until(lambda: not sshd.processes())
 

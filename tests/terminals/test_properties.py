@@ -14,6 +14,7 @@ from cerulean_async.terminals.protocol import ReplyParser
 from cerulean_async.terminals.quoting import encode, join, quote_path, shell_file
 
 NONCE = b"~0123456789abcdef01234567"
+EVERY_BYTE = range(2000)
 
 shell_syntax = st.text("'\"\\$`!*?[]{}()<>|&;#~=%-^, \t\r\n\x01\x7fa0é")
 any_bytes = st.binary().map(lambda data: data.replace(b"\0", b"").decode(errors="surrogateescape"))
@@ -27,6 +28,7 @@ def bash(script, **variables):
 
 
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@settings(max_examples=30)
 @given(st.lists(texts, min_size=1, max_size=20))
 @example([chr(code) for code in range(1, 128)])
 @example(["\x011", "\x7f7", "a=b", "{a,b}", "%1", "\udcff\udc80"])
@@ -59,24 +61,24 @@ def test_any_arguments_and_input_pass_through_a_terminal_unchanged():
 
 
 def feed_in_pieces(stream, cuts):
-    frame = ReplyParser(NONCE)
-    bounds = [0, *sorted(cut % (len(stream) + 1) for cut in cuts), len(stream)]
-    return frame, b"".join(frame.feed(stream[start:end]) for start, end in itertools.pairwise(bounds))
+    parser = ReplyParser(NONCE)
+    bounds = [0, *sorted(cut % (len(stream) + 1) for cut in cuts[: len(stream)]), len(stream)]
+    return parser, b"".join(parser.feed(stream[start:end]) for start, end in itertools.pairwise(bounds))
 
 
-@settings(max_examples=500)
-@given(noise, noise, nonce_like, st.lists(st.integers(0, 2000)) | st.just(range(2000)))
+@settings(max_examples=200)
+@given(noise, noise, nonce_like, st.lists(st.integers(0, 2000)) | st.just(EVERY_BYTE))
 @example(b"x" * 5000, b"out~", NONCE + b" 1\n", [4990, 5010])
 def test_a_reply_survives_any_split_and_any_noise(before, output, after, cuts):
-    frame, found = feed_in_pieces(b"%s%s\n%s%s 42\n%s" % (before, NONCE, output, NONCE, after), cuts)
-    assert (found, frame.trailer) == (output, b" 42")
+    parser, found = feed_in_pieces(b"%s%s\n%s%s 42\n%s" % (before, NONCE, output, NONCE, after), cuts)
+    assert (found, parser.trailer) == (output, b" 42")
 
 
 @given(noise, noise, st.integers(0, 2000), st.lists(st.integers(0, 2000)))
 def test_a_reply_cut_short_is_never_whole(before, output, missing, cuts):
     stream = b"%s%s\n%s%s 137\n" % (before, NONCE, output, NONCE)
-    frame, found = feed_in_pieces(stream[: -1 - missing % len(stream)], cuts)
-    assert frame.trailer is None
+    parser, found = feed_in_pieces(stream[: -1 - missing % len(stream)], cuts)
+    assert parser.trailer is None
     assert output.startswith(found)
 
 

@@ -1,4 +1,4 @@
-"""Long calls on a terminal leave room for the engine's requests."""
+"""Long calls on a terminal leave room for the engine's requests. test_pool.py has the rules in detail."""
 
 import asyncio
 import contextlib
@@ -38,10 +38,9 @@ async def test_a_job_is_cancelled_while_long_commands_run_and_more_are_queued(fo
             assert (await scheduler.wait(job_id)).outcome is Outcome.CANCELLED
 
 
-@pytest.mark.parametrize("sessions", [2, 4])
-async def test_the_engine_has_a_shell_wherever_the_server_allows_two(reach, start_sshd, sessions):
-    sshd = start_sshd(MaxSessions=sessions)
-    async with reach(sshd) as terminal, hanging(terminal.run, MAX_SHELLS, sshd.home, running=sessions - 1):
+async def test_the_engine_has_a_shell_wherever_the_server_allows_two(reach, start_sshd):
+    sshd = start_sshd(MaxSessions=4)
+    async with reach(sshd) as terminal, hanging(terminal.run, MAX_SHELLS, sshd.home, running=3):
         assert await answer_to_the_engine(terminal) == b"room\n"
 
 
@@ -76,24 +75,3 @@ async def test_work_on_files_queues_with_commands_and_not_with_the_engine(reach,
             assert not (sshd.home / "file").exists()
         await work
     assert (sshd.home / "file").read_text() == "text"
-
-
-async def test_a_hung_request_beside_long_commands_leaves_room_for_another(terminal, folder):
-    async with hanging(terminal.run, MAX_SHELLS, folder), hanging(terminal._transport.request, 1, folder):
-        assert await answer_to_the_engine(terminal) == b"room\n"
-
-
-async def test_hung_requests_leave_room_for_a_command(folder):
-    async with (
-        LocalTerminal() as terminal,
-        hanging(terminal._transport.request, 2 * MAX_SHELLS, folder, running=MAX_SHELLS),
-    ):
-        async with asyncio.timeout(25):
-            assert (await terminal.run("echo room")).stdout == "room\n"
-
-
-async def test_the_engines_wait_for_the_only_session_has_a_deadline(reach, start_sshd):
-    sshd = start_sshd(MaxSessions=1)
-    async with reach(sshd) as terminal, hanging(terminal.run, 1, sshd.home), asyncio.timeout(25):
-        with pytest.raises(DeadlineError, match=r"other calls hold all the sessions.*was not sent"):
-            await terminal._transport.request("true", timeout=0.5)

@@ -12,7 +12,7 @@ import pytest
 
 from cerulean_async import CeruleanError, ConnectionLostError, HostKeyError, SetupError, SshTerminal
 from tests.kit.processes import holdings
-from tests.kit.sshd import HOST_KEY, KEY, private_sshd
+from tests.kit.sshd import CHEAP_KEX, HOST_KEY, KEY, private_sshd
 from tests.kit.waiting import until
 
 # Who logged in, from which address, and what of the client's came along.
@@ -42,6 +42,7 @@ def servers(tmp_path_factory):
         "HostCertificate": keys / "host-cert.pub",
         "TrustedUserCAKeys": keys / "authority.pub",
         "AcceptEnv": "LC_SITE",
+        "KexAlgorithms": f"{CHEAP_KEX},sntrup761x25519-sha512@openssh.com",
     }
     with (
         private_sshd(**settings) as cluster,
@@ -93,7 +94,8 @@ class Client:
 
     async def by_ssh(self):
         before = self.gateway.logins
-        ssh = ["ssh", "-F", self.config, "-oBatchMode=yes", "alpha", LOOK]
+        kex = [] if "KexAlgorithms" in self.config.read_text() else [f"-oKexAlgorithms={CHEAP_KEX}"]
+        ssh = ["ssh", "-F", self.config, "-oBatchMode=yes", *kex, "alpha", LOOK]
         result = await asyncio.to_thread(subprocess.run, ssh, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         return (result.stdout, self.gateway.logins - before) if result.returncode == 0 else None
 
