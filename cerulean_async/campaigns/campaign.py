@@ -11,13 +11,11 @@ from typing import Any, Self
 import anyio
 import attrs
 
-from cerulean_async.campaigns.config import campaign_file, connecting
-from cerulean_async.campaigns.config.keys import errors_under, name_fields_in_errors
+from cerulean_async.campaigns.config import campaign_file, connecting, keys
 from cerulean_async.campaigns.config.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
 from cerulean_async.campaigns.plan.stages import StagePlan, plan_stage, reaches_log_level
 from cerulean_async.campaigns.reports import AlreadyDone, Event, Status, Task
-from cerulean_async.campaigns.run.campaign_run import CampaignRun
-from cerulean_async.campaigns.run.cancelling import cancel_campaign
+from cerulean_async.campaigns.run import campaign_run, cancelling
 from cerulean_async.campaigns.state import database, paths, status, task_table
 
 _log = logging.getLogger(__package__)
@@ -27,7 +25,7 @@ def _absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-@attrs.frozen(field_transformer=name_fields_in_errors)
+@attrs.frozen(field_transformer=keys.name_fields_in_errors)
 class Campaign:
     """Stages that run in order over one or more clusters, and can be stopped and resumed at any moment.
 
@@ -46,7 +44,7 @@ class Campaign:
     def __attrs_post_init__(self) -> None:
         """Refuse a wrong cluster, or a stage that names an unknown one, before anything is run."""
         for name, cluster in self.clusters.items():
-            with errors_under(f"{self._source}: clusters.{name}" if self._source else f"clusters.{name}"):
+            with keys.errors_under(f"{self._source}: clusters.{name}" if self._source else f"clusters.{name}"):
                 connecting.scheduler_for(cluster, {})
         plan_stages(self, self._source)
 
@@ -113,13 +111,15 @@ class Campaign:
 
     async def cancel(self) -> Status:
         """End the campaign's jobs, and any run of it, in this process or another."""
-        async with _in_own_task(cancel_campaign(self.state_file, self.connect_options)) as cancelling:
-            return await asyncio.shield(cancelling)
+        async with _in_own_task(cancelling.cancel_campaign(self.state_file, self.connect_options)) as task:
+            return await asyncio.shield(task)
 
-    def _new_run(self, emit: Callable[[Event], None], already_done: AlreadyDone | None) -> CampaignRun:
+    def _new_run(self, emit: Callable[[Event], None], already_done: AlreadyDone | None) -> campaign_run.CampaignRun:
         name = (self._source or self.state_file).stem
         plans = plan_stages(self, self._source)
-        return CampaignRun(name, plans, self.clusters, self.state_file, emit, already_done, self.connect_options)
+        return campaign_run.CampaignRun(
+            name, plans, self.clusters, self.state_file, emit, already_done, self.connect_options
+        )
 
 
 def plan_stages(campaign: Campaign, source: Path | None = None) -> list[StagePlan]:

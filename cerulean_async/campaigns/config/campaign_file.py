@@ -6,27 +6,26 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.campaigns.config.documents import read_document
-from cerulean_async.campaigns.config.keys import check_keys, errors_under
+from cerulean_async.campaigns.config import documents, keys
 from cerulean_async.campaigns.config.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
 from cerulean_async.errors import InvalidInputError
 
 
 def read_campaign_file(path: Path) -> tuple[tuple[Stage, ...], Properties, dict[str, Cluster]]:
     """Return the file's stages, properties and clusters. It may name no clusters."""
-    document = read_document(path)
-    with errors_under(str(path), ": "):
+    document = documents.read_document(path)
+    with keys.errors_under(str(path), ": "):
         if isinstance(document, dict):  # Keys that start with x- are a place for YAML anchors.
             document = {key: value for key, value in document.items() if value is not None and key[:2] != "x-"}
-        keys = check_keys(document, ("jobs", "clusters", "properties"))
-        if "jobs" not in keys:
+        given = keys.check_keys(document, ("jobs", "clusters", "properties"))
+        if "jobs" not in given:
             raise InvalidInputError("jobs", "is required")
-        with errors_under("jobs"):
-            stages = to_stages(keys["jobs"])
-        with errors_under("properties"):
-            properties = to_properties(keys.get("properties", {}))
-        with errors_under("clusters"):
-            return stages, properties, to_clusters(keys["clusters"]) if "clusters" in keys else {}
+        with keys.errors_under("jobs"):
+            stages = to_stages(given["jobs"])
+        with keys.errors_under("properties"):
+            properties = to_properties(given.get("properties", {}))
+        with keys.errors_under("clusters"):
+            return stages, properties, to_clusters(given["clusters"]) if "clusters" in given else {}
 
 
 def with_defaults(cluster: Cluster, defaults: dict[str, Any], base: Path) -> Cluster:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import attrs
 from attrs.converters import optional
 
-from cerulean_async.campaigns.config import converters
+from cerulean_async.campaigns.config import converters, keys
 from cerulean_async.campaigns.config.converters import (
     count,
     megabytes,
@@ -20,14 +20,6 @@ from cerulean_async.campaigns.config.converters import (
     positive,
     text,
     time_limit,
-)
-from cerulean_async.campaigns.config.keys import (
-    build,
-    check_keys,
-    each_item,
-    each_value,
-    mapping,
-    name_fields_in_errors,
 )
 from cerulean_async.campaigns.values import Params
 from cerulean_async.errors import InvalidInputError
@@ -48,10 +40,10 @@ def _scheduler_options(value: str | Iterable[str]) -> str | tuple[str, ...]:
 
 
 def _texts(value: Mapping[str, Any]) -> dict[str, str]:
-    return each_value(text, value)
+    return keys.each_value(text, value)
 
 
-@attrs.frozen(field_transformer=name_fields_in_errors)
+@attrs.frozen(field_transformer=keys.name_fields_in_errors)
 class Cluster:
     """Where tasks can run, how many at a time, and what is particular to that site."""
 
@@ -76,7 +68,7 @@ def host_of(cluster: Cluster) -> str | None:
     return urlsplit(cluster.url).hostname
 
 
-@attrs.frozen(kw_only=True, field_transformer=name_fields_in_errors)
+@attrs.frozen(kw_only=True, field_transformer=keys.name_fields_in_errors)
 class Resources:
     """What one task asks for. `mem` is megabytes or has a unit; a bare `time` is minutes."""
 
@@ -89,10 +81,10 @@ class Resources:
 
 
 def _resources(value: Resources | Mapping[str, Any]) -> Resources:
-    return build(Resources, value)
+    return keys.build(Resources, value)
 
 
-@attrs.frozen(field_transformer=name_fields_in_errors)
+@attrs.frozen(field_transformer=keys.name_fields_in_errors)
 class InputSize:
     """Bounds, in bytes and inclusive, on the size of a file, folder or glob on the cluster."""
 
@@ -106,10 +98,10 @@ class InputSize:
 
 
 def _input_size(value: InputSize | Mapping[str, Any] | None) -> InputSize | None:
-    return None if value is None else build(InputSize, value)
+    return None if value is None else keys.build(InputSize, value)
 
 
-@attrs.frozen(kw_only=True, field_transformer=name_fields_in_errors)
+@attrs.frozen(kw_only=True, field_transformer=keys.name_fields_in_errors)
 class SpecialCase:
     """Other resources for the tasks whose input is of a certain size."""
 
@@ -118,7 +110,7 @@ class SpecialCase:
     resources: Resources = attrs.field(factory=Resources, converter=_resources)
 
 
-@attrs.frozen(field_transformer=name_fields_in_errors)
+@attrs.frozen(field_transformer=keys.name_fields_in_errors)
 class Transfer:
     """A file or folder to copy. `target` names the copy itself."""
 
@@ -141,8 +133,8 @@ def _log_level(value: str) -> str:
 
 
 def _slack(value: Mapping[str, str | None] | None) -> dict[str, str] | None:
-    keys = check_keys({} if value is None else value, ("channel", "token"))
-    given = {key: text(item) for key, item in keys.items() if item}
+    settings = keys.check_keys({} if value is None else value, ("channel", "token"))
+    given = {key: text(item) for key, item in settings.items() if item}
     # slurm-pipeline's files switch Slack off by leaving either one empty.
     return given if len(given) == 2 else None
 
@@ -152,7 +144,7 @@ def _init_from_given_only(cls: type, fields: list[Any]) -> list[Any]:
 
     `attrs.evolve` passes on every `init` field, after which every key would count as given.
     """
-    return [field.evolve(init=field.name == "_given") for field in name_fields_in_errors(cls, fields)]
+    return [field.evolve(init=field.name == "_given") for field in keys.name_fields_in_errors(cls, fields)]
 
 
 @attrs.frozen(kw_only=True, field_transformer=_init_from_given_only)
@@ -193,7 +185,7 @@ class Properties:
 
 
 def to_properties(value: Properties | Mapping[str, Any]) -> Properties:
-    return build(Properties, value)
+    return keys.build(Properties, value)
 
 
 Grid = dict[str, tuple[Any, ...] | range]
@@ -202,7 +194,7 @@ Grid = dict[str, tuple[Any, ...] | range]
 
 def to_grid(value: object) -> Grid:
     grid: Grid = {}
-    for name, values in mapping(value).items():
+    for name, values in keys.mapping(value).items():
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
             raise InvalidInputError(name, "must be a list of values; write [value] for just one")
         grid[name] = values if isinstance(values, range) else tuple(values)
@@ -213,20 +205,20 @@ def to_grid(value: object) -> Grid:
 
 def _params(value: Mapping[str, Iterable[Any]] | Iterable[Params]) -> Grid | tuple[Params, ...]:
     if isinstance(value, Iterable) and not isinstance(value, Mapping | str):
-        return each_item(mapping, value)
+        return keys.each_item(keys.mapping, value)
     return to_grid(value)
 
 
 def _special_cases(values: Iterable[SpecialCase | Mapping[str, Any]]) -> tuple[SpecialCase, ...]:
-    return each_item(lambda value: build(SpecialCase, value), values)
+    return keys.each_item(lambda value: keys.build(SpecialCase, value), values)
 
 
 def _transfers(values: str | Iterable[str | os.PathLike[str] | Transfer]) -> tuple[Transfer, ...]:
     def transfer(value: Any) -> Transfer:
         is_path = isinstance(value, str | os.PathLike)
-        return Transfer(value) if is_path else build(Transfer, value)
+        return Transfer(value) if is_path else keys.build(Transfer, value)
 
-    return each_item(transfer, values)
+    return keys.each_item(transfer, values)
 
 
 def _command(value: str | os.PathLike[str]) -> str:
@@ -240,7 +232,7 @@ def _environment(value: Mapping[str, Any]) -> dict[str, str]:
     return environment
 
 
-@attrs.frozen(kw_only=True, field_transformer=name_fields_in_errors)
+@attrs.frozen(kw_only=True, field_transformer=keys.name_fields_in_errors)
 class Stage:
     """One command, run once for each set of parameters."""
 
@@ -267,16 +259,16 @@ class Stage:
         self._exactly_one("command", "script")
         self._exactly_one("params", "param_generator_file", "param_files")
 
-    def _exactly_one(self, *keys: str) -> None:
-        given = [key for key in keys if getattr(self, key) not in (None, ())]
+    def _exactly_one(self, *names: str) -> None:
+        given = [key for key in names if getattr(self, key) not in (None, ())]
         if len(given) > 1:
             raise InvalidInputError(given[1], f"cannot be given together with {given[0]}")
         if not given:
-            raise InvalidInputError(keys[0], f"is required, or else {' or '.join(keys[1:])}")
+            raise InvalidInputError(names[0], f"is required, or else {' or '.join(names[1:])}")
 
 
 def to_stages(values: Iterable[Stage]) -> tuple[Stage, ...]:
-    if not (stages := each_item(lambda value: build(Stage, value), values)):
+    if not (stages := keys.each_item(lambda value: keys.build(Stage, value), values)):
         raise ValueError("needs at least one stage")
     names = [stage.name for stage in stages]
     for index, name in enumerate(names):
@@ -289,12 +281,12 @@ def to_clusters(value: Cluster | str | Mapping[str, Cluster | str]) -> dict[str,
     """Return clusters by name. One that stands alone is named after its host or scheduler."""
 
     def cluster(item: object) -> Cluster:
-        return Cluster(item) if isinstance(item, str) else build(Cluster, item)
+        return Cluster(item) if isinstance(item, str) else keys.build(Cluster, item)
 
     if isinstance(value, Cluster | str):
         only = cluster(value)
         return {host_of(only) or only.url: only}
-    clusters = each_value(cluster, value)
+    clusters = keys.each_value(cluster, value)
     if not clusters:
         raise ValueError("needs at least one cluster")
     return clusters

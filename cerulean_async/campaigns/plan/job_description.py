@@ -70,9 +70,8 @@ def log_folder(plan: StagePlan, cluster: Cluster, params: Params, state_director
 
     It is outside the job's record, which is removed after a success. The label sets it apart from other campaigns'.
     """
-    stage = plan.stage
-    parent = fill(stage.log_dir, params) if stage.log_dir else f"{state_directory}/campaign-logs"
-    name = re.sub(r"[^A-Za-z0-9_]+", "-", stage.name)[:100].strip("-") or "stage"
+    parent = fill(plan.stage.log_dir, params) if plan.stage.log_dir else f"{state_directory}/campaign-logs"
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", plan.name)[:100].strip("-") or "stage"
     return posixpath.join(remote_path(working_directory(plan, cluster), parent), f"{name}-{label}")
 
 

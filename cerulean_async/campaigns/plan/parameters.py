@@ -6,8 +6,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from cerulean_async.campaigns.config import csv_files, documents
-from cerulean_async.campaigns.config.keys import errors_under
+from cerulean_async.campaigns.config import csv_files, documents, keys
 from cerulean_async.campaigns.config.model import Grid, Stage, to_grid
 from cerulean_async.campaigns.values import Params, encode
 from cerulean_async.errors import InvalidInputError
@@ -35,16 +34,16 @@ def parameter_sets(stage: Stage, directory: Path, used: Collection[str]) -> Iter
     if isinstance(stage.params, tuple):
         yield from stage.params
     elif stage.params is not None:
-        with errors_under("params"):
+        with keys.errors_under("params"):
             yield from _product(stage.params)
     elif stage.param_generator_file:
-        with errors_under("param_generator_file", ": "):
+        with keys.errors_under("param_generator_file", ": "):
             document = _document(files[0], _DOCUMENT_SUFFIXES)
-            with errors_under(str(files[0]), ": "):
+            with keys.errors_under(str(files[0]), ": "):
                 yield from _product(to_grid(document))
     else:
         for index, path in enumerate(files):
-            with errors_under(f"param_files[{index}]", ": "):
+            with keys.errors_under(f"param_files[{index}]", ": "):
                 yield from itertools.islice(_rows(path, used), stage.n or None)
 
 
@@ -73,7 +72,7 @@ def _product(grid: Grid) -> Iterator[Params]:
     total = grid_size(grid)
     size = 0
     for name, values in grid.items():
-        with errors_under(name):
+        with keys.errors_under(name):
             size += sum(len(name) + len(encode(value)) for value in values) * (total // len(values))
         if size > MAX_GRID_BYTES:
             raise ValueError(f"expands past the limit of {MAX_GRID_BYTES // 10**6} MB; pass large values as files")

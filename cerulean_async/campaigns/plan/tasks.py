@@ -48,13 +48,14 @@ def expand_stage(plan: StagePlan, room: int = parameters.MAX_TASKS) -> PlannedTa
     A task's identity is a digest of its stage's name, command and script, and of its parameters with sorted keys.
     Databases hold it, so any change to it would run every finished task again.
     """
-    stage = plan.stage
     tasks: PlannedTasks = {}
     with errors_under(plan.label):
         checks.check_transfers(plan)
         checker = checks.TaskChecker(plan)
-        stage_digest = hashlib.sha256(encode([stage.name, stage.command, stage.script]).encode())
-        for number, params in enumerate(parameters.parameter_sets(stage, plan.directory, plan.used_parameters()), 1):
+        stage_digest = hashlib.sha256(encode([plan.name, plan.stage.command, plan.stage.script]).encode())
+        for number, params in enumerate(
+            parameters.parameter_sets(plan.stage, plan.directory, plan.used_parameters()), 1
+        ):
             if number > room:
                 raise ValueError(f"takes the campaign past the limit of {parameters.MAX_TASKS:,} tasks")
             text, sorted_text = checker.check_and_encode(number, params)

@@ -15,10 +15,9 @@ from cerulean_async.campaigns.plan import parameters, transfers
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.plan.tasks import PlannedTasks, expand_campaign, expand_stage
 from cerulean_async.campaigns.reports import AlreadyDone, Event, Status, describe_counts
-from cerulean_async.campaigns.run.cancelling import cancel_jobs
+from cerulean_async.campaigns.run import cancelling, stage_run
 from cerulean_async.campaigns.run.session import CampaignSession, open_session
 from cerulean_async.campaigns.run.stage_progress import RETRY_HINT, StageProgress
-from cerulean_async.campaigns.run.stage_run import StageRun
 from cerulean_async.campaigns.state import attempt_table, campaign_tables, paths, status, task_table
 from cerulean_async.concurrency.tasks import OwnedTasks
 
@@ -100,7 +99,7 @@ class CampaignRun:
                 await session.database.call(
                     task_table.sync_stage, plan.name, await asyncio.to_thread(expand_stage, plan)
                 )
-            had_work = await StageRun(progress, session, self.already_done, self._cancel_requested).run()
+            had_work = await stage_run.StageRun(progress, session, self.already_done, self._cancel_requested).run()
         except Exception as error:
             with contextlib.suppress(CampaignStateError):  # The database may be what has failed.
                 await session.database.call(campaign_tables.set_stopped, str(error))
@@ -109,7 +108,7 @@ class CampaignRun:
         if stopped := progress.stop_reason or progress.unknown_ending:
             await session.database.call(campaign_tables.set_stopped, stopped)
         if progress.stop_reason:
-            await cancel_jobs(session, None if progress.was_cancelled else plan.name)
+            await cancelling.cancel_jobs(session, None if progress.was_cancelled else plan.name)
         counts = describe_counts((await session.database.call(status.stage_status, plan.name)).counts)
         if stopped:
             self.emit(Event("stopped", f"stopped: {stopped}", plan.name))

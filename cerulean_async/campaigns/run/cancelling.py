@@ -97,8 +97,9 @@ async def _cancel_on(session: ClusterSession, attempts: list[Attempt]) -> Cerule
         errors.append(DeadlineError(problem))
     if not errors:
         return None
-    message = f"jobs may be left on {session.name}; cancel again later: {errors[0]}"
-    session.emit(Event("warning", message, cluster=session.name))
+    session.emit(
+        Event("warning", f"jobs may be left on {session.name}; cancel again later: {errors[0]}", cluster=session.name)
+    )
     return errors[0]
 
 

@@ -21,13 +21,18 @@ class ClusterRun:
 
     def __init__(self, progress: StageProgress, session: ClusterSession) -> None:
         self._progress = progress
+        self._poll_interval = progress.plan.properties.poll_interval
         self._files = files.StageFiles(progress.plan, session)
         self._background = tasks.OwnedTasks()
         self.session = session
         self.window = Window(session.name, session.cluster, is_down=lambda: bool(session.problem))
-        poll_pauses = retry.Backoff(SHORTEST_PAUSE, progress.plan.properties.poll_interval)
         self.monitor = monitoring.AttemptMonitor(
-            progress, session, self.window, self._files, poll_pauses, self._in_background
+            progress,
+            session,
+            self.window,
+            self._files,
+            retry.Backoff(SHORTEST_PAUSE, self._poll_interval),
+            self._in_background,
         )
         self.submitter = submitting.TaskSubmitter(progress, session, self.window, self._files, self.monitor.follow)
         self.submitting = asyncio.Lock()
@@ -66,22 +71,20 @@ class ClusterRun:
 
     async def _prepare(self) -> None:
         """Send the uploads, and open the window. A plain host has no queue, so it gets what its processors hold."""
-        plan = self._progress.plan
         await self._files.upload()
         slots = None
         if isinstance(self.session.scheduler, DirectScheduler):
             processors = (await self.session.scheduler.terminal.run("getconf _NPROCESSORS_ONLN")).stdout
-            slots = max(1, int(processors or 1) // (plan.stage.resources.cpus or 1))
-        self.window.open(alone=len(plan.clusters) == 1, slots=slots)
+            slots = max(1, int(processors or 1) // (self._progress.plan.stage.resources.cpus or 1))
+        self.window.open(alone=len(self._progress.plan.clusters) == 1, slots=slots)
 
     async def _keep_window_full(self) -> None:
         """Submit tasks whenever there is room. After an outage or a full queue, pause for longer each time."""
-        poll_interval = self._progress.plan.properties.poll_interval
         changed = self._progress.subscribe()
-        pauses = retry.Backoff(SHORTEST_PAUSE, poll_interval)
+        pauses = retry.Backoff(SHORTEST_PAUSE, self._poll_interval)
         while not self._progress.stop_reason:
             if not (taken := self._progress.take(self.window)):
-                await wait_for_event(changed, poll_interval)
+                await wait_for_event(changed, self._poll_interval)
                 continue
             try:
                 async with self.submitting:

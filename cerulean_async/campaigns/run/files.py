@@ -14,9 +14,8 @@ from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.state import campaign_tables
 from cerulean_async.concurrency import clock, retry
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, Message, SetupError
-from cerulean_async.files.copying import copy
+from cerulean_async.files import copying, refresh
 from cerulean_async.files.path import RemotePath
-from cerulean_async.files.refresh import refresh_script
 from cerulean_async.terminals.quoting import shell_file
 
 _PROBE_TIMEOUT = 900
@@ -37,18 +36,17 @@ class StageFiles:
 
     async def upload(self) -> None:
         """Make the working directory, and send the uploads that are new or have changed."""
-        database = self._session.database
         try:
             await RemotePath(self._terminal, self._folder).mkdir(parents=True, exist_ok=True)
             for transfer in self._plan.stage.upload:
                 source, path = transfers.upload_paths(transfer, self._plan.directory)
                 target = self._remote(path)
                 row = self._session.name, str(target), await asyncio.to_thread(transfers.signature, source)
-                if not (await database.call(campaign_tables.is_uploaded, *row) and await target.exists()):
+                if not (await self._session.database.call(campaign_tables.is_uploaded, *row) and await target.exists()):
                     if not self._is_same_file(source, target):
                         await target.parent.mkdir(parents=True, exist_ok=True)
-                        await copy(source, target)
-                    await database.call(campaign_tables.set_uploaded, *row)
+                        await copying.copy(source, target)
+                    await self._session.database.call(campaign_tables.set_uploaded, *row)
         except TRANSIENT_ERRORS:
             raise
         except (CeruleanError, OSError) as error:
@@ -67,7 +65,7 @@ class StageFiles:
             elif not self._is_same_file(target, source):
                 async with self._target_locks.setdefault(target, asyncio.Lock()), self._download_slots:
                     await asyncio.to_thread(target.parent.mkdir, parents=True, exist_ok=True)
-                    await copy(source, target)
+                    await copying.copy(source, target)
         return missing
 
     async def exist(self, template: str, tasks: Sequence[Task]) -> list[bool]:
@@ -98,7 +96,7 @@ class StageFiles:
         full_paths = [job_description.remote_path(escape(self._folder), path) for path in paths]
         distinct = list(dict.fromkeys(full_paths))
         stdin = "".join(f".{path[1:]}\0" if path.startswith("~/") else f"{path}\0" for path in distinct)
-        script = f"{refresh_script()}{shell_file(__package__, 'probe.sh')}cd ~ && {function}"
+        script = f"{refresh.refresh_script()}{shell_file(__package__, 'probe.sh')}cd ~ && {function}"
         result = await self._terminal.run(script, stdin=stdin, timeout=_PROBE_TIMEOUT)
         answers = result.stdout.split()
         if len(answers) != len(distinct) or not all(map(str.isdigit, answers)):

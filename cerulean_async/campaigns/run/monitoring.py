@@ -11,8 +11,7 @@ from cerulean_async.campaigns.policy.attempt import Attempt
 from cerulean_async.campaigns.policy.placement import Preferences
 from cerulean_async.campaigns.policy.window import Window
 from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, Task, TaskState, task_event
-from cerulean_async.campaigns.run.files import StageFiles
-from cerulean_async.campaigns.run.lost_jobs import wait_for_final_ending
+from cerulean_async.campaigns.run import files, lost_jobs
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress, wait_for_event
 from cerulean_async.campaigns.state import attempt_table
@@ -30,7 +29,7 @@ class AttemptMonitor:
     _progress: StageProgress
     _session: ClusterSession
     _window: Window
-    _files: StageFiles
+    _files: files.StageFiles
     _poll_pauses: Backoff
     _in_background: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     _followers: dict[Attempt, asyncio.Task[None]] = attrs.field(init=False, factory=dict)
@@ -76,7 +75,7 @@ class AttemptMonitor:
         try:
             if attempt.moving_to and await self._try_to_move(attempt):
                 return
-            info = await self._session.through_outages(wait_for_final_ending, self._session, attempt)
+            info = await self._session.through_outages(lost_jobs.wait_for_final_ending, self._session, attempt)
         except _CLUSTER_WIDE_ERRORS:
             raise
         except CeruleanError as error:

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Callable
 
 from cerulean_async.campaigns.plan.stages import StagePlan
-from cerulean_async.campaigns.policy import canaries, failure_threshold, retries
+from cerulean_async.campaigns.policy import canaries, failure_threshold, placement, retries
 from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
-from cerulean_async.campaigns.policy.placement import Backlog, Preferences
 from cerulean_async.campaigns.policy.window import Window
 from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, describe_ending, task_event
 from cerulean_async.campaigns.state import attempt_table, status, task_table
@@ -27,7 +27,7 @@ class StageProgress:
         self.plan = plan
         self.database = database
         self.emit = emit
-        self.backlog = Backlog()
+        self.backlog = placement.Backlog()
         self.canaries = canaries.Canaries(plan.properties)
         self.unfinished: set[int] = set()
         """The tasks that the stage still waits for."""
@@ -91,20 +91,17 @@ class StageProgress:
             self.unfinished.difference_update(waiting)
 
     def _add_to_backlog(self, tasks: dict[int, RetryHistory]) -> None:
-        groups: dict[RetryHistory, list[int]] = {}
-        for number, history in tasks.items():
-            groups.setdefault(history, []).append(number)
-        for history, numbers in groups.items():
-            self.backlog.put(Preferences(history), numbers)
+        for history, numbers in itertools.groupby(tasks, key=lambda number: tasks[number]):
+            self.backlog.put(placement.Preferences(history), list(numbers))
         self.notify()
 
-    def take(self, window: Window) -> dict[int, Preferences]:
+    def take(self, window: Window) -> dict[int, placement.Preferences]:
         """Give the window's cluster its share of the backlog."""
         taken = self.backlog.take(window)
         self.cluster_of.update(dict.fromkeys(taken, window.name))
         return taken
 
-    def put_back(self, number: int, preferences: Preferences) -> None:
+    def put_back(self, number: int, preferences: placement.Preferences) -> None:
         """Return a task from its cluster to the backlog."""
         del self.cluster_of[number]
         self.backlog.put(preferences, [number])
@@ -127,7 +124,7 @@ class StageProgress:
             self.stop_waiting_for(task.number)
         elif retry.history:
             self.emit(task_event("retrying", task, f"{_ending(task)} on {attempt.cluster}; trying again"))
-            self.put_back(task.number, Preferences(retry.history))
+            self.put_back(task.number, placement.Preferences(retry.history))
         elif state is not TaskState.FETCHING:
             self._count_finished(task)
         return task
@@ -143,7 +140,7 @@ class StageProgress:
         self._unfollowed.add(task.number)
         self.notify()
 
-    async def task_refused(self, cluster: str, number: int, preferences: Preferences, problem: str) -> None:
+    async def task_refused(self, cluster: str, number: int, preferences: placement.Preferences, problem: str) -> None:
         """Offer the task again, or fail it if every cluster has refused it."""
         if next_offer := self.backlog.after_refusal(preferences, cluster):
             self.put_back(number, next_offer)

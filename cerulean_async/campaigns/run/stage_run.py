@@ -7,8 +7,7 @@ from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
 from cerulean_async.campaigns.policy.moves import choose_moves
 from cerulean_async.campaigns.reports import AlreadyDone, Event
-from cerulean_async.campaigns.run import cancelling, skipping
-from cerulean_async.campaigns.run.cluster_run import ClusterRun
+from cerulean_async.campaigns.run import cancelling, cluster_run, skipping
 from cerulean_async.campaigns.run.session import CampaignSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress, wait_for_event
 from cerulean_async.campaigns.state import attempt_table, task_table
@@ -33,7 +32,7 @@ class StageRun:
         self._session = session
         self._already_done = already_done
         self._cancel_requested = cancel_requested
-        self._runs: dict[str, ClusterRun] = {}
+        self._runs: dict[str, cluster_run.ClusterRun] = {}
         self._error_at_end: CeruleanError | None = None  # The error of a dropped cluster that still holds tasks.
 
     async def run(self) -> bool:
@@ -56,7 +55,7 @@ class StageRun:
             progress.emit(Event("warning", message, name))
         # A cluster that has left the stage gets no new tasks, but the tasks that it has are followed to their end.
         clusters = dict.fromkeys([*progress.plan.clusters, *progress.cluster_of.values()])
-        self._runs = {cluster: ClusterRun(progress, self._session.connect(cluster)) for cluster in clusters}
+        self._runs = {cluster: cluster_run.ClusterRun(progress, self._session.connect(cluster)) for cluster in clusters}
         progress.backlog.windows = [self._runs[cluster].window for cluster in progress.plan.clusters]
         async with contextlib.AsyncExitStack() as stack:
             background = await stack.enter_async_context(contextlib.aclosing(tasks.OwnedTasks()))
@@ -98,7 +97,7 @@ class StageRun:
         if self._cancel_requested.is_set():
             self._progress.stop(cancelling.CANCELLED_REASON, was_cancelled=True)
 
-    async def _drop_cluster(self, run: ClusterRun, error: BaseException) -> None:
+    async def _drop_cluster(self, run: cluster_run.ClusterRun, error: BaseException) -> None:
         """Go on without a cluster whose error is not transient, if the stage can. Its tasks wait for a later run."""
         if not isinstance(error, CeruleanError) or isinstance(error, CampaignStateError):
             raise error

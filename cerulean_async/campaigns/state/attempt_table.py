@@ -8,7 +8,6 @@ import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from sqlite3 import Connection, Row
-from typing import cast
 
 import attrs
 
@@ -129,8 +128,7 @@ def note_ending(
 
 
 def row(db: Connection, task: int, attempt: int) -> Row | None:
-    query = "SELECT * FROM attempts WHERE task = ? AND attempt = ?"
-    return cast(Row | None, db.execute(query, [task, attempt]).fetchone())
+    return next(db.execute("SELECT * FROM attempts WHERE task = ? AND attempt = ?", [task, attempt]), None)
 
 
 def open_attempts(db: Connection, stage: str | None = None) -> list[Attempt]:

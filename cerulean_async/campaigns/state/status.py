@@ -8,8 +8,6 @@ from sqlite3 import Connection
 from cerulean_async.campaigns.reports import FailureGroup, StageStatus, Status, TaskState, describe_ending
 from cerulean_async.campaigns.state import campaign_tables, database, paths
 
-_WORD_WITH_DIGIT_OR_SLASH = re.compile(r"\S*[/0-9]\S*")
-
 
 def read_status(state_file: Path) -> Status:
     """Read the status, whoever owns the database. This blocks."""
@@ -53,7 +51,7 @@ def _failures(db: Connection, stage: str) -> list[FailureGroup]:
         [stage],
     ):
         # Reasons that differ only in a job's id, a size or a path are the same reason.
-        kind = outcome, exit_code, _WORD_WITH_DIGIT_OR_SLASH.sub("", reason or "")
+        kind = outcome, exit_code, re.sub(r"\S*[/0-9]\S*", "", reason or "")
         _, numbers = groups.setdefault(kind, (describe_ending(outcome, exit_code, reason), []))
         numbers.append(number)
     return [FailureGroup(stage, reason, tuple(numbers)) for reason, numbers in groups.values()]

@@ -8,11 +8,8 @@ from typing import Any
 
 from cerulean_async.campaigns import Campaign, CampaignStateError, Cluster
 from cerulean_async.campaigns.command_interface import CampaignFile
-from cerulean_async.cli import prompt
+from cerulean_async.cli import errors, event_loop, options, output, prompt
 from cerulean_async.cli.campaign import live_display, state, views
-from cerulean_async.cli.options import Connection
-from cerulean_async.cli.output import note
-from cerulean_async.cli.running import WORK_FAILED, WRONG_USE, Failure, execute
 
 
 def run(path: Path, as_json: bool, retry_failed: bool) -> None:
@@ -33,14 +30,14 @@ def run(path: Path, as_json: bool, retry_failed: bool) -> None:
                         print(time.strftime("%H:%M:%S"), event, file=sys.stderr if as_json else sys.stdout, flush=True)
 
     try:
-        execute(show_events())
+        event_loop.execute(show_events())
     except SystemExit:  # A signal has detached the run. The terminal may have gone, so printing may fail.
         with contextlib.suppress(CampaignStateError, OSError):
             views.print_status(file.status(), as_json)
         raise
     views.print_status(status := file.status(), as_json)
     if not status.succeeded:
-        sys.exit(WORK_FAILED)
+        sys.exit(errors.WORK_FAILED)
 
 
 @state.state_errors_as_wrong_use()
@@ -49,16 +46,16 @@ def dry_run(path: Path, as_json: bool) -> None:
     stages = file.dry_run(_load(file, {}))
     for stage in stages:
         for warning in stage.warnings:
-            note(f"{stage.name}: {warning}")
+            output.note(f"{stage.name}: {warning}")
     views.print_preview(stages, as_json)
 
 
-def _load(file: CampaignFile, options: dict[str, Any]) -> Campaign:
+def _load(file: CampaignFile, login_options: dict[str, Any]) -> Campaign:
     """Read the campaign, with the connection options of the command line."""
-    connection = Connection.current()
+    connection = options.ConnectionOptions.current()
     given = connection.given()
     on = Cluster(given.pop("url", "direct"), settings=connection.settings)
-    campaign = Campaign.load(file.path, on=on, **given, **options)
+    campaign = Campaign.load(file.path, on=on, **given, **login_options)
     if connection.url is None and list(campaign.clusters) == ["direct"]:
         _refuse_if_it_ran_elsewhere(file)
     return campaign
@@ -69,4 +66,4 @@ def _refuse_if_it_ran_elsewhere(file: CampaignFile) -> None:
     with contextlib.suppress(CampaignStateError):
         if (url := file.latest_url()) not in (None, "direct") and not file.names_clusters():
             message = f"the campaign last ran elsewhere. Pass --on {url}, or --on direct for this machine."
-            raise Failure(message, WRONG_USE)
+            raise errors.CommandError(message, errors.WRONG_USE)

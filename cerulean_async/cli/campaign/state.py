@@ -10,9 +10,8 @@ from typing import Any
 from cerulean_async.campaigns import CampaignBusyError, CampaignStateError
 from cerulean_async.campaigns.command_interface import CampaignFile
 from cerulean_async.campaigns.export import write_csv, write_json
-from cerulean_async.cli import prompt
+from cerulean_async.cli import errors, event_loop, prompt
 from cerulean_async.cli.campaign.views import print_status
-from cerulean_async.cli.running import WRONG_USE, Failure, execute
 
 
 @contextlib.contextmanager
@@ -21,7 +20,7 @@ def state_errors_as_wrong_use() -> Iterator[None]:
     try:
         yield
     except (CampaignBusyError, CampaignStateError) as error:
-        raise Failure(error, WRONG_USE) from error
+        raise errors.CommandError(error, errors.WRONG_USE) from error
 
 
 def login_options() -> dict[str, Any]:
@@ -37,7 +36,7 @@ def cancel(path: Path, as_json: bool) -> None:
     file = CampaignFile(path)
     with state_errors_as_wrong_use():  # A database that fails later, during the cancel, is no wrong use.
         file.status()
-    print_status(execute(file.cancel(login_options())), as_json)
+    print_status(event_loop.execute(file.cancel(login_options())), as_json)
 
 
 @state_errors_as_wrong_use()
@@ -50,7 +49,7 @@ def export(path: Path, output: Path | None, as_json: bool) -> None:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         write(rows, sys.stdout)
     elif output.resolve() in (path.resolve(), file.state_file):
-        raise Failure(f"-o {output} would overwrite the campaign", WRONG_USE)
+        raise errors.CommandError(f"-o {output} would overwrite the campaign", errors.WRONG_USE)
     else:
         with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
             write(rows, stream)

@@ -28,11 +28,11 @@ _MOST_EXAMPLES = 3
 def print_status(status: Status, as_json: bool) -> None:
     if as_json:
         print_json(_status_json(status))
-        return
-    screen = console()
-    failures = ["", _failure_table(status)] if status.failures else []
-    screen.print(Group("", progress_table(status, bars=screen.is_terminal), *failures, ""))
-    screen.print(_last_line(status), soft_wrap=not screen.is_terminal)
+    else:
+        screen = console()
+        failures = ["", _failure_table(status)] if status.failures else []
+        screen.print(Group("", progress_table(status, bars=screen.is_terminal), *failures, ""))
+        screen.print(_last_line(status), soft_wrap=not screen.is_terminal)
 
 
 def print_preview(stages: list[StagePreview], as_json: bool) -> None:
