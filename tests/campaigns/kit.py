@@ -22,7 +22,16 @@ def site(cluster, **settings):
 
 
 def here(folder, **settings):
+    """This machine as a cluster."""
     return Cluster("direct", **{"state_directory": folder / "state", "max_active": 8, **settings})
+
+
+def several(folder, *names, **settings):
+    """Clusters on this machine, each with a working directory and a state directory that bear its name."""
+    return {
+        name: here(folder, working_directory=name, state_directory=folder / "states" / name, **settings)
+        for name in names
+    }
 
 
 def campaign(folder, *stages, clusters=None, **properties):
@@ -60,9 +69,11 @@ def query(state_file, sql):
 
 
 async def detach_after(sweep, kind, count=1):
+    """Run until there have been so many events of that kind."""
     async with contextlib.aclosing(sweep.events()) as events:
         async for event in events:
-            count -= event.kind == kind
+            if event.kind == kind:
+                count -= 1
             if not count:
                 return
     raise AssertionError(f"the campaign ended before enough {kind} events")

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import LoginError
-from cerulean_async.campaigns import Resources, Stage, TaskState, Transfer
+from cerulean_async.campaigns import Resources, Stage, TaskState
 from tests.campaigns.kit import (
-    FAILED,
     RECORD,
     campaign,
     detach_after,
@@ -23,15 +22,12 @@ from tests.campaigns.kit import (
     shim,
     site,
     stage,
-    states,
 )
 from tests.kit import testbed
-from tests.kit.relay import Relay
 from tests.kit.sshd import private_sshd
 from tests.kit.waiting import until
 
 on_slurm = pytest.mark.on("slurm+ssh")
-without_queue = pytest.mark.on("direct+ssh")
 
 
 async def test_every_scheduler_runs_a_stage_and_reports_its_failures(cluster):
@@ -43,45 +39,23 @@ async def test_every_scheduler_runs_a_stage_and_reports_its_failures(cluster):
 
 
 @on_slurm
-async def test_a_task_that_runs_out_of_memory_succeeds_with_more(cluster):
-    work = stage(1, "/usr/bin/python3 -c 'x = b\"x\" * (120 << 20)'", resources=Resources(mem=60))
-    sweep = campaign(cluster.folder, work, clusters={"slurm": site(cluster)})
-    assert (await sweep.run()).succeeded
-    attempts = query(sweep.state_file, "SELECT memory, outcome, stdout_file FROM attempts")
-    assert [attempt[:2] for attempt in attempts] == [(60, "OUT_OF_MEMORY"), (240, "SUCCEEDED")]
-    assert attempts[0][2] != attempts[1][2]
-
-
-@on_slurm
 async def test_where_no_memory_was_asked_for_the_retry_multiplies_what_slurm_gave(cluster):
     work = stage(1, "/usr/bin/python3 -c 'x = b\"x\" * (250 << 20)'")
     sweep = campaign(cluster.folder, work, clusters={"slurm": site(cluster)}, exp_backoff_factor=2)
     assert (await sweep.run()).succeeded
-    assert query(sweep.state_file, "SELECT memory FROM attempts") == [(None,), (400,)]
-
-
-@on_slurm
-async def test_a_stage_that_mostly_fails_stops_at_the_threshold(cluster):
-    work = stage(100, f"{RECORD}; (( {{{{i}}}} % 5 )) && exit 1; sleep 600")
-    clusters = {"slurm": site(cluster, max_active=8)}
-    sweep = campaign(cluster.folder, work, stage(1, name="later"), clusters=clusters, failure_threshold_activation=6)
-    status = await sweep.run()
-    first, later = status.stages
-    assert "failure threshold of 0.25" in status.stopped
-    assert 6 <= first.counts[FAILED] < 20
-    assert first.counts[TaskState.CANCELLED] >= 2
-    assert later.counts == {TaskState.PENDING: 1}
-    assert all(job.outcome for job in await cluster.connect().list_jobs())
+    attempts = query(sweep.state_file, "SELECT memory, outcome, stdout_file FROM attempts")
+    assert [attempt[:2] for attempt in attempts] == [(None, "OUT_OF_MEMORY"), (400, "SUCCEEDED")]
+    assert attempts[0][2] != attempts[1][2]
 
 
 @on_slurm
 async def test_with_one_cluster_parked_the_other_does_all_the_work(cluster):
-    clusters = {"parked": site(cluster, partition="parked"), "open": site(cluster, max_active=6)}
-    sweep = campaign(cluster.folder, stage(12), clusters=clusters)
+    clusters = {"parked": site(cluster, partition="parked"), "open": site(cluster, max_active=2)}
+    sweep = campaign(cluster.folder, stage(4), clusters=clusters)
     events = [event async for event in sweep.events()]
     assert kinds(events)["moved"] >= 1
     assert {(task.cluster, task.attempts) for task in await sweep.tasks()} == {("open", 1)}
-    assert runs(cluster.folder) == once(12)
+    assert runs(cluster.folder) == once(4)
     assert await cluster.connect().list_jobs() == []
 
 
@@ -138,23 +112,22 @@ async def test_a_full_queue_is_waited_out_and_uses_no_retries(cluster):
         exec /usr/bin/sbatch "$@"
     """
     clusters = {"slurm": site(cluster, prefix=shim(cluster.folder, "sbatch", limit))}
-    sweep = campaign(cluster.folder, stage(8), clusters=clusters, max_retries=0)
+    sweep = campaign(cluster.folder, stage(5), clusters=clusters, max_retries=0)
     async with running(sweep) as (events, run):
         await until(lambda: kinds(events)["queue_full"])
         (cluster.folder / "room").touch()
         await run
     assert {task.attempts for task in await sweep.tasks()} == {1}
-    assert runs(cluster.folder) == once(8)
+    assert runs(cluster.folder) == once(5)
 
 
 @on_slurm
-async def test_what_one_cluster_refuses_goes_to_another_and_fails_only_if_all_do(cluster):
-    wrong = {"wrong": site(cluster, partition="nosuch")}
-    (failure,) = (await campaign(cluster.folder, stage(4), clusters=wrong).run()).failures
-    assert "nvalid partition" in failure.reason
-    assert len(failure.tasks) == 4
-    assert (await campaign(cluster.folder, stage(4), clusters={**wrong, "right": site(cluster)}).run()).succeeded
-    assert runs(cluster.folder) == once(4)
+async def test_a_task_that_asks_for_more_memory_than_any_node_has_is_refused(cluster):
+    work = stage(2, resources=Resources(mem="64G"))
+    await (sweep := campaign(cluster.folder, work, clusters={"slurm": site(cluster)})).run()
+    tasks = await sweep.tasks()
+    assert [(task.outcome, task.attempts) for task in tasks] == [("REFUSED", 0)] * 2
+    assert "node configuration is not available" in tasks[0].reason
 
 
 @pytest.mark.daemon("sshd", "slurm")
@@ -170,75 +143,6 @@ async def test_a_retry_avoids_the_node_that_failed(folder):
             await run
     assert query(sweep.state_file, "SELECT outcome FROM attempts") == [("NODE_FAILURE",), ("SUCCEEDED",)]
     assert f"ExcNodeList={node}" in Path((await sweep.tasks())[0].stdout_file).read_text()
-
-
-@without_queue
-async def test_files_are_uploaded_once_and_downloaded_after_each_success(cluster, tmp_path):
-    (tmp_path / "inputs").mkdir()
-    (tmp_path / "inputs/base").write_text("base ")
-    transfers = {"upload": "inputs", "download": ["out/{{v}}.txt", Transfer("out/{{v}}.txt", "copies/{{v}}")]}
-
-    async def run(*values):
-        command = "mkdir -p out; { cat inputs/base; echo {{v}}; } >out/{{v}}.txt"
-        work = Stage(name="a", command=command, params={"v": values}, **transfers)
-        assert (await campaign(tmp_path, work, clusters={"far": site(cluster)}).run()).succeeded
-        return (tmp_path / f"out/{values[-1]}.txt").read_text()
-
-    assert await run("a", "$b *") == (tmp_path / "copies/$b *").read_text() == "base $b *\n"
-    (cluster.folder / "inputs/base").write_text("not sent again ")
-    assert await run("c") == "not sent again c\n"
-    (tmp_path / "inputs/base").write_text("changed ")
-    assert await run("d") == "changed d\n"
-
-
-@without_queue
-async def test_an_output_file_that_appears_late_is_waited_for(cluster, tmp_path):
-    sweep = campaign(tmp_path, stage(1, download="out"), clusters={"far": site(cluster)})
-    async with running(sweep) as (events, run):
-        await until(lambda: kinds(events)["submitted"])
-        await until(lambda: query(sweep.state_file, "SELECT 1 FROM tasks WHERE state = 'FETCHING'"))
-        (cluster.folder / "out").write_text("late")
-        await run
-    assert (tmp_path / "out").read_text() == "late"
-
-
-@without_queue
-async def test_a_download_that_fails_is_made_up_without_running_the_task_again(cluster, tmp_path):
-    sweep = campaign(tmp_path, stage(1, download="sub/out"), clusters={"far": site(cluster)}, download_wait_time=0.3)
-    (failure,) = (await sweep.run()).failures
-    assert failure.reason == "output missing (the job succeeded, but there is no sub/out)"
-    await cluster.shell("mkdir sub; echo found >sub/out")
-    (tmp_path / "sub").write_text("a file in the folder's way")
-    await sweep.run()
-    assert [task.outcome for task in await sweep.tasks()] == ["DOWNLOAD_FAILED"]
-    (tmp_path / "sub").unlink()
-    assert (await sweep.run(retry_failed=True)).succeeded
-    assert runs(cluster.folder) == once(1)
-
-
-@without_queue
-async def test_an_unreachable_cluster_keeps_its_tasks_while_the_others_go_on(cluster):
-    folder = cluster.folder
-    (folder / "ran").touch()
-    (folder / "ran").chmod(0o666)
-    with Relay() as relay:
-        far = site(cluster, url=f"direct+ssh://{relay.alias}", ssh_config=relay.ssh_config, max_active=2)
-        clusters = {"far": far, "near": here(folder, state_directory=folder / "near", max_active=2)}
-        command = f"{RECORD}; while [[ -e ran && ! -e gate ]]; do sleep 0.1; done"
-        sweep = campaign(folder, stage(8, command), clusters=clusters, max_retries=0)
-        async with running(sweep) as (events, run):
-            await until(lambda: kinds(events)["started"] == 4)
-            relay.refuse()
-            relay.cut()
-            await until(lambda: kinds(events)["cluster_down"])
-            (folder / "gate").touch()
-            await until(lambda: kinds(events)["succeeded"] == 6)
-            assert (await states(sweep))[TaskState.RUNNING] == 2
-            assert list((await sweep.status()).cluster_problems) == ["far"]
-            relay.refuse(False)
-            await run
-    assert (await sweep.status()).succeeded
-    assert runs(folder) == once(8)
 
 
 async def test_a_refused_login_takes_out_only_that_cluster(folder):

@@ -1,18 +1,20 @@
-"""Campaigns whose database fails, is full, or goes back in time."""
+"""The database's file and its commits, and campaigns whose database is full or goes back in time."""
 
 import asyncio
 import contextlib
 import itertools
 import os
 import shutil
+import sqlite3
 
 import attrs
 import pytest
 
-from cerulean_async import Outcome, connect
+from cerulean_async import Outcome
 from cerulean_async.campaigns import CampaignStateError, TaskState
 from cerulean_async.campaigns.state.database import Database
 from tests.campaigns.kit import GATED, RECORD, campaign, detach_after, kinds, once, query, running, runs, stage
+from tests.campaigns.scripted import stay_queued
 from tests.kit.disks import small_disk
 from tests.kit.waiting import until
 
@@ -42,6 +44,50 @@ async def test_a_change_that_fails_fails_alone(folder, failing):
         assert query(disk / "db", "SELECT name FROM clusters") == [("a",), ("b",)]
 
 
+async def test_a_change_is_made_even_if_its_caller_is_cancelled(folder):
+    async with contextlib.aclosing(Database(folder / "db")) as database:
+        await database.open()
+        call = asyncio.create_task(database.call(add_cluster, "a"))
+        await asyncio.sleep(0)
+        call.cancel()
+    assert call.cancelled()
+    assert query(folder / "db", "SELECT name FROM clusters") == [("a",)]
+
+
+async def test_changes_share_a_commit_and_wait_only_once_for_another_programs_lock(folder):
+    async with contextlib.aclosing(Database(folder / "db")) as database:
+        await database.open()
+        await database.call(lambda db: db.execute("PRAGMA busy_timeout = 0").close())
+        statements = []
+        await database.call(lambda db: db.set_trace_callback(statements.append))
+        with contextlib.closing(sqlite3.connect(folder / "db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            errors = await asyncio.gather(
+                *(database.call(add_cluster, name) for name in "abcd"), return_exceptions=True
+            )
+        assert [type(error) for error in errors] == [CampaignStateError] * 4
+        assert await asyncio.gather(*(database.call(add_cluster, name) for name in "abcd")) == list("abcd")
+    assert statements.count("BEGIN IMMEDIATE") == 2
+
+
+async def test_the_database_is_private_versioned_and_has_no_write_ahead_log(folder, scripted):
+    await (sweep := campaign(folder, stage(1, environment={"TOKEN": "hunter2"}))).run()
+    assert sweep.state_file.stat().st_mode & 0o077 == 0
+    assert b"hunter2" not in sweep.state_file.read_bytes()
+    assert query(sweep.state_file, "PRAGMA journal_mode") == [("delete",)]
+    query(sweep.state_file, "PRAGMA user_version = 2")
+    for call in (sweep.run, sweep.status):
+        with pytest.raises(CampaignStateError, match="has format 2"):
+            await call()
+
+
+async def test_a_file_that_is_no_database_is_left_alone(folder):
+    (sweep := campaign(folder, stage(1))).state_file.write_text("my notes")
+    with pytest.raises(CampaignStateError, match="not a database"):
+        await sweep.run()
+    assert sweep.state_file.read_text() == "my notes"
+
+
 def use_up_space(disk):
     with contextlib.suppress(OSError):
         (disk / "filler").write_bytes(bytes(2**21))
@@ -54,25 +100,29 @@ def use_up_inodes(disk):
 
 
 @pytest.mark.parametrize("fill", [use_up_space, use_up_inodes])
-async def test_cancel_ends_the_jobs_although_the_disk_is_full(folder, fill, caplog):
+async def test_cancel_ends_the_jobs_although_the_disk_is_full(folder, scripted, fill, caplog):
+    scripted.on_submit = stay_queued
     with small_disk(folder / "disk", "size=1m,nr_inodes=20") as disk:
-        sweep = attrs.evolve(campaign(folder, stage(2, GATED)), state_file=disk / "db")
-        await detach_after(sweep, "started", 2)
+        sweep = attrs.evolve(campaign(folder, stage(2)), state_file=disk / "db")
+        await detach_after(sweep, "submitted", 2)
         fill(disk)
         assert (await sweep.cancel()).stages[0].counts == {TaskState.CANCELLED: 2}
         assert "only the next run can note it" in caplog.text
-        async with connect("direct", state_directory=folder / "state") as scheduler:
-            assert [job.outcome for job in await scheduler.list_jobs()] == [Outcome.CANCELLED] * 2
+        assert [job.info.outcome for job in scripted.jobs] == [Outcome.CANCELLED] * 2
         for filler in disk.glob("filler*"):
             os.remove(filler)
-        (folder / "gate").touch()
+        scripted.end_all()
         # Where not even an empty file fitted, the jobs look as if somebody else had cancelled them.
         assert (await sweep.run()).succeeded == (fill is use_up_space)
 
 
 async def backed_up(folder):
-    """Run a campaign of one task, and return a function that takes its database back to this moment."""
-    await (sweep := campaign(folder, stage(1, "true"))).run()
+    """Make a campaign's database, and return a function that takes it back to this moment."""
+
+    async def always(task):
+        return True
+
+    await (sweep := campaign(folder, stage(1, "true"))).run(already_done=always)
     shutil.copy(sweep.state_file, folder / "backup")
     return lambda: shutil.copy(folder / "backup", sweep.state_file)
 
@@ -110,10 +160,11 @@ async def test_a_restored_database_adopts_the_jobs_of_the_very_same_request(fold
     assert runs(folder) == once(2)
 
 
-async def test_a_backup_from_the_middle_of_a_run_guesses_no_ending_and_can_be_retried(folder):
-    await detach_after(sweep := campaign(folder, stage(1, GATED)), "started")
+async def test_a_backup_from_the_middle_of_a_run_guesses_no_ending_and_can_be_retried(folder, scripted):
+    scripted.on_submit = stay_queued
+    await detach_after(sweep := campaign(folder, stage(1)), "submitted")
     shutil.copy(sweep.state_file, folder / "backup")
-    (folder / "gate").touch()
+    scripted.end_all()
     await sweep.run()
     shutil.copy(folder / "backup", sweep.state_file)
     (failure,) = (await sweep.run()).failures

@@ -70,7 +70,7 @@ def test_the_manuals_campaign_runs_on_slurm_and_htcondor(folder, tmp_path):
     }
 
 
-async def test_the_manual_names_every_key_and_every_column(folder):
+async def test_the_manual_names_every_key_and_every_column(folder, scripted):
     await (sweep := campaign(folder, stage(1))).run()
     keys = [field.name for cls in (Cluster, Stage, Resources, Properties) for field in attrs.fields(cls)]
     keys.remove("_given")

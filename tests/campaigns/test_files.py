@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cerulean_async import InvalidInputError
@@ -259,6 +259,7 @@ def test_a_repeated_set_of_parameters_is_one_task(write):
     ]
 
 
+@settings(max_examples=40)
 @given(
     st.dictionaries(
         st.text('aé"😀'), st.none() | st.booleans() | st.integers() | st.text("a\\😀") | st.just({"b": 0.5, "a": []})

@@ -31,15 +31,16 @@ def inbox(monkeypatch):
         server.messages, server.answer = [], 200
         monkeypatch.setenv("HOOK", f"127.0.0.1:{server.server_port}/{SECRET}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        (thread := threading.Thread(target=server.serve_forever, args=[0.05])).start()
+        (thread := threading.Thread(target=server.serve_forever, args=[0.01])).start()
         yield server
         server.shutdown()
         thread.join()
 
 
-async def test_a_message_goes_out_at_each_stages_end_and_on_abort_and_no_secret_stays(folder, inbox, caplog):
+async def test_a_message_goes_out_at_each_stages_end_and_on_abort_and_no_secret_stays(folder, scripted, inbox, caplog):
+    scripted.on_submit = lambda job: job.exit(1 if job.stage == "doomed" else 0)
     caplog.set_level(logging.DEBUG)
-    doomed = stage(2, "false", name="doomed", properties={"canary_count": 1})
+    doomed = stage(2, name="doomed", properties={"canary_count": 1})
     sweep = campaign(folder, stage(2), doomed, notify=["json://${HOOK}"])
     await sweep.run()
     (path, ended), (_, stopped) = inbox.messages
@@ -49,7 +50,7 @@ async def test_a_message_goes_out_at_each_stages_end_and_on_abort_and_no_secret_
     assert SECRET.encode() not in sweep.state_file.read_bytes()
 
 
-async def test_a_failed_message_does_not_stop_the_work(folder, inbox):
+async def test_a_failed_message_does_not_stop_the_work(folder, scripted, inbox):
     inbox.answer = 500
     sweep = campaign(folder, stage(1), stage(1, name="next"), notify=["json://${HOOK}", f"nonsense-{SECRET}"])
     warnings = {event.message async for event in sweep.events() if event.kind == "warning"}

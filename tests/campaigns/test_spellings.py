@@ -112,7 +112,7 @@ def test_a_row_of_units_or_totals_gets_a_warning_and_stays_a_task(tmp_path, tabl
     assert all(doubt in warning for doubt, warning in zip(doubts, stage.warnings, strict=True))
 
 
-async def test_a_run_warns_of_a_row_of_units_before_it_submits(folder):
+async def test_a_run_warns_of_a_row_of_units_before_it_submits(folder, scripted):
     events = [event async for event in over_table(folder, "rate\n-\n1\n2\n").events()]
     assert (events[0].kind, kinds(events)["succeeded"]) == ("warning", 3)
     assert "rows.csv: its first row (rate=-)" in events[0].message

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.shell import Shell, finish
+from tests.cli.shell import finish
 from tests.kit.waiting import until
 
 REPOSITORY = Path(__file__).parents[2]
@@ -16,10 +16,12 @@ AWKWARD = ["=1+1", "-0.5", "\x1b[31m[bold]red", "Lübeck"]
 
 
 class Sweep:
-    def __init__(self, folder):
+    """A campaign file, and the command applied to it."""
+
+    def __init__(self, folder, shell):
         self.folder = folder
         self.file = folder / "sweep.yaml"
-        self.shell = Shell(REPOSITORY)  # Not the file's folder, from which its paths count.
+        self.shell = shell
 
     def write(self, command, params, **properties):
         stage = {"name": "work", "command": command, "params": params}
@@ -42,8 +44,8 @@ class Sweep:
 
 
 @pytest.fixture
-def sweep(folder):
-    return Sweep(folder)
+def sweep(folder, shell_in):
+    return Sweep(folder, shell_in(REPOSITORY))  # The command starts elsewhere, as paths must count from the file.
 
 
 async def test_a_run_its_failures_their_logs_and_a_retry(sweep):
@@ -69,7 +71,9 @@ async def test_a_run_its_failures_their_logs_and_a_retry(sweep):
 
 async def test_parameters_stay_data_on_the_screen_and_in_exports(sweep):
     sweep.write("true {{state}}", {"state": AWKWARD})
-    for result in (await sweep("run", "--dry-run"), await sweep("run", env={"LC_ALL": "C", "PYTHONUTF8": "0"})):
+    dry_run = await sweep("run", "--dry-run")
+    in_ascii = await sweep.shell.as_a_process("campaign", "run", sweep.file, env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    for result in (dry_run, in_ascii):
         assert "\\x1b[31m[bold]red" in result.stdout
     rows = list(csv.DictReader(io.StringIO((await sweep("export")).stdout)))
     assert [row["params.state"] for row in rows] == ["'=1+1", *AWKWARD[1:]]

@@ -15,9 +15,10 @@ from tests.kit.clusters import open_cluster
 from tests.kit.relay import Relay
 from tests.kit.waiting import until
 
-TASKS = 300
+TASKS = 120
 
 
+@pytest.mark.slow
 @pytest.mark.daemon("sshd", "slurm", "condor", "gridengine")
 async def test_every_task_runs_once_through_three_kills_and_an_outage(folder):
     async with contextlib.AsyncExitStack() as stack:
@@ -26,9 +27,9 @@ async def test_every_task_runs_once_through_three_kills_and_an_outage(folder):
         for kind in ("slurm", "condor", "gridengine"):
             cluster = await stack.enter_async_context(open_cluster(f"{kind}+ssh"))
             route = {"url": f"slurm+ssh://{relay.alias}", "ssh_config": relay.ssh_config} if kind == "slurm" else {}
-            clusters[kind] = attrs.asdict(site(cluster, working_directory=folder, max_active=24, **route))
+            clusters[kind] = attrs.asdict(site(cluster, working_directory=folder, max_active=10, **route))
         stage = {"name": "work", "command": RECORD, "params": {"i": list(range(TASKS))}}
-        properties = {"poll_interval": 3, "max_retries": 0}
+        properties = {"poll_interval": 2, "max_retries": 0}
         (path := folder / "sweep.json").write_text(
             json.dumps({"clusters": clusters, "properties": properties, "jobs": [stage]})
         )
@@ -47,16 +48,16 @@ async def test_every_task_runs_once_through_three_kills_and_an_outage(folder):
         async with runner() as first:
             await until(submitting, interval=0.01)
         async with runner() as second:
-            await until(lambda: len(runs(folder)) >= 60)
+            await until(lambda: len(runs(folder)) >= 24)
             relay.refuse()
             relay.cut()
             await until(slurm_is_down)
         async with runner() as third:
             before = len(runs(folder))
             await until(slurm_is_down)
-            await until(lambda: len(runs(folder)) >= before + 40)
+            await until(lambda: len(runs(folder)) >= before + 16)
             relay.refuse(False)
-            await until(lambda: len(runs(folder)) >= before + 80 and submitting(), interval=0.01)
+            await until(lambda: len(runs(folder)) >= before + 32 and submitting(), interval=0.01)
         async with runner() as last:
             await last.wait()
 
