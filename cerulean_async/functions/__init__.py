@@ -1,14 +1,15 @@
 """Python functions run as jobs. Start at `pool.py`, which has `FunctionPool`.
 
 Every call of a pool is a *map*: a function and a list of items. The items are split into *chunks*, one for each job.
-Each folder imports only from those below it:
+Each part imports only from those below it:
 
-    run/       drives a map: submits and watches its jobs, collects results, and cleans up
-    storage/   the map's folder on the cluster, and reading the results in it
-    plan/      pure rules: chunks, what happens to the items of a job that died, and which nodes to avoid
-    packing/   pickles the function and the items, and computes the fingerprints that a key is bound to
-    node/      the code that runs on a compute node
+    run/        drives a map: submits and watches its jobs, collects results, and cleans up
+    storage/    the map's folder on the cluster, and downloading the results in it
+    results.py  turns what was downloaded into values and exceptions
+    plan/       pure rules: chunks, what happens to the items of a job that died, and which nodes to avoid
+    packing/    pickles the function and the items, and computes the fingerprints that a key is bound to
+    node/       the code that runs on a compute node
 
-The classes in `pool.py`, `errors.py`, `progress.py` and `results.py` must keep their names and modules. Stored pickles
-refer to them by those, and so does the fingerprint of a function that uses one.
+`FunctionPool`, `MapProgress` and the errors must keep their names and modules. Stored pickles refer to them by those,
+and so does the fingerprint of a function that uses one.
 """

@@ -14,9 +14,8 @@ import attrs
 from cerulean_async.concurrency.pacing import cooperatively
 from cerulean_async.concurrency.retry import retry
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.functions.plan.chunks import MAX_JOBS, default_chunk_size
+from cerulean_async.functions.plan.chunks import MAX_JOBS, ItemResult, default_chunk_size
 from cerulean_async.functions.progress import ProgressCallback
-from cerulean_async.functions.results import ItemResult
 from cerulean_async.jobs import checks
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.jobs.description import JobDescription, StrPath
@@ -214,8 +213,7 @@ class FunctionPool:
             raise WrongTypeError("progress", "True or a function", progress)
         if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
             raise WrongTypeError("items", "an iterable", items)
-        listed = [item async for item in cooperatively(items)]
-        if not listed:
+        if not (listed := [item async for item in cooperatively(items)]):
             return
         if chunk_size and len(listed) > chunk_size * MAX_JOBS:
             raise InvalidInputError("chunk_size", f"would make more than {MAX_JOBS:,} jobs; choose a larger one")
@@ -224,8 +222,9 @@ class FunctionPool:
 
         limit = await self._running_limit()
         if chunk_size is None:
-            on_one_machine = isinstance(self._scheduler, DirectScheduler)
-            chunk_size = default_chunk_size(len(listed), limit, on_one_machine=on_one_machine)
+            chunk_size = default_chunk_size(
+                len(listed), limit, on_one_machine=isinstance(self._scheduler, DirectScheduler)
+            )
         options = calls.MapOptions(
             job=self._job, python=self._python, max_running=limit, retries=retries, return_exceptions=return_exceptions
         )

@@ -2,8 +2,7 @@
 
 import pytest
 
-from cerulean_async.functions.plan.chunks import Chunk, ItemTable, default_chunk_size, split_into_chunks
-from cerulean_async.functions.results import ItemResult
+from cerulean_async.functions.plan.chunks import Chunk, ItemResult, ItemTable, default_chunk_size, split_into_chunks
 
 
 @pytest.mark.parametrize(
@@ -43,9 +42,7 @@ def test_only_the_first_result_of_an_item_counts():
 
 def test_chunk_does_not_answer_for_items_that_are_done_or_that_a_retry_has_taken():
     table, first, retry = ItemTable(6), Chunk(range(6)), Chunk(range(4, 6))
-    table.assign(first)
-    table.assign(retry)
-    first.output.items_done = 1
+    table.assign([first, retry])
     table.accept([ItemResult(0, None), ItemResult(1, ValueError(), failed=True)])
 
     assert (table.unfinished(first), table.unfinished(retry)) == (range(2, 4), range(4, 6))

@@ -8,9 +8,8 @@ import pytest
 
 from cerulean_async import SetupError
 from cerulean_async.functions.node import worker
-from cerulean_async.functions.plan.chunks import Chunk
-from cerulean_async.functions.results import ItemResult
-from cerulean_async.functions.storage.result_decoder import ResultDecoder
+from cerulean_async.functions.plan.chunks import Chunk, ItemResult
+from cerulean_async.functions.results import ResultDecoder
 
 
 def frame(kind, content=b""):

@@ -119,8 +119,10 @@ def _find_unpicklable(work: MapInput) -> InvalidInputError | None:
     items = {f"items[{position}]": item for position, item in enumerate(work.items)}
     for field, value in (work.arguments or {"function": work.function, **items}).items():
         if error := _pickling_error(value):
-            advice = "make such things inside the function instead"
-            return InvalidInputError(field, f"{_name_unpicklable(value)} cannot be pickled ({error}); {advice}")
+            return InvalidInputError(
+                field,
+                f"{_name_unpicklable(value)} cannot be pickled ({error}); make such things inside the function instead",
+            )
     return None
 
 

@@ -85,11 +85,9 @@ class ByValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
     def _by_value_if_own(self, value: Any, reduce: Callable[[Any], Any]) -> Any:
-        if not is_own_module(value.__module__):
-            return reduce(value)
         # cloudpickle's registry is global, so it is left as it was found.
         with _registry_lock:
-            if value.__module__ in cloudpickle.list_registry_pickle_by_value():
+            if not is_own_module(value.__module__) or value.__module__ in cloudpickle.list_registry_pickle_by_value():
                 return reduce(value)
             module = sys.modules[value.__module__]
             cloudpickle.register_pickle_by_value(module)

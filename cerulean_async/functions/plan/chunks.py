@@ -2,15 +2,23 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import attrs
 
-from cerulean_async.functions.results import ItemResult
 from cerulean_async.jobs.info import JobInfo, Outcome
 
 MAX_JOBS = 100_000
 _DEFAULT_JOBS = 32
 _JOBS_PER_CORE = 4  # With only one, a slow chunk would leave the other cores idle for long.
+
+
+class ItemResult(NamedTuple):
+    """What the function returned for the item at `position`. If the item `failed`, the value is the exception."""
+
+    position: int
+    value: Any
+    failed: bool = False
 
 
 @attrs.define
@@ -105,14 +113,18 @@ class ItemTable:
     def __init__(self, count: int) -> None:
         self._chunks: list[Chunk | None] = [None] * count
         self._has_result = bytearray(count)
+        self.open_chunks: dict[Chunk, None] = {}
+        """An ordered set of the chunks that may yet give results. The map removes each once it has dealt with it."""
 
     @property
     def is_complete(self) -> bool:
         return all(self._has_result)
 
-    def assign(self, chunk: Chunk) -> None:
-        """Give the chunk its items. Any earlier chunk loses them."""
-        self._chunks[chunk.items.start : chunk.items.stop] = [chunk] * len(chunk.items)
+    def assign(self, chunks: Iterable[Chunk]) -> None:
+        """Give each chunk its items. Any earlier chunk loses them."""
+        for chunk in chunks:
+            self._chunks[chunk.items.start : chunk.items.stop] = [chunk] * len(chunk.items)
+            self.open_chunks[chunk] = None
 
     def accept(self, results: Iterable[ItemResult]) -> list[ItemResult]:
         """Note these results, and return those that are the first for their item."""
@@ -125,6 +137,9 @@ class ItemTable:
 
     def unfinished(self, chunk: Chunk) -> range:
         """The items that still belong to the chunk, and have no result."""
-        unanswered = chunk.items[chunk.output.items_done :]
-        left = [item for item in unanswered if self._chunks[item] is chunk and not self._has_result[item]]
+        left = [
+            item
+            for item in chunk.items[chunk.output.items_done :]
+            if self._chunks[item] is chunk and not self._has_result[item]
+        ]
         return range(left[0], left[-1] + 1) if left else range(0)

@@ -20,13 +20,11 @@ class NodeAvoidance:
     def nodes_to_avoid(self, failed_nodes: Sequence[str]) -> frozenset[str]:
         """All the nodes that failed if that is possible, or else the last of them, or else none."""
         for nodes in (frozenset(failed_nodes), frozenset(failed_nodes[-1:])):
-            if self._can_avoid(nodes):
+            if self._leaves_room(nodes) and not any(unavoidable <= nodes for unavoidable in self._unavoidable):
                 return nodes
         return frozenset()
 
-    def _can_avoid(self, nodes: frozenset[str]) -> bool:
-        if any(unavoidable <= nodes for unavoidable in self._unavoidable):
-            return False
+    def _leaves_room(self, nodes: frozenset[str]) -> bool:
         if self._job.include_nodes:
             return len(set(self._job.include_nodes) - nodes) >= (self._job.num_nodes or 1)
         return self._can_exclude

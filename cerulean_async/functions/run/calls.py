@@ -5,8 +5,9 @@ import contextlib
 import shutil
 import tempfile
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from pathlib import Path
+from typing import Any
 
 import anyio
 import attrs
@@ -14,8 +15,8 @@ import attrs
 from cerulean_async.concurrency.retry import retry
 from cerulean_async.functions.node.command import worker_command
 from cerulean_async.functions.packing.pack import MapInput, PackedMap, pack
+from cerulean_async.functions.plan.chunks import ItemResult
 from cerulean_async.functions.progress import MapProgress, ProgressCallback, progress_reporter
-from cerulean_async.functions.results import ItemResult
 from cerulean_async.functions.run.jobs import MapJobs
 from cerulean_async.functions.run.map_run import MapOptions, MapRun
 from cerulean_async.functions.storage.folder import MapFolder
@@ -57,18 +58,16 @@ async def _pack_in_temporary_folder(work: MapInput, chunk_size: int, *, keyed: b
     path = Path(tempfile.mkdtemp(prefix="cerulean-"))
     in_use = threading.Lock()  # The thread of a cancelled call goes on, and could write during the removal.
 
-    def fill() -> PackedMap:
+    def with_lock(step: Callable[[], Any]) -> Any:
         with in_use:
-            return pack(work, path, chunk_size, keyed=keyed)
-
-    def remove() -> None:
-        with in_use:
-            shutil.rmtree(path, ignore_errors=True)
+            return step()
 
     try:
-        yield await asyncio.to_thread(fill)
+        yield await asyncio.to_thread(with_lock, lambda: pack(work, path, chunk_size, keyed=keyed))
     finally:
-        removal = asyncio.get_running_loop().run_in_executor(None, remove)
+        removal = asyncio.get_running_loop().run_in_executor(
+            None, with_lock, lambda: shutil.rmtree(path, ignore_errors=True)
+        )
         with anyio.CancelScope(shield=True):
             await asyncio.shield(removal)
 
@@ -85,11 +84,10 @@ async def forget_map(scheduler: Scheduler, key: str) -> bool:
         await jobs.cancel()
         await jobs.wait_for_all()
         await jobs.forget()
-    await folder.remove()
+    await retry(lambda: folder.path.rmtree(missing_ok=True))
     return True
 
 
 async def _locate_folder(scheduler: Scheduler, key: str | None) -> MapFolder:
     # A cluster that has never answered may be a mistake in the address, so this first contact has a time limit.
-    cluster = await retry(scheduler.describe, pool_support(scheduler).settings.submit_timeout)
-    return MapFolder(scheduler, cluster, key)
+    return MapFolder(scheduler, await retry(scheduler.describe, pool_support(scheduler).settings.submit_timeout), key)

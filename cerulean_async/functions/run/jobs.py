@@ -27,8 +27,7 @@ from cerulean_async.functions.packing.pack import Manifest
 from cerulean_async.functions.plan.chunks import Chunk
 from cerulean_async.functions.plan.node_avoidance import NodeAvoidance
 from cerulean_async.functions.run.lost_jobs import end_lost_job
-from cerulean_async.functions.storage.folder import MapFolder
-from cerulean_async.functions.storage.outages import retry_through_outages
+from cerulean_async.functions.storage.folder import MapFolder, retry_through_outages
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.jobs.spec import snapshot
@@ -203,10 +202,9 @@ class MapJobs:
 
     def _describe(self, submission: MapSubmission, chunk: Chunk) -> JobDescription:
         """The chunk's job. Its arguments are those that `node/boot.py` takes."""
-        manifest = self._manifest
-        list_number, start = divmod(chunk.items.start, manifest.chunk_size)
-        item_range = [manifest.offsets[list_number], start, start + len(chunk.items)]
-        arguments = [str(self._folder.path), chunk.name, manifest.python, *item_range]
+        list_number, start = divmod(chunk.items.start, self._manifest.chunk_size)
+        item_range = [self._manifest.offsets[list_number], start, start + len(chunk.items)]
+        arguments = [str(self._folder.path), chunk.name, self._manifest.python, *item_range]
         log_file = str(self._folder.path / chunk.log_file)
         return JobDescription(**submission.job_fields, arguments=arguments, stdout_file=log_file, stderr_file=log_file)
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from cerulean_async.concurrency.retry import Attempts, Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS
-from cerulean_async.functions.storage.outages import retry_through_outages
+from cerulean_async.functions.storage.folder import retry_through_outages
 from cerulean_async.jobs.info import JobInfo, Outcome
 from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
@@ -24,20 +24,19 @@ async def end_lost_job(scheduler: Scheduler, wait_for_job: Callable[[], Awaitabl
         # A job without a key has lost its record, and its id may be another job's by now.
         if not lost or not info.key or info.outcome not in (Outcome.LOST, Outcome.CANCELLED):
             break
-        if await _try_to_cancel(scheduler, info.job_id):
+        try:
+            await _stop_job(scheduler, info.job_id)
+        except TRANSIENT_ERRORS as error:
+            log.warning("The items of the lost job %s wait until it can be cancelled: %s", info.job_id, error)
+        else:
             info = await wait_for_job()
             break
     # Our own cancel must not count as the user's, after which the items would not run again.
     return lost if lost and info.outcome is Outcome.CANCELLED else info
 
 
-async def _try_to_cancel(scheduler: Scheduler, job_id: str) -> bool:
-    try:
-        never_started = await retry_through_outages(scheduler, lambda: scheduler.withdraw(job_id))
-        await scheduler.cancel(job_id)
-    except TRANSIENT_ERRORS as error:
-        log.warning("The items of the lost job %s wait until it can be cancelled: %s", job_id, error)
-        return False
+async def _stop_job(scheduler: Scheduler, job_id: str) -> None:
+    never_started = await retry_through_outages(scheduler, lambda: scheduler.withdraw(job_id))
+    await scheduler.cancel(job_id)
     if not never_started:  # The signal takes time to end a job, and the listings may not show when it has.
         await asyncio.sleep(pool_support(scheduler).settings.grace_period)
-    return True

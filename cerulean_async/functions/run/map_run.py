@@ -12,13 +12,12 @@ from cerulean_async.errors import RecordError
 from cerulean_async.functions.errors import WorkerDiedError
 from cerulean_async.functions.node.command import QUIT_EARLY
 from cerulean_async.functions.packing.pack import PackedMap
-from cerulean_async.functions.plan.chunks import Chunk, ItemTable, split_into_chunks
+from cerulean_async.functions.plan.chunks import Chunk, ItemResult, ItemTable, split_into_chunks
 from cerulean_async.functions.plan.retries import RetryAction, plan_retry
-from cerulean_async.functions.results import ItemResult, UnfitPythonError
-from cerulean_async.functions.run.cleanup import Keep, clean_up
+from cerulean_async.functions.results import HOW_TO_CHOOSE_PYTHON, UnfitPythonError
+from cerulean_async.functions.run.cleanup import clean_up
 from cerulean_async.functions.run.jobs import MapJobs
 from cerulean_async.functions.storage.folder import MapFolder
-from cerulean_async.functions.storage.result_decoder import HOW_TO_CHOOSE_PYTHON
 from cerulean_async.functions.storage.result_reader import ResultReader
 from cerulean_async.jobs.description import JobDescription
 from cerulean_async.jobs.info import JobInfo, Outcome
@@ -26,7 +25,7 @@ from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 # The results of running jobs are read at intervals of a tenth of the map's age, within these bounds.
-_SHORTEST_READ_PAUSE, _LONGEST_READ_PAUSE = 0.5, 5
+_MIN_READ_PAUSE, _MAX_READ_PAUSE = 0.5, 5
 
 
 @attrs.frozen(kw_only=True)
@@ -54,7 +53,6 @@ class MapRun:
         self._grace_period = pool_support(scheduler).settings.grace_period
         self._reader = ResultReader(folder, packed.classes)
         self._items = ItemTable(packed.manifest.count)
-        self._open_chunks: dict[Chunk, None] = {}  # This is an ordered set of the chunks that may yet give results.
         self._jobs = MapJobs(scheduler, folder, packed.manifest, options.job)
         self._started_at = self._next_read_at = clock.now()
         self._an_item_failed = False
@@ -66,26 +64,29 @@ class MapRun:
             async with contextlib.aclosing(self._run()) as batches:
                 async for batch in batches:
                     accepted = self._items.accept(batch)
-                    failures = [result for result in accepted if result.failed]
-                    if failures and not self._options.return_exceptions:
-                        yield [result for result in accepted if not result.failed]
-                        self._an_item_failed = True
-                        raise failures[0].value
                     if accepted:
-                        yield accepted
-                        self._an_item_failed |= bool(failures)
+                        yield [result for result in accepted if self._options.return_exceptions or not result.failed]
+                    if failures := [result for result in accepted if result.failed]:
+                        self._an_item_failed = True
+                        if not self._options.return_exceptions:
+                            raise failures[0].value
         except BaseException as error:
             await self._stop_early(error)
             raise
         if not self._finished_earlier:
-            keep = Keep.RECORDS_AND_LOGS if self._an_item_failed else Keep.NOTHING
-            await clean_up(self._scheduler, self._folder, self._jobs, keep)
+            await clean_up(
+                self._scheduler,
+                self._folder,
+                self._jobs,
+                succeeded=not self._an_item_failed,
+                keep_logs=self._an_item_failed,
+            )
 
     async def _run(self) -> AsyncGenerator[list[ItemResult], None]:
         manifest = await self._folder.create_or_open(self._packed)
         history = await self._folder.read_history() if self._folder.key is not None else {}
         self._jobs.restore(manifest, history)
-        self._add_chunks(self._jobs.chunks)
+        self._items.assign(self._jobs.chunks)
         self._finished_earlier = "finished" in history
         if self._finished_earlier:
             async with contextlib.aclosing(self._reader.read(self._jobs.chunks)) as batches:
@@ -99,41 +100,34 @@ class MapRun:
         await self._jobs.start()
         if not self._jobs.chunks:
             await self._submit(split_into_chunks(manifest.count, manifest.chunk_size))
-        while self._open_chunks:
+        while self._items.open_chunks:
             self._jobs.changed.clear()
             if self._jobs.error:
                 raise self._jobs.error
             # These two are noted before the files are read, so that the read sees all that the ended jobs wrote.
             now = clock.now()
-            ended = [chunk for chunk in self._open_chunks if chunk.is_over]
+            ended = [chunk for chunk in self._items.open_chunks if chunk.is_over]
             async with contextlib.aclosing(self._reader.read(self._chunks_to_read(now))) as batches:
                 async for batch in batches:
                     yield batch
             yield await self._retry_or_fail(ended, now)
-            if self._open_chunks:
+            if self._items.open_chunks:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout_at(self._next_read_at):
                         await self._jobs.changed.wait()
 
-    def _add_chunks(self, chunks: Sequence[Chunk]) -> None:
-        for chunk in chunks:
-            self._items.assign(chunk)
-            self._open_chunks[chunk] = None
-
     async def _submit(self, chunks: Sequence[Chunk]) -> None:
-        self._add_chunks(chunks)
+        self._items.assign(chunks)
         await self._jobs.submit(chunks, self._options.max_running)
 
     def _chunks_to_read(self, now: float) -> list[Chunk]:
         """The chunks whose jobs have ended, and now and then the others."""
         if is_due := now >= self._next_read_at:
-            self._next_read_at = now + min(
-                max(_SHORTEST_READ_PAUSE, (now - self._started_at) / 10), _LONGEST_READ_PAUSE
-            )
+            self._next_read_at = now + min(max(_MIN_READ_PAUSE, (now - self._started_at) / 10), _MAX_READ_PAUSE)
         # A job with one item has nothing to tell until it ends.
         return [
             chunk
-            for chunk in self._open_chunks
+            for chunk in self._items.open_chunks
             if chunk.job_id and (chunk.is_over or (is_due and len(chunk.items) > 1))
         ]
 
@@ -144,7 +138,7 @@ class MapRun:
         for chunk in ended:
             unfinished = self._items.unfinished(chunk)
             if not unfinished:
-                del self._open_chunks[chunk]
+                del self._items.open_chunks[chunk]
                 continue
             plan = plan_retry(
                 chunk, unfinished, retries=self._options.retries, grace_period=self._grace_period, now=now
@@ -166,7 +160,7 @@ class MapRun:
                         f"job {chunk.job_id} could not start `{self._options.python}` "
                         f"({await self._folder.read_end_of_log(chunk.log_file)}). {HOW_TO_CHOOSE_PYTHON}."
                     )
-            del self._open_chunks[chunk]
+            del self._items.open_chunks[chunk]
             new_chunks += plan.new_chunks
         if self._options.return_exceptions or not failures:  # Otherwise the first failure is about to end the map.
             await self._submit(new_chunks)
@@ -203,9 +197,7 @@ class MapRun:
         has_failed = ended_by_item or isinstance(error, UnfitPythonError)
         if self._folder.key is None or self._folder.unfinished_upload or (has_failed and not self._finished_earlier):
             has_logs = isinstance(error, Exception) and any(chunk.job_id for chunk in self._jobs.chunks)
-            await clean_up(
-                self._scheduler, self._folder, self._jobs, Keep.RECORDS_AND_LOGS if has_logs else Keep.RECORDS
-            )
+            await clean_up(self._scheduler, self._folder, self._jobs, succeeded=False, keep_logs=has_logs)
         else:
             await self._jobs.aclose()
 
@@ -221,9 +213,6 @@ def _describe_ending(info: JobInfo | None) -> str:
         details.append(signal.Signals(code - 128).name)
     elif code:
         details.append(f"exit code {code}")
-    text = f"job {info.job_id} ended as {info.outcome}"
-    if info.nodes:
-        text += f" on {', '.join(info.nodes)}"
-    if any(details):
-        text += f" ({'; '.join(filter(None, details))})"
-    return text
+    where = f" on {', '.join(info.nodes)}" if info.nodes else ""
+    why = f" ({'; '.join(filter(None, details))})" if any(details) else ""
+    return f"job {info.job_id} ended as {info.outcome}{where}{why}"

@@ -17,8 +17,8 @@ import errno
 import hashlib
 import json
 import secrets
-from collections.abc import Sequence
-from typing import IO, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import IO, Any, TypeVar
 
 from cerulean_async.concurrency.retry import retry
 from cerulean_async.concurrency.tasks import OwnedTasks
@@ -29,14 +29,20 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.files.streams import STALL_DEADLINE, Stream
 from cerulean_async.functions.packing.pack import FORMAT_VERSION, Manifest, PackedMap
-from cerulean_async.functions.storage.outages import retry_through_outages
 from cerulean_async.schedulers.backend import ABANDONED_AFTER, ClusterInfo
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 from cerulean_async.terminals.quoting import encode, join, shell_file
 from cerulean_async.terminals.terminal import transport_of
 
+T = TypeVar("T")
+
 _NAMES_PER_REQUEST = 2000
 _TOUCH_INTERVAL = ABANDONED_AFTER / 12
+
+
+async def retry_through_outages(scheduler: Scheduler, step: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a step for ever while the link is down, and for `submit_timeout` while the state directory fails."""
+    return await retry(lambda: retry(step, pool_support(scheduler).settings.submit_timeout, on=(RecordError,)))
 
 
 class _UploadStoppedError(Exception):
@@ -67,18 +73,18 @@ class MapFolder:
             return packed.manifest
         while not (stored := await self.read_manifest()):
             await self._upload_and_rename(packed)
-        if stored.python != packed.manifest.python:
-            difference = f"was made by {stored.python}"
-        elif stored.items != packed.manifest.items:
-            difference = "has other items"
-        elif stored.function != packed.manifest.function:
-            difference = "has another function, or other values in the variables that the function uses"
-        else:
-            return stored
-        raise KeyConflictError(
-            f"the map with the key {self.key!r} {difference}; choose another key, or call pool.forget({self.key!r})",
-            self.key,
-        )
+        for field, problem in (
+            ("python", f"was made by {stored.python}"),
+            ("items", "has other items"),
+            ("function", "has another function, or other values in the variables that the function uses"),
+        ):
+            if getattr(stored, field) != getattr(packed.manifest, field):
+                raise KeyConflictError(
+                    f"the map with the key {self.key!r} {problem}; "
+                    f"choose another key, or call pool.forget({self.key!r})",
+                    self.key,
+                )
+        return stored
 
     async def _upload_and_rename(self, packed: PackedMap) -> None:
         """Make a key's folder appear whole or not at all, so that callers who race end up with the same one."""
@@ -170,8 +176,7 @@ class MapFolder:
 
     async def _stream_parts(self, wanted: bytes, file: IO[bytes]) -> None:
         file.seek(0)  # An earlier attempt may have written some.
-        script = self._script("_read_parts")
-        async with Stream.open(self._scheduler.terminal, script, wanted, str(self.path)) as source:
+        async with Stream.open(self._scheduler.terminal, self._script("_read_parts"), wanted, str(self.path)) as source:
             buffer = bytearray()
             while data := await self._read_from(source):
                 buffer += data
@@ -196,7 +201,7 @@ class MapFolder:
             return text.decode(errors="replace").strip()
         return ""
 
-    # Keeping and removing the folder
+    # Marking the folder
 
     async def keep_in_use(self) -> None:
         """Touch the folder until cancelled, so that `prune` does not take the map for one whose program has died."""
@@ -212,9 +217,6 @@ class MapFolder:
     async def keep_only_results(self) -> None:
         """Mark a keyed map as finished, and remove all that is not needed to hand out its results again."""
         await self._request_with_retries("_keep_only_results")
-
-    async def remove(self) -> None:
-        await retry(lambda: self.path.rmtree(missing_ok=True))
 
     # Calling folder.sh
 

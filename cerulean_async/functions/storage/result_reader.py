@@ -7,10 +7,9 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from cerulean_async.concurrency import clock
 from cerulean_async.functions.node import worker
-from cerulean_async.functions.plan.chunks import Chunk
-from cerulean_async.functions.results import ItemResult
+from cerulean_async.functions.plan.chunks import Chunk, ItemResult
+from cerulean_async.functions.results import ResultDecoder
 from cerulean_async.functions.storage.folder import MapFolder
-from cerulean_async.functions.storage.result_decoder import ResultDecoder
 from cerulean_async.log import log
 
 _DOWNLOAD_SIZE = 16 * 2**20  # How many bytes of results are fetched at once, unless a single result is larger.
