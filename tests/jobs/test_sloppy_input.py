@@ -6,7 +6,7 @@ import pytest
 from cerulean_async import FunctionPool, InvalidInputError, JobDescription, LocalTerminal, connect
 from cerulean_async.jobs.spec import snapshot
 from cerulean_async.schedulers.dialects.options.directives import split
-from cerulean_async.schedulers.dialects.slurm import Slurm
+from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
 
 
 @pytest.mark.parametrize(

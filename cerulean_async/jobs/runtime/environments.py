@@ -31,6 +31,10 @@ class JobEnvironment:
     """A variable whose value differs from job to job."""
     submit_directory: str | None = None
     """The variable that names the folder from which the job was submitted. job.sh points it at the working one."""
+    job_variables: str = ""
+    """Bash patterns for the variables that describe one job, but not for settings such as SLURM_CONF or SGE_ROOT."""
+    unset_more: str = ""
+    """Bash that unsets those whose names are too common to be this scheduler's anywhere but inside its jobs."""
     safe_to_log: str = ""
     """Harmless variables, named one by one, as a scheduler's prefix also covers secrets such as SLURM_JWT."""
 
@@ -155,12 +159,24 @@ BATCH_ENVIRONMENTS = (
     CondorEnvironment(
         "condor",
         marker="_CONDOR_JOB_AD",
+        job_variables="_CONDOR_*_AD _CONDOR_SLOT _CONDOR_SCRATCH_DIR _CONDOR_JOB_* _CONDOR_Assigned*",
+        unset_more="[[ ${BATCH_SYSTEM-} != HTCondor ]] || unset BATCH_SYSTEM TMP TEMP {OMP,MKL,OPENBLAS}_NUM_THREADS",
         safe_to_log="_CONDOR_SLOT",
     ),
     SlurmEnvironment(
         "slurm",
         marker="SLURM_JOB_ID",
         submit_directory="SLURM_SUBMIT_DIR",
+        job_variables="""
+            SLURM_JOB* SLURM_STEP* SLURM_ARRAY_* SLURM_HET_* SLURM_PACK_* SLURM_*_GROUP_[0-9]* SLURM_MEM_* SLURM_CPU*
+            SLURM_GPU* SLURM_SHARDS_* SLURM_TRES_* SLURM_THREADS_* SLURM_NNODES SLURM_NPROCS SLURM_NTASKS* SLURM_NODE*
+            SLURM_TASK* SLURM_*ID SLURM_GTIDS SLURM_DIST* SLURM_*_NODELIST SLURM_TOPOLOGY_* SLURM_NETWORK
+            SLURM_OVERCOMMIT SLURM_SUBMIT_* SLURM_CLUSTER_NAME SLURM_WORKING_CLUSTER SLURM_RESTART_COUNT SLURM_RESV_*
+            SLURM_EXPORT_ENV SLURM_GET_USER_ENV SLURM_OPEN_MODE SLURM_ACCTG_FREQ SLURM_PROFILE SLURM_OOM_*
+            SLURM_LABELIO SLURM_LAUNCH_* SLURM_SRUN_* SLURM_PTY_* SLURM_PMI2_* SLURM_PMIXP_* SLURM_PMIX_MAPPING_SERV
+            SLURM_SCRIPT_CONTEXT SLURM_SPANK_* _SLURM_SPANK_* SLURM_PRIO_PROCESS SLURM_RLIMIT_* SLURM_UMASK SLURMD_*
+            SRUN_DEBUG SBATCH_MEM_BIND* SLURM_CONTAINER SLURM_RUNTIME SLURM_HOSTFILE SRUN_CPUS_PER_TASK
+        """,
         safe_to_log="""
             SLURM_CLUSTER_NAME SLURM_JOB_PARTITION SLURM_JOB_NAME SLURM_NTASKS SLURM_CPUS_PER_TASK SLURM_MEM_PER_NODE
             SLURM_RESTART_COUNT
@@ -170,12 +186,21 @@ BATCH_ENVIRONMENTS = (
         "gridengine",
         marker="SGE_JOB_SPOOL_DIR",  # JOB_ID would not do, as it is a name that anybody may use.
         submit_directory="SGE_O_WORKDIR",
+        job_variables="SGE_JOB_* SGE_TASK_* SGE_O_* SGE_STD* SGE_BINDING SGE_HGR_* SGE_CWD_PATH SGE_ACCOUNT",
+        unset_more=(
+            "[[ -z ${JOB_SCRIPT-} ]] || "
+            "unset JOB_{ID,NAME,SCRIPT} N{SLOTS,HOSTS,QUEUES} PE PE_HOSTFILE QUEUE RESTARTED TMP"
+        ),
         safe_to_log="SGE_CLUSTER_NAME QUEUE JOB_NAME PE RESTARTED",
     ),
     TorqueEnvironment(
         "torque",
         marker="PBS_JOBID",
         submit_directory="PBS_O_WORKDIR",
+        job_variables="""
+            PBS_JOB* PBS_O_* PBS_ARRAY* PBS_N[PU]* PBS_*NODE* PBS_*FILE PBS_ENVIRONMENT PBS_QUEUE PBS_TASKNUM
+            PBS_MOMPORT PBS_WALLTIME
+        """,
         safe_to_log="PBS_QUEUE PBS_JOBNAME PBS_WALLTIME",
     ),
 )

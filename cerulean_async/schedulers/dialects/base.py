@@ -165,7 +165,6 @@ class ProbeResult:
 class Submission:
     """One job or array to submit. Its submit command runs in `folder`, beside job.sh and, if `gated`, gate.sh."""
 
-    site: ProbeResult | None = None
     tag: str
     """Our name for the submission, and that of its folder. A listing must show it, so that a lost id can be found."""
     folder: str

@@ -4,6 +4,7 @@ The scripts are put together from shell/job/ and the dialect's own bash. All of 
 line for each task, and none of it in a script or a directive.
 """
 
+import functools
 import json
 import posixpath
 import re
@@ -28,6 +29,11 @@ _LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]
 _SCHEDULER_VARIABLES = f"""\
 cr_marker_variables=({join(each.marker for each in BATCH_ENVIRONMENTS)})
 cr_submit_directory_variables=({join(each.submit_directory for each in BATCH_ENVIRONMENTS if each.submit_directory)})
+"""
+# Any scheduler may set these for a job, beside its own.
+_COMMON_JOB_VARIABLES = """
+    PMI_* PMIX_RANK PMIX_NAMESPACE PMIX_SERVER_* PMIX_HOSTNAME PMIX_DSTORE_*
+    CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK TMPDIR
 """
 
 
@@ -64,6 +70,15 @@ def gate_script(dialect: Dialect, settings: str) -> str:
     """Return gate.sh, which holds a submission back on a scheduler that cannot."""
     functions = refresh_script() + shell_code("record.sh", "job/parents.sh")
     return f"{settings}{functions}{dialect.gate}\n{shell_code('job/gate.sh')}"
+
+
+@functools.cache
+def forget_allocation() -> str:
+    """Return bash that unsets what a scheduler has told the client, if that is itself a job, before it submits one."""
+    markers = "".join(f"${{{each.marker}-}}" for each in BATCH_ENVIRONMENTS)
+    patterns = " ".join([*(each.job_variables for each in BATCH_ENVIRONMENTS), _COMMON_JOB_VARIABLES]).split()
+    unset = f'for cr_name in $(compgen -e); do case $cr_name in {"|".join(patterns)}) unset "$cr_name" ;; esac; done'
+    return "\n".join([f"if [[ {markers} ]]; then", unset, *(each.unset_more for each in BATCH_ENVIRONMENTS), "fi\n"])
 
 
 def directory_of(spec: JobSpec, facts: ClusterFacts) -> str:

@@ -12,7 +12,6 @@ from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record import Header, Record
 from cerulean_async.schedulers.engine.submit import job_script
 from cerulean_async.schedulers.engine.submit.dependencies import Dependencies
-from cerulean_async.schedulers.shell import shell_code
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -90,7 +89,6 @@ class SubmissionBuilder:
             default_log = record.header.log
         command = self._dialect.submit_command(
             Submission(
-                site=self._facts.site,
                 tag=record.tag,
                 folder=folder,
                 name=job_script.native_name(spec),
@@ -106,7 +104,7 @@ class SubmissionBuilder:
         )
         # If the client runs inside a job, a batch job must not inherit its allocation. A Direct job must keep to it.
         if self._dialect.is_batch_system:
-            command = shell_code("login/allocation.sh") + command
+            command = job_script.forget_allocation() + command
         return job_script.prepare_system_files(spec, self._system_files, self._facts) + command
 
     def _folder(self, tag: str) -> str:

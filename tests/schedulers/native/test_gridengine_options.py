@@ -6,7 +6,7 @@ import re
 import pytest
 
 from cerulean_async import JobDescription, JobStatus, Outcome
-from tests.schedulers.native_options import compare_all
+from tests.schedulers.native.comparing import compare_all
 
 pytestmark = pytest.mark.on("gridengine+ssh")
 

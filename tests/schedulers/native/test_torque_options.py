@@ -7,7 +7,7 @@ from defusedxml.ElementTree import fromstring
 
 from cerulean_async import JobDescription, JobStatus, Outcome
 from tests.kit.shims import Shims
-from tests.schedulers.native_options import compare_all
+from tests.schedulers.native.comparing import compare_all
 
 pytestmark = pytest.mark.on("torque")
 

@@ -12,7 +12,7 @@ from tests.cli.shell import Shell
 from tests.functions.kit import pool_on
 from tests.kit.private import private_cluster
 from tests.kit.shims import Shims
-from tests.schedulers.native_options import compare_all
+from tests.schedulers.native.comparing import compare_all
 
 pytestmark = pytest.mark.on("slurm")
 

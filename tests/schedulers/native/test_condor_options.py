@@ -7,7 +7,7 @@ import pytest
 
 from cerulean_async import InvalidInputError, JobDescription, Outcome
 from tests.kit.shims import Shims
-from tests.schedulers.native_options import compare_all
+from tests.schedulers.native.comparing import compare_all
 
 pytestmark = pytest.mark.on("condor+ssh")
 
