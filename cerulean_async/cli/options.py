@@ -38,9 +38,6 @@ class ConnectionOptions:
         return {name: value for name, value in attrs.asdict(self).items() if isinstance(value, str)}
 
 
-Connection = ConnectionOptions  # The campaign subcommands still import it by this name.
-
-
 def open_scheduler() -> "Scheduler":
     """Return the scheduler that the command line names. The caller closes it."""
     from cerulean_async.schedulers.urls import connect, read_settings  # They are imported late so `--help` is quick.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import JobStatus, KeyConflictError, Outcome
-from tests.kit.releases import FIRST_RELEASE, OldClient, install
+from tests.kit.releases import FIRST_RELEASE, OldClient, install_once
 from tests.kit.shims import Shims
 from tests.kit.waiting import until
 from tests.kit.watching import RELEASE, left_the_queue, record_folder, starts
@@ -20,7 +20,7 @@ HELD = "extra_scheduler_options='--hold'"
 
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
-    return install(FIRST_RELEASE, tmp_path_factory.mktemp("first-release"))
+    return install_once(FIRST_RELEASE, tmp_path_factory)
 
 
 @pytest.fixture
