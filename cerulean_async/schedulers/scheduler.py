@@ -221,7 +221,7 @@ class Scheduler:
 
 def backend_of(scheduler: Scheduler) -> Backend:
     """The object that does a scheduler's work, for the rest of this package."""
-    return scheduler._backend
+    return scheduler._backend  # noqa: SLF001 - This is the one way in, so that the attribute stays private to users.
 
 
 def pool_support(scheduler: Scheduler) -> PoolSupport:

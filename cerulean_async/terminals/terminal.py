@@ -84,7 +84,7 @@ class Terminal(abc.ABC):
 
 def transport_of(terminal: Terminal) -> Transport:
     """The interface through which the layers above use a terminal. Keep the terminal for as long as you use it."""
-    return terminal._transport
+    return terminal._transport  # noqa: SLF001 - This is the one way in, so that the attribute stays private to users.
 
 
 def _script(code: str, arguments: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ DECLINED = 98
 
 
 @attrs.frozen
-class ProbeResult:
+class Traits:
     """What a scheduler remembers. The real ones are each one of these mixtures."""
 
     lists_ended_jobs: bool

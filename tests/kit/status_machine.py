@@ -15,7 +15,7 @@ from cerulean_async.schedulers.engine.record.events import parse_events
 from cerulean_async.schedulers.engine.record.format import Label, TaskEntry, parse_notes, parse_record
 from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, RuleSettings
 from cerulean_async.schedulers.engine.status.rules import CHECKS_PER_GRACE_PERIOD, decide
-from tests.kit.model_cluster import TAG, Job, ProbeResult, Truth
+from tests.kit.model_cluster import TAG, Job, Traits, Truth
 
 GRACE = 60
 HOSTS = ["login1", "login2"]
@@ -31,7 +31,7 @@ hosts, seeds, skews = st.sampled_from(HOSTS), st.integers(0, 2**32), st.sampled_
 class StatusMachine(RuleBasedStateMachine):
     """Each rule acts on a random share of all jobs, so that one run covers many histories."""
 
-    @initialize(site=st.builds(ProbeResult), offsets=st.tuples(skews, skews), kinds=st.lists(st.booleans(), min_size=8))
+    @initialize(site=st.builds(Traits), offsets=st.tuples(skews, skews), kinds=st.lists(st.booleans(), min_size=8))
     def begin(self, site, offsets, kinds):
         self.site, self.time = site, 1_000_000
         self.offsets, self.node_offset = dict(zip(HOSTS, offsets, strict=True)), 0

@@ -31,12 +31,12 @@ class Recorder:
         functions = f'cr_bounded() {{ timeout 60 "$@"; }}; unfinished() {{ {jobs.UNFINISHED[kind]}; }}'
         self.opening = f"{prefix}\n{self.dialect.preamble}\n{functions}\n"
         self.scenario = Scenario(self.dialect)
-        self.site = self.root = None
+        self.probe = self.root = None
 
     async def record_all(self, stop_controller):
         await self.ask("probe")
-        self.site = self.dialect.parse_probe(self.scenario.replies("probe"))
-        self.dialect = self.dialect.configured(self.site)
+        self.probe = self.dialect.parse_probe(self.scenario.replies("probe"))
+        self.dialect = self.dialect.configured(self.probe)
         self.save("probe")
         await self.ask("listing", "history by id", "cancel")
         self.save("empty_queue")
@@ -71,7 +71,7 @@ class Recorder:
         await self.cancel_all()
         self.save("endings")
 
-        await self.submit_all(jobs.refused_submits(self.kind, self.site.max_array_size))
+        await self.submit_all(jobs.refused_submits(self.kind, self.probe.max_array_size))
         self.save("refused_submits")
 
     async def submit_all(self, wanted):
@@ -143,7 +143,7 @@ class Recorder:
         self.scenario.steps.append(step)
 
     def save(self, name):
-        major, minor, *_ = version_numbers(self.site.version)
+        major, minor, *_ = version_numbers(self.probe.version)
         version = f"{self.kind}-{major}.{minor:02}" if self.kind == "slurm" else f"{self.kind}-{major}.{minor}"
         self.scenario.save(version, name)
         self.scenario = Scenario(self.dialect)

@@ -62,8 +62,8 @@ class EngineBackend(Backend):
         facts = await self.engine.connection.facts()
         return ClusterInfo(
             scheduler=self._dialect.name,
-            version=facts.site.version,
-            cluster=facts.site.cluster,
+            version=facts.probe.version,
+            cluster=facts.probe.cluster,
             host=facts.host,
             home=facts.home,
             state_directory=facts.state_directory,

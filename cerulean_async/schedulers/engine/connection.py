@@ -26,7 +26,7 @@ _SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte, so a longer 
 class ClusterFacts:
     """What the first round trip finds out about the cluster and the account."""
 
-    site: ProbeResult
+    probe: ProbeResult
     host: str
     home: str
     umask: str
@@ -121,7 +121,7 @@ class Connection:
     async def _probe_once(self) -> ClusterFacts:
         if not self._facts:
             self._facts = await self._probe()
-            self.dialect = self.dialect.configured(self._facts.site)
+            self.dialect = self.dialect.configured(self._facts.probe)
         return self._facts
 
     async def _probe(self) -> ClusterFacts:

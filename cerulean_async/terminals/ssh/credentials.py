@@ -21,7 +21,7 @@ _DEFAULT_KEYS = [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")]
 
 
 class AuthResponder(asyncssh.SSHClient):
-    """AuthResponder one server's questions for a password or a code, each only once: a repeat means a wrong answer."""
+    """Answers one server's questions for a password or a code, each only once: a repeat means a wrong answer."""
 
     def __init__(self, host: str, password: str | None, prompt: Prompt | None, deadline: asyncio.Timeout) -> None:
         self._host = host

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from cerulean_async.concurrency.batching import Batcher
 from cerulean_async.concurrency.pacing import cooperatively, in_thread_if_large
 from cerulean_async.errors import CeruleanError, DeadlineError, OutputLimitError, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase, Row
+from cerulean_async.schedulers.dialects.answers import merge
+from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.status.evidence import Need
 from cerulean_async.schedulers.engine.status.records import JobLookup
@@ -57,18 +58,8 @@ class History:
         except OutputLimitError:
             if len(queries) == 1:
                 return _unanswered(SchedulerUnavailableError("its history is too long to read"))
-            return await self._ask_in_halves(queries)
-
-    async def _ask_in_halves(self, queries: Sequence[HistoryQuery]) -> Answer:
-        rows: list[Row] = []
-        flaw = None
-        doubted: set[str] = set()
-        for half in (queries[: len(queries) // 2], queries[len(queries) // 2 :]):
-            answer = await self._ask(half)
-            rows += answer.rows
-            flaw = flaw or answer.flaw
-            doubted |= {query.job.number for query in half if answer.flaw_for(query.job.number)}
-        return Answer(rows, flaw, frozenset(doubted))
+            halves = (queries[: len(queries) // 2], queries[len(queries) // 2 :])
+            return merge([(await self._ask(half), [query.job.number for query in half]) for half in halves])
 
 
 def _unanswered(error: CeruleanError) -> Answer:

@@ -57,7 +57,7 @@ class Submitter:
         facts = await self._facts()
         digest = fingerprint([spec])
         # A repeat must not run the `$(...)` of its options again, nor fail for what would stop a new job.
-        record = await self._read_key(key) if spec.unexpanded or facts.site.obstacle else None
+        record = await self._read_key(key) if spec.unexpanded or facts.probe.obstacle else None
         if not record or not record.has_job or record.header.fingerprint != digest:
             plan = SubmitPlan(key=key, fingerprint=digest, specs=await self._complete([spec]))
             record = await AtMostOnceSubmit(self._services, plan, facts).run()
@@ -94,7 +94,7 @@ class Submitter:
         """
         facts = await self._facts()
         dialect = self._connection.dialect
-        size = facts.site.max_array_size if grouping.can_be_in_array(call.specs[positions[0]]) else 1
+        size = facts.probe.max_array_size if grouping.can_be_in_array(call.specs[positions[0]]) else 1
         if call.max_running:
             size = min(size, await grouping.mean_array_size(call.specs, positions))
         throttle = Throttle(len(positions), call.max_running, size)
@@ -125,7 +125,7 @@ class Submitter:
 
     async def _complete(self, specs: Sequence[JobSpec]) -> list[JobSpec]:
         """The jobs with their native options expanded. Each warning is logged once, however many submits cause it."""
-        probe = (await self._facts()).site
+        probe = (await self._facts()).probe
         completed = await complete(self._connection, probe, specs)
         if len(self._warned) > _WARNINGS_REMEMBERED:
             self._warned.clear()

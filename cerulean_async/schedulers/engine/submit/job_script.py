@@ -94,7 +94,7 @@ def native_name(spec: JobSpec) -> str:
 def system_files(specs: Sequence[JobSpec], position: int | None, dialect: Dialect, facts: ClusterFacts) -> SystemFiles:
     """Return a submission's files, with the placeholders filled that can be. `position` is its place in a list."""
     spec = specs[0]
-    values: dict[Placeholder, object] = {Placeholder.NAME: native_name(spec), Placeholder.USER: facts.site.user}
+    values: dict[Placeholder, object] = {Placeholder.NAME: native_name(spec), Placeholder.USER: facts.probe.user}
     if len(specs) == 1:  # In an array, the scheduler fills in each task's index.
         values[Placeholder.INDEX] = dialect.index_outside_arrays if position is None else position
         values[Placeholder.INDEX_FROM_ONE] = dialect.index_outside_arrays if position is None else position + 1
