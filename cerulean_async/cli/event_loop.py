@@ -1,10 +1,11 @@
 """Runs a subcommand's async work, so that signals cancel it and the library's warnings are shown."""
 
 import asyncio
+import functools
 import logging
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from cerulean_async.cli import errors, output
@@ -44,6 +45,16 @@ def execute(work: Coroutine[Any, Any, T]) -> T:
         sys.exit(128 + received[0])
     finally:
         log.removeHandler(printer)
+
+
+def blocking(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    """Decorate an async subcommand, so that click can call it. It runs through `execute`."""
+
+    @functools.wraps(command)
+    def call(**arguments: object) -> None:
+        execute(command(**arguments))
+
+    return call
 
 
 class _WarningPrinter(logging.Handler):

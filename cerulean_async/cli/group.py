@@ -17,7 +17,7 @@ _COMMANDS = {
     "cancel": ("commands.cancel", "Cancel jobs."),
     "prune": ("commands.prune", "Remove the records and default output of old jobs."),
     "doctor": ("commands.doctor", "Check that a cluster is ready for jobs."),
-    "campaign": ("campaign", "Run a sweep over one or several clusters."),
+    "campaign": ("campaign.commands", "Run a sweep over one or several clusters."),
 }
 
 

@@ -35,7 +35,7 @@ def details(job: JobInfo, now: datetime) -> str:
         "Started": _local_time(job.started_at),
         "Ended": _local_time(job.ended_at),
         "Time": _time_used(job, now),
-        "Time limit": _duration(job.time_reserved) if job.time_reserved else job.time_reserved,
+        "Time limit": duration(job.time_reserved) if job.time_reserved else job.time_reserved,
         "Memory": f"{job.memory}M" if job.memory else job.memory,
         "Nodes": ", ".join(job.nodes),
         "Stdout": job.stdout_file,
@@ -91,8 +91,9 @@ def _local_time(moment: datetime | None, form: str = "%Y-%m-%d %H:%M:%S %Z") -> 
 def _time_used(job: JobInfo, now: datetime) -> str:
     end = now if job.status is JobStatus.RUNNING else job.ended_at
     # The cluster's clock may be ahead of ours, which must not give a negative time.
-    return _duration(max(0, int((end - job.started_at).total_seconds()))) if job.started_at and end else ""
+    return duration(max(0, int((end - job.started_at).total_seconds()))) if job.started_at and end else ""
 
 
-def _duration(seconds: int) -> str:
+def duration(seconds: int) -> str:
+    """Return text such as `26:03:09`."""
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"

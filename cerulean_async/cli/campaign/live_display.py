@@ -8,7 +8,7 @@ from rich.live import Live
 
 from cerulean_async.campaigns import Campaign, Event, Status
 from cerulean_async.campaigns.reports import event_line
-from cerulean_async.cli import output, prompt
+from cerulean_async.cli import job_format, output, prompt
 from cerulean_async.cli.campaign.views import plain, progress_table
 from cerulean_async.concurrency import clock
 
@@ -69,7 +69,7 @@ class LiveDisplay:
         lines = [plain(event_line(event, self.console.width), _RECENT_EVENTS[event.kind]) for event in self._recent]
         for line in lines:
             line.truncate(self.console.width, overflow="ellipsis")
-        hint = f"{elapsed // 3600}:{elapsed // 60 % 60:02}:{elapsed % 60:02}  Ctrl-C detaches, and the jobs go on."
+        hint = f"{job_format.duration(elapsed)}  Ctrl-C detaches, and the jobs go on."
         self._live = self._live or Live(console=self.console, auto_refresh=False, transient=True)
         self._live.start()
         self._live.update(Group(progress_table(status, brief=True), "", *lines, plain(hint, "dim")), refresh=True)

@@ -10,7 +10,8 @@ from cerulean_async.jobs.info import JobInfo
 @job_selection.ids_and_keys
 @options.json_option
 @options.connection_options
-def cancel(ids: tuple[str, ...], keys: tuple[str, ...], as_json: bool) -> None:
+@event_loop.blocking
+async def cancel(ids: tuple[str, ...], keys: tuple[str, ...], as_json: bool) -> None:
     """Ask the scheduler to end jobs. It is harmless on finished ones."""
 
     def report(before: dict[str, JobInfo]) -> None:
@@ -20,14 +21,11 @@ def cancel(ids: tuple[str, ...], keys: tuple[str, ...], as_json: bool) -> None:
         for job in before.values():
             click.echo(f"{job.job_id} had ended: {job.outcome}" if job.outcome else f"{job.job_id} is being cancelled")
 
-    async def work() -> None:
-        async with options.open_scheduler() as scheduler:
+    async with options.open_scheduler() as scheduler:
 
-            async def look_and_cancel(job_id: str) -> JobInfo:
-                before = await scheduler.get_info(job_id)
-                await scheduler.cancel(job_id)
-                return before
+        async def look_and_cancel(job_id: str) -> JobInfo:
+            before = await scheduler.get_info(job_id)
+            await scheduler.cancel(job_id)
+            return before
 
-            await job_selection.for_each(await job_selection.resolve(scheduler, ids, keys), look_and_cancel, report)
-
-    event_loop.execute(work())
+        await job_selection.for_each(await job_selection.resolve(scheduler, ids, keys), look_and_cancel, report)

@@ -14,33 +14,30 @@ from cerulean_async.schedulers.scheduler import Scheduler
 @click.option("--stdout", is_flag=True, help="Only its standard output.")
 @click.option("--stderr", is_flag=True, help="Only its standard error, on standard output.")
 @options.connection_options
-def logs(ids: tuple[str, ...], keys: tuple[str, ...], follow: bool, stdout: bool, stderr: bool) -> None:
+@event_loop.blocking
+async def logs(ids: tuple[str, ...], keys: tuple[str, ...], follow: bool, stdout: bool, stderr: bool) -> None:
     """Print one job's standard output and error, each on its own stream.
 
     Ctrl-C leaves the job be.
     """
     if len(ids) + len(keys) > 1:
         raise click.UsageError("Name one job at a time.")
-
-    async def work() -> None:
-        async with options.open_scheduler() as scheduler:
-            (job_id,) = await job_selection.resolve(scheduler, ids, keys)
-            job = await scheduler.get_info(job_id)
-            if not job.stdout_file:
-                raise errors.CommandError(
-                    f"job {job_id} is not on record, so its output cannot be found; of an array, name a task"
-                )
-            streams = job_output.both_streams(job.stdout_file, job.stderr_file)
-            if stdout != stderr:  # To ask for both is the same as to ask for neither.
-                streams = {"stdout" if stdout else "stderr": 1}
-            if job.status is JobStatus.WAITING or (job.outcome and not job.started_at):
-                output.note(f"Job {job_id} has not started ({job_format.summary(job)}).")
-            if follow and job.status is not JobStatus.DONE:
-                await job_output.follow(scheduler, job_id, streams)
-            elif job.status is not JobStatus.WAITING:
-                await _print_so_far(scheduler, job, streams)
-
-    event_loop.execute(work())
+    async with options.open_scheduler() as scheduler:
+        (job_id,) = await job_selection.resolve(scheduler, ids, keys)
+        job = await scheduler.get_info(job_id)
+        if not job.stdout_file:
+            raise errors.CommandError(
+                f"job {job_id} is not on record, so its output cannot be found; of an array, name a task"
+            )
+        streams = job_output.both_streams(job.stdout_file, job.stderr_file)
+        if stdout != stderr:  # To ask for both is the same as to ask for neither.
+            streams = {"stdout" if stdout else "stderr": 1}
+        if job.status is JobStatus.WAITING or (job.outcome and not job.started_at):
+            output.note(f"Job {job_id} has not started ({job_format.summary(job)}).")
+        if follow and job.status is not JobStatus.DONE:
+            await job_output.follow(scheduler, job_id, streams)
+        elif job.status is not JobStatus.WAITING:
+            await _print_so_far(scheduler, job, streams)
 
 
 async def _print_so_far(scheduler: Scheduler, job: JobInfo, streams: job_output.Descriptors) -> None:

@@ -12,7 +12,8 @@ from cerulean_async.cli import errors, event_loop, job_selection, options, outpu
 )
 @options.json_option
 @options.connection_options
-def prune(ids: tuple[str, ...], keys: tuple[str, ...], older_than: float | None, as_json: bool) -> None:
+@event_loop.blocking
+async def prune(ids: tuple[str, ...], keys: tuple[str, ...], older_than: float | None, as_json: bool) -> None:
     """Remove finished jobs' records, keys and default output.
 
     Unfinished jobs and their parents are spared, as are output files that you named.
@@ -29,12 +30,9 @@ def prune(ids: tuple[str, ...], keys: tuple[str, ...], older_than: float | None,
         if spared := " ".join(job_id for job_id in was_removed if not was_removed[job_id]):
             raise errors.CommandError(f"spared {spared}: unfinished, needed by an unfinished job, or not on record")
 
-    async def work() -> None:
-        async with options.open_scheduler() as scheduler:
-            if older_than is None:
-                job_ids = await job_selection.resolve(scheduler, ids, keys)
-                await job_selection.for_each(job_ids, scheduler.forget, report)
-            else:
-                report(dict.fromkeys(await scheduler.prune(older_than), True))
-
-    event_loop.execute(work())
+    async with options.open_scheduler() as scheduler:
+        if older_than is None:
+            job_ids = await job_selection.resolve(scheduler, ids, keys)
+            await job_selection.for_each(job_ids, scheduler.forget, report)
+        else:
+            report(dict.fromkeys(await scheduler.prune(older_than), True))

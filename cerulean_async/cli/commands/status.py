@@ -14,7 +14,8 @@ from cerulean_async.jobs.info import JobInfo
 @job_selection.ids_and_keys
 @options.json_option
 @options.connection_options
-def status(ids: tuple[str, ...], keys: tuple[str, ...], as_json: bool) -> None:
+@event_loop.blocking
+async def status(ids: tuple[str, ...], keys: tuple[str, ...], as_json: bool) -> None:
     """Show all about one job, or a line for each of several.
 
     With no JOB, list the jobs on record, oldest first.
@@ -31,12 +32,9 @@ def status(ids: tuple[str, ...], keys: tuple[str, ...], as_json: bool) -> None:
             columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
             click.echo(job_format.table(jobs, datetime.now(UTC), columns))
 
-    async def work() -> None:
-        async with options.open_scheduler() as scheduler:
-            if ids or keys:
-                job_ids = await job_selection.resolve(scheduler, ids, keys)
-                await job_selection.for_each(job_ids, scheduler.get_info, lambda jobs: report(list(jobs.values())))
-            else:
-                report(await scheduler.list_jobs())
-
-    event_loop.execute(work())
+    async with options.open_scheduler() as scheduler:
+        if ids or keys:
+            job_ids = await job_selection.resolve(scheduler, ids, keys)
+            await job_selection.for_each(job_ids, scheduler.get_info, lambda jobs: report(list(jobs.values())))
+        else:
+            report(await scheduler.list_jobs())
