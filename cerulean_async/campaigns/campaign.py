@@ -60,9 +60,8 @@ class Campaign:
         base = directory if clusters else Path.cwd()
         if not clusters:
             clusters = to_clusters(on)
-            connecting.scheduler_for(
-                next(iter(clusters.values())), {}
-            )  # Later, a mistake in `on` would be blamed on the file.
+            # `on` is checked here, as the constructor would blame a mistake in it on the file.
+            connecting.scheduler_for(next(iter(clusters.values())), {})
         defaults = {key: connect_options.pop(key, None) for key in ("prefix", "ssh_config", "state_directory")}
         return cls(
             stages,

@@ -151,8 +151,7 @@ class _YamlReader:
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            problem = "is an alias of nothing above it; put text that starts with * in quotes"
-            raise self._error(event, problem)
+            raise self._error(event, "is an alias of nothing above it; put text that starts with * in quotes")
         value, size = self._anchors[event.anchor]
         self._size += size
         self._growth += size

@@ -20,16 +20,14 @@ def expand_campaign(plans: list[StagePlan]) -> dict[str, PlannedTasks]:
     """
     _refuse_large_grids(plans)
     tasks: dict[str, PlannedTasks] = {}
-    inputs_may_be_written = False
-    for plan in plans:
+    for index, plan in enumerate(plans):
+        inputs_may_be_written = any(earlier.stage.script or earlier.stage.download for earlier in plans[:index])
         if not (inputs_may_be_written and plan.missing_inputs()):
             tasks[plan.name] = expand_stage(plan, room=parameters.MAX_TASKS - sum(map(len, tasks.values())))
         with errors_under(f"{plan.label}.properties"):
             notifications.addresses(plan.properties)
         if plan.name in tasks:
             checks.check_resources(plan, params=decode(next(iter(tasks[plan.name].values()))))
-        if plan.stage.script or plan.stage.download:
-            inputs_may_be_written = True
     return tasks
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from cerulean_async.campaigns.plan.stages import StagePlan
-from cerulean_async.campaigns.policy import canaries, failure_threshold, placement, retries
+from cerulean_async.campaigns.policy import placement, retries, stopping
 from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
 from cerulean_async.campaigns.policy.window import Window
 from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, describe_ending, task_event
@@ -28,14 +28,12 @@ class StageProgress:
         self.database = database
         self.emit = emit
         self.backlog = placement.Backlog()
-        self.canaries = canaries.Canaries(plan.properties)
+        self.canaries = stopping.Canaries(plan.properties)
         self.unfinished: set[int] = set()
         """The tasks that the stage still waits for."""
         self.cluster_of: dict[int, str] = {}
         """The cluster that has each task which is out of the backlog."""
         self.stop_reason: str | None = None
-        self.was_cancelled = False
-        """Whether the stage stopped because the whole campaign was cancelled."""
         self.unknown_ending: str | None = None
         """Says which job could not be followed. It may be running, so the next stage must not start."""
         self._subscribers: list[asyncio.Event] = []
@@ -61,11 +59,9 @@ class StageProgress:
         for event in self._subscribers:
             event.set()
 
-    def stop(self, reason: str, *, was_cancelled: bool = False) -> None:
+    def stop(self, reason: str) -> None:
         """Stop the stage. Only the first reason counts."""
-        if not self.stop_reason:
-            self.stop_reason = reason
-            self.was_cancelled = was_cancelled
+        self.stop_reason = self.stop_reason or reason
         self.notify()
 
     async def admit(self, pending: dict[int, RetryHistory]) -> None:
@@ -172,7 +168,7 @@ class StageProgress:
             self.stop(f"canary #{task.number} of {self.plan.name} failed. {RETRY_HINT}")
 
     def _stop_at_failure_threshold(self) -> None:
-        if reason := failure_threshold.reason_to_stop(self.plan.name, self._counts, self.plan.properties):
+        if reason := stopping.reason_to_stop(self.plan.name, self._counts, self.plan.properties):
             self.stop(f"{reason} {RETRY_HINT}")
 
 

@@ -57,8 +57,7 @@ class StageRun:
         clusters = dict.fromkeys([*progress.plan.clusters, *progress.cluster_of.values()])
         self._runs = {cluster: cluster_run.ClusterRun(progress, self._session.connect(cluster)) for cluster in clusters}
         progress.backlog.windows = [self._runs[cluster].window for cluster in progress.plan.clusters]
-        async with contextlib.AsyncExitStack() as stack:
-            background = await stack.enter_async_context(contextlib.aclosing(tasks.OwnedTasks()))
+        async with contextlib.aclosing(tasks.OwnedTasks()) as background, contextlib.AsyncExitStack() as stack:
             for cluster, run in self._runs.items():
                 stack.push_async_callback(run.aclose)
                 run.start(
@@ -95,7 +94,7 @@ class StageRun:
 
     def _stop_if_cancelled(self) -> None:
         if self._cancel_requested.is_set():
-            self._progress.stop(cancelling.CANCELLED_REASON, was_cancelled=True)
+            self._progress.stop(cancelling.CANCELLED_REASON)
 
     async def _drop_cluster(self, run: cluster_run.ClusterRun, error: BaseException) -> None:
         """Go on without a cluster whose error is not transient, if the stage can. Its tasks wait for a later run."""

@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from cerulean_async.campaigns import Properties, TaskState
-from cerulean_async.campaigns.policy.canaries import Canaries
-from cerulean_async.campaigns.policy.failure_threshold import reason_to_stop
+from cerulean_async.campaigns.policy.stopping import Canaries, reason_to_stop
 
 
 def counts(**by_state):

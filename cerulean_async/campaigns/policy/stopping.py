@@ -1,4 +1,7 @@
-"""Canaries: the few tasks of a stage that run first, so that a broken stage fails before all its tasks are queued."""
+"""The two rules that stop a broken stage early: canaries, and the failure threshold.
+
+Canaries are the few tasks of a stage that run first, so that it can fail before all its tasks are queued.
+"""
 
 import math
 import random
@@ -38,3 +41,15 @@ class Canaries:
     def would_wait_for_ever(self, never_ending: set[int]) -> bool:
         """Whether the other tasks can never start, given the tasks whose ending this run will not see."""
         return math.isinf(self._deadline) and not self.numbers.isdisjoint(never_ending)
+
+
+def reason_to_stop(stage: str, counts: Counter[TaskState], properties: Properties) -> str | None:
+    """Return a sentence that says so if the stage has reached its failure threshold. Skipped tasks do not count."""
+    failed = counts[TaskState.FAILED]
+    ended = failed + counts[TaskState.SUCCEEDED]
+    if not failed or ended < properties.failure_threshold_activation or failed / ended < properties.failure_threshold:
+        return None
+    return (
+        f"{failed:,} of {ended:,} ended tasks of {stage} failed, which reaches "
+        f"the failure threshold of {properties.failure_threshold:g}."
+    )
