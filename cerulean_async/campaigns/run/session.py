@@ -40,7 +40,7 @@ class ClusterSession:
         self.database = database
         self.emit = emit
         self.state_directory = ""
-        """It is known once the cluster has been reached."""
+        """Where the cluster keeps its job records. It is empty until `reach` has succeeded."""
         self.error: CeruleanError | None = None
         """What took the cluster out of this run for good."""
         self.may_have_untracked_jobs = not database.is_new

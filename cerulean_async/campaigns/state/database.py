@@ -53,7 +53,7 @@ class Database:
         self.path = path
         self.campaign_id = ""
         self.label = ""
-        """What new keys and log folders hold: the id, and a digest of the path, which sets a copy apart."""
+        """Goes into job keys and log folders. It is the id plus a digest of the path, so a copied database differs."""
         self.is_new = False
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cerulean-database")
         self._opened = contextlib.ExitStack()
@@ -93,7 +93,7 @@ class Database:
         except sqlite3.OperationalError as error:
             if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
                 raise
-            # Another program's lock is no call's fault. Raised, it would have each half wait for the lock again.
+            # Another program has the lock, so all calls fail. Raising would retry them in halves, each waiting again.
             return [error] * len(calls)
 
     def _open_copy(self) -> None:

@@ -10,7 +10,7 @@ def state_file_for(campaign_file: Path) -> Path:
 
 
 def cancel_request(state_file: Path) -> Path:
-    """The file by which a cancel tells the owner, or else the next one. It is empty, and so fits on a full disk."""
+    """The file that tells the current run, or else the next, of a cancel. It is empty, and so fits on a full disk."""
     return _beside(state_file, ".cancel")
 
 

@@ -49,7 +49,7 @@ async def _clean_up(scheduler: Scheduler, folder: MapFolder, jobs: MapJobs, succ
                 await folder.mark_ended()
             elif succeeded:
                 await folder.keep_only_results()
-            # The folder comes first: once the records have gone, only it keeps a key from running its items again.
+            # The records go last. Without them, only the `finished` file keeps a keyed map from running again.
             if succeeded:
                 await jobs.forget()
     except (CeruleanError, OSError) as error:

@@ -81,7 +81,7 @@ class MapJobs:
         self._background = OwnedTasks()
         self._job_ended = asyncio.Event()
         self.clean_ups = pool_support(scheduler).clean_ups()
-        """A scheduler that is closed and used again has new ones, so they are fetched again before jobs start."""
+        """The scheduler's clean-ups. They are fetched again before jobs start, as a reopened scheduler has new ones."""
         self.node_avoidance = NodeAvoidance(job, can_exclude=scheduler.supports("exclude_nodes"))
         self.changed = asyncio.Event()
         """Set whenever a submit is done or a job has ended."""
@@ -178,7 +178,7 @@ class MapJobs:
     async def _try_submit(self, submission: MapSubmission) -> BaseException | None:
         """Call `submit_many` once, and watch the new jobs. Return the error that kept some from being submitted.
 
-        A `RecordError` is raised instead if the map has jobs, so that it is retried: such a map has too much to lose.
+        If the map has jobs, a `RecordError` is raised instead, so that it is retried and their work is not lost.
         """
         chunks = submission.chunks
         descriptions = (self._describe(submission, chunk) for chunk in chunks)

@@ -233,7 +233,7 @@ class MapFolder:
         return stdout
 
     async def _request_with_retries(self, function: str, *words: str, stdin: bytes = b"") -> bytes:
-        """The same for a map that is under way, and so has too much to lose to give up at the first failure."""
+        """Like `_request`, but it retries through outages, so that one failure does not end a map that is under way."""
         return await retry_through_outages(self._scheduler, lambda: self._request(function, *words, stdin=stdin))
 
     def _unusable_error(self, reason: object) -> RecordError:

@@ -41,7 +41,7 @@ class ResultReader:
             parts = _take_next_download(queue, grown)
             needed_before = {chunk: chunk.output.needed_size for chunk, _ in parts}
             yield await self._fetch(parts)
-            # A file is read on if this download has made progress in it, and it has more.
+            # A file goes back in the queue if this download got further in it, and there is more to read.
             queue.extend(chunk for chunk, _ in parts if needed_before[chunk] < chunk.output.needed_size <= grown[chunk])
 
     async def _fetch(self, parts: Sequence[tuple[Chunk, int]]) -> list[ItemResult]:
