@@ -23,8 +23,7 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.functions.errors import RemoteError, RemoteTraceback, WorkerDiedError
 from cerulean_async.functions.pool import FunctionPool
 from cerulean_async.functions.progress import MapProgress
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, Outcome
 from cerulean_async.jobs.runtime.current import CurrentJob, current_job
 from cerulean_async.schedulers.backend import ClusterInfo
 from cerulean_async.schedulers.kinds import (
@@ -36,10 +35,7 @@ from cerulean_async.schedulers.kinds import (
 )
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.schedulers.urls import connect
-from cerulean_async.terminals.local import LocalTerminal
-from cerulean_async.terminals.openssh import OpenSshTerminal
-from cerulean_async.terminals.ssh import SshTerminal
-from cerulean_async.terminals.terminal import CommandResult, Terminal
+from cerulean_async.terminals import CommandResult, LocalTerminal, OpenSshTerminal, SshTerminal, Terminal
 
 __all__ = [
     "CeruleanError",

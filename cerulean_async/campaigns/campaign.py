@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import Any, Self
 
-import anyio
 import attrs
 
 from cerulean_async.campaigns.config import campaign_file, connecting, keys
@@ -17,6 +16,7 @@ from cerulean_async.campaigns.plan.stages import StagePlan, plan_stage, reaches_
 from cerulean_async.campaigns.reports import AlreadyDone, Event, Status, Task
 from cerulean_async.campaigns.run import campaign_run, cancelling
 from cerulean_async.campaigns.state import database, paths, status, task_table
+from cerulean_async.concurrency import wait_shielded
 
 _log = logging.getLogger(__package__)
 
@@ -141,5 +141,4 @@ async def _in_own_task(work: Coroutine[Any, Any, Status]) -> AsyncIterator[async
         yield task
     finally:
         task.cancel()
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([task])
+        await wait_shielded(task)

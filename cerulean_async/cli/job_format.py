@@ -6,7 +6,7 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from cerulean_async.cli.output import one_line
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobInfo, JobStatus, Outcome
 from cerulean_async.text import printable
 
 _HEADINGS = ("JOB", "NAME", "STATE", "SUBMITTED", "TIME", "NOTE")

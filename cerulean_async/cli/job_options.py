@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from cerulean_async.cli.options import parse_duration, together
-from cerulean_async.jobs.description import Fallback, JobDescription
+from cerulean_async.jobs import Fallback, JobDescription
 from cerulean_async.jobs.units import NUMBER
 from cerulean_async.schedulers.scheduler import Scheduler
-from cerulean_async.terminals.local import LocalTerminal
+from cerulean_async.terminals import LocalTerminal
 
 
 def _parse_memory(text: str) -> str:

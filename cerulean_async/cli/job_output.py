@@ -6,7 +6,7 @@ import threading
 from typing import Literal
 
 from cerulean_async.schedulers.scheduler import Scheduler
-from cerulean_async.terminals.quoting import encode
+from cerulean_async.terminals import encode
 
 Descriptors = dict[Literal["stdout", "stderr"], int]
 """For each of the job's streams that is shown, the file descriptor of this process to which it goes."""

@@ -1,6 +1,7 @@
 """Background tasks, and the futures through which they answer their callers."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 from collections.abc import Coroutine
@@ -47,10 +48,18 @@ class OwnedTasks:
                 await self.finish()
 
 
-async def wait_shielded(task: asyncio.Task[Any], timeout: float) -> None:
+async def wait_shielded(task: asyncio.Task[Any], timeout: float | None = None) -> None:
     """Wait for a clean-up on behalf of a cancelled caller. Without the shield, an anyio scope would cancel the wait."""
     with anyio.CancelScope(shield=True):
         await asyncio.wait([task], timeout=timeout)
+
+
+async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
+    """Wait until the event is set or the time has passed, and clear the event."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()
+    event.clear()
 
 
 def resolve_future(future: asyncio.Future[T], result: T | Exception) -> None:

@@ -14,9 +14,8 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.files.transfer.disk_sink import DiskSink
 from cerulean_async.files.transfer.disk_source import DiskSource
 from cerulean_async.files.transfer.remote import RemoteSink, RemoteSource, ReportProgress, copy_within
-from cerulean_async.jobs import checks
-from cerulean_async.jobs.description import StrPath
-from cerulean_async.terminals.transport import skipping_dead_shells
+from cerulean_async.jobs import StrPath, checks
+from cerulean_async.terminals import skipping_dead_shells
 
 # Each copy from this machine's disk holds an open file and a batch or two. So only this many run at once for one event
 # loop and one target terminal, and the rest of a large `gather` waits before it reads anything.

@@ -11,17 +11,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import PurePath, PurePosixPath
 from typing import Self
 
-from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.files.entries import BATCH_SIZE
 from cerulean_async.files.patterns import GlobPattern
 from cerulean_async.files.scripts import decode_name, parse_stat, run_script, script
 from cerulean_async.files.streams import read_file, write_file
-from cerulean_async.jobs import checks
-from cerulean_async.jobs.description import StrPath
-from cerulean_async.terminals.quoting import join, quote, quote_path
-from cerulean_async.terminals.terminal import Terminal
-from cerulean_async.terminals.transport import skipping_dead_shells
+from cerulean_async.jobs import StrPath, checks
+from cerulean_async.terminals import Terminal, join, quote, quote_path, skipping_dead_shells
 
 _TIMEOUT = 60
 _TREE_TIMEOUT = 3600  # A large tree on a parallel file system takes its time.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cerulean_async.terminals.quoting import quote_path, shell_file
+from cerulean_async.terminals import quote_path, shell_file
 
 
 def refresh_script(paths: Iterable[str] = ()) -> str:

@@ -5,8 +5,7 @@ from typing import Literal
 
 from cerulean_async.files.os_errors import remote_error
 from cerulean_async.files.refresh import refresh_script
-from cerulean_async.terminals.quoting import quote_path, shell_file
-from cerulean_async.terminals.terminal import Terminal, transport_of
+from cerulean_async.terminals import Terminal, quote_path, shell_file, transport_of
 
 
 def script(library: Literal["paths.sh", "transfer.sh"] | None, function: str, *paths: str, rest: str = "") -> str:

@@ -9,8 +9,7 @@ from cerulean_async.errors import ConnectionLostError, DeadlineError
 from cerulean_async.files.entries import BATCH_SIZE, staging_name
 from cerulean_async.files.os_errors import remote_error
 from cerulean_async.files.scripts import run_script, script
-from cerulean_async.terminals.terminal import Terminal, transport_of
-from cerulean_async.terminals.transport import Exchange
+from cerulean_async.terminals import Exchange, Terminal, transport_of
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """How an item of a map can fail."""
 
 from cerulean_async.errors import CeruleanError
-from cerulean_async.jobs.info import JobInfo
+from cerulean_async.jobs import JobInfo
 
 
 class RemoteTraceback(CeruleanError):

@@ -8,20 +8,17 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mappi
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-import anyio
 import attrs
 
-from cerulean_async.concurrency.pacing import cooperatively
-from cerulean_async.concurrency.retry import retry
+from cerulean_async.concurrency import cooperatively, retry, wait_shielded
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.functions.plan.chunks import MAX_JOBS, ItemResult, default_chunk_size
 from cerulean_async.functions.progress import ProgressCallback
-from cerulean_async.jobs import checks
+from cerulean_async.jobs import JobDescription, StrPath, checks
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
-from cerulean_async.jobs.description import JobDescription, StrPath
 from cerulean_async.schedulers.kinds import DirectScheduler
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
-from cerulean_async.terminals.local import LocalTerminal
+from cerulean_async.terminals import LocalTerminal
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -182,8 +179,7 @@ class FunctionPool:
             await task
         finally:
             if task.cancel():
-                with anyio.CancelScope(shield=True):
-                    await asyncio.wait([task])
+                await wait_shielded(task)
 
     async def forget(self, key: str) -> bool:
         """Cancel the jobs of the map with this key, and remove its files. `False` if there is no such map."""

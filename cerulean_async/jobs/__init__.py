@@ -2,3 +2,22 @@
 
 A caller writes a `JobDescription`, a submit freezes it into a `JobSpec`, and a `JobInfo` says how the job stands.
 """
+
+from cerulean_async.jobs.description import Fallback, JobDescription, StrPath
+from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs.spec import MAX_LIST_SIZE, JobSpec, ResourceSpec, check_passable, fingerprint, snapshot
+
+__all__ = [
+    "MAX_LIST_SIZE",
+    "Fallback",
+    "JobDescription",
+    "JobInfo",
+    "JobSpec",
+    "JobStatus",
+    "Outcome",
+    "ResourceSpec",
+    "StrPath",
+    "check_passable",
+    "fingerprint",
+    "snapshot",
+]

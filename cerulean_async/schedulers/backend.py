@@ -6,10 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 import attrs
 
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo, JobStatus
-from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.jobs import JobDescription, JobInfo, JobSpec, JobStatus
+from cerulean_async.terminals import Terminal
 
 T = TypeVar("T")
 

@@ -2,15 +2,15 @@
 
 from typing import TypedDict, Unpack
 
-from cerulean_async.jobs.description import StrPath
-from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.jobs import StrPath
+from cerulean_async.schedulers.dialects import Dialect
 from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.schedulers.dialects.direct.dialect import Direct
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
 from cerulean_async.schedulers.dialects.torque.dialect import Torque
 from cerulean_async.schedulers.scheduler import Scheduler
-from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.terminals import Terminal
 
 
 class SchedulerSettings(TypedDict, total=False):

@@ -9,16 +9,14 @@ from typing import Literal, Self
 
 import attrs
 
-from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import TRANSIENT_ERRORS, DeadlineError, InvalidInputError, WrongTypeError, locate
-from cerulean_async.jobs import checks, units
+from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, StrPath, checks, units
 from cerulean_async.jobs.code import code
-from cerulean_async.jobs.description import JobDescription, StrPath
-from cerulean_async.jobs.info import JobInfo, JobStatus
 from cerulean_async.schedulers.backend import Backend, ClusterInfo, PoolSupport, Settings
-from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.dialects import Dialect
 from cerulean_async.schedulers.engine.backend import EngineBackend
-from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.terminals import Terminal
 
 _MAX_KEY_LENGTH = 1000
 _MAX_JOBS_PER_CALL = 1_000_000

@@ -7,15 +7,11 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from cerulean_async.errors import Hint, InvalidInputError, Message
-from cerulean_async.jobs import checks, units
-from cerulean_async.jobs.description import StrPath
-from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.jobs import StrPath, checks, units
+from cerulean_async.schedulers.dialects import Dialect
 from cerulean_async.schedulers.kinds import SCHEDULERS
 from cerulean_async.schedulers.scheduler import Scheduler, backend_of
-from cerulean_async.terminals.local import LocalTerminal
-from cerulean_async.terminals.openssh import OpenSshTerminal
-from cerulean_async.terminals.ssh import SshTerminal
-from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.terminals import LocalTerminal, OpenSshTerminal, SshTerminal, Terminal
 
 _TERMINALS: dict[str, Callable[..., Terminal]] = {"ssh": SshTerminal, "openssh": OpenSshTerminal}
 

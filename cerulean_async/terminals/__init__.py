@@ -3,3 +3,26 @@
 Every terminal has a `transport`, which borrows a shell from the `pool` for each request, and talks to it by the
 `protocol`. A shell is a bash that stays alive between requests, so that the login profile runs only once.
 """
+
+from cerulean_async.terminals.local import LocalTerminal
+from cerulean_async.terminals.openssh import OpenSshTerminal
+from cerulean_async.terminals.quoting import encode, join, quote, quote_path, shell_file
+from cerulean_async.terminals.ssh import SshTerminal
+from cerulean_async.terminals.terminal import CommandResult, Terminal, transport_of
+from cerulean_async.terminals.transport import Exchange, skipping_dead_shells
+
+__all__ = [
+    "CommandResult",
+    "Exchange",
+    "LocalTerminal",
+    "OpenSshTerminal",
+    "SshTerminal",
+    "Terminal",
+    "encode",
+    "join",
+    "quote",
+    "quote_path",
+    "shell_file",
+    "skipping_dead_shells",
+    "transport_of",
+]

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 
 from cerulean_async.errors import CeruleanError, ConnectionLostError
-from cerulean_async.jobs.description import StrPath
+from cerulean_async.jobs import StrPath
 from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
 from cerulean_async.terminals.links.process import ProcessChannel
 from cerulean_async.terminals.remote.base import (

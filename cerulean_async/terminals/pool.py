@@ -4,9 +4,7 @@ import asyncio
 import collections
 from collections.abc import Awaitable, Callable
 
-from cerulean_async.concurrency import clock
-from cerulean_async.concurrency.retry import Backoff
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import Backoff, OwnedTasks, clock
 from cerulean_async.errors import ConnectionLostError, DeadlineError, NoShellError
 from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
 from cerulean_async.terminals.links.reconnect import Reconnector

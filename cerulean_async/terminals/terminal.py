@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.jobs import checks, units
+from cerulean_async.jobs import StrPath, checks, units
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
-from cerulean_async.jobs.description import StrPath
 from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.quoting import encode, join, quote_path
 from cerulean_async.terminals.transport import Transport

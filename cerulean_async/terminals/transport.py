@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
-from cerulean_async.concurrency.loop_local import LoopLocal
+from cerulean_async.concurrency import LoopLocal
 from cerulean_async.errors import DeadlineError
 from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.pool import MAX_SESSIONS, ShellPool

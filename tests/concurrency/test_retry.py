@@ -7,7 +7,7 @@ import pytest
 
 from cerulean_async import ConnectionLostError, LoginError
 from cerulean_async.concurrency import clock
-from cerulean_async.concurrency.retry import Attempts, Backoff, retry
+from cerulean_async.concurrency.retrying import Attempts, Backoff, retry
 from tests.kit.virtual_time import in_virtual_time
 
 

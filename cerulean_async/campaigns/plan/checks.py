@@ -8,7 +8,7 @@ from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.policy.attempt import RetryHistory
 from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs.spec import snapshot
+from cerulean_async.jobs import snapshot
 
 MAX_PARAMS_BYTES = 100_000
 

@@ -11,8 +11,8 @@ from cerulean_async.campaigns.plan.templates import fill, shell_template
 from cerulean_async.campaigns.policy.attempt import RetryHistory, max_seconds
 from cerulean_async.campaigns.policy.retries import raised_limit
 from cerulean_async.campaigns.values import Params, encode
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.terminals.quoting import quote, quote_path, shell_file
+from cerulean_async.jobs import JobDescription
+from cerulean_async.terminals import quote, quote_path, shell_file
 
 
 def working_directory(plan: StagePlan, cluster: Cluster) -> str:

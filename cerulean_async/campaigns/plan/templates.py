@@ -12,7 +12,7 @@ import attrs
 
 from cerulean_async.campaigns.plan.shell_scanner import HOLE, QuotingScanner, numeric_operands
 from cerulean_async.campaigns.values import Params, as_text
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals import quote
 
 # It matches `{{name}}`, or `{{"{{"}}`, which stands for two literal braces.
 _PLACEHOLDER = re.compile(r"""\{\{\s*(?:(?P<quote>["'])\{\{(?P=quote)|(?P<name>[^{}]*?))\s*\}\}""")

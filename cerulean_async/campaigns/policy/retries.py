@@ -7,7 +7,7 @@ import attrs
 
 from cerulean_async.campaigns.config.model import Cluster, Properties
 from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
-from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.jobs import JobInfo, Outcome
 
 RETRIED = frozenset({Outcome.TIMEOUT, Outcome.OUT_OF_MEMORY, Outcome.NODE_FAILURE, Outcome.PREEMPTED, Outcome.LOST})
 _LARGEST_LIMIT = 2**31 - 1  # Schedulers keep limits in 32 bits.

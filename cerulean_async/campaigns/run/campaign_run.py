@@ -19,7 +19,7 @@ from cerulean_async.campaigns.run import cancelling, stage_run
 from cerulean_async.campaigns.run.session import CampaignSession, open_session
 from cerulean_async.campaigns.run.stage_progress import RETRY_HINT, StageProgress
 from cerulean_async.campaigns.state import attempt_table, campaign_tables, paths, status, task_table
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import OwnedTasks
 
 
 @attrs.define

@@ -13,7 +13,7 @@ from cerulean_async.campaigns.reports import Event, Status, TaskState, task_even
 from cerulean_async.campaigns.run.session import CampaignSession, ClusterSession, open_session
 from cerulean_async.campaigns.state import attempt_table, campaign_tables, database, paths, status, task_table
 from cerulean_async.errors import CeruleanError, DeadlineError
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs import Outcome
 
 CANCELLED_REASON = "the campaign was cancelled."
 _CANCEL_TIMEOUT = 180

@@ -10,9 +10,9 @@ from cerulean_async.campaigns.policy.window import Window
 from cerulean_async.campaigns.reports import Task
 from cerulean_async.campaigns.run import files, lost_jobs, monitoring, submitting
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
-from cerulean_async.campaigns.run.stage_progress import StageProgress, wait_for_event
+from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table
-from cerulean_async.concurrency import clock, retry, tasks
+from cerulean_async.concurrency import Backoff, OwnedTasks, clock, wait_for_event
 from cerulean_async.schedulers.kinds import DirectScheduler
 
 
@@ -23,7 +23,7 @@ class ClusterRun:
         self._progress = progress
         self._poll_interval = progress.plan.properties.poll_interval
         self._files = files.StageFiles(progress.plan, session)
-        self._background = tasks.OwnedTasks()
+        self._background = OwnedTasks()
         self.session = session
         self.window = Window(session.name, session.cluster, is_down=lambda: bool(session.problem))
         self.monitor = monitoring.AttemptMonitor(
@@ -31,7 +31,7 @@ class ClusterRun:
             session,
             self.window,
             self._files,
-            retry.Backoff(SHORTEST_PAUSE, self._poll_interval),
+            Backoff(SHORTEST_PAUSE, self._poll_interval),
             self._in_background,
         )
         self.submitter = submitting.TaskSubmitter(progress, session, self.window, self._files, self.monitor.follow)
@@ -81,7 +81,7 @@ class ClusterRun:
     async def _keep_window_full(self) -> None:
         """Submit tasks whenever there is room. After an outage or a full queue, pause for longer each time."""
         changed = self._progress.subscribe()
-        pauses = retry.Backoff(SHORTEST_PAUSE, self._poll_interval)
+        pauses = Backoff(SHORTEST_PAUSE, self._poll_interval)
         while not self._progress.stop_reason:
             if not (taken := self._progress.take(self.window)):
                 await wait_for_event(changed, self._poll_interval)

@@ -12,11 +12,11 @@ from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.reports import Task
 from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.state import campaign_tables
-from cerulean_async.concurrency import clock, retry
+from cerulean_async.concurrency import Attempts, Backoff, clock
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, Message, SetupError
 from cerulean_async.files import copying, refresh
 from cerulean_async.files.path import RemotePath
-from cerulean_async.terminals.quoting import shell_file
+from cerulean_async.terminals import shell_file
 
 _PROBE_TIMEOUT = 900
 _PARALLEL_DOWNLOADS = 4
@@ -106,7 +106,7 @@ class StageFiles:
 
 
 async def _appears(path: RemotePath, timeout: float) -> bool:
-    async for _ in retry.Attempts(retry.Backoff(0.25, 5), timeout):
+    async for _ in Attempts(Backoff(0.25, 5), timeout):
         if await path.exists():
             return True
     return False

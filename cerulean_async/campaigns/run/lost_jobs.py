@@ -8,7 +8,7 @@ from cerulean_async.campaigns.reports import Event
 from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.state import attempt_table
 from cerulean_async.errors import UnknownJobError
-from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.jobs import JobInfo, Outcome
 from cerulean_async.schedulers.scheduler import backend_of
 
 _IDS_SHOWN = 10

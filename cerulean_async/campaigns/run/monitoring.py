@@ -13,11 +13,11 @@ from cerulean_async.campaigns.policy.window import Window
 from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, Task, TaskState, task_event
 from cerulean_async.campaigns.run import files, lost_jobs
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
-from cerulean_async.campaigns.run.stage_progress import StageProgress, wait_for_event
+from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table
-from cerulean_async.concurrency.retry import Backoff
+from cerulean_async.concurrency import Backoff, wait_for_event
 from cerulean_async.errors import CeruleanError, LoginError
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobInfo, JobStatus, Outcome
 
 _CLUSTER_WIDE_ERRORS = (LoginError, CampaignStateError)
 

@@ -15,9 +15,9 @@ from cerulean_async.campaigns.policy.attempt import Attempt
 from cerulean_async.campaigns.reports import Event, Status
 from cerulean_async.campaigns.state import campaign_tables, status
 from cerulean_async.campaigns.state.database import Database
-from cerulean_async.concurrency import batching, retry, tasks
+from cerulean_async.concurrency import Attempts, Backoff, Batcher, OwnedTasks
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, SubmitUnsettledError, UnknownJobError
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobInfo, JobStatus, Outcome
 
 T = TypeVar("T")
 
@@ -45,11 +45,11 @@ class ClusterSession:
         """What took the cluster out of this run for good."""
         self.may_have_untracked_jobs = not database.is_new
         self._longest_pause = options.get("poll_interval", 30)
-        self._outages: dict[retry.Attempts, str] = {}  # The latest error of each call that is being repeated.
+        self._outages: dict[Attempts, str] = {}  # The latest error of each call that is being repeated.
         self._reported_down = False
         self._reaching = asyncio.Lock()
-        self._tasks = tasks.OwnedTasks()
-        self._endings_by_key = batching.Batcher(self._tasks, self._find_endings_by_key)
+        self._tasks = OwnedTasks()
+        self._endings_by_key = Batcher(self._tasks, self._find_endings_by_key)
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
@@ -79,7 +79,7 @@ class ClusterSession:
 
     async def through_outages(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """Repeat `call` for as long as it fails with an outage. Meanwhile the cluster counts as down."""
-        tries = retry.Attempts(retry.Backoff(SHORTEST_PAUSE, self._longest_pause))
+        tries = Attempts(Backoff(SHORTEST_PAUSE, self._longest_pause))
         try:
             async for _ in tries:
                 try:

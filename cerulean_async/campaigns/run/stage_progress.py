@@ -1,7 +1,6 @@
 """Where each task of a running stage is, and what follows when one ends: a retry, a finished task, or a stop."""
 
 import asyncio
-import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from cerulean_async.campaigns.state import attempt_table, status, task_table
 from cerulean_async.campaigns.state.database import Database
 from cerulean_async.concurrency import clock
 from cerulean_async.errors import CeruleanError
-from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.jobs import JobInfo, Outcome
 
 RETRY_HINT = "Mend the cause, and retry the campaign's failed tasks."
 
@@ -174,11 +173,3 @@ class StageProgress:
 
 def _ending(task: Task) -> str:
     return describe_ending(task.outcome, task.exit_code, task.reason)
-
-
-async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
-    """Wait until the event is set or the time has passed, and clear the event."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            await event.wait()
-    event.clear()

@@ -9,9 +9,9 @@ from cerulean_async.campaigns.policy.moves import choose_moves
 from cerulean_async.campaigns.reports import AlreadyDone, Event
 from cerulean_async.campaigns.run import cancelling, cluster_run, skipping
 from cerulean_async.campaigns.run.session import CampaignSession
-from cerulean_async.campaigns.run.stage_progress import StageProgress, wait_for_event
+from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table, task_table
-from cerulean_async.concurrency import clock, tasks
+from cerulean_async.concurrency import OwnedTasks, clock, wait_for_event
 from cerulean_async.errors import CeruleanError
 
 _CHECK_INTERVAL = 0.5
@@ -57,7 +57,7 @@ class StageRun:
         clusters = dict.fromkeys([*progress.plan.clusters, *progress.cluster_of.values()])
         self._runs = {cluster: cluster_run.ClusterRun(progress, self._session.connect(cluster)) for cluster in clusters}
         progress.backlog.windows = [self._runs[cluster].window for cluster in progress.plan.clusters]
-        async with contextlib.aclosing(tasks.OwnedTasks()) as background, contextlib.AsyncExitStack() as stack:
+        async with contextlib.aclosing(OwnedTasks()) as background, contextlib.AsyncExitStack() as stack:
             for cluster, run in self._runs.items():
                 stack.push_async_callback(run.aclose)
                 run.start(

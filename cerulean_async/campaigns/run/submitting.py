@@ -22,7 +22,7 @@ from cerulean_async.errors import (
     QueueFullError,
     SubmitRefusedError,
 )
-from cerulean_async.jobs.spec import ResourceSpec, snapshot
+from cerulean_async.jobs import ResourceSpec, snapshot
 
 # After these errors it is certain that the jobs without an id do not exist.
 _NO_JOB_ERRORS = (QueueFullError, SubmitRefusedError, InvalidInputError, KeyConflictError)

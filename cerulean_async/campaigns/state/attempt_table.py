@@ -14,8 +14,7 @@ import attrs
 from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
 from cerulean_async.campaigns.reports import Task, TaskState
 from cerulean_async.campaigns.state import task_table
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo
+from cerulean_async.jobs import JobDescription, JobInfo
 
 TaskJob = tuple[Task, RetryHistory, JobDescription]
 """A task with the job that is to be its next attempt."""

@@ -17,7 +17,7 @@ import filelock
 from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateError
 from cerulean_async.campaigns.state.format import create_tables, has_tables
 from cerulean_async.campaigns.state.paths import cancel_request, owner_lock
-from cerulean_async.concurrency import batching, tasks
+from cerulean_async.concurrency import Batcher, OwnedTasks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,8 +57,8 @@ class Database:
         self.is_new = False
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cerulean-database")
         self._opened = contextlib.ExitStack()
-        self._tasks = tasks.OwnedTasks()
-        self._batcher: batching.Batcher[Callable[[], Any], Any] = batching.Batcher(
+        self._tasks = OwnedTasks()
+        self._batcher: Batcher[Callable[[], Any], Any] = Batcher(
             self._tasks, lambda calls: self._in_thread(self._commit, calls)
         )
 

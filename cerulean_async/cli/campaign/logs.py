@@ -16,7 +16,7 @@ from cerulean_async.cli.errors import WRONG_USE, CommandError
 from cerulean_async.errors import InvalidInputError, UnknownJobError
 from cerulean_async.files.path import RemotePath
 from cerulean_async.schedulers.scheduler import Scheduler
-from cerulean_async.terminals.quoting import encode
+from cerulean_async.terminals import encode
 
 
 def print_logs(

@@ -3,7 +3,7 @@
 import click
 
 from cerulean_async.cli import event_loop, job_selection, options, output
-from cerulean_async.jobs.info import JobInfo
+from cerulean_async.jobs import JobInfo
 
 
 @click.command()

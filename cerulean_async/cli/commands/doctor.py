@@ -8,7 +8,7 @@ import click
 from cerulean_async.cli import errors, event_loop, job_options, options, output
 from cerulean_async.cli.commands.doctor_checks import CHECKS, run_checks
 from cerulean_async.errors import CeruleanError, InvalidInputError
-from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs import JobDescription
 
 # The word and the colour in which each result is printed.
 _RESULT_STYLES = {"ok": ("ok", "green"), "failed": ("FAILED", "red"), "skipped": ("skipped", "yellow")}

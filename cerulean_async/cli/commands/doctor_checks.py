@@ -13,11 +13,10 @@ from cerulean_async.cli.commands.run import cancel_and_report
 from cerulean_async.concurrency import clock, retry
 from cerulean_async.errors import CeruleanError, NoShellError, SetupError, SubmitRefusedError
 from cerulean_async.files.path import RemotePath
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs import JobDescription, Outcome
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals.quoting import shell_file
+from cerulean_async.terminals import shell_file
 
 CHECKS = ("login", "bash", "scheduler", "state directory", "test job")
 
@@ -101,7 +100,7 @@ async def _seconds_until_seen(output: RemotePath, marker: RemotePath) -> float:
 
     The file server's clock dates both files, so it does not matter if the hosts' clocks differ.
     """
-    while not await retry.retry(output.exists):  # noqa: ASYNC110
+    while not await retry(output.exists):  # noqa: ASYNC110
         await asyncio.sleep(_LOOK_INTERVAL)
     await marker.touch()
     return max((await marker.stat()).st_mtime - (await output.stat()).st_mtime, _LOOK_INTERVAL)

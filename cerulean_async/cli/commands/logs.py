@@ -4,7 +4,7 @@ import click
 
 from cerulean_async.cli import errors, event_loop, job_format, job_output, job_selection, options, output
 from cerulean_async.files.path import RemotePath
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobInfo, JobStatus, Outcome
 from cerulean_async.schedulers.scheduler import Scheduler
 
 

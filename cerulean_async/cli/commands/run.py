@@ -9,8 +9,7 @@ import click
 
 from cerulean_async.cli import errors, event_loop, job_format, job_options, job_output, options, output
 from cerulean_async.errors import CeruleanError
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, Outcome
 from cerulean_async.schedulers.scheduler import Scheduler
 
 _REPORT_WAITING_AFTER = 3

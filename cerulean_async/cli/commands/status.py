@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import click
 
 from cerulean_async.cli import event_loop, job_format, job_selection, options, output
-from cerulean_async.jobs.info import JobInfo
+from cerulean_async.jobs import JobInfo
 
 
 @click.command()

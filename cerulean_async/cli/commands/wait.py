@@ -7,7 +7,7 @@ import sys
 import click
 
 from cerulean_async.cli import errors, event_loop, job_format, job_selection, options, output
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobInfo, JobStatus, Outcome
 
 _MOST_IDS_SHOWN = 10
 

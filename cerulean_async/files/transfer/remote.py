@@ -9,7 +9,7 @@ from cerulean_async.files.entries import BATCH_SIZE, Piece, staging_name
 from cerulean_async.files.scripts import script
 from cerulean_async.files.streams import STALL_DEADLINE, Stream, Upload
 from cerulean_async.files.transfer.archive import ArchiveDecoder, ArchiveEncoder, announced_size
-from cerulean_async.terminals.terminal import Terminal
+from cerulean_async.terminals import Terminal
 
 ReportProgress = Callable[[int, int], Awaitable[None]]
 

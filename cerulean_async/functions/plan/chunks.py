@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.jobs import JobInfo, Outcome
 
 MAX_JOBS = 100_000
 _DEFAULT_JOBS = 32

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.jobs.description import JobDescription
+from cerulean_async.jobs import JobDescription
 
 
 class NodeAvoidance:

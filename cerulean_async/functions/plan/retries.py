@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cerulean_async.functions.plan.chunks import Chunk
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs import Outcome
 
 _CANNOT_EXECUTE = (126, 127)  # Bash exits with these if a command cannot be run or found.
 _NOT_A_DEATH = (Outcome.CANCELLED, Outcome.DEPENDENCY_FAILED)

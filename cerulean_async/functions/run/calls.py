@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import attrs
 
-from cerulean_async.concurrency.retry import retry
+from cerulean_async.concurrency import retry
 from cerulean_async.functions.node.command import worker_command
 from cerulean_async.functions.packing.pack import MapInput, PackedMap, pack
 from cerulean_async.functions.plan.chunks import ItemResult
@@ -20,7 +20,7 @@ from cerulean_async.functions.progress import MapProgress, ProgressCallback, pro
 from cerulean_async.functions.run.jobs import MapJobs
 from cerulean_async.functions.run.map_run import MapOptions, MapRun
 from cerulean_async.functions.storage.folder import MapFolder
-from cerulean_async.jobs.description import Fallback, JobDescription
+from cerulean_async.jobs import Fallback, JobDescription
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 __all__ = ["MapInput", "MapOptions", "forget_map", "run_map"]

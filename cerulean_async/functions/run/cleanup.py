@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 
-from cerulean_async.concurrency.retry import retry
-from cerulean_async.concurrency.tasks import wait_shielded
+from cerulean_async.concurrency import retry, wait_shielded
 from cerulean_async.errors import CeruleanError
 from cerulean_async.functions.run.jobs import MapJobs
 from cerulean_async.functions.storage.folder import MapFolder

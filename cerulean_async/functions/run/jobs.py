@@ -7,10 +7,7 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.concurrency import clock
-from cerulean_async.concurrency.pacing import cooperatively
-from cerulean_async.concurrency.retry import Attempts, Backoff, retry
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import Attempts, Backoff, OwnedTasks, clock, cooperatively, retry, wait_for_event
 from cerulean_async.errors import (
     TRANSIENT_ERRORS,
     DeadlineError,
@@ -28,9 +25,7 @@ from cerulean_async.functions.plan.chunks import Chunk
 from cerulean_async.functions.plan.node_avoidance import NodeAvoidance
 from cerulean_async.functions.run.lost_jobs import end_lost_job
 from cerulean_async.functions.storage.folder import MapFolder, retry_through_outages
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
-from cerulean_async.jobs.spec import snapshot
+from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, Outcome, snapshot
 from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
@@ -162,9 +157,7 @@ class MapJobs:
                 raise error
             log.warning("The map will submit its other jobs later: %s", error)
             self._job_ended.clear()
-            with contextlib.suppress(TimeoutError):  # A job that ends makes room in the queue, and cuts the wait short.
-                async with asyncio.timeout(waits.next()):
-                    await self._job_ended.wait()
+            await wait_for_event(self._job_ended, waits.next())  # A job that ends makes room in the queue.
         chunks = submission.chunks
         if self._folder.key is not None:
             await self._folder.add_to_history(f"{submission.number}.jobs", [chunk.job_id for chunk in chunks])

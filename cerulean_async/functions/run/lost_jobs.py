@@ -6,10 +6,10 @@ Such a job may still be running, and be missing only from the scheduler's listin
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from cerulean_async.concurrency.retry import Attempts, Backoff
+from cerulean_async.concurrency import Attempts, Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS
 from cerulean_async.functions.storage.folder import retry_through_outages
-from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.jobs import JobInfo, Outcome
 from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 

@@ -1,13 +1,12 @@
 """The main loop of a map: it collects results, and retries or fails the items that have none."""
 
-import asyncio
 import contextlib
 import signal
 from collections.abc import AsyncGenerator, Sequence
 
 import attrs
 
-from cerulean_async.concurrency import clock
+from cerulean_async.concurrency import clock, wait_for_event
 from cerulean_async.errors import RecordError
 from cerulean_async.functions.errors import WorkerDiedError
 from cerulean_async.functions.node.command import QUIT_EARLY
@@ -19,8 +18,7 @@ from cerulean_async.functions.run.cleanup import clean_up
 from cerulean_async.functions.run.jobs import MapJobs
 from cerulean_async.functions.storage.folder import MapFolder
 from cerulean_async.functions.storage.result_reader import ResultReader
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo, Outcome
+from cerulean_async.jobs import JobDescription, JobInfo, Outcome
 from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
@@ -112,9 +110,7 @@ class MapRun:
                     yield batch
             yield await self._retry_or_fail(ended, now)
             if self._items.open_chunks:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(self._next_read_at):
-                        await self._jobs.changed.wait()
+                await wait_for_event(self._jobs.changed, self._next_read_at - clock.now())
 
     async def _submit(self, chunks: Sequence[Chunk]) -> None:
         self._items.assign(chunks)

@@ -20,8 +20,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from typing import IO, Any, TypeVar
 
-from cerulean_async.concurrency.retry import retry
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import OwnedTasks, retry
 from cerulean_async.errors import CeruleanError, ConnectionLostError, KeyConflictError, RecordError
 from cerulean_async.files.copying import copy
 from cerulean_async.files.entries import BATCH_SIZE
@@ -31,8 +30,7 @@ from cerulean_async.files.streams import STALL_DEADLINE, Stream
 from cerulean_async.functions.packing.pack import FORMAT_VERSION, Manifest, PackedMap
 from cerulean_async.schedulers.backend import ABANDONED_AFTER, ClusterInfo
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
-from cerulean_async.terminals.quoting import encode, join, shell_file
-from cerulean_async.terminals.terminal import transport_of
+from cerulean_async.terminals import encode, join, shell_file, transport_of
 
 T = TypeVar("T")
 

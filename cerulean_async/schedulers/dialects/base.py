@@ -10,8 +10,7 @@ from typing import ClassVar, Self
 import attrs
 
 from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError, SetupError
-from cerulean_async.jobs.info import JobStatus, Outcome
-from cerulean_async.jobs.spec import JobSpec, ResourceSpec, check_passable
+from cerulean_async.jobs import JobSpec, JobStatus, Outcome, ResourceSpec, check_passable
 from cerulean_async.schedulers.dialects.commands import with_each
 from cerulean_async.schedulers.dialects.options.directives import FIELD, Syntax, split
 from cerulean_async.schedulers.dialects.options.pasted import PastedOptions

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals import quote
 
 _TAIL_BYTES = 4 * 2**20
 _LINE_BYTES = 400

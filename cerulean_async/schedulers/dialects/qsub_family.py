@@ -3,7 +3,7 @@
 import re
 
 from cerulean_async.errors import SetupError
-from cerulean_async.schedulers.dialects.base import Dialect, Reply
+from cerulean_async.schedulers.dialects import Dialect, Reply
 
 # Grid Engine does not know the option, but begins its complaint with its version.
 VERSION_COMMAND = "qstat --version"

@@ -7,19 +7,15 @@ from collections.abc import AsyncGenerator, Sequence
 
 import anyio
 
-from cerulean_async.concurrency.loop_local import LoopLocal
-from cerulean_async.concurrency.pacing import cooperatively
-from cerulean_async.concurrency.tasks import wait_shielded
-from cerulean_async.jobs.description import JobDescription
-from cerulean_async.jobs.info import JobInfo, JobStatus
-from cerulean_async.jobs.spec import JobSpec, snapshot
+from cerulean_async.concurrency import LoopLocal, cooperatively, wait_shielded
+from cerulean_async.jobs import JobDescription, JobInfo, JobSpec, JobStatus, snapshot
 from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Settings
-from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.dialects import Dialect
 from cerulean_async.schedulers.engine.clean_ups import CLEAN_UP_WAIT
 from cerulean_async.schedulers.engine.engine import Engine
 from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation
 from cerulean_async.schedulers.engine.submit.arrays import SubmitManyCall
-from cerulean_async.terminals.terminal import Terminal, transport_of
+from cerulean_async.terminals import Terminal, transport_of
 
 
 class EngineBackend(Backend):

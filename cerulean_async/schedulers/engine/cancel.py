@@ -4,15 +4,15 @@ import collections
 import contextlib
 from collections.abc import Sequence
 
-from cerulean_async.concurrency.batching import Batcher
+from cerulean_async.concurrency import Batcher
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, RecordError, SetupError
-from cerulean_async.jobs.info import JobStatus
-from cerulean_async.schedulers.dialects.base import WHOLE, JobId, Phase
+from cerulean_async.jobs import JobStatus
+from cerulean_async.schedulers.dialects import WHOLE, JobId, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import Changes, RecordStore, TaskEntry, tasks_by_record
 from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals import quote
 
 
 class Canceller:

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
-from cerulean_async.concurrency.retry import Attempts, Backoff
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import Attempts, Backoff, OwnedTasks
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, ClosedError, RecordError
 from cerulean_async.log import log
 from cerulean_async.schedulers.backend import CleanUps

@@ -7,15 +7,13 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from cerulean_async.concurrency.batching import SharedCall
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import OwnedTasks, SharedCall
 from cerulean_async.errors import ClosedError, Hint, Message, SchedulerUnavailableError, SetupError
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.log import log
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects.base import Dialect, ProbeResult, Reply
-from cerulean_async.terminals.quoting import encode, join, quote
-from cerulean_async.terminals.terminal import Terminal, transport_of
+from cerulean_async.schedulers.dialects import Dialect, ProbeResult, Reply
+from cerulean_async.terminals import Terminal, encode, join, quote, transport_of
 
 _LAYOUT = "v1"  # All formats of the record share this folder, so that a key holds in each of them.
 _UNDO_MODES = "set +aefuvxC\nunset IFS\n"  # A file that the prefix sources may leave these set.

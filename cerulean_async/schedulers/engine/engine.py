@@ -3,7 +3,7 @@
 import asyncio
 
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects.base import Dialect
+from cerulean_async.schedulers.dialects import Dialect
 from cerulean_async.schedulers.engine.cancel import Canceller
 from cerulean_async.schedulers.engine.clean_ups import EngineCleanUps
 from cerulean_async.schedulers.engine.connection import Connection
@@ -20,7 +20,7 @@ from cerulean_async.schedulers.engine.submit.dependencies import DependencyResol
 from cerulean_async.schedulers.engine.submit.recovery import Recovery
 from cerulean_async.schedulers.engine.submit.request import SubmitRequests
 from cerulean_async.schedulers.engine.wait import Waiter
-from cerulean_async.terminals.terminal import Terminal, transport_of
+from cerulean_async.terminals import Terminal, transport_of
 
 
 class Engine:

@@ -5,18 +5,16 @@ import codecs
 import enum
 from collections.abc import AsyncGenerator, Awaitable, Sequence
 
-from cerulean_async.concurrency import clock
-from cerulean_async.concurrency.batching import Batcher
-from cerulean_async.concurrency.retry import Backoff, retry
+from cerulean_async.concurrency import Backoff, Batcher, clock, retry
 from cerulean_async.errors import TRANSIENT_ERRORS, InvalidInputError, RecordError
 from cerulean_async.log import log
-from cerulean_async.schedulers.dialects.base import JobId, Reply
+from cerulean_async.schedulers.dialects import JobId, Reply
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.record import UNREADABLE_TIMEOUT, TaskEntry, UnreadableRecordError
 from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
 from cerulean_async.schedulers.engine.wait import Waiter
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals.quoting import encode, quote
+from cerulean_async.terminals import encode, quote
 
 _MAX_BYTES_PER_READ = 2**20
 _MAX_BYTES_PER_TRIP = 8 * 2**20

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Sequence
 
-from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import RecordError, UnknownJobError
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import Connection

@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cerulean_async.concurrency.batching import Batcher
+from cerulean_async.concurrency import Batcher
 from cerulean_async.errors import RecordError
 from cerulean_async.log import log
 from cerulean_async.schedulers.backend import ABANDONED_AFTER
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals.quoting import join, quote
+from cerulean_async.terminals import join, quote
 
 _FOLDERS_PER_TRIP = 200
 

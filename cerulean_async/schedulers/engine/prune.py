@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cerulean_async.concurrency.batching import Batcher
+from cerulean_async.concurrency import Batcher
 from cerulean_async.errors import CeruleanError, RecordError
-from cerulean_async.jobs.info import JobStatus
+from cerulean_async.jobs import JobStatus
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.list_jobs import JobLister

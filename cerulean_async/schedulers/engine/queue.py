@@ -3,14 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from cerulean_async.concurrency import clock
-from cerulean_async.concurrency.batching import SharedCall
-from cerulean_async.concurrency.pacing import in_thread_if_large
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.concurrency import SharedCall, clock, in_thread_if_large
+from cerulean_async.jobs import Outcome
 from cerulean_async.log import log
-from cerulean_async.schedulers.dialects.base import WHOLE, Answer, JobId, Phase, Row
+from cerulean_async.schedulers.dialects import WHOLE, Answer, JobId, Phase, Row
 from cerulean_async.schedulers.engine.connection import Connection
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals import quote
 
 _MAX_AGE = 1.0
 

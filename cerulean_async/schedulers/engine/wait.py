@@ -4,17 +4,14 @@ Between polls it reads the journal: a file in which each job notes that it has e
 """
 
 import asyncio
-import contextlib
 import functools
 import math
 
 import attrs
 
-from cerulean_async.concurrency import clock
-from cerulean_async.concurrency.retry import Backoff
-from cerulean_async.concurrency.tasks import resolve_future
+from cerulean_async.concurrency import Backoff, clock, resolve_future, wait_for_event
 from cerulean_async.errors import TRANSIENT_ERRORS, ClosedError
-from cerulean_async.jobs.info import JobStatus
+from cerulean_async.jobs import JobStatus
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.poll_clock import PollSchedule, QueryLimit, journal_pause
@@ -136,9 +133,7 @@ class Waiter:
     async def _pause(self) -> None:
         self._watches_changed.clear()
         if self._watches:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(journal_pause(clock.now() - self._quiet_since)):
-                    await self._watches_changed.wait()
+            await wait_for_event(self._watches_changed, journal_pause(clock.now() - self._quiet_since))
 
     async def _read_journal(self) -> None:
         """Make the jobs due that the journal has named since the last read. The first read only finds its end."""

@@ -3,7 +3,7 @@
 `job/` runs inside a job, `login/` on the login node at a client's request, and the files here in both places.
 """
 
-from cerulean_async.terminals.quoting import shell_file
+from cerulean_async.terminals import shell_file
 
 
 def shell_code(*names: str) -> str:

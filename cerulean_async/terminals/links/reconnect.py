@@ -4,9 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 
-from cerulean_async.concurrency import clock
-from cerulean_async.concurrency.retry import Backoff
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import Backoff, OwnedTasks, clock
 from cerulean_async.log import log
 from cerulean_async.terminals.links.base import Link
 

@@ -7,8 +7,7 @@ import re
 import attrs
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import checks, units
-from cerulean_async.jobs.description import StrPath
+from cerulean_async.jobs import StrPath, checks, units
 from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.remote.login_errors import LoginErrors
 from cerulean_async.terminals.terminal import Terminal

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Self, cast
 
-from cerulean_async.concurrency.tasks import OwnedTasks
+from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.terminals.links.process import ProcessChannel
 
 _MAX_STDERR_SIZE = 500

@@ -8,8 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.jobs import checks
-from cerulean_async.jobs.description import StrPath
+from cerulean_async.jobs import StrPath, checks
 from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.remote.base import RemoteTerminal
 from cerulean_async.terminals.ssh.settings import HopSettings, LoginSettings, Prompt

@@ -7,10 +7,18 @@ from xml.etree.ElementTree import Element
 
 import attrs
 
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.answers import read_xml_jobs
-from cerulean_async.schedulers.dialects.base import WHOLE, Answer, JobId, Phase, Reply, Row
-from cerulean_async.schedulers.dialects.values import tag_in, whole_number
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import (
+    WHOLE,
+    Answer,
+    JobId,
+    Phase,
+    Reply,
+    Row,
+    read_xml_jobs,
+    tag_in,
+    whole_number,
+)
 
 DELIBERATE_HOLDS = (1, 15, 16)
 """The codes of the holds that are no errors: by the user, from the start, and while spooling."""

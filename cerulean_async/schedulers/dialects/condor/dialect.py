@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Self
 
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.schedulers.dialects.base import (
+from cerulean_async.jobs import JobSpec
+from cerulean_async.schedulers.dialects import (
+    FIELD,
     Answer,
     Dialect,
     HistoryQuery,
@@ -14,11 +15,10 @@ from cerulean_async.schedulers.dialects.base import (
     Reply,
     Submission,
     SubmitFailure,
+    whole_number,
 )
 from cerulean_async.schedulers.dialects.condor import ads, history, options, submit
-from cerulean_async.schedulers.dialects.options.directives import FIELD
-from cerulean_async.schedulers.dialects.values import whole_number
-from cerulean_async.terminals.quoting import quote, shell_file
+from cerulean_async.terminals import quote, shell_file
 
 # Prints the submit host's file system domain, if jobs should keep to it. If no machine is in it they would wait for
 # ever, though the pool may share files without saying so. While the pool shows no machine at all, a domain is believed

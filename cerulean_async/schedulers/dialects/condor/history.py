@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from cerulean_async.schedulers.dialects.answers import merge
-from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, JobId, Reply
-from cerulean_async.schedulers.dialects.commands import in_chunks
+from cerulean_async.schedulers.dialects import Answer, HistoryQuery, JobId, Reply, in_chunks, merge
 from cerulean_async.schedulers.dialects.condor.ads import FORMAT, format_id, parse_ads
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals import quote
 
 _NO_ADS = "echo '<classads></classads>'"
 _HISTORY_SCAN_LIMIT = 10_000

@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.schedulers.dialects.options.directives import FIELD, prefix_of, warnings_about_foreign
-from cerulean_async.schedulers.dialects.options.pasted import PastedOptions
-from cerulean_async.schedulers.dialects.placeholders import Placeholder
+from cerulean_async.schedulers.dialects import FIELD, PastedOptions, Placeholder, prefix_of, warnings_about_foreign
 
 _LONG_VALUE = re.compile(r"^[ \t]*([\w.+]+)[ \t]*@=(\w+)[ \t]*\n(.*?)^[ \t]*@\2", re.MULTILINE | re.DOTALL)
 _ASSIGNMENT = re.compile(r"([\w.+]+)\s*=\s*(.*)")

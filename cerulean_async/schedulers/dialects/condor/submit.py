@@ -6,13 +6,18 @@ from collections.abc import Mapping
 import attrs
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs.spec import ResourceSpec
-from cerulean_async.schedulers.dialects.base import ProbeResult, Submission, version_numbers
+from cerulean_async.jobs import ResourceSpec
+from cerulean_async.schedulers.dialects import (
+    FIELD,
+    Placeholder,
+    ProbeResult,
+    Submission,
+    render,
+    sets_cpus,
+    version_numbers,
+)
 from cerulean_async.schedulers.dialects.condor import options
 from cerulean_async.schedulers.dialects.condor.ads import DELIBERATE_HOLDS, OVERRUN
-from cerulean_async.schedulers.dialects.options.directives import FIELD
-from cerulean_async.schedulers.dialects.options.pasted import sets_cpus
-from cerulean_async.schedulers.dialects.placeholders import Placeholder, render
 
 _HELD_BY_ERROR = " && ".join(["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in DELIBERATE_HOLDS)])
 _MACROS = {Placeholder.NUMBER: "$(Cluster)", Placeholder.INDEX: "$(Process)"}

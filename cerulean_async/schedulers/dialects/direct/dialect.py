@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from cerulean_async.errors import SetupError
-from cerulean_async.schedulers.dialects.base import (
+from cerulean_async.schedulers.dialects import (
     WHOLE,
     Answer,
     Dialect,
@@ -15,7 +15,7 @@ from cerulean_async.schedulers.dialects.base import (
     Row,
     Submission,
 )
-from cerulean_async.terminals.quoting import join, quote, shell_file
+from cerulean_async.terminals import join, quote, shell_file
 
 _PS = 'ps -ww -U "$UID" -o pid=,args='
 # Runs a script with its output added to two files, which are the first two arguments.

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import attrs
 
 from cerulean_async.errors import SchedulerUnavailableError
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import Answer, JobId, Phase, Reply, Row
-from cerulean_async.schedulers.dialects.values import parse_clock_time, whole_number
-from cerulean_async.terminals.quoting import quote, shell_file
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import Answer, JobId, Phase, Reply, Row, parse_clock_time, whole_number
+from cerulean_async.terminals import quote, shell_file
 
 # A job's tag goes behind its name, as only the name is in both qstat and the accounts.
 _TAGGED_NAME = re.compile(r"(.*)\.([0-9a-f]{20})", re.DOTALL)

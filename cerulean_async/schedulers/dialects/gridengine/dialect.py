@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import checks
-from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.schedulers.dialects.base import (
+from cerulean_async.jobs import JobSpec, checks
+from cerulean_async.schedulers.dialects import (
     Answer,
     HistoryQuery,
     ProbeResult,
@@ -16,7 +15,7 @@ from cerulean_async.schedulers.dialects.base import (
 )
 from cerulean_async.schedulers.dialects.gridengine import options, qstat, submit
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
-from cerulean_async.terminals.quoting import join, shell_file
+from cerulean_async.terminals import join, shell_file
 
 _COMMON = '"$SGE_ROOT/${SGE_CELL:-default}/common"'
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.schedulers.dialects.options.directives import FIELD, Syntax
+from cerulean_async.schedulers.dialects import FIELD, Placeholder, Syntax
 from cerulean_async.schedulers.dialects.options.qsub import (
     PastedQsubOptions,
     QsubOption,
@@ -14,7 +14,6 @@ from cerulean_async.schedulers.dialects.options.qsub import (
     warnings_about,
     words_of,
 )
-from cerulean_async.schedulers.dialects.placeholders import Placeholder
 
 # The variables that a node expands in the names of output files. A name needs no end, so $JOB_NAME_$JOB_ID works.
 PATH_VARIABLES = {

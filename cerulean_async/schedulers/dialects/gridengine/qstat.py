@@ -7,13 +7,21 @@ import time
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.answers import merge, read_xml_jobs
-from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase, Reply, Row
-from cerulean_async.schedulers.dialects.commands import in_chunks
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import (
+    Answer,
+    HistoryQuery,
+    Phase,
+    Reply,
+    Row,
+    in_chunks,
+    merge,
+    parse_clock_time,
+    parse_indices,
+    read_xml_jobs,
+)
 from cerulean_async.schedulers.dialects.gridengine import accounting
-from cerulean_async.schedulers.dialects.values import parse_clock_time, parse_indices
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals import quote
 
 # It sets the zone as qstat's times carry none, and asks for all states as ~/.sge_qstat may narrow them.
 QSTAT_OF_USER = "TZ=UTC0 qstat -xml -r -s a -u"

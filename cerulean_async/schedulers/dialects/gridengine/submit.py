@@ -5,13 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cerulean_async.jobs.spec import ResourceSpec
-from cerulean_async.schedulers.dialects.base import Submission
+from cerulean_async.jobs import ResourceSpec
+from cerulean_async.schedulers.dialects import Submission, render, sets_cpus, whole_number
 from cerulean_async.schedulers.dialects.gridengine.options import PATH_VARIABLES, parse
-from cerulean_async.schedulers.dialects.options.pasted import sets_cpus
 from cerulean_async.schedulers.dialects.options.qsub import QsubOption, options_from, plain_name, words_of
-from cerulean_async.schedulers.dialects.placeholders import render
-from cerulean_async.schedulers.dialects.values import whole_number
 
 _HOST_RESOURCES = ("h", "hostname")
 _QUEUE_RESOURCES = ("q", "qname")

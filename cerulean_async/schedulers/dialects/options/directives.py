@@ -12,7 +12,7 @@ from typing import Literal
 import attrs
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.terminals.quoting import quote
+from cerulean_async.terminals import quote
 
 FIELD = "extra_scheduler_options"
 """The field that holds native options, and that errors about them name."""

@@ -4,8 +4,7 @@ import posixpath
 
 import attrs
 
-from cerulean_async.jobs.description import Fallback
-from cerulean_async.jobs.spec import JobSpec, ResourceSpec
+from cerulean_async.jobs import Fallback, JobSpec, ResourceSpec
 
 
 @attrs.frozen(kw_only=True)

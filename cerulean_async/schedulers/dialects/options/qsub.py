@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.jobs import JobSpec
 from cerulean_async.schedulers.dialects.options.directives import FIELD
 from cerulean_async.schedulers.dialects.options.pasted import PastedOptions, sets_cpus
 from cerulean_async.schedulers.dialects.placeholders import Placeholder, fill

@@ -4,21 +4,20 @@ import re
 from collections.abc import Sequence
 
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs import checks
-from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.schedulers.dialects.base import (
+from cerulean_async.jobs import JobSpec, checks
+from cerulean_async.schedulers.dialects import (
     Answer,
     Dialect,
+    PastedOptions,
     ProbeResult,
     Reply,
     Submission,
     SubmitFailure,
+    Syntax,
+    whole_number,
 )
-from cerulean_async.schedulers.dialects.options.directives import Syntax
-from cerulean_async.schedulers.dialects.options.pasted import PastedOptions
 from cerulean_async.schedulers.dialects.slurm import history, listing, options, submit
-from cerulean_async.schedulers.dialects.values import whole_number
-from cerulean_async.terminals.quoting import shell_file
+from cerulean_async.terminals import shell_file
 
 # Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
 _VARIABLES_READ_AS_OPTIONS = {

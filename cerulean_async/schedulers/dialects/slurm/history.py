@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from cerulean_async.errors import SchedulerUnavailableError
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase, Reply, Row
-from cerulean_async.schedulers.dialects.commands import in_chunks, search_log
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import Answer, HistoryQuery, Phase, Reply, Row, in_chunks, search_log
 from cerulean_async.schedulers.dialects.slurm import listing
 
 # The lines in a job's log that name a cause, with the most telling first. Each pattern's group is the job's own id.

@@ -10,10 +10,18 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from cerulean_async.errors import SchedulerUnavailableError
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs import Outcome
 from cerulean_async.jobs.runtime.hostlist import expand_hostlist
-from cerulean_async.schedulers.dialects.base import Answer, Phase, Reply, Row
-from cerulean_async.schedulers.dialects.values import parse_clock_time, parse_indices, tag_in, whole_number
+from cerulean_async.schedulers.dialects import (
+    Answer,
+    Phase,
+    Reply,
+    Row,
+    parse_clock_time,
+    parse_indices,
+    tag_in,
+    whole_number,
+)
 
 _ENDED_STATES = {
     "COMPLETED": Outcome.SUCCEEDED,

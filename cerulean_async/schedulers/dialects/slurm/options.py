@@ -5,10 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.schedulers.dialects.options.directives import FIELD
-from cerulean_async.schedulers.dialects.options.pasted import PastedOptions
-from cerulean_async.schedulers.dialects.placeholders import Placeholder
-from cerulean_async.schedulers.dialects.values import whole_number
+from cerulean_async.schedulers.dialects import FIELD, PastedOptions, Placeholder, whole_number
 
 # The options of Slurm 20.02 to 26.05. A site's plugins add more, which are passed on as they are.
 _WITH_VALUE = """

@@ -5,14 +5,19 @@ import re
 from collections.abc import Collection, Sequence
 
 from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs import ResourceSpec
 from cerulean_async.jobs.runtime.hostlist import expand_hostlist
-from cerulean_async.jobs.spec import ResourceSpec
-from cerulean_async.schedulers.dialects.base import Submission
-from cerulean_async.schedulers.dialects.options.directives import FIELD
-from cerulean_async.schedulers.dialects.placeholders import Placeholder, render, used_in
+from cerulean_async.schedulers.dialects import (
+    FIELD,
+    Placeholder,
+    Submission,
+    parse_clock_time,
+    render,
+    used_in,
+    whole_number,
+)
 from cerulean_async.schedulers.dialects.slurm.options import NODE_COUNTS, TASK_COUNTS, SbatchOption, parse
-from cerulean_async.schedulers.dialects.values import parse_clock_time, whole_number
-from cerulean_async.terminals.quoting import join, quote
+from cerulean_async.terminals import join, quote
 
 _PATTERNS = {
     Placeholder.OWN_ID: "%{width}j",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cerulean_async.schedulers.dialects.base import (
+from cerulean_async.schedulers.dialects import (
     HistoryQuery,
     ProbeResult,
     Reply,
@@ -12,7 +12,7 @@ from cerulean_async.schedulers.dialects.base import (
 )
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
 from cerulean_async.schedulers.dialects.torque import options, qstat, submit
-from cerulean_async.terminals.quoting import join, shell_file
+from cerulean_async.terminals import join, shell_file
 
 # Beyond this many, elements of an array do not exist until others have run, and behind a dependency they never do.
 _IDLE_SLOT_LIMIT = 300

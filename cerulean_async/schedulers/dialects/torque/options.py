@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.schedulers.dialects.options.directives import FIELD, Syntax
+from cerulean_async.schedulers.dialects import FIELD, Placeholder, Syntax, whole_number
 from cerulean_async.schedulers.dialects.options.qsub import (
     PastedQsubOptions,
     QsubOption,
@@ -15,8 +15,6 @@ from cerulean_async.schedulers.dialects.options.qsub import (
     warnings_about,
     words_of,
 )
-from cerulean_async.schedulers.dialects.placeholders import Placeholder
-from cerulean_async.schedulers.dialects.values import whole_number
 
 # The variables that a node expands in the names of output files.
 _VARIABLES = {

@@ -5,12 +5,24 @@ import re
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.answers import merge, read_xml_jobs
-from cerulean_async.schedulers.dialects.base import WHOLE, Answer, HistoryQuery, JobId, Phase, Reply, Row
-from cerulean_async.schedulers.dialects.commands import in_chunks, search_log
-from cerulean_async.schedulers.dialects.values import parse_clock_time, tag_in, whole_number
-from cerulean_async.terminals.quoting import join, shell_file
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import (
+    WHOLE,
+    Answer,
+    HistoryQuery,
+    JobId,
+    Phase,
+    Reply,
+    Row,
+    in_chunks,
+    merge,
+    parse_clock_time,
+    read_xml_jobs,
+    search_log,
+    tag_in,
+    whole_number,
+)
+from cerulean_async.terminals import join, shell_file
 
 ID_PATTERN = r"(?P<number>\d{1,12})(?:\[(?P<index>\d{1,9})\])?(?P<server>\.[\w.-]+)?"
 

@@ -5,14 +5,11 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from cerulean_async.jobs.spec import ResourceSpec
-from cerulean_async.schedulers.dialects.base import WHOLE, Submission
+from cerulean_async.jobs import ResourceSpec
+from cerulean_async.schedulers.dialects import WHOLE, Placeholder, Submission, render, sets_cpus, used_in, whole_number
 from cerulean_async.schedulers.dialects.options import qsub
-from cerulean_async.schedulers.dialects.options.pasted import sets_cpus
-from cerulean_async.schedulers.dialects.placeholders import Placeholder, render, used_in
 from cerulean_async.schedulers.dialects.torque import options
 from cerulean_async.schedulers.dialects.torque.qstat import format_id
-from cerulean_async.schedulers.dialects.values import whole_number
 
 
 def qsub_words(submission: Submission) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from cerulean_async.schedulers.engine.record.format import FORMAT_VERSION, Record, TaskEntry
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals.quoting import join
+from cerulean_async.terminals import join
 
 _TASKS_PER_CALL = 200  # An old bash copies a function's arguments each time that it calls another.
 

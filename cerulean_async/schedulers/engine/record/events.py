@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from cerulean_async.errors import RecordError
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs import Outcome
 
 _NOTED_BY_CLIENTS = frozenset(["withdrawn", "cancel", "removed", "end", "forgotten"])
 

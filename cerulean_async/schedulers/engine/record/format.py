@@ -9,8 +9,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from cerulean_async.errors import RecordError
-from cerulean_async.schedulers.dialects import placeholders
-from cerulean_async.schedulers.dialects.base import Dialect, JobId
+from cerulean_async.schedulers.dialects import Dialect, JobId, placeholders
 from cerulean_async.schedulers.engine.record.events import Ending, Events, Note, known_fields, parse_ending, whole_lines
 
 FORMAT_VERSION = 2

@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from cerulean_async.concurrency.batching import Batcher
-from cerulean_async.concurrency.pacing import in_thread_if_large
+from cerulean_async.concurrency import Batcher, in_thread_if_large
 from cerulean_async.errors import OutputLimitError, RecordError
-from cerulean_async.schedulers.dialects.base import Reply
+from cerulean_async.schedulers.dialects import Reply
 from cerulean_async.schedulers.engine.connection import Connection, RoundTrip
 from cerulean_async.schedulers.engine.record.changes import Changes
 from cerulean_async.schedulers.engine.record.events import Note, parse_events

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from cerulean_async.errors import TRANSIENT_ERRORS, RecordError
-from cerulean_async.jobs.info import Outcome
+from cerulean_async.jobs import Outcome
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import Changes, Miss, Record, RecordStore, TaskEntry, TaskName

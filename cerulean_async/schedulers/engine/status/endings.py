@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import Phase, Row
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import Phase, Row
 from cerulean_async.schedulers.engine.record import Ending, Events, Receipt, TaskEntry
 
 # The exit codes of job.sh when it does not run the command: it cannot reach its record, or the record forbids it.

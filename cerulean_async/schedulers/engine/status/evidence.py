@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import attrs
 
 from cerulean_async.errors import CeruleanError
-from cerulean_async.jobs.info import JobStatus
-from cerulean_async.schedulers.dialects.base import Row
+from cerulean_async.jobs import JobStatus
+from cerulean_async.schedulers.dialects import Row
 from cerulean_async.schedulers.engine.record import Ending, Miss, TaskEntry
 
 

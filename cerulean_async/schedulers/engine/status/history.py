@@ -3,11 +3,9 @@
 import collections
 from collections.abc import Sequence
 
-from cerulean_async.concurrency.batching import Batcher
-from cerulean_async.concurrency.pacing import cooperatively, in_thread_if_large
+from cerulean_async.concurrency import Batcher, cooperatively, in_thread_if_large
 from cerulean_async.errors import CeruleanError, DeadlineError, OutputLimitError, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.answers import merge
-from cerulean_async.schedulers.dialects.base import Answer, HistoryQuery, Phase
+from cerulean_async.schedulers.dialects import Answer, HistoryQuery, Phase, merge
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.status.evidence import Need
 from cerulean_async.schedulers.engine.status.records import JobLookup

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.concurrency.pacing import cooperatively
-from cerulean_async.concurrency.tasks import resolve_future
+from cerulean_async.concurrency import cooperatively, resolve_future
 from cerulean_async.errors import CeruleanError, ClosedError, Hint, Message, UnknownJobError
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import JobId
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import JobId
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing
 from cerulean_async.schedulers.engine.record import NO_TAG, Record, RecordStore

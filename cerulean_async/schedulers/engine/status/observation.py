@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import attrs
 
 from cerulean_async.errors import CeruleanError
-from cerulean_async.jobs.info import JobInfo, JobStatus
-from cerulean_async.schedulers.dialects.base import Dialect, JobId, Row
+from cerulean_async.jobs import JobInfo, JobStatus
+from cerulean_async.schedulers.dialects import Dialect, JobId, Row
 from cerulean_async.schedulers.engine.record import Ending, Miss, Record, TaskEntry
 from cerulean_async.schedulers.engine.status.evidence import Depth
 

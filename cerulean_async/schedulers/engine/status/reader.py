@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import TypeVar
 
-from cerulean_async.concurrency.batching import Batcher
-from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency import Batcher, cooperatively
 from cerulean_async.errors import CeruleanError, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import Answer
+from cerulean_async.schedulers.dialects import Answer
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue
 from cerulean_async.schedulers.engine.record import RecordStore

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from cerulean_async.concurrency.pacing import cooperatively
+from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import CeruleanError, RecordError
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.schedulers.dialects.base import Dialect, Phase, Row
+from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.dialects import Dialect, Phase, Row
 from cerulean_async.schedulers.engine.queue import Listing
 from cerulean_async.schedulers.engine.record import NO_TAG, Miss, RecordStore, TaskAddress, TaskEntry, TaskName
 from cerulean_async.schedulers.engine.status.evidence import Evidence, RuleSettings

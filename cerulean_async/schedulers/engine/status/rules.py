@@ -16,8 +16,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.jobs.info import JobStatus, Outcome
-from cerulean_async.schedulers.dialects.base import Phase, Row
+from cerulean_async.jobs import JobStatus, Outcome
+from cerulean_async.schedulers.dialects import Phase, Row
 from cerulean_async.schedulers.engine.record import Ending, Miss, TaskEntry
 from cerulean_async.schedulers.engine.status import endings
 from cerulean_async.schedulers.engine.status.evidence import Decision, Depth, Effect, Evidence, Need

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.concurrency.pacing import cooperatively, in_thread_if_large
-from cerulean_async.concurrency.retry import retry
+from cerulean_async.concurrency import cooperatively, in_thread_if_large, retry
 from cerulean_async.errors import (
     CeruleanError,
     InvalidInputError,
@@ -17,7 +16,7 @@ from cerulean_async.errors import (
     SchedulerUnavailableError,
     key_hint,
 )
-from cerulean_async.jobs.spec import JobSpec, fingerprint
+from cerulean_async.jobs import JobSpec, fingerprint
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record import Record

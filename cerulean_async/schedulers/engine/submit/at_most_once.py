@@ -10,8 +10,7 @@ import re
 
 import attrs
 
-from cerulean_async.concurrency.pacing import in_thread_if_large
-from cerulean_async.concurrency.retry import Attempts, Backoff
+from cerulean_async.concurrency import Attempts, Backoff, in_thread_if_large
 from cerulean_async.errors import (
     TRANSIENT_ERRORS,
     CeruleanError,
@@ -29,7 +28,7 @@ from cerulean_async.errors import (
     key_hint,
 )
 from cerulean_async.log import log
-from cerulean_async.schedulers.dialects.base import SubmitFailure
+from cerulean_async.schedulers.dialects import SubmitFailure
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.record import VOID, Record, RecordStore
 from cerulean_async.schedulers.engine.submit.dependencies import Dependencies, DependencyResolver

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import attrs
 
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, InvalidInputError
-from cerulean_async.jobs.info import Outcome
-from cerulean_async.jobs.spec import MAX_LIST_SIZE
-from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, JobId, Phase
+from cerulean_async.jobs import MAX_LIST_SIZE, Outcome
+from cerulean_async.schedulers.dialects import WHOLE, Dialect, JobId, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import NO_TAG, Record

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from cerulean_async.concurrency.pacing import cooperatively
-from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.schedulers.dialects.placeholders import Placeholder, differs_by_task, used_in
+from cerulean_async.concurrency import cooperatively
+from cerulean_async.jobs import JobSpec
+from cerulean_async.schedulers.dialects import Placeholder, differs_by_task, used_in
 
 _MAX_ARRAY_BYTES = 16 * 2**20
 

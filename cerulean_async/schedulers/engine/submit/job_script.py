@@ -14,14 +14,13 @@ from typing import NamedTuple
 import attrs
 
 from cerulean_async.files.refresh import refresh_script
+from cerulean_async.jobs import JobSpec
 from cerulean_async.jobs.runtime.environments import BATCH_ENVIRONMENTS
-from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.schedulers.dialects.base import Dialect
-from cerulean_async.schedulers.dialects.placeholders import Placeholder, fill, used_in
+from cerulean_async.schedulers.dialects import Dialect, Placeholder, fill, used_in
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record.format import Label
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals.quoting import join, quote
+from cerulean_async.terminals import join, quote
 
 # A command that is one program and its arguments, with nothing in it that needs a shell to stay around.
 _LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]*)?")

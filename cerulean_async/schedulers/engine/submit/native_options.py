@@ -4,16 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from cerulean_async.concurrency.pacing import cooperatively
-from cerulean_async.concurrency.retry import retry
+from cerulean_async.concurrency import cooperatively, retry
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs.spec import JobSpec
-from cerulean_async.schedulers.dialects.base import ProbeResult
-from cerulean_async.schedulers.dialects.options.directives import split
+from cerulean_async.jobs import JobSpec
+from cerulean_async.schedulers.dialects import ProbeResult, split
 from cerulean_async.schedulers.dialects.options.qsub import file_in, plain_name
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.submit.job_script import directory_of
-from cerulean_async.terminals.quoting import join, quote
+from cerulean_async.terminals import join, quote
 
 
 async def complete(connection: Connection, probe: ProbeResult, specs: Sequence[JobSpec]) -> list[JobSpec]:

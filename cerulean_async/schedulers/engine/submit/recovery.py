@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-from cerulean_async.concurrency.retry import Attempts, Backoff
+from cerulean_async.concurrency import Attempts, Backoff
 from cerulean_async.errors import TRANSIENT_ERRORS, Message, SubmitUnsettledError, key_hint
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue

@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import attrs
 
-from cerulean_async.concurrency.batching import Batcher
-from cerulean_async.concurrency.pacing import in_thread_if_large
+from cerulean_async.concurrency import Batcher, in_thread_if_large
 from cerulean_async.errors import TRANSIENT_ERRORS, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import WHOLE
+from cerulean_async.schedulers.dialects import WHOLE
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import Record, RecordStore, in_format_of, native_id
 from cerulean_async.schedulers.engine.submit.job_script import job_script
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals.quoting import join, quote
+from cerulean_async.terminals import join, quote
 
 _LANES = 4  # So many processes on the login node share the calls of one request.
 _MAX_CALLS = 256

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.jobs.spec import JobSpec
+from cerulean_async.jobs import JobSpec
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects.base import Dialect, Submission
+from cerulean_async.schedulers.dialects import Dialect, Submission
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record import Header, Record
 from cerulean_async.schedulers.engine.submit import job_script
