@@ -1,4 +1,7 @@
-"""All that `cerulean_async` exports. Import it from there."""
+"""All that `cerulean_async` exports. Import it from there.
+
+Each of these keeps its `__module__` for ever: stored pickles name it, and so does the key of a map that uses it.
+"""
 
 from cerulean_async.errors import (
     CeruleanError,
@@ -24,7 +27,7 @@ from cerulean_async.functions.errors import RemoteError, RemoteTraceback, Worker
 from cerulean_async.functions.pool import FunctionPool
 from cerulean_async.functions.progress import MapProgress
 from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, Outcome
-from cerulean_async.jobs.runtime.current import CurrentJob, current_job
+from cerulean_async.jobs.current import CurrentJob, current_job
 from cerulean_async.schedulers.backend import ClusterInfo
 from cerulean_async.schedulers.kinds import (
     CondorScheduler,

@@ -1,7 +1,8 @@
 """Campaigns: run a command once for each set of parameters, over several clusters, with stops and resumes."""
 
 from cerulean_async.campaigns.campaign import Campaign
-from cerulean_async.campaigns.config.model import (
+from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateError
+from cerulean_async.campaigns.model import (
     Cluster,
     InputSize,
     Properties,
@@ -10,7 +11,6 @@ from cerulean_async.campaigns.config.model import (
     Stage,
     Transfer,
 )
-from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateError
 from cerulean_async.campaigns.reports import Event, Status, Task, TaskState
 
 __all__ = [

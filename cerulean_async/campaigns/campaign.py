@@ -10,8 +10,9 @@ from typing import Any, Self
 
 import attrs
 
-from cerulean_async.campaigns.config import campaign_file, connecting, keys
-from cerulean_async.campaigns.config.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
+from cerulean_async.campaigns import campaign_file, connecting
+from cerulean_async.campaigns.config import keys
+from cerulean_async.campaigns.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
 from cerulean_async.campaigns.plan.stages import StagePlan, plan_stage, reaches_log_level
 from cerulean_async.campaigns.reports import AlreadyDone, Event, Status, Task
 from cerulean_async.campaigns.run import campaign_run, cancelling

@@ -9,8 +9,9 @@ from typing import Any
 
 import attrs
 
+from cerulean_async.campaigns import connecting
 from cerulean_async.campaigns.campaign import Campaign, plan_stages
-from cerulean_async.campaigns.config import connecting, documents
+from cerulean_async.campaigns.config import documents
 from cerulean_async.campaigns.plan.job_description import readable_command
 from cerulean_async.campaigns.plan.stages import StagePlan, reaches_log_level
 from cerulean_async.campaigns.plan.tasks import PlannedTasks, expand_campaign

@@ -7,7 +7,7 @@ import os
 import re
 from urllib.parse import quote
 
-from cerulean_async.campaigns.config.model import Properties
+from cerulean_async.campaigns.model import Properties
 from cerulean_async.errors import InvalidInputError
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")

@@ -9,7 +9,4 @@ Each part imports only from those below it:
     plan/       pure rules: chunks, what happens to the items of a job that died, and which nodes to avoid
     packing/    pickles the function and the items, and computes the fingerprints that a key is bound to
     node/       the code that runs on a compute node
-
-`FunctionPool`, `MapProgress` and the errors must keep their names and modules. Stored pickles refer to them by those,
-and so does the fingerprint of a function that uses one.
 """

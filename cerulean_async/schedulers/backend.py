@@ -31,6 +31,8 @@ class Settings:
 class ClusterInfo:
     """What a scheduler found when it connected."""
 
+    __module__ = "cerulean_async.schedulers.scheduler"  # Stored pickles and keys name it so.
+
     scheduler: str
     """As in a URL, such as `slurm`."""
     version: str
@@ -84,7 +86,7 @@ class PoolSupport(Protocol):
 
 
 class Backend(PoolSupport, Protocol):
-    """Does the work of a `Scheduler`, which checks the arguments and documents each method.
+    """Does the work of a `Scheduler`, which has checked the arguments.
 
     A `key` of `None` means that the caller gave none, so that a call which is cancelled must cancel its jobs.
     """
@@ -95,38 +97,56 @@ class Backend(PoolSupport, Protocol):
     where: str
     """The cluster, as a `repr` names it."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Stop all background work. The backend can be used again afterwards."""
 
-    def supports(self, field: str) -> bool: ...
+    def supports(self, field: str) -> bool:
+        """Whether it can honour this field, which `JobDescription` is known to have."""
 
-    async def describe(self) -> ClusterInfo: ...
+    async def describe(self) -> ClusterInfo:
+        """Connect if need be, and say what is there."""
 
-    async def submit(self, spec: JobSpec, key: str | None) -> str: ...
+    async def submit(self, spec: JobSpec, key: str | None) -> str:
+        """Return the id of the key's job, which is made only if there is none."""
 
-    async def submit_many(self, specs: Sequence[JobSpec], key: str | None, max_running: int | None) -> list[str]: ...
+    async def submit_many(self, specs: Sequence[JobSpec], key: str | None, max_running: int | None) -> list[str]:
+        """Return an id for each job, in order. There is at least one."""
 
-    async def run(self, spec: JobSpec, key: str | None) -> JobInfo: ...
+    async def run(self, spec: JobSpec, key: str | None) -> JobInfo:
+        """Submit the job, and wait for its end."""
 
-    async def find(self, key: str) -> JobInfo | None: ...
+    async def find(self, key: str) -> JobInfo | None:
+        """Return the key's first job that has not been forgotten."""
 
-    async def get_status(self, job_id: str) -> JobStatus: ...
+    async def get_status(self, job_id: str) -> JobStatus:
+        """Return the status alone, which can be cheaper than `get_info`. An unknown id raises `UnknownJobError`."""
 
-    async def get_exit_code(self, job_id: str) -> int | None: ...
+    async def get_exit_code(self, job_id: str) -> int | None:
+        """Return the exit code alone, at the cost of `get_status`."""
 
-    async def get_info(self, job_id: str) -> JobInfo: ...
+    async def get_info(self, job_id: str) -> JobInfo:
+        """Return all that is known of the job."""
 
-    async def wait(self, job_id: str) -> JobInfo: ...
+    async def wait(self, job_id: str) -> JobInfo:
+        """Wait for the job's end, through outages and with no deadline. Cancelling the call leaves the job alone."""
 
-    def as_completed(self, job_ids: Sequence[str]) -> AsyncGenerator[JobInfo, None]: ...
+    def as_completed(self, job_ids: Sequence[str]) -> AsyncGenerator[JobInfo, None]:
+        """Yield each job as it ends. The caller closes the generator."""
 
-    def follow(self, job_id: str, stream: str, offset: int, errors: str) -> AsyncGenerator[str, None]: ...
+    def follow(self, job_id: str, stream: str, offset: int, errors: str) -> AsyncGenerator[str, None]:
+        """Yield the job's output until it ends. The caller closes the generator."""
 
-    async def cancel(self, job_id: str) -> None: ...
+    async def cancel(self, job_id: str) -> None:
+        """Ask for the job to be ended, without waiting for that."""
 
-    async def withdraw(self, job_id: str) -> bool: ...
+    async def withdraw(self, job_id: str) -> bool:
+        """Cancel the job only if it has not started, and return whether it is now certain never to run."""
 
-    async def list_jobs(self) -> list[JobInfo]: ...
+    async def list_jobs(self) -> list[JobInfo]:
+        """Return the jobs on record, oldest first."""
 
-    async def forget(self, job_id: str) -> bool: ...
+    async def forget(self, job_id: str) -> bool:
+        """Remove the job's record and key, unless it or a child is unfinished. Return whether they were removed."""
 
-    async def prune(self, age: float) -> list[str]: ...
+    async def prune(self, age: float) -> list[str]:
+        """Forget what ended at least `age` seconds ago, and return the ids of those jobs."""

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(bool(EXTERNAL_URL), reason="the jobs need this m
 # Prints what `current_job` finds, and as "native" what it finds from the scheduler's own variables alone.
 REPORT = """
 import json, os
-from cerulean_async.jobs.runtime.current import current_job
+from cerulean_async.jobs.current import current_job
 job = current_job()
 os.environ = {name: value for name, value in os.environ.items() if not name.startswith("CERULEAN_")}
 native = current_job()

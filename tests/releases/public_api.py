@@ -34,6 +34,7 @@ def describe():
     api = {}
     for name, value in _exports().items():
         api |= _describe_class(name, value) if inspect.isclass(value) else _describe_function(name, value)
+        api[name]["offers"].append(f"the module {value.__module__}, which pickles name")
     for name, keywords in _passed_on_keywords():
         api.setdefault(name, _entry())["offers"] += [f"the keyword {keyword}" for keyword in keywords]
     return api | _describe_command("cerulean", main)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import pickle
 
 import click
 import pytest
@@ -41,6 +42,16 @@ def test_a_lost_export_is_noticed(now_breaks, monkeypatch):
     monkeypatch.setattr(cerulean_async, "__all__", set(cerulean_async.__all__) - {"copy"})
     monkeypatch.setattr(campaigns, "__all__", set(campaigns.__all__) - {"Transfer"})
     assert {"copy is gone", "campaigns.Transfer is gone"} <= set(now_breaks())
+
+
+def test_a_move_to_another_module_is_noticed(now_breaks, monkeypatch):
+    monkeypatch.setattr(cerulean_async.current_job, "__module__", "cerulean_async.elsewhere")
+    assert now_breaks() == ["current_job has lost the module cerulean_async.jobs.current, which pickles name"]
+
+
+def test_every_export_can_be_found_where_its_pickle_says():
+    exports = [getattr(module, name) for module in (cerulean_async, campaigns) for name in module.__all__]
+    assert pickle.loads(pickle.dumps(exports)) == exports
 
 
 def test_lost_members_are_noticed(now_breaks, monkeypatch):

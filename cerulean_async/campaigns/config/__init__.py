@@ -1,1 +1,1 @@
-"""What a user writes: the keys of a campaign, and readers for its YAML, JSON and CSV files."""
+"""Reading what a user writes: YAML, JSON and CSV files, and single values. `../model.py` has the keys themselves."""

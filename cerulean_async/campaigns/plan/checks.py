@@ -2,10 +2,11 @@
 
 import posixpath
 
-from cerulean_async.campaigns.config import connecting, keys
+from cerulean_async.campaigns import connecting
+from cerulean_async.campaigns.config import keys
 from cerulean_async.campaigns.plan import job_description, templates, transfers
 from cerulean_async.campaigns.plan.stages import StagePlan
-from cerulean_async.campaigns.policy.attempt import RetryHistory
+from cerulean_async.campaigns.policy import RetryHistory
 from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import snapshot

@@ -5,11 +5,10 @@ import re
 
 import attrs
 
-from cerulean_async.campaigns.config.model import Cluster, Resources, Stage, host_of
+from cerulean_async.campaigns.model import Cluster, Resources, Stage, host_of
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.plan.templates import fill, shell_template
-from cerulean_async.campaigns.policy.attempt import RetryHistory, max_seconds
-from cerulean_async.campaigns.policy.retries import raised_limit
+from cerulean_async.campaigns.policy import RetryHistory, max_seconds, raised_limit
 from cerulean_async.campaigns.values import Params, encode
 from cerulean_async.jobs import JobDescription
 from cerulean_async.terminals import quote, quote_path, shell_file

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cerulean_async.campaigns.config import csv_files, documents, keys
-from cerulean_async.campaigns.config.model import Grid, Stage, to_grid
+from cerulean_async.campaigns.model import Grid, Stage, to_grid
 from cerulean_async.campaigns.values import Params, encode
 from cerulean_async.errors import InvalidInputError
 

@@ -5,7 +5,7 @@ import itertools
 import posixpath
 from pathlib import Path, PurePosixPath
 
-from cerulean_async.campaigns.config.model import Transfer
+from cerulean_async.campaigns.model import Transfer
 from cerulean_async.campaigns.plan import parameters, templates
 from cerulean_async.campaigns.values import Params
 from cerulean_async.files.disk import walk

@@ -4,7 +4,7 @@ import math
 
 import attrs
 
-from cerulean_async.campaigns.config.model import Cluster
+from cerulean_async.campaigns.model import Cluster
 
 
 @attrs.frozen(cache_hash=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from cerulean_async.campaigns.config.model import Cluster, Properties
+from cerulean_async.campaigns.model import Cluster, Properties
 from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
 from cerulean_async.jobs import JobInfo, Outcome
 

@@ -7,7 +7,7 @@ import math
 import random
 from collections import Counter
 
-from cerulean_async.campaigns.config.model import Properties
+from cerulean_async.campaigns.model import Properties
 from cerulean_async.campaigns.reports import TaskState
 
 _TRIED = (TaskState.SUCCEEDED, TaskState.FETCHING, TaskState.RUNNING, TaskState.QUEUED)

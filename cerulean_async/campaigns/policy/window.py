@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cerulean_async.campaigns.config.model import Cluster
+from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.policy.attempt import Attempt
 
 _DEFAULT_MAX_ACTIVE = 1000

@@ -9,8 +9,8 @@ from typing import Any
 import attrs
 
 from cerulean_async.campaigns import notifications
-from cerulean_async.campaigns.config.model import Cluster
 from cerulean_async.campaigns.errors import CampaignStateError
+from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.plan import parameters, transfers
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.plan.tasks import PlannedTasks, expand_campaign, expand_stage

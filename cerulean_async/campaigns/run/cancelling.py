@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateError
-from cerulean_async.campaigns.policy.attempt import Attempt
-from cerulean_async.campaigns.policy.retries import RETRIED
+from cerulean_async.campaigns.policy import RETRIED, Attempt
 from cerulean_async.campaigns.reports import Event, Status, TaskState, task_event
 from cerulean_async.campaigns.run.session import CampaignSession, ClusterSession, open_session
 from cerulean_async.campaigns.state import attempt_table, campaign_tables, database, paths, status, task_table

@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from cerulean_async.campaigns.policy.attempt import Attempt
-from cerulean_async.campaigns.policy.placement import Preferences
-from cerulean_async.campaigns.policy.window import Window
+from cerulean_async.campaigns.policy import Attempt, Preferences, Window
 from cerulean_async.campaigns.reports import Task
 from cerulean_async.campaigns.run import files, lost_jobs, monitoring, submitting
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession

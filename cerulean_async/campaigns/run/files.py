@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cerulean_async.campaigns.config.model import host_of
+from cerulean_async.campaigns.model import host_of
 from cerulean_async.campaigns.plan import job_description, parameters, templates, transfers
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.reports import Task

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from cerulean_async.campaigns.policy.attempt import Attempt
+from cerulean_async.campaigns.policy import Attempt
 from cerulean_async.campaigns.reports import Event
 from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.state import attempt_table

@@ -7,9 +7,7 @@ from typing import Any
 import attrs
 
 from cerulean_async.campaigns.errors import CampaignStateError
-from cerulean_async.campaigns.policy.attempt import Attempt
-from cerulean_async.campaigns.policy.placement import Preferences
-from cerulean_async.campaigns.policy.window import Window
+from cerulean_async.campaigns.policy import Attempt, Preferences, Window
 from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, Task, TaskState, task_event
 from cerulean_async.campaigns.run import files, lost_jobs
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession

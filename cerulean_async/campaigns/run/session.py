@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import attrs
 
-from cerulean_async.campaigns.config.connecting import scheduler_for
-from cerulean_async.campaigns.config.model import Cluster
+from cerulean_async.campaigns.connecting import scheduler_for
 from cerulean_async.campaigns.errors import CampaignStateError
-from cerulean_async.campaigns.policy.attempt import Attempt
+from cerulean_async.campaigns.model import Cluster
+from cerulean_async.campaigns.policy import Attempt
 from cerulean_async.campaigns.reports import Event, Status
 from cerulean_async.campaigns.state import campaign_tables, status
 from cerulean_async.campaigns.state.database import Database

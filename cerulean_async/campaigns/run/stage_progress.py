@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from cerulean_async.campaigns.plan.stages import StagePlan
-from cerulean_async.campaigns.policy import placement, retries, stopping
-from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
-from cerulean_async.campaigns.policy.window import Window
+from cerulean_async.campaigns.policy import Attempt, RetryHistory, Window, placement, retries, stopping
 from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, describe_ending, task_event
 from cerulean_async.campaigns.state import attempt_table, status, task_table
 from cerulean_async.campaigns.state.database import Database

@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 
 from cerulean_async.campaigns.errors import CampaignStateError
-from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
-from cerulean_async.campaigns.policy.moves import choose_moves
+from cerulean_async.campaigns.policy import Attempt, RetryHistory, choose_moves
 from cerulean_async.campaigns.reports import AlreadyDone, Event
 from cerulean_async.campaigns.run import cancelling, cluster_run, skipping
 from cerulean_async.campaigns.run.session import CampaignSession

@@ -6,9 +6,7 @@ from collections.abc import Callable
 import attrs
 
 from cerulean_async.campaigns.plan.job_description import describe, log_folder, resources_for
-from cerulean_async.campaigns.policy.attempt import Attempt
-from cerulean_async.campaigns.policy.placement import Preferences
-from cerulean_async.campaigns.policy.window import Window
+from cerulean_async.campaigns.policy import Attempt, Preferences, Window
 from cerulean_async.campaigns.reports import Event, Task, task_event
 from cerulean_async.campaigns.run.files import StageFiles
 from cerulean_async.campaigns.run.session import ClusterSession

@@ -11,7 +11,7 @@ from sqlite3 import Connection, Row
 
 import attrs
 
-from cerulean_async.campaigns.policy.attempt import Attempt, RetryHistory
+from cerulean_async.campaigns.policy import Attempt, RetryHistory
 from cerulean_async.campaigns.reports import Task, TaskState
 from cerulean_async.campaigns.state import task_table
 from cerulean_async.jobs import JobDescription, JobInfo

@@ -3,7 +3,7 @@
 import json
 from sqlite3 import Connection
 
-from cerulean_async.campaigns.config.model import CONNECTION_KEYS, Cluster, Stage
+from cerulean_async.campaigns.model import CONNECTION_KEYS, Cluster, Stage
 
 
 def begin_run(db: Connection, stages: list[Stage], clusters: dict[str, Cluster]) -> None:

@@ -8,7 +8,7 @@ from sqlite3 import Connection, Row
 import attrs
 
 from cerulean_async.campaigns.plan.tasks import PlannedTasks
-from cerulean_async.campaigns.policy.attempt import RetryHistory
+from cerulean_async.campaigns.policy import RetryHistory
 from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, REFUSED, Task, TaskState
 from cerulean_async.campaigns.state import campaign_tables
 from cerulean_async.campaigns.values import decode

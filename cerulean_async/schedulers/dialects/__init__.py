@@ -1,6 +1,7 @@
 """What each scheduler is told, and what its answers mean. Nothing here talks to a cluster: the engine does that.
 
 `base.py` is the contract. Each scheduler has a folder, and `options/` and the other modules hold what several share.
+The engine and the schedulers' folders import those from here.
 """
 
 from cerulean_async.schedulers.dialects.answers import merge, read_xml_jobs

@@ -359,10 +359,12 @@ class Dialect(abc.ABC):
     # The probe, which is the first request to a cluster.
 
     @abc.abstractmethod
-    def probe_commands(self) -> list[str]: ...
+    def probe_commands(self) -> list[str]:
+        """Return the commands that show the cluster's name, version and limits."""
 
     @abc.abstractmethod
-    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult: ...
+    def parse_probe(self, replies: Sequence[Reply]) -> ProbeResult:
+        """Read their replies. Raise `SetupError` if this is not the scheduler that was meant, or is too old."""
 
     def check_version(self, version: str) -> None:
         """Refuse a version below `least_version`. `parse_probe` calls this. A version with no number in it passes."""
@@ -408,7 +410,8 @@ class Dialect(abc.ABC):
         """Return bash that lists all of the user's jobs."""
 
     @abc.abstractmethod
-    def parse_listing(self, reply: Reply) -> Answer: ...
+    def parse_listing(self, reply: Reply) -> Answer:
+        """Read its reply. The answer must have a `flaw` unless it is certain to be whole."""
 
     def history_commands(self, queries: Sequence[HistoryQuery]) -> list[str]:
         """Return the commands that find out what became of these jobs."""

@@ -38,6 +38,8 @@ class SshTerminal(RemoteTerminal):
         keepalive: Seconds between signs of life. After three have gone unanswered, the link counts as lost.
     """
 
+    __module__ = "cerulean_async.terminals.ssh"  # Stored pickles and keys name it so.
+
     def __init__(
         self,
         host: str,

@@ -11,7 +11,7 @@ import attrs
 
 from cerulean_async.errors import SchedulerUnavailableError
 from cerulean_async.jobs import Outcome
-from cerulean_async.jobs.runtime.hostlist import expand_hostlist
+from cerulean_async.jobs.hostlist import expand_hostlist
 from cerulean_async.schedulers.dialects import (
     Answer,
     Phase,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import ResourceSpec
-from cerulean_async.jobs.runtime.hostlist import expand_hostlist
+from cerulean_async.jobs.hostlist import expand_hostlist
 from cerulean_async.schedulers.dialects import (
     FIELD,
     Placeholder,

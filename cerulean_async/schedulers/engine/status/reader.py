@@ -72,13 +72,11 @@ class StatusReader:
         await self._connection.facts()
         results: dict[int, LookupResult] = {}
         if recent := self._queue.recent_listing():
-            async for position, result in self._from_listing(enumerate(refs), recent, fresh=False):
-                results[position] = result
+            results = {at: result async for at, result in self._from_listing(enumerate(refs), recent, fresh=False)}
         if len(results) < len(refs):
-            rest = ((position, ref) for position, ref in enumerate(refs) if position not in results)
-            async for position, result in self.observe_fresh(rest):
-                results[position] = result
-        return [results[position] for position in range(len(refs))]
+            rest = ((at, ref) for at, ref in enumerate(refs) if at not in results)
+            results |= {at: result async for at, result in self.observe_fresh(rest)}
+        return [results[at] for at in range(len(refs))]
 
     async def _from_listing(
         self, refs: Iterable[tuple[Caller, JobRef]], listing: Listing, *, fresh: bool

@@ -15,7 +15,7 @@ import attrs
 
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.jobs import JobSpec
-from cerulean_async.jobs.runtime.environments import BATCH_ENVIRONMENTS
+from cerulean_async.jobs.environments import BATCH_ENVIRONMENTS
 from cerulean_async.schedulers.dialects import Dialect, Placeholder, fill, used_in
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record.format import Label

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from cerulean_async.campaigns.config import documents, keys
-from cerulean_async.campaigns.config.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
+from cerulean_async.campaigns.model import Cluster, Properties, Stage, to_clusters, to_properties, to_stages
 from cerulean_async.errors import InvalidInputError
 
 

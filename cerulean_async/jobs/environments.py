@@ -13,7 +13,7 @@ from pathlib import Path
 
 import attrs
 
-from cerulean_async.jobs.runtime.hostlist import expand_hostlist
+from cerulean_async.jobs.hostlist import expand_hostlist
 
 Variables = Mapping[str, str]
 AdValue = str | int | float | bool | None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cerulean_async.campaigns.config.model import CONNECTION_KEYS, Cluster
+from cerulean_async.campaigns.model import CONNECTION_KEYS, Cluster
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.schedulers.urls import connect, read_settings

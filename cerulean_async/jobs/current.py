@@ -9,7 +9,7 @@ import attrs
 
 from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs import checks
-from cerulean_async.jobs.runtime.environments import (
+from cerulean_async.jobs.environments import (
     BATCH_ENVIRONMENTS,
     ENVIRONMENTS,
     AdValue,
