@@ -126,31 +126,30 @@ class QueueFullError(CeruleanError):
     """The site's limit on queued jobs is reached. No job exists, and the key is free: submit again later."""
 
 
-class KeyConflictError(CeruleanError, ValueError):
+class _KeyedError(CeruleanError):
+    """An error that names the key with which the caller can go on."""
+
+    def __init__(self, message: str, key: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class KeyConflictError(_KeyedError, ValueError):
     """The key belongs to a job with another description. Choose another key, or `forget` that job."""
 
-    def __init__(self, message: str, key: str) -> None:
-        super().__init__(message)
-        self.key = key
 
-
-class SubmitUnsettledError(CeruleanError):
+class SubmitUnsettledError(_KeyedError):
     """The job may or may not exist. Submit again with `key`, or `find` it: neither can run it twice."""
 
-    def __init__(self, message: str, key: str) -> None:
-        super().__init__(message)
-        self.key = key
 
-
-class PartialSubmitError(CeruleanError):
+class PartialSubmitError(_KeyedError):
     """`submit_many` stopped part-way, because of `__cause__`. Repeat it with `key` to submit the rest.
 
     `job_ids` is in the order of the descriptions, with `None` where no job is known to exist.
     """
 
     def __init__(self, message: str, key: str, job_ids: Sequence[str | None]) -> None:
-        super().__init__(message)
-        self.key = key
+        super().__init__(message, key)
         self.job_ids = list(job_ids)
 
 

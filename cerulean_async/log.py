@@ -1,5 +1,6 @@
-"""The one logger of the package."""
+"""The loggers of the package."""
 
 import logging
 
 log = logging.getLogger("cerulean_async")
+campaign_log = log.getChild("campaigns")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from pathlib import Path
@@ -18,8 +17,7 @@ from cerulean_async.campaigns.reports import AlreadyDone, Event, Status, Task
 from cerulean_async.campaigns.run import campaign_run, cancelling
 from cerulean_async.campaigns.state import database, paths, status, task_table
 from cerulean_async.concurrency import wait_shielded
-
-_log = logging.getLogger(__package__)
+from cerulean_async.log import campaign_log
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
@@ -84,7 +82,7 @@ class Campaign:
 
         def log(event: Event) -> None:
             if reaches_log_level(plans, event):
-                _log.log(event.level, "%s", event)
+                campaign_log.log(event.level, "%s", event)
 
         async with _in_own_task(self._new_run(log, already_done).run(retry_failed)) as running:
             return await asyncio.shield(running)

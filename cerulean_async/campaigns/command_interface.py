@@ -1,4 +1,4 @@
-"""What the `cerulean campaign` command needs of a campaign, beyond the public API: a dry run, and the database."""
+"""All that the `cerulean campaign` command uses beyond the public API: a dry run, the database, and some wording."""
 
 import itertools
 from collections import Counter
@@ -12,14 +12,36 @@ import attrs
 from cerulean_async.campaigns import connecting
 from cerulean_async.campaigns.campaign import Campaign, plan_stages
 from cerulean_async.campaigns.config import documents
+from cerulean_async.campaigns.export import write_csv, write_json
 from cerulean_async.campaigns.plan.job_description import readable_command
 from cerulean_async.campaigns.plan.stages import StagePlan, reaches_log_level
 from cerulean_async.campaigns.plan.tasks import PlannedTasks, expand_campaign
-from cerulean_async.campaigns.reports import Event, Status, Task, TaskState
+from cerulean_async.campaigns.reports import (
+    Event,
+    Status,
+    Task,
+    TaskState,
+    describe_counts,
+    describe_ending,
+    event_line,
+)
 from cerulean_async.campaigns.run.cancelling import cancel_campaign
 from cerulean_async.campaigns.state import attempt_table, campaign_tables, database, paths, status, task_table
-from cerulean_async.campaigns.values import decode
+from cerulean_async.campaigns.values import as_text, decode, summary
 from cerulean_async.schedulers.scheduler import Scheduler
+
+__all__ = [
+    "CampaignFile",
+    "StagePreview",
+    "as_text",
+    "decode",
+    "describe_counts",
+    "describe_ending",
+    "event_line",
+    "summary",
+    "write_csv",
+    "write_json",
+]
 
 _COMMANDS_SHOWN = 3
 

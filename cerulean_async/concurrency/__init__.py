@@ -4,7 +4,7 @@ from cerulean_async.concurrency.batching import Batcher, SharedCall
 from cerulean_async.concurrency.loop_local import LoopLocal
 from cerulean_async.concurrency.pacing import cooperatively, in_thread_if_large
 from cerulean_async.concurrency.retrying import Attempts, Backoff, retry
-from cerulean_async.concurrency.tasks import OwnedTasks, resolve_future, wait_for_event, wait_shielded
+from cerulean_async.concurrency.tasks import OwnedTasks, SupervisedTasks, resolve_future, wait_for_event, wait_shielded
 
 __all__ = [
     "Attempts",
@@ -13,6 +13,7 @@ __all__ = [
     "LoopLocal",
     "OwnedTasks",
     "SharedCall",
+    "SupervisedTasks",
     "cooperatively",
     "in_thread_if_large",
     "resolve_future",

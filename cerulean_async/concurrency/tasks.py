@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import anyio
@@ -46,6 +46,22 @@ class OwnedTasks:
                 for task in self._tasks:
                     task.cancel()
                 await self.finish()
+
+
+class SupervisedTasks(OwnedTasks):
+    """Tasks that nobody awaits. Their owner is told whenever one ends, and then looks at `error`."""
+
+    def __init__(self, on_end: Callable[[], object]) -> None:
+        super().__init__()
+        self._on_end = on_end
+        self.error: BaseException | None = None
+        """The first that any of them has raised."""
+
+    def _release(self, expected: ErrorTypes, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        self.error = self.error or error
+        self._on_end()
 
 
 async def wait_shielded(task: asyncio.Task[Any], timeout: float | None = None) -> None:

@@ -13,10 +13,8 @@ from typing import Self
 
 from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.files.entries import BATCH_SIZE
-from cerulean_async.files.patterns import GlobPattern
+from cerulean_async.files import entries, patterns, streams
 from cerulean_async.files.scripts import decode_name, parse_stat, run_script, script
-from cerulean_async.files.streams import read_file, write_file
 from cerulean_async.jobs import StrPath, checks
 from cerulean_async.terminals import Terminal, join, quote, quote_path, skipping_dead_shells
 
@@ -166,10 +164,10 @@ class RemotePath:
 
     async def read_bytes(self) -> bytes:
         # Most files are small, and need not queue for a stream behind large copies.
-        start = await self._call("_open", f"; head -c {BATCH_SIZE}")
-        if len(start) < BATCH_SIZE:
+        start = await self._call("_open", f"; head -c {entries.BATCH_SIZE}")
+        if len(start) < entries.BATCH_SIZE:
             return start
-        return await skipping_dead_shells(lambda: read_file(self._terminal, str(self)))
+        return await skipping_dead_shells(lambda: streams.read_file(self._terminal, str(self)))
 
     async def read_text(
         self, encoding: str | None = None, errors: str | None = None, newline: str | None = None
@@ -182,7 +180,7 @@ class RemotePath:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise WrongTypeError("data", "bytes", data)
         content = bytes(data)
-        await skipping_dead_shells(lambda: write_file(self._terminal, str(self), content))
+        await skipping_dead_shells(lambda: streams.write_file(self._terminal, str(self), content))
         return len(content)
 
     async def write_text(
@@ -200,7 +198,7 @@ class RemotePath:
 
     async def glob(self, pattern: str) -> AsyncIterator[Self]:
         """What matches, in one round trip. `**` stands for any depth, and does not follow symbolic links."""
-        wanted = GlobPattern(pattern)
+        wanted = patterns.GlobPattern(pattern)
         output = await self._call("cd", "2>/dev/null || exit 0; _glob .", join(wanted.steps), timeout=_TREE_TIMEOUT)
         seen = set()
         async for name in cooperatively(_names(output)):

@@ -4,6 +4,7 @@ A caller writes a `JobDescription`, a submit freezes it into a `JobSpec`, and a 
 """
 
 from cerulean_async.jobs.description import Fallback, JobDescription, StrPath
+from cerulean_async.jobs.hostlist import expand_hostlist
 from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
 from cerulean_async.jobs.spec import MAX_LIST_SIZE, JobSpec, ResourceSpec, check_passable, fingerprint, snapshot
 
@@ -18,6 +19,7 @@ __all__ = [
     "ResourceSpec",
     "StrPath",
     "check_passable",
+    "expand_hostlist",
     "fingerprint",
     "snapshot",
 ]

@@ -61,7 +61,7 @@ def test_lost_members_are_noticed(now_breaks, monkeypatch):
     monkeypatch.delattr(JobInfo, "nodes")
     monkeypatch.delitem(JobInfo.__annotations__, "nodes")
     monkeypatch.delattr(stage_status, "done")
-    monkeypatch.setattr(KeyConflictError, "__init__", lambda self, message, key: None)
+    monkeypatch.setattr(KeyConflictError.__base__, "__init__", lambda self, message, key: None)
     monkeypatch.setattr(cerulean_async, "JobStatus", cerulean_async.JobStatus.__base__("JobStatus", {"DONE": "over"}))
     assert {
         "RemotePath.read_bytes is gone",

@@ -4,8 +4,7 @@ import posixpath
 
 from cerulean_async.campaigns import connecting
 from cerulean_async.campaigns.config import keys
-from cerulean_async.campaigns.plan import job_description, templates, transfers
-from cerulean_async.campaigns.plan.stages import StagePlan
+from cerulean_async.campaigns.plan import job_description, stages, templates, transfers
 from cerulean_async.campaigns.policy import RetryHistory
 from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
 from cerulean_async.errors import InvalidInputError
@@ -24,7 +23,7 @@ _KEY_OF_FIELD = {
 }
 
 
-def check_transfers(plan: StagePlan) -> None:
+def check_transfers(plan: stages.StagePlan) -> None:
     for index, transfer in enumerate(plan.stage.upload):
         source, target = transfers.upload_paths(transfer, plan.directory)
         if templates.placeholders(transfer.source + target):
@@ -36,7 +35,7 @@ def check_transfers(plan: StagePlan) -> None:
             raise InvalidInputError(f"download[{index}]", "takes no glob; name each file, or their folder")
 
 
-def check_resources(plan: StagePlan, params: Params) -> None:
+def check_resources(plan: stages.StagePlan, params: Params) -> None:
     """Describe one task's job for each cluster and special case, and refuse what the scheduler cannot honour."""
     stage = plan.stage
     requests = [
@@ -60,7 +59,7 @@ def check_resources(plan: StagePlan, params: Params) -> None:
 class TaskChecker:
     """Checks each task's parameters against all the places in which the stage uses them."""
 
-    def __init__(self, plan: StagePlan) -> None:
+    def __init__(self, plan: stages.StagePlan) -> None:
         self._downloads = plan.stage.download
         self._used = plan.used_parameters()
         self._source_of_target: dict[str, str] = {}

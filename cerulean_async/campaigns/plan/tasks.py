@@ -4,15 +4,14 @@ import hashlib
 
 from cerulean_async.campaigns import notifications
 from cerulean_async.campaigns.config.keys import errors_under
-from cerulean_async.campaigns.plan import checks, parameters
-from cerulean_async.campaigns.plan.stages import StagePlan
+from cerulean_async.campaigns.plan import checks, parameters, stages
 from cerulean_async.campaigns.values import decode, encode
 
 PlannedTasks = dict[bytes, str]
 """Each task's parameters as JSON, by its identity, in order."""
 
 
-def expand_campaign(plans: list[StagePlan]) -> dict[str, PlannedTasks]:
+def expand_campaign(plans: list[stages.StagePlan]) -> dict[str, PlannedTasks]:
     """Return each stage's tasks, or raise the first mistake in the campaign. This blocks.
 
     A stage is left out if it lacks an input that an earlier stage may yet write. slurm-pipeline reads parameter files
@@ -31,7 +30,7 @@ def expand_campaign(plans: list[StagePlan]) -> dict[str, PlannedTasks]:
     return tasks
 
 
-def _refuse_large_grids(plans: list[StagePlan]) -> None:
+def _refuse_large_grids(plans: list[stages.StagePlan]) -> None:
     """Refuse grids that are too large together, before time and memory are spent on expanding any of them."""
     room = parameters.MAX_TASKS
     for plan in plans:
@@ -40,7 +39,7 @@ def _refuse_large_grids(plans: list[StagePlan]) -> None:
                 room -= parameters.grid_size(plan.stage.params, room)
 
 
-def expand_stage(plan: StagePlan, room: int = parameters.MAX_TASKS) -> PlannedTasks:
+def expand_stage(plan: stages.StagePlan, room: int = parameters.MAX_TASKS) -> PlannedTasks:
     """Return the stage's tasks, of which there may be `room`. This blocks.
 
     A task's identity is a digest of its stage's name, command and script, and of its parameters with sorted keys.

@@ -1,7 +1,6 @@
 """Cancel a campaign's jobs, and a run of it in any process."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,10 @@ from cerulean_async.campaigns.run.session import CampaignSession, ClusterSession
 from cerulean_async.campaigns.state import attempt_table, campaign_tables, database, paths, status, task_table
 from cerulean_async.errors import CeruleanError, DeadlineError
 from cerulean_async.jobs import Outcome
+from cerulean_async.log import campaign_log
 
 CANCELLED_REASON = "the campaign was cancelled."
 _CANCEL_TIMEOUT = 180
-
-_log = logging.getLogger("cerulean_async.campaigns")
 
 
 async def cancel_campaign(state_file: Path, options: Mapping[str, Any]) -> Status:
@@ -29,7 +27,7 @@ async def cancel_campaign(state_file: Path, options: Mapping[str, Any]) -> Statu
     except CampaignStateError as error:
         if not database.is_disk_error(error):
             raise
-        _log.warning("The jobs are being cancelled, but only the next run can note it: %s", error)
+        campaign_log.warning("The jobs are being cancelled, but only the next run can note it: %s", error)
     return await _cancel_as_owner(state_file, options, in_memory=True)
 
 

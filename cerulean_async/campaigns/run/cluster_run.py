@@ -1,8 +1,6 @@
 """Run one stage on one cluster: resume what the last run left there, then keep its window full."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
 
 from cerulean_async.campaigns.policy import Attempt, Preferences, Window
 from cerulean_async.campaigns.reports import Task
@@ -10,18 +8,18 @@ from cerulean_async.campaigns.run import files, lost_jobs, monitoring, submittin
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table
-from cerulean_async.concurrency import Backoff, OwnedTasks, clock, wait_for_event
+from cerulean_async.concurrency import Backoff, SupervisedTasks, clock, wait_for_event
 from cerulean_async.schedulers.kinds import DirectScheduler
 
 
 class ClusterRun:
-    """One stage on one cluster. It works in the background, and leaves its first error for the `StageRun` to see."""
+    """One stage on one cluster. It works in the `background`, which the `StageRun` checks for errors and closes."""
 
     def __init__(self, progress: StageProgress, session: ClusterSession) -> None:
         self._progress = progress
         self._poll_interval = progress.plan.properties.poll_interval
         self._files = files.StageFiles(progress.plan, session)
-        self._background = OwnedTasks()
+        self.background = SupervisedTasks(progress.notify)
         self.session = session
         self.window = Window(session.name, session.cluster, is_down=lambda: bool(session.problem))
         self.monitor = monitoring.AttemptMonitor(
@@ -30,30 +28,16 @@ class ClusterRun:
             self.window,
             self._files,
             Backoff(SHORTEST_PAUSE, self._poll_interval),
-            self._in_background,
+            self.background,
         )
         self.submitter = submitting.TaskSubmitter(progress, session, self.window, self._files, self.monitor.follow)
         self.submitting = asyncio.Lock()
-        self.error: BaseException | None = None
 
     def start(self, attempts: list[Attempt], fetching: list[Task]) -> None:
         """Begin, with the open attempts and the unfinished downloads that the last run left on this cluster."""
         for attempt in attempts:
             self.window.add(attempt, clock.now())
-        self._in_background(self._run(attempts, fetching))
-
-    async def aclose(self) -> None:
-        await self._background.aclose()
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self._background.start(work, expected=Exception)
-        task.add_done_callback(self._note_end)
-        return task
-
-    def _note_end(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled():
-            self.error = self.error or task.exception()
-        self._progress.notify()
+        self.background.start(self._run(attempts, fetching))
 
     async def _run(self, attempts: list[Attempt], fetching: list[Task]) -> None:
         await self.session.through_outages(self.session.reach)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cerulean_async.campaigns.model import host_of
-from cerulean_async.campaigns.plan import job_description, parameters, templates, transfers
-from cerulean_async.campaigns.plan.stages import StagePlan
+from cerulean_async.campaigns.plan import job_description, parameters, stages, templates, transfers
 from cerulean_async.campaigns.reports import Task
 from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.state import campaign_tables
@@ -25,7 +24,7 @@ _PARALLEL_DOWNLOADS = 4
 class StageFiles:
     """The files of one stage on one cluster. Relative paths start at the stage's working directory there."""
 
-    def __init__(self, plan: StagePlan, session: ClusterSession) -> None:
+    def __init__(self, plan: stages.StagePlan, session: ClusterSession) -> None:
         self._plan = plan
         self._session = session
         self._terminal = session.scheduler.terminal

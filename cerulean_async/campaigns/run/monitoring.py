@@ -1,7 +1,7 @@
 """Follow a stage's jobs on one cluster: see them start and end, withdraw those that move, and fetch the results."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
 import attrs
@@ -13,7 +13,7 @@ from cerulean_async.campaigns.run import files, lost_jobs
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table
-from cerulean_async.concurrency import Backoff, wait_for_event
+from cerulean_async.concurrency import Backoff, SupervisedTasks, wait_for_event
 from cerulean_async.errors import CeruleanError, LoginError
 from cerulean_async.jobs import JobInfo, JobStatus, Outcome
 
@@ -29,7 +29,7 @@ class AttemptMonitor:
     _window: Window
     _files: files.StageFiles
     _poll_pauses: Backoff
-    _in_background: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+    _background: SupervisedTasks
     _followers: dict[Attempt, asyncio.Task[None]] = attrs.field(init=False, factory=dict)
     _unfinished: set[asyncio.Task[None]] = attrs.field(init=False, factory=set)
     _poll_soon: asyncio.Event = attrs.field(init=False, factory=asyncio.Event)
@@ -44,7 +44,7 @@ class AttemptMonitor:
             self.follow(attempt)
         for task in fetching:
             self._start_work(self._download(task))
-        self._in_background(self._keep_polling())
+        self._background.start(self._keep_polling())
 
     def follow(self, attempt: Attempt) -> None:
         self._followers[attempt] = self._start_work(self._follow_to_end(attempt))
@@ -61,7 +61,7 @@ class AttemptMonitor:
         self.follow(attempt)
 
     def _start_work(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._unfinished.add(task := self._in_background(work))
+        self._unfinished.add(task := self._background.start(work))
         task.add_done_callback(self._unfinished.discard)
         return task
 

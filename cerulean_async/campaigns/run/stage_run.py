@@ -58,7 +58,7 @@ class StageRun:
         progress.backlog.windows = [self._runs[cluster].window for cluster in progress.plan.clusters]
         async with contextlib.aclosing(OwnedTasks()) as background, contextlib.AsyncExitStack() as stack:
             for cluster, run in self._runs.items():
-                stack.push_async_callback(run.aclose)
+                stack.push_async_callback(run.background.aclose)
                 run.start(
                     [attempt for attempt in attempts if attempt.cluster == cluster],
                     [task for task in fetching if task.cluster == cluster],
@@ -84,7 +84,7 @@ class StageRun:
             await wait_for_event(changed, _CHECK_INTERVAL)
             self._stop_if_cancelled()
             for run in list(self._runs.values()):
-                if error := run.error or run.session.error:
+                if error := run.background.error or run.session.error:
                     await self._drop_cluster(run, error)
             if admitting.done():
                 admitting.result()
@@ -100,7 +100,7 @@ class StageRun:
         if not isinstance(error, CeruleanError) or isinstance(error, CampaignStateError):
             raise error
         progress = self._progress
-        await run.aclose()
+        await run.background.aclose()
         del self._runs[run.session.name]
         progress.backlog.windows = [window for window in progress.backlog.windows if window is not run.window]
         held = {number for number, cluster in progress.cluster_of.items() if cluster == run.session.name}

@@ -15,8 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 import filelock
 
 from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateError
-from cerulean_async.campaigns.state.format import create_tables, has_tables
-from cerulean_async.campaigns.state.paths import cancel_request, owner_lock
+from cerulean_async.campaigns.state import paths, schema
 from cerulean_async.concurrency import Batcher, OwnedTasks
 
 P = ParamSpec("P")
@@ -31,7 +30,7 @@ def read(path: Path, query: Callable[Concatenate[sqlite3.Connection, P], T], /, 
         if path.exists():
             with contextlib.closing(_connect(path)) as db:
                 db.execute("BEGIN")
-                if has_tables(db, path):
+                if schema.has_tables(db, path):
                     return query(db, *args, **kwargs)
     raise CampaignStateError(f"the campaign has not been run yet: there is nothing in {path}")
 
@@ -108,19 +107,19 @@ class Database:
             self.path.touch(mode=0o600)  # Unsettled submissions hold the tasks' environment.
         self._db = db = self._opened.enter_context(contextlib.closing(_connect(self.path)))
         db.execute("PRAGMA secure_delete = ON")
-        self.is_new = not has_tables(db, self.path)
+        self.is_new = not schema.has_tables(db, self.path)
         if self.is_new:
-            create_tables(db)
-        if cancel_request(self.path).exists():  # The cancel may have ended jobs without being able to note it.
+            schema.create_tables(db)
+        if paths.cancel_request(self.path).exists():  # The cancel may have ended jobs without being able to note it.
             db.execute("UPDATE attempts SET cancelling = 1 WHERE outcome IS NULL")
-            cancel_request(self.path).unlink(missing_ok=True)
+            paths.cancel_request(self.path).unlink(missing_ok=True)
         db.execute("UPDATE campaign SET owner = ?", [_this_process()])
         self.campaign_id = db.execute("SELECT id FROM campaign").fetchone()[0]
         self.label = self.campaign_id + hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:6]
 
     def _take_lock(self) -> None:
         try:
-            self._opened.enter_context(owner_lock(self.path).acquire(timeout=_LOCK_TIMEOUT))
+            self._opened.enter_context(paths.owner_lock(self.path).acquire(timeout=_LOCK_TIMEOUT))
         except filelock.Timeout:
             owner = read(self.path, lambda db: db.execute("SELECT owner FROM campaign").fetchone()[0])
             raise CampaignBusyError(

@@ -7,7 +7,7 @@ from rich.console import Group
 from rich.live import Live
 
 from cerulean_async.campaigns import Campaign, Event, Status
-from cerulean_async.campaigns.reports import event_line
+from cerulean_async.campaigns.command_interface import event_line
 from cerulean_async.cli import job_format, output, prompt
 from cerulean_async.cli.campaign.views import plain, progress_table
 from cerulean_async.concurrency import clock

@@ -7,9 +7,7 @@ from pathlib import Path
 from sqlite3 import Row
 from typing import Literal, TextIO
 
-from cerulean_async.campaigns.command_interface import CampaignFile
-from cerulean_async.campaigns.reports import describe_ending
-from cerulean_async.campaigns.values import as_text, decode, summary
+from cerulean_async.campaigns.command_interface import CampaignFile, as_text, decode, describe_ending, summary
 from cerulean_async.cli import event_loop, output
 from cerulean_async.cli.campaign.state import login_options, state_errors_as_wrong_use
 from cerulean_async.cli.errors import WRONG_USE, CommandError

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cerulean_async.campaigns import CampaignBusyError, CampaignStateError
-from cerulean_async.campaigns.command_interface import CampaignFile
-from cerulean_async.campaigns.export import write_csv, write_json
+from cerulean_async.campaigns.command_interface import CampaignFile, write_csv, write_json
 from cerulean_async.cli import errors, event_loop, prompt
 from cerulean_async.cli.campaign.views import print_status
 

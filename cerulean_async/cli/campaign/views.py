@@ -9,8 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cerulean_async.campaigns import Status, TaskState
-from cerulean_async.campaigns.command_interface import StagePreview
-from cerulean_async.campaigns.reports import describe_counts
+from cerulean_async.campaigns.command_interface import StagePreview, describe_counts
 from cerulean_async.cli.output import console, print_json
 from cerulean_async.text import printable
 

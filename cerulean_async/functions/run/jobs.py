@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from cerulean_async.concurrency import Attempts, Backoff, OwnedTasks, clock, cooperatively, retry, wait_for_event
+from cerulean_async.concurrency import Attempts, Backoff, SupervisedTasks, clock, cooperatively, retry, wait_for_event
 from cerulean_async.errors import (
     TRANSIENT_ERRORS,
     DeadlineError,
@@ -73,15 +73,14 @@ class MapJobs:
         self._folder = folder
         self._manifest = manifest
         self._submissions: list[MapSubmission] = []
-        self._background = OwnedTasks()
         self._job_ended = asyncio.Event()
         self.clean_ups = pool_support(scheduler).clean_ups()
         """The scheduler's clean-ups. They are fetched again before jobs start, as a reopened scheduler has new ones."""
         self.node_avoidance = NodeAvoidance(job, can_exclude=scheduler.supports("exclude_nodes"))
         self.changed = asyncio.Event()
         """Set whenever a submit is done or a job has ended."""
-        self.error: Exception | None = None
-        """The first error that is not transient and that concerns the whole map."""
+        self.background = SupervisedTasks(self.changed.set)
+        """Its `error` is the first that is not transient and that concerns the whole map."""
 
     @property
     def chunks(self) -> list[Chunk]:
@@ -109,14 +108,14 @@ class MapJobs:
         """Start the background work: keep the folder in use, and go on with the submissions that were restored."""
         self.clean_ups = pool_support(self._scheduler).clean_ups()
         if self._folder.key is None:
-            self._in_background(self._folder.keep_in_use())
+            self.background.start(self._folder.keep_in_use())
         for submission in self._submissions:
             if not submission.submitted:
-                self._in_background(self._submit(submission))
+                self.background.start(self._submit(submission))
                 continue
             async for chunk in cooperatively(submission.chunks):
                 if chunk.job_id:
-                    self._in_background(self._watch(chunk, chunk.job_id))
+                    self.background.start(self._watch(chunk, chunk.job_id))
 
     async def submit(self, chunks: Sequence[Chunk], max_running: int | None) -> None:
         """Start to submit a job for each chunk. Chunks that avoid the same nodes share one array."""
@@ -133,7 +132,7 @@ class MapJobs:
                 self.clean_ups.cancel_on_close(submission.key, range(len(group)))
             elif not await self._folder.add_to_history(f"{submission.number}.round", submission.to_stored()):
                 raise KeyConflictError(f"another process is running the map with the key {key!r}; let it finish", key)
-            self._in_background(self._submit(submission))
+            self.background.start(self._submit(submission))
 
     def _add_submission(
         self, job_fields: Mapping[str, Any], max_running: int | None, chunks: Sequence[Chunk]
@@ -188,7 +187,7 @@ class MapJobs:
         async for chunk, job_id in cooperatively(zip(chunks, job_ids, strict=True)):
             if job_id and not chunk.job_id:
                 chunk.job_id = job_id
-                self._in_background(self._watch(chunk, job_id))
+                self.background.start(self._watch(chunk, job_id))
         if isinstance(failure, RecordError) and any(chunk.job_id for chunk in self.chunks):
             raise failure
         return failure
@@ -202,14 +201,6 @@ class MapJobs:
         return JobDescription(**submission.job_fields, arguments=arguments, stdout_file=log_file, stderr_file=log_file)
 
     # Watching
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        self._background.start(work, expected=Exception).add_done_callback(self._on_task_done)
-
-    def _on_task_done(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self.error = self.error or error
-        self.changed.set()
 
     async def _watch(self, chunk: Chunk, job_id: str) -> None:
         """Wait until the chunk's job has ended, and note how."""
@@ -255,7 +246,7 @@ class MapJobs:
     def confirm_ending(self, chunk: Chunk) -> None:
         """Start to end the chunk's `LOST` job. The chunk counts as running again until that has been done."""
         chunk.info = None
-        self._in_background(self._confirm_ending(chunk))
+        self.background.start(self._confirm_ending(chunk))
 
     async def _confirm_ending(self, chunk: Chunk) -> None:
         try:
@@ -271,7 +262,7 @@ class MapJobs:
 
     async def aclose(self) -> None:
         """Stop submitting and watching. The jobs go on."""
-        await self._background.aclose()
+        await self.background.aclose()
         for submission in self._submissions:
             if not submission.active_chunks:
                 self.clean_ups.keep_on_close(submission.key)

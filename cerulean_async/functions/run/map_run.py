@@ -100,8 +100,8 @@ class MapRun:
             await self._submit(split_into_chunks(manifest.count, manifest.chunk_size))
         while self._items.open_chunks:
             self._jobs.changed.clear()
-            if self._jobs.error:
-                raise self._jobs.error
+            if self._jobs.background.error:
+                raise self._jobs.background.error
             # These two are noted before the files are read, so that the read sees all that the ended jobs wrote.
             now = clock.now()
             ended = [chunk for chunk in self._items.open_chunks if chunk.is_over]

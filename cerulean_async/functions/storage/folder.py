@@ -22,10 +22,8 @@ from typing import IO, Any, TypeVar
 
 from cerulean_async.concurrency import OwnedTasks, retry
 from cerulean_async.errors import CeruleanError, ConnectionLostError, KeyConflictError, RecordError
-from cerulean_async.files.copying import copy
-from cerulean_async.files.entries import BATCH_SIZE
+from cerulean_async.files import copying, entries, refresh
 from cerulean_async.files.path import RemotePath
-from cerulean_async.files.refresh import refresh_script
 from cerulean_async.files.streams import STALL_DEADLINE, Stream
 from cerulean_async.functions.packing.pack import FORMAT_VERSION, Manifest, PackedMap
 from cerulean_async.schedulers.backend import ABANDONED_AFTER, ClusterInfo
@@ -108,7 +106,7 @@ class MapFolder:
             stop_if_asked()
             await self._request("_create", target.name)
             stop_if_asked()
-            await copy(packed.path, target, progress=stop_if_asked)
+            await copying.copy(packed.path, target, progress=stop_if_asked)
 
         self.unfinished_upload = target
         upload = self._uploads.start(retry(attempt), expected=Exception)
@@ -167,7 +165,7 @@ class MapFolder:
     async def download(self, parts: Sequence[tuple[str, int, int]], file: IO[bytes]) -> None:
         """Write parts of files, each given by name, offset and size, one after the other. Any may come out short."""
         wanted = "".join(f"{name} {offset} {size}\n" for name, offset, size in parts).encode()
-        if sum(size for _, _, size in parts) > BATCH_SIZE:
+        if sum(size for _, _, size in parts) > entries.BATCH_SIZE:
             await retry_through_outages(self._scheduler, lambda: self._stream_parts(wanted, file))
         else:  # A small download need not queue for a stream behind large copies.
             await asyncio.to_thread(file.write, await self._request_with_retries("_read_parts", stdin=wanted))
@@ -178,7 +176,7 @@ class MapFolder:
             buffer = bytearray()
             while data := await self._read_from(source):
                 buffer += data
-                if len(buffer) >= BATCH_SIZE:
+                if len(buffer) >= entries.BATCH_SIZE:
                     await asyncio.to_thread(file.write, buffer)
                     buffer = bytearray()
             await asyncio.to_thread(file.write, buffer)
@@ -220,7 +218,9 @@ class MapFolder:
 
     def _script(self, function: str, *words: str) -> str:
         folder = str(self.path)
-        return refresh_script([folder]) + shell_file(__package__, "folder.sh") + join([function, folder, *words])
+        return (
+            refresh.refresh_script([folder]) + shell_file(__package__, "folder.sh") + join([function, folder, *words])
+        )
 
     async def _request(self, function: str, *words: str, stdin: bytes = b"", timeout: float = STALL_DEADLINE) -> bytes:
         """Call a function of folder.sh once, and return what it prints."""

@@ -114,8 +114,7 @@ class EngineBackend(Backend):
         return (await self._observe(job_id, Depth.FULL)).info(self._dialect)
 
     async def wait(self, job_id: str) -> JobInfo:
-        ref = self._ref(job_id)
-        with self.engine.waiter.watch(ref) as ended:
+        with self.engine.waiter.watch(self._ref(job_id)) as ended:
             return (await ended).info(self._dialect)
 
     async def as_completed(self, job_ids: Sequence[str]) -> AsyncGenerator[JobInfo, None]:
@@ -144,20 +143,17 @@ class EngineBackend(Backend):
         return self.engine.follower.follow(self._ref(job_id).job, stream, offset, errors)
 
     async def cancel(self, job_id: str) -> None:
-        ref = self._ref(job_id)
-        await self.engine.canceller.cancel(ref)
+        await self.engine.canceller.cancel(self._ref(job_id))
 
     async def withdraw(self, job_id: str) -> bool:
-        ref = self._ref(job_id)
-        return await self.engine.canceller.withdraw(ref)
+        return await self.engine.canceller.withdraw(self._ref(job_id))
 
     async def list_jobs(self) -> list[JobInfo]:
         observations = await self.engine.lister.list_jobs()
         return [observation.info(self._dialect) async for observation in cooperatively(observations)]
 
     async def forget(self, job_id: str) -> bool:
-        ref = self._ref(job_id)
-        return await self.engine.pruner.forget(ref)
+        return await self.engine.pruner.forget(self._ref(job_id))
 
     async def prune(self, age: float) -> list[str]:
         engine = self.engine
@@ -169,8 +165,7 @@ class EngineBackend(Backend):
         return JobRef(self._dialect.parse_id(job_id), depth=depth)
 
     async def _observe(self, job_id: str, depth: Depth) -> Observation:
-        ref = self._ref(job_id, depth)
-        return await self.engine.status.observe(ref)
+        return await self.engine.status.observe(self._ref(job_id, depth))
 
 
 def _new_key() -> str:

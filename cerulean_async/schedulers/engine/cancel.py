@@ -84,7 +84,7 @@ class Canceller:
             if each.in_queue and each.entry and _has_started(each, each.entry):
                 changes.note(each.entry, "removed")
                 changes.announce(each.entry)
-        if changes.tags and self._connection.dialect.is_batch_system:
+        if changes.records and self._connection.dialect.is_batch_system:
             with contextlib.suppress(RecordError, *TRANSIENT_ERRORS):
                 await self._store.write(changes)
 

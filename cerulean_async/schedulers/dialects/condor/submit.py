@@ -16,10 +16,9 @@ from cerulean_async.schedulers.dialects import (
     sets_cpus,
     version_numbers,
 )
-from cerulean_async.schedulers.dialects.condor import options
-from cerulean_async.schedulers.dialects.condor.ads import DELIBERATE_HOLDS, OVERRUN
+from cerulean_async.schedulers.dialects.condor import ads, options
 
-_HELD_BY_ERROR = " && ".join(["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in DELIBERATE_HOLDS)])
+_HELD_BY_ERROR = " && ".join(["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in ads.DELIBERATE_HOLDS)])
 _MACROS = {Placeholder.NUMBER: "$(Cluster)", Placeholder.INDEX: "$(Process)"}
 
 
@@ -166,5 +165,5 @@ def _time_limit(limit: int | None, pool: CondorPool, pasted: Mapping[str, str]) 
     return {
         "MY.AllowedJobDuration": limit,
         "periodic_hold": _joined("periodic_hold", "||", overrun, pasted),
-        "periodic_hold_reason": f'ifThenElse({overrun}, "{OVERRUN}", {other_reason})',
+        "periodic_hold_reason": f'ifThenElse({overrun}, "{ads.OVERRUN}", {other_reason})',
     }

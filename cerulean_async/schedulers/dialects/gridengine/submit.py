@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cerulean_async.jobs import ResourceSpec
 from cerulean_async.schedulers.dialects import Submission, render, sets_cpus, whole_number
 from cerulean_async.schedulers.dialects.gridengine.options import PATH_VARIABLES, parse
-from cerulean_async.schedulers.dialects.options.qsub import QsubOption, options_from, plain_name, words_of
+from cerulean_async.schedulers.dialects.qsub_family import QsubOption, options_from, plain_name, words_of
 
 _HOST_RESOURCES = ("h", "hostname")
 _QUEUE_RESOURCES = ("q", "qname")

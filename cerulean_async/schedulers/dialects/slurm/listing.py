@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from cerulean_async.errors import SchedulerUnavailableError
-from cerulean_async.jobs import Outcome
-from cerulean_async.jobs.hostlist import expand_hostlist
+from cerulean_async.jobs import Outcome, expand_hostlist
 from cerulean_async.schedulers.dialects import (
     Answer,
     Phase,

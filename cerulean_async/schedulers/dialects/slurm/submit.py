@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import ResourceSpec
-from cerulean_async.jobs.hostlist import expand_hostlist
+from cerulean_async.jobs import ResourceSpec, expand_hostlist
 from cerulean_async.schedulers.dialects import (
     FIELD,
     Placeholder,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.schedulers.dialects import FIELD, Placeholder, Syntax, whole_number
-from cerulean_async.schedulers.dialects.options.qsub import (
+from cerulean_async.schedulers.dialects.qsub_family import (
     PastedQsubOptions,
     QsubOption,
     last_values,

@@ -6,10 +6,17 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cerulean_async.jobs import ResourceSpec
-from cerulean_async.schedulers.dialects import WHOLE, Placeholder, Submission, render, sets_cpus, used_in, whole_number
-from cerulean_async.schedulers.dialects.options import qsub
-from cerulean_async.schedulers.dialects.torque import options
-from cerulean_async.schedulers.dialects.torque.qstat import format_id
+from cerulean_async.schedulers.dialects import (
+    WHOLE,
+    Placeholder,
+    Submission,
+    qsub_family,
+    render,
+    sets_cpus,
+    used_in,
+    whole_number,
+)
+from cerulean_async.schedulers.dialects.torque import options, qstat
 
 
 def qsub_words(submission: Submission) -> tuple[str, ...]:
@@ -21,7 +28,7 @@ def qsub_words(submission: Submission) -> tuple[str, ...]:
         pasted = list(_without_core_counts(pasted))  # Torque would add them to the cores of our nodes.
     depend = _dependencies(submission, options.attributes_in(pasted).get("depend", ""))
     ours = {
-        "-N": qsub.plain_name(submission.name),
+        "-N": qsub_family.plain_name(submission.name),
         "-d": submission.folder,
         "-S": "/bin/bash",
         "-r": "y" if wanted.rerunnable else "n",
@@ -31,20 +38,20 @@ def qsub_words(submission: Submission) -> tuple[str, ...]:
         "-q": wanted.queue_name,
         "-A": wanted.account,
         "-l": _resource_list(wanted, pasted_nodes),
-        "-m": _mail_events(wanted, qsub.last_values(pasted)),
+        "-m": _mail_events(wanted, qsub_family.last_values(pasted)),
         "-M": wanted.notify_email,
         "-t": submission.index_range,
         "-W": f"depend={depend}" if depend else None,
     }
-    return qsub.words_of([*pasted, *qsub.options_from(ours)])
+    return qsub_family.words_of([*pasted, *qsub_family.options_from(ours)])
 
 
-def _without_core_counts(pasted: Sequence[qsub.QsubOption]) -> Iterator[qsub.QsubOption]:
+def _without_core_counts(pasted: Sequence[qsub_family.QsubOption]) -> Iterator[qsub_family.QsubOption]:
     for option in pasted:
         if option.flag != "-l":
             yield option
         elif kept := [item for item in option.value.split(",") if item.partition("=")[0] not in options.CORE_COUNTS]:
-            yield qsub.QsubOption("-l", (",".join(kept),))
+            yield qsub_family.QsubOption("-l", (",".join(kept),))
 
 
 def _native_path(path: str) -> str:
@@ -69,7 +76,7 @@ def _dependencies(submission: Submission, pasted: str) -> str:
         by_kind.setdefault(kind, []).extend(ids)
     for kind, jobs in (("afterok", submission.after), ("afterany", submission.behind)):
         for job in jobs:
-            by_kind.setdefault(f"{kind}array" if job.index == WHOLE else kind, []).append(format_id(job))
+            by_kind.setdefault(f"{kind}array" if job.index == WHOLE else kind, []).append(qstat.format_id(job))
     return ",".join(":".join([kind, *dict.fromkeys(ids)]) for kind, ids in by_kind.items())
 
 

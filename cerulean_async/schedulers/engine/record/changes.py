@@ -15,11 +15,8 @@ class Changes:
     def __init__(self, *files: str) -> None:
         self._files = files
         self._calls: dict[str, list[str]] = {}
-        self._records: dict[str, Record] = {}
-
-    @property
-    def tags(self) -> set[str]:
-        return set(self._calls)
+        self.records: dict[str, Record] = {}
+        """By tag, the records that are to be changed."""
 
     def call(self, function: str, record: Record, *arguments: object) -> None:
         """Add a call. The function gets the record's tag, and then the arguments."""
@@ -40,7 +37,7 @@ class Changes:
     def script(self) -> str:
         """The bash for all the calls. It needs `$cr_root`, and prints `!TAG` for each call that fails."""
         body = "".join(
-            in_format_of(self._records[tag], "\n".join([f'cr_reopen "$cr_root/jobs/{tag}"', *calls])) + "\n"
+            in_format_of(self.records[tag], "\n".join([f'cr_reopen "$cr_root/jobs/{tag}"', *calls])) + "\n"
             for tag, calls in self._calls.items()
         )
         functions = shell_code("record.sh", "logs.sh", "login/notes.sh", "login/format_1.sh", *self._files)
@@ -49,7 +46,7 @@ class Changes:
         return f"{opening}set -m\n(\nset +m\n{body}cr_tidy\ntrue\n) &\nset +m\nwait $!"
 
     def _add(self, record: Record, command: str) -> None:
-        self._records[record.tag] = record
+        self.records[record.tag] = record
         self._calls.setdefault(record.tag, []).append(command)
 
 

@@ -39,13 +39,13 @@ class EffectRunner:
 
     async def _write(self, changes: Changes) -> set[str]:
         """Make the changes, and return the tags for which some failed."""
-        if not changes.tags:
+        if not changes.records:
             return set()
         try:
             _, errors = await self._store.write(changes)
         except (RecordError, *TRANSIENT_ERRORS) as error:
             log.warning("Could not write to the record: %s", error)
-            return changes.tags
+            return set(changes.records)
         if errors:
             log.warning("Could not write to the record: %s", next(iter(errors.values())))
         return set(errors)

@@ -10,13 +10,11 @@ from cerulean_async.schedulers.dialects import Answer
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue
 from cerulean_async.schedulers.engine.record import RecordStore
-from cerulean_async.schedulers.engine.status.effects import EffectRunner
+from cerulean_async.schedulers.engine.status import effects, history, rules
 from cerulean_async.schedulers.engine.status.evidence import Decision, RuleSettings
-from cerulean_async.schedulers.engine.status.history import History
 from cerulean_async.schedulers.engine.status.lookup import BatchLookup, LookupResult
 from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
 from cerulean_async.schedulers.engine.status.records import JobLookup, evidence_from_listing
-from cerulean_async.schedulers.engine.status.rules import decide
 
 Caller = TypeVar("Caller")
 
@@ -30,8 +28,8 @@ class StatusReader:
         self._connection = connection
         self._queue = queue
         self._store = store
-        self._history = History(connection)
-        self._effects = EffectRunner(queue, store)
+        self._history = history.History(connection)
+        self._effects = effects.EffectRunner(queue, store)
         self._checks: Batcher[JobRef, Observation | asyncio.Future[Observation]] = Batcher(
             connection.tasks, self._check, capacity=50_000
         )
@@ -88,7 +86,7 @@ class StatusReader:
         async for caller, ref in cooperatively(refs):
             evidence = evidence_from_listing(listing, ref, settings, fresh)
             evidence.maybe_missed = evidence.row is not None and evidence.row.tag in missed_tags
-            decision = decide(evidence)
+            decision = rules.decide(evidence)
             if isinstance(decision, Decision) and decision.status:
                 yield caller, Observation(ref.job, decision.status, decision.row, in_queue=True)
             else:

@@ -21,10 +21,8 @@ from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record import Record
 from cerulean_async.schedulers.engine.status import JobRef
-from cerulean_async.schedulers.engine.submit import grouping
+from cerulean_async.schedulers.engine.submit import grouping, native_options, submission
 from cerulean_async.schedulers.engine.submit.at_most_once import AtMostOnceSubmit, SubmitServices
-from cerulean_async.schedulers.engine.submit.native_options import complete
-from cerulean_async.schedulers.engine.submit.submission import SubmitPlan
 from cerulean_async.schedulers.engine.submit.throttle import Throttle
 
 _GROUPS_AT_ONCE = 256
@@ -58,7 +56,7 @@ class Submitter:
         # A repeat must not run the `$(...)` of its options again, nor fail for what would stop a new job.
         record = await self._read_key(key) if spec.unexpanded or facts.probe.obstacle else None
         if not record or not record.has_job or record.header.fingerprint != digest:
-            plan = SubmitPlan(key=key, fingerprint=digest, specs=await self._complete([spec]))
+            plan = submission.SubmitPlan(key=key, fingerprint=digest, specs=await self._complete([spec]))
             record = await AtMostOnceSubmit(self._services, plan, facts).run()
         return JobRef(record.job_id(0, self._connection.dialect), record.tag)
 
@@ -101,7 +99,7 @@ class Submitter:
         while start < len(positions):
             limits = throttle.next_limits()
             chosen = grouping.next_array(call.specs, positions[start : start + min(size, limits.max_jobs)])
-            plan = SubmitPlan(
+            plan = submission.SubmitPlan(
                 key=call.key,
                 fingerprint=digest,
                 specs=[call.specs[position] for position in chosen],
@@ -125,7 +123,7 @@ class Submitter:
     async def _complete(self, specs: Sequence[JobSpec]) -> list[JobSpec]:
         """The jobs with their native options expanded. Each warning is logged once, however many submits cause it."""
         probe = (await self._facts()).probe
-        completed = await complete(self._connection, probe, specs)
+        completed = await native_options.complete(self._connection, probe, specs)
         if len(self._warned) > _WARNINGS_REMEMBERED:
             self._warned.clear()
         for warning in itertools.chain(probe.warnings, *dict.fromkeys(spec.warnings for spec in completed)):

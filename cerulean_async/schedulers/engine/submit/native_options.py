@@ -8,7 +8,7 @@ from cerulean_async.concurrency import cooperatively, retry
 from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs import JobSpec
 from cerulean_async.schedulers.dialects import ProbeResult, split
-from cerulean_async.schedulers.dialects.options.qsub import file_in, plain_name
+from cerulean_async.schedulers.dialects.qsub_family import file_in, plain_name
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.submit.job_script import directory_of
 from cerulean_async.terminals import join, quote
