@@ -4,7 +4,9 @@ URL ?= direct
 BIN := $(VENV)/bin
 # Most tests wait for jobs, so there are more workers than cores.
 WORKERS ?= 8
-QUICK := jobs terminals/test_contract.py files/test_path.py schedulers campaigns/test_files.py campaigns/test_templates.py
+QUICK := concurrency jobs test_errors.py terminals/test_contract.py files/test_path.py \
+	schedulers/dialects schedulers/engine schedulers/test_bad_input.py functions/test_chunks.py functions/test_retries.py \
+	campaigns/policy campaigns/test_files.py campaigns/test_templates.py
 MAY_START_DAEMONS = [ "$(TESTBED)" != off ] && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release
 
 .PHONY: demo test test-site test-sites test-oldest quick lint docs bench testbed testbed-down
