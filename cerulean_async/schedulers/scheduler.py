@@ -20,7 +20,6 @@ from cerulean_async.terminals import Terminal
 
 _MAX_KEY_LENGTH = 1000
 _MAX_JOBS_PER_CALL = 1_000_000
-_SUBCLASSES = "SlurmScheduler, TorqueScheduler, CondorScheduler, GridEngineScheduler or DirectScheduler"
 
 
 class Scheduler:
@@ -54,7 +53,8 @@ class Scheduler:
         grace_period: float = 60,
     ) -> None:
         if not hasattr(self, "_dialect"):
-            raise WrongTypeError("class", f"{_SUBCLASSES}, one of which connect(url) chooses", self)
+            kinds = ", ".join(kind.__name__ for kind in Scheduler.__subclasses__())
+            raise WrongTypeError("class", f"one of {kinds}, which connect(url) chooses", self)
         if not isinstance(terminal, Terminal):
             raise WrongTypeError("terminal", "a Terminal", terminal)
         settings = Settings(

@@ -95,7 +95,7 @@ class Races:
             folder=$cr_root/jobs/$cr_tag cr_events=$cr_root/jobs/$cr_tag/0.events
             {step}
         done
-        cr_tidy"""
+        cr_remove_unused"""
 
 
 @pytest.fixture
@@ -116,14 +116,14 @@ async def test_one_of_two_login_nodes_gets_a_key(races):
 
 
 async def test_two_jobs_of_one_submission_agree_on_its_owner(races):
-    rounds = await races.run({"login1": "cr_settle $cr_tag 6; echo $cr_owner", "node1": START})
+    rounds = await races.run({"login1": "cr_claim_owner $cr_tag 6; echo $cr_owner", "node1": START})
 
     assert set(rounds) == {("6", "declined"), ("7", "started")}
     assert [entry.record.owner for entry in await races.entries()] == [owner for owner, _ in rounds]
 
 
 async def test_submission_is_given_up_or_runs_but_never_both(races):
-    rounds = await races.run({"login1": "cr_propose item $cr_tag void key", "node1": START})
+    rounds = await races.run({"login1": "cr_adopt_or_give_up item $cr_tag void key", "node1": START})
 
     assert set(rounds) == {("item id void", "declined"), ("item id 7", "started")}
 
@@ -131,7 +131,7 @@ async def test_submission_is_given_up_or_runs_but_never_both(races):
 async def test_task_is_withdrawn_or_starts_but_never_both(races):
     withdraw = "[[ $(cr_withdraw $cr_tag 0) ]] && echo withdrawn || echo 'too late'"
     rounds = await races.run(
-        {"login1": withdraw, "node1": START}, prepare=("node2", f"{NEW_RECORD}; cr_settle $cr_tag 7")
+        {"login1": withdraw, "node1": START}, prepare=("node2", f"{NEW_RECORD}; cr_claim_owner $cr_tag 7")
     )
 
     assert set(rounds) == {("withdrawn", "declined"), ("too late", "started")}

@@ -8,7 +8,7 @@ from cerulean_async.functions.plan.chunks import Chunk
 from cerulean_async.jobs import Outcome
 
 _CANNOT_EXECUTE = (126, 127)  # Bash exits with these if a command cannot be run or found.
-_NOT_A_DEATH = (Outcome.CANCELLED, Outcome.DEPENDENCY_FAILED)
+_NOT_THE_ITEMS_FAULT = (Outcome.CANCELLED, Outcome.DEPENDENCY_FAILED)
 
 
 class RetryAction(enum.Enum):
@@ -44,11 +44,11 @@ def plan_retry(chunk: Chunk, unfinished: range, *, retries: int, grace_period: f
         return RetryPlan(RetryAction.FAIL_ITEMS, failed_items=unfinished)
     if not info or (chunk.unplaceable and not chunk.output.host):
         return RetryPlan(RetryAction.RETRY_ON_ANY_NODE, [_next_chunk(chunk, unfinished, chunk.deaths)])
-    if chunk.from_earlier_call and (info.outcome in _NOT_A_DEATH or not chunk.output.ready):
+    if chunk.from_earlier_call and (info.outcome in _NOT_THE_ITEMS_FAULT or not chunk.output.ready):
         return RetryPlan(RetryAction.RETRY_WITH_NEW_SETTINGS, [Chunk(unfinished)])
     if info.exit_code in _CANNOT_EXECUTE and not chunk.output.host:
         return RetryPlan(RetryAction.REPORT_MISSING_PYTHON)
-    if info.outcome in _NOT_A_DEATH:
+    if info.outcome in _NOT_THE_ITEMS_FAULT:
         return RetryPlan(RetryAction.FAIL_ITEMS, failed_items=unfinished)
     return _plan_after_death(chunk, unfinished, retries)
 
@@ -58,7 +58,7 @@ def _results_late_since(chunk: Chunk) -> float | None:
     info, output = chunk.info, chunk.output
     if output.unreadable_since is not None:
         return output.unreadable_since
-    if not info or chunk.unplaceable or info.outcome in (Outcome.START_FAILURE, *_NOT_A_DEATH):
+    if not info or chunk.unplaceable or info.outcome in (Outcome.START_FAILURE, *_NOT_THE_ITEMS_FAULT):
         return None
     if info.outcome is Outcome.SUCCEEDED or (output.absent_since is not None and info.started_at):
         return max(chunk.ended_at, output.absent_since or 0)

@@ -7,8 +7,8 @@
 
 cr_unused=()
 
-# Removes the files that $cr_unused names. It is a step of its own, so that one process serves many decisions.
-cr_tidy() {
+# Removes the files that $cr_unused names. It is a step of its own, so that one rm serves many writes.
+cr_remove_unused() {
     ((${#cr_unused[@]} == 0)) || command rm -rf "${cr_unused[@]}"
     cr_unused=()
 }
@@ -44,9 +44,9 @@ cr_create() {
     return "$status"
 }
 
-# cr_decide FILE LINE makes the file, whole, unless somebody else has made it. Read it to learn whose line holds.
+# cr_write_once FILE LINE makes the file, whole, unless somebody else has made it. Read it to learn whose line holds.
 # The draft lies beside it, as some file systems link only within a folder.
-cr_decide() {
+cr_write_once() {
     local file=$1 line=$2
     local draft=$file.draft-$HOSTNAME-${BASHPID:-$$}-$RANDOM
     cr_unused+=("$draft")
@@ -85,13 +85,13 @@ cr_point_id() {
     printf '%s\n' "$tag" 1<>"$cr_root/ids/${id%%[!0-9]*}"
 }
 
-# cr_settle TAG ID [HOST] proposes ID as the owner, and sets $cr_owner. The first proposal holds, whether a client or a
-# job makes it. HOST is the one from which the job was submitted or seen in the queue.
-cr_settle() {
+# cr_claim_owner TAG ID [HOST] proposes ID as the owner, and sets $cr_owner. The first proposal holds, whether a client
+# or a job makes it. HOST is the one from which the job was submitted or seen in the queue.
+cr_claim_owner() {
     local tag=$1 id=$2 host=${3-}
     cr_has_record "$tag" || return
     cr_owner "$tag" && return
     [[ $id == void ]] || cr_point_id "$tag" "$id"
     # The record is checked again, as a removal may have taken the true owner's file in the meantime.
-    cr_decide "$cr_root/jobs/$tag/owner" "$id${host:+ $host}" && cr_owner "$tag" && cr_has_record "$tag"
+    cr_write_once "$cr_root/jobs/$tag/owner" "$id${host:+ $host}" && cr_owner "$tag" && cr_has_record "$tag"
 }

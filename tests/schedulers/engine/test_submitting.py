@@ -89,7 +89,7 @@ class LoginNode:
                 return SubmitReply("taken", "")
             self.keys[key] = attrs.evolve(record)
         stored = self.keys[key]
-        if function == "cr_propose":
+        if function == "cr_adopt_or_give_up":
             stored.owner = stored.owner or arguments[0]
             if stored.owner == VOID:
                 del self.keys[key]

@@ -1,1 +1,1 @@
-"""The dialect of Slurm, with or without accounting. Start at `dialect.py`."""
+"""The dialect of Slurm, with or without accounting. Start at `dialect.py`. `listing.py` has its states."""

@@ -43,7 +43,7 @@ class Changes:
         functions = shell_code("record.sh", "logs.sh", "login/notes.sh", "login/format_1.sh", *self._files)
         opening = f'{functions}cr_clock\ncr_reopen "$cr_root/jobs"\n'
         # It runs in a process group of its own, so that a lost link does not kill it between two writes.
-        return f"{opening}set -m\n(\nset +m\n{body}cr_tidy\ntrue\n) &\nset +m\nwait $!"
+        return f"{opening}set -m\n(\nset +m\n{body}cr_remove_unused\ntrue\n) &\nset +m\nwait $!"
 
     def _add(self, record: Record, command: str) -> None:
         self.records[record.tag] = record

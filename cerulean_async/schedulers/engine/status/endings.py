@@ -193,7 +193,7 @@ def _from_receipt(known: EndingEvidence, receipt: Receipt, report: Row | None) -
     events = known.entry.events
     if not report and (receipt.cause or (receipt.code in _KILLED and known.is_batch_system)):
         return None  # The scheduler may yet say why.
-    if report and receipt.cause and not (events.launched and _ended_as_it_chose(receipt, report)):
+    if report and receipt.cause and not (events.launched and _exited_by_itself(receipt, report)):
         return Outcome.FAILED, report.reason or _unexplained(receipt)
     return _from_exit_code(events, receipt)
 
@@ -204,7 +204,7 @@ def _from_exit_code(events: Events, receipt: Receipt) -> _Cause:
     return (Outcome.FAILED, f"it exited with code {receipt.code}") if receipt.code else (Outcome.SUCCEEDED, None)
 
 
-def _ended_as_it_chose(receipt: Receipt, report: Row) -> bool:
+def _exited_by_itself(receipt: Receipt, report: Row) -> bool:
     """Whether the scheduler shows that the signal was only a warning, and that the command's own exit ended the job."""
     if receipt.code == 0:
         return report.outcome is Outcome.SUCCEEDED

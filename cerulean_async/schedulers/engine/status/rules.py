@@ -1,7 +1,7 @@
 """Whether a job is waiting, running or done: one pure function, from evidence to a state and effects.
 
-A job that is missing from the queue becomes `LOST` here, in `_not_running`, once `_missing_long_enough` says so.
-`endings.py` names the outcome.
+`_not_running` gives up on a job that is missing from the queue, once `_missing_long_enough` says so. The job is then
+`LOST`, unless `endings.presumed` finds a likelier outcome.
 
 Invariants:
 - A job that is seen alive is alive, unless the record shows that its command can never run again.

@@ -70,7 +70,8 @@ class AtMostOnceSubmit:
     async def run(self) -> Record:
         """The key's record, once it has a job."""
         attempts = Attempts(Backoff(0.25, 8), self._services.connection.settings.submit_timeout)
-        # Most keys are new, so the first attempt saves the read. But a repeat must work if its parents are forgotten.
+        # The first attempt does not read the key, as most keys are new. With `after` it does, as a repeat must return
+        # its job even if the parents' records have gone.
         read_key_first = bool(self._plan.specs[0].resources.after)
         last_error: CeruleanError | None = None
         async for _ in attempts:

@@ -30,14 +30,14 @@ class Recovery:
         listing = await self._queue.fresh_listing()
         rows = [row for row in listing.tagged(record.tag) if not row.refused]
         if rows:
-            await self._requests.send("cr_propose", record, rows[0].number + rows[0].server, record.key_file)
+            await self._requests.send("cr_adopt_or_give_up", record, rows[0].number + rows[0].server, record.key_file)
         elif listing.flaw:
             raise listing.flaw
         return listing
 
     async def give_up(self, record: Record) -> None:
         """Make the owner `VOID` and free the key, unless a job has become the owner first."""
-        await self._requests.send("cr_propose", record, VOID, record.key_file)
+        await self._requests.send("cr_adopt_or_give_up", record, VOID, record.key_file)
 
     async def find(self, key: str) -> Record | None:
         """The key's record, if it has a job. It waits for a submit that is under way."""

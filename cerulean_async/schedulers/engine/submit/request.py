@@ -18,7 +18,7 @@ from cerulean_async.schedulers.engine.submit.job_script import job_script
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals import join, quote
 
-_LANES = 4  # So many processes on the login node share the calls of one request.
+_PROCESSES = 4  # So many processes on the login node share the calls of one request.
 _MAX_CALLS = 256
 _MAX_BYTES = 8 * 2**20
 
@@ -95,7 +95,7 @@ class SubmitRequests:
         new_tags = [call.record.tag for call in calls if call.function == "cr_submit"]
         script = self._script(calls, new_tags, facts)
         folders = [f"{facts.root}/{name}" for name in ("ids", "jobs", "keys")]
-        # A lane starts calls for one `command_timeout`, and its last call may take another.
+        # Each process starts calls for one `command_timeout`, and its last call may take another.
         timeout = 2 * self._connection.settings.command_timeout + 10
         try:
             [output] = (await self._connection.ask_scheduler([script], paths=folders, timeout=timeout)).replies
@@ -126,9 +126,9 @@ class SubmitRequests:
                 close = f"cr_close_folders {quote(facts.state_directory)} 2>/dev/null"
                 lines.append(shell_code("login/folders.sh") + close)
         commands = [call.command(number) for number, call in enumerate(calls)]
-        for lane in range(min(_LANES, len(calls))):
-            body = "\n".join(commands[lane::_LANES])
-            lines.append(f"cr_lane_{lane}() {{\n{body}\n}}\ncr_lane cr_lane_{lane}")
+        for process in range(min(_PROCESSES, len(calls))):
+            body = "\n".join(commands[process::_PROCESSES])
+            lines.append(f"cr_calls_{process}() {{\n{body}\n}}\ncr_run_in_background cr_calls_{process}")
         return "\n".join([*lines, "wait"])
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 # The part of job.sh that decides whether this run may begin the command. wrapper.sh calls it.
 
 # Exits, as nothing could keep the command from running twice without the record.
-cr_without_record() {
+cr_exit_no_record() {
     echo "cerulean: $HOSTNAME cannot use $cr_root/jobs/$cr_tag; check state_directory" >&2
     exit "$cr_no_record"
 }
@@ -29,7 +29,7 @@ cr_may_run_again() {
 cr_begin_next_log() {
     local first=$cr_events number=1
     until cr_events=$first.$((++number)) && cr_create "$cr_events"; do
-        [[ -e $cr_events ]] || cr_without_record
+        [[ -e $cr_events ]] || cr_exit_no_record
     done
 }
 
@@ -50,10 +50,10 @@ cr_refuse_rerun() {
 cr_claim_submission() {
     local status
     cr_refresh "$cr_root/jobs"
-    cr_settle "$cr_tag" "$cr_native"
+    cr_claim_owner "$cr_tag" "$cr_native"
     status=$?
-    cr_tidy
-    ((status == 0)) || cr_without_record
+    cr_remove_unused
+    ((status == 0)) || cr_exit_no_record
     [[ ${cr_owner%%[!0-9]*} == "${cr_native%%[!0-9]*}" ]] || exit "$cr_declined"
     # The submit could not point the id at the record if the disk was full.
     [[ -s $cr_root/ids/${cr_native%%[!0-9]*} ]] || cr_point_id "$cr_tag" "$cr_native"
@@ -66,16 +66,16 @@ cr_claim_task() {
         cr_reopen "$cr_root/jobs/$cr_tag"
         # A symbolic link means that the task has been withdrawn.
         [[ ! -L $cr_events ]] || exit "$cr_declined"
-        [[ -e $cr_events ]] || cr_without_record
+        [[ -e $cr_events ]] || cr_exit_no_record
         [[ -z $cr_never_restarts ]] || exit "$cr_declined"
         cr_may_run_again || cr_refuse_rerun
         cr_begin_next_log
         export CERULEAN_RERUN=1
     fi
     # The log may be new only because the record is being removed, and an earlier run's log has gone with it.
-    cr_has_record "$cr_tag" || cr_without_record
+    cr_has_record "$cr_tag" || cr_exit_no_record
     # A scheduler may set HOSTNAME to its own name for the node, yet put the kernel's into the names of files.
     local machine=''
     read -r machine 2>/dev/null </proc/sys/kernel/hostname
-    cr_event start "$HOSTNAME ${cr_alias:-$CERULEAN_JOB_ID} ${machine:-$HOSTNAME}" || cr_without_record
+    cr_event start "$HOSTNAME ${cr_alias:-$CERULEAN_JOB_ID} ${machine:-$HOSTNAME}" || cr_exit_no_record
 }

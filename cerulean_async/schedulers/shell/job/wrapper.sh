@@ -3,7 +3,7 @@
 # Its steps are at the end of this file. Whatever differs between schedulers is a trait or a hook of hooks.sh.
 # The dialect's `identity` has set $cr_native (the submission's id), $cr_task and CERULEAN_JOB_ID.
 
-# Exit codes for a command that did not run. The engine knows the first.
+# Exit codes for a command that did not run. engine/status/endings.py has the same two.
 cr_no_record=97
 cr_declined=98
 

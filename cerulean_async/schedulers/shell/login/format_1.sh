@@ -18,7 +18,7 @@ cr_use_format_1() {
         return 1
     }
 
-    cr_settle() {
+    cr_claim_owner() {
         local tag=$1 id=$2
         cr_has_record "$tag" || return
         cr_owner "$tag" && return

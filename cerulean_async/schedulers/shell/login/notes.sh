@@ -17,7 +17,7 @@ cr_find_log() {
     while writer='' && [[ -f $cr_log ]] && read -r _ _ writer _ <"$cr_log" && [[ $writer != "$cr_writer" ]]; do
         [[ $writer ]] || break
         cr_log=$first.$((++number))
-        [[ -e $cr_log ]] || cr_decide "$cr_log" "cerulean-record 2 $cr_writer" 2>/dev/null
+        [[ -e $cr_log ]] || cr_write_once "$cr_log" "cerulean-record 2 $cr_writer" 2>/dev/null
     done
     # With a full quota, sharing the first log only risks a line, where giving up would lose it for certain.
     [[ $writer == "$cr_writer" ]] || cr_log=$first

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# Creating submissions. The engine calls cr_submit, cr_resume and cr_propose. Each takes first the ITEM, which numbers
-# the call within its request, and answers with one line that begins with that number.
+# Creating submissions. The engine calls cr_submit, cr_resume and cr_adopt_or_give_up. Each takes first the ITEM, which
+# numbers the call within its request, and answers with one line that begins with that number.
 #
 # The functions use builtins where they can, as a fork costs as much as a fifth of a submit.
 # Around the scheduler's command, even local names begin with cr_. A local variable that has the name of an exported
@@ -31,7 +31,7 @@ cr_attempt() {
     if [[ $'\n'$cr_output =~ $cr_accepted ]]; then
         cr_id=${BASH_REMATCH[1]/\[\]/}
         [[ -z $cr_ids_by_host ]] || printf '%s\n' "$cr_tag" >"$cr_root/ids/$cr_id@$HOSTNAME"
-        if ! cr_settle "$cr_tag" "$cr_id" "$HOSTNAME"; then
+        if ! cr_claim_owner "$cr_tag" "$cr_id" "$HOSTNAME"; then
             # The job notes its own id when it starts, unless another client has given the submission up.
             cr_owner=$cr_id
             cr_has_record "$cr_tag" || cr_owner=void
@@ -65,7 +65,8 @@ cr_submit() {
     if ((SECONDS > cr_timeout)); then
         cr_answer=deferred
     elif [[ ! -e $cr_key_file ]]; then
-        if cr_write_files "$cr_folder" "$@" && cr_begin_attempt "$cr_tag" && cr_decide "$cr_key_file" "$cr_tag"; then
+        if cr_write_files "$cr_folder" "$@" && cr_begin_attempt "$cr_tag" &&
+            cr_write_once "$cr_key_file" "$cr_tag"; then
             read -r cr_holder <"$cr_key_file"
         else
             cr_answer=unwritable
@@ -130,11 +131,11 @@ cr_resume() {
     fi
 }
 
-# cr_propose ITEM TAG ID KEY adopts a job that was found in the queue. With the id "void" it gives the submission up:
-# should a job for it still turn up, that job cannot run, so the key may go free.
-cr_propose() {
+# cr_adopt_or_give_up ITEM TAG ID KEY adopts a job that was found in the queue. With the id "void" it gives the
+# submission up: should a job for it still turn up, that job cannot run, so the key may go free.
+cr_adopt_or_give_up() {
     local item=$1 tag=$2 id=$3 key=${4-}
-    if cr_settle "$tag" "$id" "$HOSTNAME"; then
+    if cr_claim_owner "$tag" "$id" "$HOSTNAME"; then
         [[ $cr_owner != void ]] || cr_discard "$tag" "$key"
     elif cr_has_record "$tag"; then
         echo "$item unwritable"
@@ -145,14 +146,14 @@ cr_propose() {
     echo "$item id $cr_owner"
 }
 
-# cr_lane FUNCTION runs a series of calls in the background, in a process group of its own. So a hang-up cannot come
-# between a submit and the noting of its id. The series then dies of SIGPIPE at its next answer, and does no more.
-cr_lane() {
+# cr_run_in_background FUNCTION runs a series of calls in a process group of its own. So a hang-up cannot come between
+# a submit and the noting of its id. The series then dies of SIGPIPE at its next answer, and does no more.
+cr_run_in_background() {
     local cr_calls=$1
     set -m
     {
         set +m
-        trap cr_tidy EXIT
+        trap cr_remove_unused EXIT
         "$cr_calls"
     } </dev/null &
     set +m
