@@ -80,7 +80,7 @@ async def test_upload_merges_into_folders_that_another_host_has_made(change_unse
 
 
 async def test_sizes_of_a_campaigns_inputs_are_current(login1, change_unseen):
-    script = f"{refresh_script()}{shell_file('cerulean_async.campaigns', 'probe.sh')}sizes"
+    script = f"{refresh_script()}{shell_file('cerulean_async.campaigns.run', 'probe.sh')}sizes"
 
     async def size_of(pattern):
         return int((await login1.terminal.run(script, stdin=f"{await change_unseen()}/{pattern}\0")).stdout)

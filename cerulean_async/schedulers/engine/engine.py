@@ -18,7 +18,7 @@ class Engine:
 
     def __init__(self, terminal: Terminal, dialect: Dialect, settings: Settings) -> None:
         self.connection = connection = Connection(terminal, dialect, settings)
-        store = RecordStore(connection)
+        self.store = store = RecordStore(connection)
         queue = SchedulerQueue(connection)
         self.status = status = StatusReader(connection, queue, store)
 
