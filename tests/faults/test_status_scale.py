@@ -16,6 +16,7 @@ async def without_debug_mode():
     asyncio.get_running_loop().set_debug(False)  # It takes a traceback for each task and future.
 
 
+@pytest.mark.on("slurm+ssh", "condor+ssh")
 async def test_500_waiters_and_1000_status_calls_share_their_queries(cluster):
     shims, name = Shims(cluster), LISTING[cluster.kind]
     shims.restore(name)

@@ -98,6 +98,7 @@ async def test_first_failure_cancels_the_rest_and_keeps_private_files(cluster, s
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder.parent)] == [0o700] * 2
 
 
+@pytest.mark.on("slurm+ssh", "direct+ssh")
 async def test_cancelling_the_call_cancels_the_jobs(cluster, scheduler):
     """A scope is the harder way to be cancelled. test_cleanup.py tries both ways, on one scheduler."""
     mapping = Call("scope", pool_on(cluster, scheduler).map(gated_from(0), range(2)))

@@ -22,7 +22,7 @@ async def until(probe, accept=bool, *, timeout=90, interval=0.05):
                     return value
                 last = f"its last value was {value!r}"
                 await asyncio.sleep(interval)
-                interval = max(interval, min(interval * 1.2, 0.5))
+                interval = max(interval, min(interval * 1.5, 0.5))
     except TimeoutError:
         if not deadline.expired():  # The probe itself raised it.
             raise

@@ -24,5 +24,7 @@ up)
 down) ./site.sh down ;; # `make test-site` starts it.
 *) echo "usage: $0 up | down" >&2 && exit 2 ;;
 esac
+# Every listing has all the finished jobs that the shared Slurm remembers, so a long memory slows every test.
+export MIN_JOB_AGE=${MIN_JOB_AGE:-45}
 # Signals that a background shell ignores would stay ignored in every job.
 for daemon in sshd slurm condor gridengine; do env --default-signal "./$daemon.sh" "$1"; done
