@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from cerulean_async.cli.options import parse_duration, together
-from cerulean_async.jobs import Fallback, JobDescription
-from cerulean_async.jobs.units import NUMBER
+from cerulean_async.jobs import Fallback, JobDescription, units
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.terminals import LocalTerminal
 
@@ -17,7 +16,7 @@ from cerulean_async.terminals import LocalTerminal
 def _parse_memory(text: str) -> str:
     """Refuse a bare number. The library would read it as megabytes, which `--memory 4` hardly means."""
     size = text.strip()
-    if re.fullmatch(NUMBER, size):
+    if re.fullmatch(units.NUMBER, size):
         raise click.BadParameter(f"{size} needs a unit, as in {size}M or {size}G")
     return size
 

@@ -107,8 +107,8 @@ class CampaignRun:
             raise
         if stopped := progress.stop_reason or progress.unknown_ending:
             await session.database.call(campaign_tables.set_stopped, stopped)
-        if reason := progress.stop_reason:
-            await cancelling.cancel_jobs(session, None if reason == cancelling.CANCELLED_REASON else plan.name)
+        if progress.stop_reason:
+            await cancelling.cancel_jobs(session, None if progress.was_cancelled else plan.name)
         counts = describe_counts((await session.database.call(status.stage_status, plan.name)).counts)
         if stopped:
             self.emit(Event("stopped", f"stopped: {stopped}", plan.name))

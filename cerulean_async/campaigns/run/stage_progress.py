@@ -31,6 +31,8 @@ class StageProgress:
         self.cluster_of: dict[int, str] = {}
         """The cluster that has each task which is out of the backlog."""
         self.stop_reason: str | None = None
+        self.was_cancelled = False
+        """Whether the stage stopped because the whole campaign was cancelled."""
         self.unknown_ending: str | None = None
         """Says which job could not be followed. It may be running, so the next stage must not start."""
         self._subscribers: list[asyncio.Event] = []
@@ -56,9 +58,11 @@ class StageProgress:
         for event in self._subscribers:
             event.set()
 
-    def stop(self, reason: str) -> None:
+    def stop(self, reason: str, *, was_cancelled: bool = False) -> None:
         """Stop the stage. Only the first reason counts."""
-        self.stop_reason = self.stop_reason or reason
+        if not self.stop_reason:
+            self.stop_reason = reason
+            self.was_cancelled = was_cancelled
         self.notify()
 
     async def admit(self, pending: dict[int, RetryHistory]) -> None:

@@ -93,7 +93,7 @@ class StageRun:
 
     def _stop_if_cancelled(self) -> None:
         if self._cancel_requested.is_set():
-            self._progress.stop(cancelling.CANCELLED_REASON)
+            self._progress.stop(cancelling.CANCELLED_REASON, was_cancelled=True)
 
     async def _drop_cluster(self, run: cluster_run.ClusterRun, error: BaseException) -> None:
         """Go on without a cluster whose error is not transient, if the stage can. Its tasks wait for a later run."""

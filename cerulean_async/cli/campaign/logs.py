@@ -8,9 +8,8 @@ from sqlite3 import Row
 from typing import Literal, TextIO
 
 from cerulean_async.campaigns.command_interface import CampaignFile, as_text, decode, describe_ending, summary
-from cerulean_async.cli import event_loop, output
+from cerulean_async.cli import errors, event_loop, output
 from cerulean_async.cli.campaign.state import login_options, state_errors_as_wrong_use
-from cerulean_async.cli.errors import WRONG_USE, CommandError
 from cerulean_async.errors import InvalidInputError, UnknownJobError
 from cerulean_async.files.path import RemotePath
 from cerulean_async.schedulers.scheduler import Scheduler
@@ -33,7 +32,7 @@ def print_logs(
     title = f"{task.stage} #{task.number} {summary(task.params)}"
     if which > task.attempts or not (attempt := file.attempt_row(task.number, which)):
         why = describe_ending(task.outcome, None, task.reason) or task.state.lower()
-        raise CommandError(f"{title} has had {task.attempts} attempts, so there is no such output: {why}")
+        raise errors.CommandError(f"{title} has had {task.attempts} attempts, so there is no such output: {why}")
     ending = describe_ending(attempt["outcome"], attempt["exit_code"], attempt["reason"]) or "under way"
     output.note(f"{title}, attempt {which} of {task.attempts} on {attempt['cluster']}: {ending}")
     event_loop.execute(_print_output(file.connect(attempt["cluster"], login_options()), attempt, stream, follow))
@@ -43,7 +42,7 @@ def print_logs(
 def _choose_task(file: CampaignFile, number: int | None, stage: str | None, params: tuple[str, ...]) -> Row:
     """Among the tasks that fit, return the first that failed, or else the first that has had a job."""
     if not all("=" in pair for pair in params):
-        raise CommandError("--param takes NAME=VALUE", WRONG_USE)
+        raise errors.CommandError("--param takes NAME=VALUE", errors.WRONG_USE)
 
     def fits(row: Row) -> bool:
         own = {f"{name}={as_text(value)}" for name, value in decode(row["params"]).items()} if params else set()
@@ -52,8 +51,8 @@ def _choose_task(file: CampaignFile, number: int | None, stage: str | None, para
     rows = list(filter(fits, file.task_rows()))
     if not rows:
         wanted = [str(number or ""), f"of {stage}" if stage else "", *(f"with {pair}" for pair in params)]
-        raise CommandError(
-            f"there is no task {' '.join(filter(None, wanted))}; `campaign export` lists them", WRONG_USE
+        raise errors.CommandError(
+            f"there is no task {' '.join(filter(None, wanted))}; `campaign export` lists them", errors.WRONG_USE
         )
     return min(rows, key=lambda row: (not row["attempts"], row["state"] != "FAILED"))
 
@@ -73,7 +72,9 @@ async def _print_output(scheduler: Scheduler, attempt: Row, only: str | None, fo
                 sink.buffer.write(await RemotePath(scheduler.terminal, path).read_bytes())
                 sink.buffer.flush()
             except FileNotFoundError:
-                raise CommandError(f"there is no {path}: the job has not started, or the file was removed") from None
+                raise errors.CommandError(
+                    f"there is no {path}: the job has not started, or the file was removed"
+                ) from None
 
 
 async def _follow(scheduler: Scheduler, attempt: Row, stream: Literal["stdout", "stderr"], sink: TextIO) -> None:
