@@ -19,7 +19,7 @@ async def run_script(
 ) -> bytes:
     """The output of a script, in one round trip. If it fails, the `OSError` names these paths."""
     transport = transport_of(terminal)
-    exit_code, stdout, stderr = await transport.request(code, stdin, timeout=timeout, reserved=False)
+    exit_code, stdout, stderr = await transport.request(code, stdin, timeout=timeout, reserved=False, own_pipes=False)
     if exit_code:
         raise remote_error(stderr, transport.where, path, second_path)
     return stdout

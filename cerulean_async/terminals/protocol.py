@@ -62,7 +62,9 @@ class ReplyParser:
 class Exchange:
     """One request to a shell, and its reply."""
 
-    def __init__(self, channel: Channel, where: str, script: str, stdin: bytes | None, preamble: str = "") -> None:
+    def __init__(
+        self, channel: Channel, where: str, script: str, stdin: bytes | None, preamble: str = "", *, own_pipes: bool
+    ) -> None:
         """Send the request. With `stdin=None`, input goes by `write` until `close_input`, which ends the shell too."""
         nonce = b"~" + secrets.token_hex(12).encode()
         self._channel = channel
@@ -73,9 +75,9 @@ class Exchange:
         self._error_output = bytearray()
         self.reusable = False
         """Whether the reply has been read and acknowledged, so that the shell can take another request."""
-        size = b"-" if stdin is None else b"%d" % len(stdin)
         code = encode(script)
-        channel.write(b"%s%s %s %d\n%s\0%s" % (encode(preamble), nonce, size, len(code), code, stdin or b""))
+        header = f" {'-' if stdin is None else len(stdin)} {len(code)} {'own' if own_pipes else 'shared'}\n"
+        channel.write(b"".join([encode(preamble), nonce, encode(header), code, b"\0", stdin or b""]))
 
     @property
     def exit_code(self) -> int:
@@ -138,7 +140,7 @@ def start_handshake(channel: Channel, where: str) -> Exchange:
     """Send serve.sh to a new bash, with a first request. Its reply comes after all that the profile prints."""
     blank_lines = "\n" * 8  # A profile that reads from standard input gets these.
     preamble = f"{blank_lines}\\unalias -a\n{{\n{shell_file(__package__, 'serve.sh')}_cerulean_serve\n}}\n"
-    return Exchange(channel, where, _CHECK_TOOLS, b"", preamble)
+    return Exchange(channel, where, _CHECK_TOOLS, b"", preamble, own_pipes=False)
 
 
 def failed_tool(handshake: Exchange) -> str | None:

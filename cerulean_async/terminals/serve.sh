@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The loop by which a shell serves requests; protocol.py is the client. It must run on bash 3.2.
 #
-# Request:  "NONCE SIZE LENGTH\n", a script of LENGTH bytes, a NUL, then SIZE bytes of input ("-": all that follows).
+# Request:  "NONCE SIZE LENGTH PIPES\n", a script of LENGTH bytes, a NUL, then SIZE bytes of input ("-": all that follows).
+#           PIPES is "shared" if the script may write straight to the link, and otherwise "own".
 # Reply:    on both streams "NONCE\n" and the output; then "NONCE CODE\n" on stdout and "NONCE\n" on stderr.
 # The client then acknowledges with a newline. A script cut short by a disconnect has no NUL, and never runs.
 
@@ -20,35 +21,43 @@ _cerulean_feed() {
     read -r -t 99999999 _ || kill -KILL 0
 }
 
+# Runs the script. Call it in a subshell.
+_cerulean_run() {
+    # In bash 4.2, `trap -` alone leaves the signal ignored, for the command and every job that it starts.
+    trap : TERM
+    trap - TERM
+    unset _cerulean_nonce _cerulean_size _cerulean_pipes
+    eval "$_cerulean_script"
+}
+
 # Runs the script and writes the reply.
-# Output goes through pipes of its own, so that nothing left in the background can write into a later reply.
 _cerulean_answer() {
     # A command's `kill 0` is meant for its own processes, and must not end the reply.
     trap '' TERM
     printf '%s\n' "$_cerulean_nonce"
     printf '%s\n' "$_cerulean_nonce" >&2
-    {
-        (
-            # In bash 4.2, `trap -` alone leaves the signal ignored, for the command and every job that it starts.
-            trap : TERM
-            trap - TERM
-            unset _cerulean_nonce _cerulean_size
-            eval "$_cerulean_script"
-        ) 2>&1 >&3 3>&- 4>&- | cat >&4 3>&-
-        exit "${PIPESTATUS[0]}"
-    } 3>&1 2>/dev/null | cat
-    local exit_code=${PIPESTATUS[0]}
+    if [[ $_cerulean_pipes == shared ]]; then
+        { (_cerulean_run) 2>&4 4>&-; } 2>/dev/null
+        _cerulean_code=$?
+    else
+        # With pipes of its own, nothing that the script leaves in the background can write into a later reply.
+        {
+            _cerulean_run 2>&1 >&3 3>&- 4>&- | cat >&4 3>&-
+            exit "${PIPESTATUS[0]}"
+        } 3>&1 2>/dev/null | cat
+        _cerulean_code=${PIPESTATUS[0]}
+    fi
     # Input that the script has not read must not be taken for the next request.
     [[ $_cerulean_size == [0-] ]] || cat >/dev/null
-    printf '%s %s\n' "$_cerulean_nonce" "$exit_code"
+    printf '%s %s\n' "$_cerulean_nonce" "$_cerulean_code"
     printf '%s\n' "$_cerulean_nonce" >&2
 }
 
-# Sets _cerulean_nonce, _cerulean_size and _cerulean_script, or fails if the request is cut short.
+# Sets _cerulean_nonce, _cerulean_size, _cerulean_pipes and _cerulean_script, or fails if the request is cut short.
 # Reading up to the NUL takes a system call for each byte, so a newer bash is told how many there are.
 _cerulean_read_request() {
     local length bulk=
-    IFS=' ' read -r _cerulean_nonce _cerulean_size length || return
+    IFS=' ' read -r _cerulean_nonce _cerulean_size length _cerulean_pipes || return
     ((BASH_VERSINFO[0] < 5 || length == 0)) || LC_ALL=C IFS='' read -r -N "$length" bulk || return
     LC_ALL=C IFS='' read -r -d '' _cerulean_script && _cerulean_script=$bulk$_cerulean_script
 }

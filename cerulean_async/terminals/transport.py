@@ -29,17 +29,20 @@ class Transport:
         await self._pools.aclose()
 
     async def request(
-        self, script: str, stdin: bytes = b"", *, timeout: float | None, reserved: bool = True
+        self, script: str, stdin: bytes = b"", *, timeout: float | None, reserved: bool = True, own_pipes: bool = True
     ) -> tuple[int, bytes, bytes]:
         """The exit code, output and errors of a script, in one round trip. Bash reads it slowly: put bulk in `stdin`.
 
         A `reserved` request may use the shell that is kept free for the engine, and waits for a shell for `timeout`
         at most. Pass `False` for work that can be slow or plentiful, such as on the user's files.
+
+        With `own_pipes`, what the script leaves running cannot write into a later reply. That doubles the cost of a
+        request, so pass `False` for our own scripts, if they run no code of the user's or the site's.
         """
         pool = self._pools.get()
 
         async def attempt() -> tuple[int, bytes, bytes]:
-            async with self._exchange(pool, script, stdin, timeout, reserved) as exchange:
+            async with self._exchange(pool, script, stdin, timeout, reserved, own_pipes) as exchange:
                 try:
                     async with asyncio.timeout(timeout):
                         stdout = await exchange.read_all()
@@ -57,17 +60,20 @@ class Transport:
         runs the whole transfer in `skipping_dead_shells`.
         """
         pool = self._pools.get()
-        async with pool.stream_slots, self._exchange(pool, script, stdin, timeout, reserved=False) as exchange:
+        async with (
+            pool.stream_slots,
+            self._exchange(pool, script, stdin, timeout, reserved=False, own_pipes=True) as exchange,
+        ):
             yield exchange
 
     @contextlib.asynccontextmanager
     async def _exchange(
-        self, pool: ShellPool, script: str, stdin: bytes | None, timeout: float | None, reserved: bool
+        self, pool: ShellPool, script: str, stdin: bytes | None, timeout: float | None, reserved: bool, own_pipes: bool
     ) -> AsyncIterator[Exchange]:
         shell = await pool.acquire(timeout, reserved=reserved)
         exchange = None
         try:
-            exchange = Exchange(shell, self.where, script, stdin)
+            exchange = Exchange(shell, self.where, script, stdin, own_pipes=own_pipes)
             yield exchange
         finally:
             pool.release(shell, reusable=exchange is not None and exchange.reusable)

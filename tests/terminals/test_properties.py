@@ -85,7 +85,7 @@ def test_a_reply_cut_short_is_never_whole(before, output, missing, cuts):
 @pytest.mark.parametrize("length", [13, 0], ids=["read in bulk", "read as an old bash does"])
 def test_a_request_cut_at_any_byte_never_runs(length, tmp_path):
     serve = f"{{\n{shell_file('cerulean_async.terminals', 'serve.sh')}_cerulean_serve\n}}\n".encode()
-    request = NONCE + b" 0 %d\n: >ran\n: more\0" % length
+    request = NONCE + b" 0 %d own\n: >ran\n: more\0" % length
     for size in range(len(request)):
         assert NONCE not in bash(serve + request[:size], HOME=str(tmp_path))
     assert not (tmp_path / "ran").exists()

@@ -225,7 +225,9 @@ class MapFolder:
     async def _request(self, function: str, *words: str, stdin: bytes = b"", timeout: float = STALL_DEADLINE) -> bytes:
         """Call a function of folder.sh once, and return what it prints."""
         transport = transport_of(self._scheduler.terminal)
-        code, stdout, stderr = await transport.request(self._script(function, *words), stdin, timeout=timeout)
+        code, stdout, stderr = await transport.request(
+            self._script(function, *words), stdin, timeout=timeout, own_pipes=False
+        )
         if code:
             raise self._unusable_error(stderr.decode(errors="replace").strip()[-500:] or f"exit code {code}")
         return stdout

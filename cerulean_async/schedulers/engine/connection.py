@@ -76,14 +76,16 @@ class Connection:
     ) -> RoundTrip:
         """Run commands with the prefix in force. The host's caches of `paths` are refreshed first."""
         opening = _prefix_script(self.settings.prefix) + refresh_script(paths) + self.dialect.preamble
-        return await self._run(opening, commands, timeout)
+        return await self._run(opening, commands, timeout, own_pipes=True)
 
     async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> RoundTrip:
         """Run commands on the record, with shell `functions` defined. They do without the prefix, which may be slow."""
         root = (await self.facts()).root
-        return await self._run(f"cr_root={quote(root)}\n{refresh_script([root, *paths])}{functions}", commands, None)
+        return await self._run(
+            f"cr_root={quote(root)}\n{refresh_script([root, *paths])}{functions}", commands, None, own_pipes=False
+        )
 
-    async def _run(self, opening: str, commands: Sequence[str], timeout: float | None) -> RoundTrip:
+    async def _run(self, opening: str, commands: Sequence[str], timeout: float | None, *, own_pipes: bool) -> RoundTrip:
         if self.closed:
             raise ClosedError
         # A random mark ends each part of both streams. On stdout it holds the time and host, and then each exit code.
@@ -100,7 +102,7 @@ class Connection:
             stdin = encode(f"{{\n{script}\n}}")  # In braces, none of it runs unless all of it arrives.
             script = 'eval "$(cat)"'
         timeout = timeout or self.settings.command_timeout
-        exit_code, stdout, stderr = await self._transport.request(script, stdin, timeout=timeout)
+        exit_code, stdout, stderr = await self._transport.request(script, stdin, timeout=timeout, own_pipes=own_pipes)
 
         outputs = stdout.decode(errors="surrogateescape").split(f"{mark}\n")[:-1]
         errors = stderr.decode(errors="replace").split(f"{mark}\n")
