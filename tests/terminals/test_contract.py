@@ -21,6 +21,18 @@ async def test_a_result_has_the_exit_code_and_both_streams(terminal):
     assert (result.exit_code, result.stdout, result.stderr) == result == (3, "out\n", "err")
 
 
+@pytest.mark.parametrize("own_pipes", [True, False])
+async def test_a_request_gives_the_same_reply_with_and_without_pipes_of_its_own(terminal, own_pipes):
+    async def request(script, stdin=b""):
+        return await terminal._transport.request(script, stdin, timeout=60, own_pipes=own_pipes)
+
+    assert await request("head -c 2; printf err >&2; exit 3", b"in, and more") == (3, b"in", b"err")
+    for _ in range(20):  # The signal may come before the shell's other processes have run at all.
+        assert await request("echo before; kill 0; echo after") == (143, b"before\n", b"")
+    assert await request("exec >&- 2>&-; cd /; trap 'exit 5' EXIT") == (5, b"", b"")
+    assert await request("echo next") == (0, b"next\n", b"")
+
+
 async def test_a_command_that_kills_everything_round_it_raises_at_once(terminal):
     with pytest.raises(ConnectionLostError, match="may or may not have run"):
         await terminal.run("kill -KILL 0", timeout=30)

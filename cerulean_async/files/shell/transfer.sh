@@ -184,7 +184,7 @@ _merge() {
         [[ -w $to || ! -O $to ]] || { chmod u+w "$to" && unlocked[${#unlocked[@]}]=$to; }
     fi
     for child in "$from"/*; do
-        name=${child##*/}
+        name=${child:${#from}+1} # To strip a pattern would take bash quadratic time.
         [[ -w $to ]] || { _is_folder "$child" && _exists "$to/$name"; } || _fail 'Permission denied' "$prefix$name"
         if _is_folder "$child"; then
             _merge "$child" "$to/$name" "$prefix$name/"

@@ -4,7 +4,7 @@
 # cr_read_journal [OFFSET] prints the journal's size, then its lines from OFFSET on. It empties one that has grown large.
 cr_read_journal() {
     local offset=${1-} size limit=4194304
-    if ! { cd "$cr_root" && [[ -f journal ]] && size=$(wc -c <journal); }; then
+    if ! { cd "$cr_root" && [[ -f journal ]] && size=$(exec wc -c <journal); }; then
         echo 0
         return
     fi

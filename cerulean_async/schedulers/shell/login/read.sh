@@ -1,12 +1,14 @@
-# shellcheck shell=bash disable=SC2030,SC2031,SC2154
+# shellcheck shell=bash disable=SC2154
 # Reading the records of many jobs in one request. The engine calls cr_read, whose variables the other functions share.
+# This is the most frequent request, and each `exec` saves it a fork.
 
 # Reads lines of "POINTER TASK...", where POINTER is jobs/TAG, keys/KEY or ids/NUMBER, and prints what the record holds
 # on those tasks: each file's name, then its lines behind a space.
 # A name behind "!" is that of a file that cannot be read, which must not pass for one that is missing.
 # A name behind "?" is that of something that is not read, as it is too large or is not a regular file.
 # A name behind "@" is that of a symbolic link that leads nowhere.
-cr_read() (
+# It changes the folder and the locale, so call it in a pipeline.
+cr_read() {
     export LC_ALL=C
     until cd "$cr_root" 2>/dev/null; do
         # This second try, which is for the message, succeeds if the folder has been made or opened in the meantime.
@@ -35,7 +37,7 @@ cr_read() (
     # A folder that was closed during the read made its files seem missing, so each is checked again.
     for tag in "${tags[@]}"; do cr_check_folder "$tag"; done
     return 0
-)
+}
 
 # cr_is_closed FOLDER succeeds if what is in it cannot be looked up.
 cr_is_closed() {
@@ -53,11 +55,11 @@ cr_check_folder() {
 
 # Prints the files in $files, but for those that are too large or not regular.
 cr_print_files() {
-    local odd
+    export cr_odd
     # A file that goes in the meantime is missing, so the complaints of find do not count.
-    odd=$(find "${files[@]}" -prune \( ! -type f -o -name '*.events*' -size +1024k -o ! -name tasks -size +49152k \) \
-        -print 2>/dev/null)
-    printf '%s\n' "$wanted" "${files[@]}" | cr_odd=$odd cr_print
+    cr_odd=$(exec find "${files[@]}" -prune \
+        \( ! -type f -o -name '*.events*' -size +1024k -o ! -name tasks -size +49152k \) -print 2>/dev/null)
+    printf '%s\n' "$wanted" "${files[@]}" | cr_print
 }
 
 # cr_add_file FILE adds the file to $files. It fails unless the file is there to be read.
@@ -103,9 +105,9 @@ cr_resolve() {
 }
 
 # Reads lines of "want TAG TASK..." and then the names of files, and prints those files less the labels and notes of
-# other tasks. One awk does the reading, as bash would take ten times as long.
+# other tasks. One awk does the reading, as bash would take ten times as long. It takes the place of the shell.
 cr_print() {
-    awk '
+    exec awk '
         BEGIN { count = split(ENVIRON["cr_odd"], names, "\n"); for (i = 1; i <= count; i++) odd[names[i]] }
         function show_labels(file, tag,    task, line) {
             for (task = 0; task < last[tag] && (getline line < file) > 0; task++)
