@@ -38,6 +38,12 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
 # whereas the loop's own checks do not, and so stay in force. To get those tracebacks, set PYTHONASYNCIODEBUG.
 if not os.environ.get("PYTHONASYNCIODEBUG"):
     asyncio.BaseEventLoop.get_debug = lambda loop: False
+    asyncio.constants.DEBUG_STACK_DEPTH = 0
+
+# C.UTF-8 differs from C only in its characters. But under that name, every program that starts loads twelve files.
+if os.environ.get("LANG") == "C.UTF-8":
+    os.environ["LANG"] = "C"
+    os.environ.setdefault("LC_CTYPE", "C.UTF-8")
 
 
 def pytest_configure(config):
