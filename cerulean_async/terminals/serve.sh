@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # The loop by which a shell serves requests; protocol.py is the client. It must run on bash 3.2.
 #
-# Request:  "NONCE SIZE LENGTH PIPES\n", a script of LENGTH bytes, a NUL, then SIZE bytes of input ("-": all that follows).
-#           PIPES is "shared" if the script may write straight to the link, and otherwise "own".
+# Request:  "NONCE SIZE LENGTH PIPES\n", a script of LENGTH bytes, a NUL, then SIZE bytes of input ("-": all that
+#           follows). PIPES is "shared" if the script may write straight to the link, and otherwise "own".
 # Reply:    on both streams "NONCE\n" and the output; then "NONCE CODE\n" on stdout and "NONCE\n" on stderr.
 # The client then acknowledges with a newline. A script cut short by a disconnect has no NUL, and never runs.
 

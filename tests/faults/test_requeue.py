@@ -168,8 +168,10 @@ async def test_job_that_dies_with_the_daemon_above_it_is_a_node_failure(kind):
     async with private_cluster(kind, EXTRA_CONFIG="JOB_DEFAULT_LEASE_DURATION = 20") as (cluster, daemons):
         scheduler = cluster.connect()
         job_id = await start_gated(cluster, scheduler, setup="echo $(ps -o ppid= -p $PPID) $PPID $$ >processes")
+        daemon, wrapper, command = (await cluster.read("processes")).split()
 
-        await daemons.admin(f"kill -KILL $(<{cluster.folder}/processes)")
+        # On a node that fails they all die at once. So none may live to see, and report, the death of another.
+        await daemons.admin(f"kill -STOP {daemon}; kill -KILL {wrapper} {command} {daemon}")
 
         info = await scheduler.wait(job_id, timeout=200)
         assert (info.outcome, info.exit_code, starts(cluster)) == (Outcome.NODE_FAILURE, None, 1), info

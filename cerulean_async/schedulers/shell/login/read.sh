@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # Reading the records of many jobs in one request. The engine calls cr_read, whose variables the other functions share.
-# This is the most frequent request, and each `exec` saves it a fork.
+# This request is frequent, and each `exec` saves it a fork.
 
 # Reads lines of "POINTER TASK...", where POINTER is jobs/TAG, keys/KEY or ids/NUMBER, and prints what the record holds
 # on those tasks: each file's name, then its lines behind a space.
