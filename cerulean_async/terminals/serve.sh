@@ -9,6 +9,8 @@
 # Passes the request's input on, then watches the link. If that closes before the acknowledgement, it kills the request.
 _cerulean_feed() {
     local size=$1
+    trap '' TERM
+    echo # This tells _cerulean_answer to begin.
     [[ $size == - ]] && exec cat
     if ((size > 0)); then
         head -c "$size" || kill -KILL 0
@@ -31,6 +33,11 @@ _cerulean_run() {
 
 # Runs the script and writes the reply.
 _cerulean_answer() {
+    # A command's `kill 0` is meant for its own processes, and must not end the reply.
+    trap '' TERM
+    # Wait until _cerulean_feed runs. Before that, a signal from the script could end only one of the two, and the
+    # other would wait for ever.
+    read -r -t 99999999 _
     printf '%s\n' "$_cerulean_nonce"
     printf '%s\n' "$_cerulean_nonce" >&2
     if [[ $_cerulean_pipes == shared ]]; then
@@ -59,12 +66,6 @@ _cerulean_read_request() {
     LC_ALL=C IFS='' read -r -d '' _cerulean_script && _cerulean_script=$bulk$_cerulean_script
 }
 
-# Ends the shell, and the request that is under way.
-_cerulean_stop() {
-    kill -KILL %% 2>/dev/null
-    exit
-}
-
 # Serves requests until the input ends.
 _cerulean_serve() {
     # Undo what a profile may have set. Job control gives each request a process group of its own.
@@ -72,7 +73,7 @@ _cerulean_serve() {
     shopt -u dotglob failglob nocaseglob nocasematch nullglob xpg_echo
     unset IFS
     trap - ERR DEBUG EXIT
-    trap _cerulean_stop HUP TERM
+    trap 'kill -KILL %% 2>/dev/null; exit' HUP TERM
     unalias -a
     # Functions such as a `cd` that lists the folder, or an `rm` that asks, are meant for a person.
     # shellcheck disable=SC2046
@@ -82,10 +83,7 @@ _cerulean_serve() {
     # shellcheck disable=SC2046
     export -f $(compgen -A function -X '_cerulean_*') >/dev/null 2>&1
     while _cerulean_read_request; do
-        # A command's `kill 0` is meant for its own processes. Both halves ignore it from birth, as it may come at once.
-        trap '' TERM
         _cerulean_feed "$_cerulean_size" | _cerulean_answer 4>&2 &
-        trap _cerulean_stop TERM
         wait %% 2>/dev/null || exit
         # What is left of a stream that the command did not read to its end is data, not requests.
         [[ $_cerulean_size != - ]] || exit
