@@ -8,8 +8,6 @@ QUICK := concurrency jobs test_errors.py terminals/test_contract.py files/test_p
 	schedulers/dialects schedulers/engine schedulers/test_bad_input.py functions/test_chunks.py functions/test_retries.py \
 	campaigns/policy campaigns/test_files.py campaigns/test_templates.py
 MAY_START_DAEMONS = [ "$(TESTBED)" != off ] && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release
-# Without cached bytecode, each worker of pytest compiles all the tests anew.
-unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-site test-sites test-oldest quick lint docs bench testbed testbed-down
 

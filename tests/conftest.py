@@ -11,7 +11,6 @@ schedulers over SSH. Markers change that:
 """
 
 import asyncio
-import compileall
 import gc
 import itertools
 import os
@@ -20,7 +19,6 @@ import signal
 import pytest
 from hypothesis import settings
 
-import cerulean_async
 from cerulean_async import LocalTerminal, OpenSshTerminal, SshTerminal
 from tests.kit import testbed
 from tests.kit.clusters import EXTERNAL_URL, ONE_OF_EACH, daemons_for, open_cluster
@@ -40,6 +38,9 @@ if not os.environ.get("PYTHONASYNCIODEBUG"):
     asyncio.BaseEventLoop.get_debug = lambda loop: False
     asyncio.constants.DEBUG_STACK_DEPTH = 0
 
+# With this set, each worker, and each Python that a test starts, would compile the package and the tests anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # C.UTF-8 differs from C only in its characters. But under that name, every program that starts loads twelve files.
 if os.environ.get("LANG") == "C.UTF-8":
     os.environ["LANG"] = "C"
@@ -48,9 +49,6 @@ if os.environ.get("LANG") == "C.UTF-8":
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: spends half a minute or more waiting, and so is started early")
-    if not hasattr(config, "workerinput"):
-        # Many tests start a Python. Under PYTHONDONTWRITEBYTECODE, each would compile the package anew.
-        compileall.compile_dir(cerulean_async.__path__[0], quiet=2)
 
 
 def pytest_generate_tests(metafunc):
