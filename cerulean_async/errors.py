@@ -118,6 +118,10 @@ class UnknownJobError(CeruleanError, LookupError):
     """Neither the scheduler nor the record knows the id."""
 
 
+class JobStateError(CeruleanError):
+    """The job is not in a state that allows the call, such as a `signal` to one that waits. Nothing was changed."""
+
+
 class SubmitRefusedError(CeruleanError):
     """The scheduler rejected the job. No job exists, and the key is free: correct the description."""
 

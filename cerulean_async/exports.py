@@ -9,6 +9,7 @@ from cerulean_async.errors import (
     DeadlineError,
     HostKeyError,
     InvalidInputError,
+    JobStateError,
     KeyConflictError,
     LoginError,
     OutputLimitError,
@@ -26,7 +27,7 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.functions.errors import RemoteError, RemoteTraceback, WorkerDiedError
 from cerulean_async.functions.pool import FunctionPool
 from cerulean_async.functions.progress import MapProgress
-from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, Outcome
+from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, JobUsage, Outcome, QueueInfo
 from cerulean_async.jobs.current import CurrentJob, current_job
 from cerulean_async.schedulers.backend import ClusterInfo
 from cerulean_async.schedulers.kinds import (
@@ -55,7 +56,9 @@ __all__ = [
     "InvalidInputError",
     "JobDescription",
     "JobInfo",
+    "JobStateError",
     "JobStatus",
+    "JobUsage",
     "KeyConflictError",
     "LocalTerminal",
     "LoginError",
@@ -65,6 +68,7 @@ __all__ = [
     "OutputLimitError",
     "PartialSubmitError",
     "QueueFullError",
+    "QueueInfo",
     "RecordError",
     "RemoteError",
     "RemotePath",

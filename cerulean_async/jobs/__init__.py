@@ -5,19 +5,35 @@ A caller writes a `JobDescription`, a submit freezes it into a `JobSpec`, and a 
 
 from cerulean_async.jobs.description import Fallback, JobDescription, StrPath
 from cerulean_async.jobs.hostlist import expand_hostlist
-from cerulean_async.jobs.info import JobInfo, JobStatus, Outcome
-from cerulean_async.jobs.spec import MAX_LIST_SIZE, JobSpec, ResourceSpec, check_passable, fingerprint, snapshot
+from cerulean_async.jobs.info import JobInfo, JobStatus, JobUsage, Outcome
+from cerulean_async.jobs.queues import QueueInfo
+from cerulean_async.jobs.script import BatchScript
+from cerulean_async.jobs.spec import (
+    DEFAULT_FIELDS,
+    MAX_LIST_SIZE,
+    JobSpec,
+    ResourceSpec,
+    check_defaults,
+    check_passable,
+    fingerprint,
+    snapshot,
+)
 
 __all__ = [
+    "DEFAULT_FIELDS",
     "MAX_LIST_SIZE",
+    "BatchScript",
     "Fallback",
     "JobDescription",
     "JobInfo",
     "JobSpec",
     "JobStatus",
+    "JobUsage",
     "Outcome",
+    "QueueInfo",
     "ResourceSpec",
     "StrPath",
+    "check_defaults",
     "check_passable",
     "expand_hostlist",
     "fingerprint",

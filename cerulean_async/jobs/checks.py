@@ -69,3 +69,9 @@ def count(value: object, field: str, *, least: int = 1) -> int:
     if not least <= int(value) < 2**31:
         raise InvalidInputError(field, f"must be from {least} to {2**31 - 1}, not {value}")
     return int(value)
+
+
+def flag(value: object, field: str) -> bool:
+    if not isinstance(value, bool):
+        raise WrongTypeError(field, "True or False", value)
+    return value

@@ -60,8 +60,12 @@ class JobDescription:
     mpi_processes_per_node: int | None = None
     cpus_per_process: int | None = None
     gpus_per_node: int | None = None
+    gpu_type: str | None = None
+    """The model of GPU, in the site's words, such as `"a100"`. It needs `gpus_per_node`."""
     memory: str | float | None = None
     """For each node: `"4G"`, `"1.5GB"`, or a number of megabytes. Units are binary."""
+    memory_per_cpu: str | float | None = None
+    """In place of `memory`, for sites that refuse a request by node."""
     launcher: Literal["mpirun", "srun"] | None = None
     """Starts the command on all slots, with `environment` forwarded."""
     include_nodes: Sequence[str] = attrs.Factory(list)
@@ -73,6 +77,14 @@ class JobDescription:
     """The ids of jobs that must succeed first."""
     rerunnable: bool = False
     """Whether the scheduler may start the command again after a node failure or pre-emption."""
+    hold: bool = False
+    """Whether the job is submitted on hold, and so waits for `release`."""
+    warn_before: float | timedelta | None = None
+    """The command gets SIGUSR1 at least so many seconds before `time_reserved` runs out."""
+    requeue_on: Sequence[int] = attrs.Factory(list)
+    """The exit codes that put the job back in the queue, under the same id."""
+    max_requeues: int | None = None
+    """How often `requeue_on` may do so, before the job is `FAILED`. Default: 100."""
     notify_email: str | None = None
     """Where the scheduler sends its own mail on failure."""
     extra_scheduler_options: str | Sequence[str] | None = None

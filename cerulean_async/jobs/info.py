@@ -2,6 +2,7 @@
 
 import enum
 from datetime import datetime
+from typing import Any
 
 import attrs
 
@@ -33,6 +34,20 @@ class Outcome(enum.StrEnum):
 
 
 @attrs.frozen(kw_only=True)
+class JobUsage:
+    """What a job that has ended used, in all of its runs. What could not be measured in full is `None`."""
+
+    cpu_time: float | None = None
+    """Seconds, summed over the command and its children."""
+    wall_time: float | None = None
+    """Seconds."""
+    peak_memory: int | None = None
+    """The most megabytes that its processes held together."""
+    cpu_efficiency: float | None = None
+    """The share of the CPUs' time that it used, where 1 means that all of them were busy throughout."""
+
+
+@attrs.frozen(kw_only=True)
 class JobInfo:
     """A job at one moment. What is not known, or not yet, is `None`."""
 
@@ -60,3 +75,20 @@ class JobInfo:
     """Seconds, as the scheduler granted them."""
     memory: int | None = None
     """Megabytes on each node, as the scheduler granted them."""
+    queue_name: str | None = None
+    expected_start: datetime | None = None
+    """When the scheduler expects a waiting job to start, if it says."""
+    usage: JobUsage | None = None
+    """Set once a job that ran has ended."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as JSON can hold them, with times in ISO 8601. This is what the command's `--json` prints."""
+        return attrs.asdict(self, value_serializer=lambda _instance, _field, value: _as_json(value))
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, enum.Enum):
+        return value.value
+    return list(value) if isinstance(value, tuple) else value

@@ -17,6 +17,13 @@ from cerulean_async.jobs.description import Fallback, JobDescription
 MAX_LIST_SIZE = 127 * 1024
 """The most bytes in a list of names that a scheduler gets as one argument. It leaves room for the option's name."""
 
+DEFAULT_FIELDS = (
+    "queue_name", "account", "time_reserved", "num_nodes", "mpi_processes_per_node", "cpus_per_process",
+    "gpus_per_node", "gpu_type", "memory", "memory_per_cpu", "include_nodes", "exclude_nodes", "notify_email",
+    "extra_scheduler_options",
+)  # fmt: skip
+"""The fields for which a scheduler can have defaults."""
+
 _MAX_DESCRIPTION_SIZE = 2**20
 # A word is one argument or one variable. Linux passes a program at most 128 KiB in each, and by default 2 MiB in all,
 # of which 64 KiB are left here for the login environment. Each word also costs a pointer and a NUL.
@@ -36,11 +43,17 @@ class ResourceSpec:
     mpi_processes_per_node: int | None = None
     cpus_per_process: int | None = None
     gpus_per_node: int | None = None
+    gpu_type: str | None = None
     memory: int | None = None
+    memory_per_cpu: int | None = None
     include_nodes: tuple[str, ...] = ()
     exclude_nodes: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     rerunnable: bool = False
+    hold: bool = False
+    warn_before: int | None = None
+    requeue_on: tuple[int, ...] = ()
+    max_requeues: int | None = None
     notify_email: str | None = None
     extra_scheduler_options: str | None = None
     system_out_file: str | None = None
@@ -131,6 +144,19 @@ def snapshot(description: object) -> JobSpec:
         raise InvalidInputError("include_nodes", f"names fewer hosts than num_nodes ({resources.nodes})")
     rest = {field: value for field, value in fields.items() if field not in _RESOURCE_FIELDS}
     return JobSpec(resources=resources, size=size, set_fields=fields, **rest)
+
+
+def check_defaults(defaults: object, field: str) -> dict[str, Any]:
+    """Check a scheduler's defaults for the resources of its jobs. An error's field is as in `job_defaults.memory`."""
+    if not isinstance(defaults, Mapping):
+        raise WrongTypeError(field, "a dict", defaults)
+    for name in defaults:
+        if name not in DEFAULT_FIELDS:
+            raise InvalidInputError(f"{field}.{name}", f"is none of the resources: {', '.join(DEFAULT_FIELDS)}")
+    checked = {name: _CHECKS[name](value, f"{field}.{name}") for name, value in defaults.items() if value is not None}
+    if "memory" in checked and "memory_per_cpu" in checked:
+        raise InvalidInputError(f"{field}.memory_per_cpu", "cannot be set beside memory")
+    return {name: value for name, value in checked.items() if value}
 
 
 def fingerprint(specs: Iterable[JobSpec]) -> str:
@@ -230,10 +256,16 @@ def _list_of(check: Callable[[object, str], str]) -> Callable[[object, str], tup
     return check_each
 
 
-def _flag(value: object, field: str) -> bool:
-    if not isinstance(value, bool):
-        raise WrongTypeError(field, "True or False", value)
-    return value
+def _whole_seconds(value: object, field: str) -> int:
+    return math.ceil(units.seconds(value, field))
+
+
+def _exit_codes(value: object, field: str) -> tuple[int, ...]:
+    """Accept codes that a command can choose. Those above 128 stand for the signal that ended it."""
+    codes = sorted({checks.count(code, field) for code in checks.items(value, field)})
+    if codes and codes[-1] > 128:
+        raise InvalidInputError(field, f"{codes[-1]} cannot be told from a death by a signal; use a code up to 128")
+    return tuple(codes)
 
 
 # The check of each field of `JobDescription`.
@@ -251,17 +283,23 @@ _CHECKS: dict[str, Callable[[object, str], Any]] = {
     "system_err_file": checks.path,
     "queue_name": _matching(r"[\w*@][\w.,@*+-]*", "a queue's name"),
     "account": _matching(r"\w[\w.:/@+-]*", "an account's name"),
-    "time_reserved": lambda value, field: math.ceil(units.seconds(value, field)),
+    "time_reserved": _whole_seconds,
     "num_nodes": checks.count,
     "mpi_processes_per_node": checks.count,
     "cpus_per_process": checks.count,
     "gpus_per_node": lambda value, field: checks.count(value, field, least=0),
+    "gpu_type": _matching(r"\w[\w.+-]*( [\w.+-]+)*", "a model of GPU"),
     "memory": units.megabytes,
+    "memory_per_cpu": units.megabytes,
     "launcher": _matching("mpirun|srun", '"mpirun" or "srun"'),
     "include_nodes": _list_of(_matching(r"\w[\w.-]*", "a host's name")),
     "exclude_nodes": _list_of(_matching(r"\w[\w.-]*", "a host's name")),
     "after": _list_of(checks.filled),
-    "rerunnable": _flag,
+    "rerunnable": checks.flag,
+    "hold": checks.flag,
+    "warn_before": _whole_seconds,
+    "requeue_on": _exit_codes,
+    "max_requeues": checks.count,
     "notify_email": _matching(r"\w[\w.%+'=-]*(@[\w.-]+)?", "a mail address"),
     "extra_scheduler_options": _lines,
 }

@@ -1,13 +1,13 @@
 """What stands behind a `Scheduler`, as interfaces. `engine/backend.py` implements them for real clusters."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import attrs
 
-from cerulean_async.jobs import JobDescription, JobInfo, JobSpec, JobStatus
-from cerulean_async.terminals import Terminal
+from cerulean_async.jobs import BatchScript, JobDescription, JobInfo, JobSpec, JobStatus, QueueInfo
+from cerulean_async.terminals import CommandResult, Terminal
 
 T = TypeVar("T")
 
@@ -25,6 +25,7 @@ class Settings:
     command_timeout: float
     submit_timeout: float
     grace_period: float
+    job_defaults: Mapping[str, Any] = attrs.Factory(dict)
 
 
 @attrs.frozen(kw_only=True)
@@ -100,8 +101,8 @@ class Backend(PoolSupport, Protocol):
     async def aclose(self) -> None:
         """Stop all background work. The backend can be used again afterwards."""
 
-    def supports(self, field: str) -> bool:
-        """Whether it can honour this field, which `JobDescription` is known to have."""
+    def supports(self, name: str) -> bool:
+        """Whether it can honour this, which is known to be a field of `JobDescription` or a method of `Scheduler`."""
 
     async def describe(self) -> ClusterInfo:
         """Connect if need be, and say what is there."""
@@ -111,6 +112,9 @@ class Backend(PoolSupport, Protocol):
 
     async def submit_many(self, specs: Sequence[JobSpec], key: str | None, max_running: int | None) -> list[str]:
         """Return an id for each job, in order. There is at least one."""
+
+    async def submit_script(self, script: BatchScript, key: str | None) -> list[str]:
+        """Return the id of the script's job, or one for each task of its array."""
 
     async def run(self, spec: JobSpec, key: str | None) -> JobInfo:
         """Submit the job, and wait for its end."""
@@ -133,6 +137,9 @@ class Backend(PoolSupport, Protocol):
     def as_completed(self, job_ids: Sequence[str]) -> AsyncGenerator[JobInfo, None]:
         """Yield each job as it ends. The caller closes the generator."""
 
+    def watch(self, job_id: str) -> AsyncGenerator[JobInfo, None]:
+        """Yield the job as it is now, and at each change of status or reason. The caller closes the generator."""
+
     def follow(self, job_id: str, stream: str, offset: int, errors: str) -> AsyncGenerator[str, None]:
         """Yield the job's output until it ends. The caller closes the generator."""
 
@@ -142,8 +149,23 @@ class Backend(PoolSupport, Protocol):
     async def withdraw(self, job_id: str) -> bool:
         """Cancel the job only if it has not started, and return whether it is now certain never to run."""
 
-    async def list_jobs(self) -> list[JobInfo]:
-        """Return the jobs on record, oldest first."""
+    async def hold(self, job_id: str) -> None:
+        """Keep a waiting job from starting. It raises `JobStateError` for any other."""
+
+    async def release(self, job_id: str) -> None:
+        """Lift the user's hold, if the job has one."""
+
+    async def signal(self, job_id: str, name: str) -> None:
+        """Send a running job a signal, named as in `USR1`. It raises `JobStateError` for any other job."""
+
+    async def list_jobs(self, active: bool, foreign: bool) -> list[JobInfo]:
+        """Return the jobs on record, oldest first: all or the unfinished ones, without or with those of other tools."""
+
+    async def queues(self) -> list[QueueInfo]:
+        """Return the cluster's queues."""
+
+    async def native(self, command: str, arguments: Sequence[str], timeout: float | None) -> CommandResult:
+        """Run bash code on the terminal, with the prefix in force."""
 
     async def forget(self, job_id: str) -> bool:
         """Remove the job's record and key, unless it or a child is unfinished. Return whether they were removed."""

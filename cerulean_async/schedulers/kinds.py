@@ -1,6 +1,7 @@
 """The public class of each scheduler, which joins the engine to a dialect, and the register of them all."""
 
-from typing import TypedDict, Unpack
+from collections.abc import Mapping
+from typing import Any, TypedDict, Unpack
 
 from cerulean_async.jobs import StrPath
 from cerulean_async.schedulers.dialects import Dialect
@@ -21,6 +22,7 @@ class SchedulerSettings(TypedDict, total=False):
     command_timeout: float
     submit_timeout: float
     grace_period: float
+    job_defaults: Mapping[str, Any] | None
 
 
 class SlurmScheduler(Scheduler):

@@ -3,20 +3,36 @@
 import asyncio
 import contextlib
 import numbers
-from collections.abc import AsyncIterator, Iterable
+import signal as signals
+from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import timedelta
-from typing import Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import attrs
 
 from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import TRANSIENT_ERRORS, DeadlineError, InvalidInputError, WrongTypeError, locate
-from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, StrPath, checks, units
-from cerulean_async.jobs.code import code
+from cerulean_async.files.path import RemotePath
+from cerulean_async.jobs import (
+    BatchScript,
+    JobDescription,
+    JobInfo,
+    JobStatus,
+    QueueInfo,
+    StrPath,
+    check_defaults,
+    checks,
+    units,
+)
+from cerulean_async.jobs.code import code, shell_command
+from cerulean_async.jobs.signals import signal_name
 from cerulean_async.schedulers.backend import Backend, ClusterInfo, PoolSupport, Settings
 from cerulean_async.schedulers.dialects import Dialect
 from cerulean_async.schedulers.engine.backend import EngineBackend
-from cerulean_async.terminals import Terminal
+from cerulean_async.schedulers.forward import forward_to_job
+from cerulean_async.schedulers.script_files import read_script
+from cerulean_async.terminals import CommandResult, Terminal
 
 _MAX_KEY_LENGTH = 1000
 _MAX_JOBS_PER_CALL = 1_000_000
@@ -35,6 +51,7 @@ class Scheduler:
         command_timeout: The deadline of each scheduler command.
         submit_timeout: How long `submit` goes on trying through an outage.
         grace_period: How long an ending may take to show, over NFS or in the accounts, before a job is `LOST`.
+        job_defaults: Values for the resources that a job leaves unset, such as `{"account": "project42"}`.
     """
 
     _dialect: Dialect
@@ -51,6 +68,7 @@ class Scheduler:
         command_timeout: float = 60,
         submit_timeout: float = 120,
         grace_period: float = 60,
+        job_defaults: Mapping[str, Any] | None = None,
     ) -> None:
         if not hasattr(self, "_dialect"):
             kinds = ", ".join(kind.__name__ for kind in Scheduler.__subclasses__())
@@ -64,6 +82,7 @@ class Scheduler:
             command_timeout=units.seconds(command_timeout, "command_timeout"),
             submit_timeout=units.seconds(submit_timeout, "submit_timeout"),
             grace_period=units.seconds(grace_period, "grace_period"),
+            job_defaults=check_defaults({} if job_defaults is None else job_defaults, "job_defaults"),
         )
         self._backend = EngineBackend(terminal, self._dialect, settings, type(self).__name__)
 
@@ -85,8 +104,9 @@ class Scheduler:
         await self._backend.aclose()
 
     def supports(self, field: str) -> bool:
-        """Whether this scheduler can honour a field of `JobDescription` at all."""
-        return field in attrs.fields_dict(JobDescription) and self._backend.supports(field)
+        """Whether this scheduler can honour a field of `JobDescription`, or a method of its own, at all."""
+        is_method = isinstance(field, str) and not field.startswith("_") and callable(vars(Scheduler).get(field))
+        return (is_method or field in attrs.fields_dict(JobDescription)) and self._backend.supports(field)
 
     async def describe(self) -> ClusterInfo:
         """Connect, and say what is there."""
@@ -122,6 +142,26 @@ class Scheduler:
                 locate(error, f"descriptions[{position}]")
                 raise
         return await self._backend.submit_many(specs, key, max_running) if specs else []
+
+    async def submit_script(
+        self,
+        script: Path | RemotePath,
+        arguments: Iterable[object] = (),
+        *,
+        working_directory: StrPath | None = None,
+        key: str | None = None,
+    ) -> list[str]:
+        """Submit a batch script as the scheduler's own command would, and return its id, or one for each array task.
+
+        `script` is a `Path` on this machine, or a `RemotePath`. `working_directory` stands for the folder in which you
+        would type that command, and is by default the remote home. A `key` is bound to all three.
+        """
+        words = checks.words(arguments, "arguments")
+        folder = None if working_directory is None else checks.path(working_directory, "working_directory")
+        key = _optional_key(key)
+        text = await read_script(script)
+        checked = BatchScript(path=str(script), text=text, arguments=words, working_directory=folder)
+        return await self._backend.submit_script(checked, key)
 
     async def run(self, description: JobDescription, *, key: str | None = None) -> JobInfo:
         """Submit a job and wait for it. Cancelling the task cancels the job, unless it has a `key`."""
@@ -170,6 +210,15 @@ class Scheduler:
             async for info in endings:
                 yield info
 
+    async def watch(self, job_id: str) -> AsyncIterator[JobInfo]:
+        """The job as it is now, and again at each change of its status or reason. It ends with the job.
+
+        Like `wait`, it rides out lost links and scheduler outages.
+        """
+        async with contextlib.aclosing(self._backend.watch(_job_id(job_id))) as changes:
+            async for info in changes:
+                yield info
+
     async def follow(
         self,
         job_id: str,
@@ -201,9 +250,41 @@ class Scheduler:
         """Cancel the job only if it has not started. `True` means that it never ran, and never will."""
         return await self._backend.withdraw(_job_id(job_id))
 
-    async def list_jobs(self) -> list[JobInfo]:
-        """The jobs on record for this cluster, oldest first."""
-        return await self._backend.list_jobs()
+    async def hold(self, job_id: str) -> None:
+        """Keep a waiting job from starting, until `release`. Any other job raises `JobStateError`."""
+        await self._backend.hold(_job_id(job_id))
+
+    async def release(self, job_id: str) -> None:
+        """Lift your own hold on a job, if it has one. It goes on waiting for its parents, and for its turn."""
+        await self._backend.release(_job_id(job_id))
+
+    async def signal(self, job_id: str, signal: str | signals.Signals) -> None:
+        """Send a running job's command a signal, such as `"USR1"`. Any other job raises `JobStateError`."""
+        await self._backend.signal(_job_id(job_id), signal_name(signal, "signal"))
+
+    def forward(self, job_id: str, port: int) -> contextlib.AbstractAsyncContextManager[int]:
+        """For `async with`: a port on 127.0.0.1 that leads to `port` on the job's first node, once the job runs."""
+        return forward_to_job(self._backend, _job_id(job_id), port)
+
+    async def list_jobs(self, *, active: bool = False, foreign: bool = False) -> list[JobInfo]:
+        """The jobs on record for this cluster, oldest first.
+
+        With `active`, only the unfinished ones, at a cost that does not grow with the number of old jobs.
+        With `foreign`, also those of your jobs in the scheduler's queue that were submitted by other means.
+        """
+        return await self._backend.list_jobs(checks.flag(active, "active"), checks.flag(foreign, "foreign"))
+
+    async def queues(self) -> list[QueueInfo]:
+        """The cluster's queues, with their limits and their load."""
+        return await self._backend.queues()
+
+    async def native(
+        self, command: StrPath, arguments: Iterable[object] = (), *, timeout: float | None = 60
+    ) -> CommandResult:
+        """Run a command as `terminal.run` does, with the `prefix` in force."""
+        return await self._backend.native(
+            shell_command(command, "command"), checks.words(arguments, "arguments"), timeout
+        )
 
     async def forget(self, job_id: str) -> bool:
         """Remove a job's record, key and default output. Unfinished jobs and their parents are spared: `False`."""

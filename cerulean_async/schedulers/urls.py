@@ -66,7 +66,7 @@ def read_settings(url: str, written: Mapping[str, str]) -> dict[str, Any]:
     """
     dialect = _split(url).dialect
     types = _keywords(Scheduler) | _keywords(SCHEDULERS[dialect])
-    del types["state_directory"]  # It has a key and an option of its own.
+    del types["state_directory"], types["job_defaults"]  # They have keys and options of their own.
     settings: dict[str, Any] = {}
     for name, text in written.items():
         if name not in types:

@@ -5,7 +5,7 @@ import collections
 import attrs
 
 from cerulean_async import Outcome
-from cerulean_async.schedulers.dialects.base import Phase, Row
+from cerulean_async.schedulers.dialects import Phase, Row
 from cerulean_async.schedulers.engine.record.format import Header
 
 TAG = "0" * 20

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import Phase
+from cerulean_async.schedulers.dialects import Phase
 from cerulean_async.schedulers.engine.record.events import parse_events
 from cerulean_async.schedulers.engine.record.format import Label, TaskEntry, parse_notes, parse_record
 from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, RuleSettings

@@ -10,7 +10,7 @@ import subprocess
 
 import cerulean_async
 from cerulean_async.jobs.spec import ResourceSpec
-from cerulean_async.schedulers.dialects.base import Submission, version_numbers
+from cerulean_async.schedulers.dialects import Submission, version_numbers
 from tests.kit import testbed
 from tests.kit.private import private_cluster
 from tests.kit.waiting import until

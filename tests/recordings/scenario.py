@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from cerulean_async.schedulers.dialects.base import WHOLE, Dialect, HistoryQuery, JobId, Reply
+from cerulean_async.schedulers.dialects import WHOLE, Dialect, HistoryQuery, JobId, Reply
 from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm

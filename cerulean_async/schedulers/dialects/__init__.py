@@ -5,10 +5,11 @@ The engine and the schedulers' folders import those from here.
 """
 
 from cerulean_async.schedulers.dialects.answers import merge, read_xml_jobs
-from cerulean_async.schedulers.dialects.base import (
+from cerulean_async.schedulers.dialects.base import Dialect, version_numbers
+from cerulean_async.schedulers.dialects.commands import in_chunks, search_log
+from cerulean_async.schedulers.dialects.messages import (
     WHOLE,
     Answer,
-    Dialect,
     HistoryQuery,
     JobId,
     Phase,
@@ -17,9 +18,7 @@ from cerulean_async.schedulers.dialects.base import (
     Row,
     Submission,
     SubmitFailure,
-    version_numbers,
 )
-from cerulean_async.schedulers.dialects.commands import in_chunks, search_log
 from cerulean_async.schedulers.dialects.options.directives import (
     FIELD,
     Syntax,

@@ -8,7 +8,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from cerulean_async.errors import SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import Answer, Reply, Row
+from cerulean_async.schedulers.dialects.messages import Answer, Reply, Row
 
 _ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

@@ -8,14 +8,16 @@ from collections.abc import AsyncGenerator, Sequence
 import anyio
 
 from cerulean_async.concurrency import LoopLocal, cooperatively, wait_shielded
-from cerulean_async.jobs import JobDescription, JobInfo, JobSpec, JobStatus, snapshot
+from cerulean_async.jobs import BatchScript, JobDescription, JobInfo, JobSpec, JobStatus, QueueInfo, snapshot
 from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Settings
 from cerulean_async.schedulers.dialects import Dialect
+from cerulean_async.schedulers.engine import watch
 from cerulean_async.schedulers.engine.clean_ups import CLEAN_UP_WAIT
+from cerulean_async.schedulers.engine.connection import prefix_script
 from cerulean_async.schedulers.engine.engine import Engine
 from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation
 from cerulean_async.schedulers.engine.submit.arrays import SubmitManyCall
-from cerulean_async.terminals import Terminal, transport_of
+from cerulean_async.terminals import CommandResult, Terminal, transport_of
 
 
 class EngineBackend(Backend):
@@ -46,8 +48,8 @@ class EngineBackend(Backend):
     def clean_ups(self) -> CleanUps:
         return self.engine.clean_ups
 
-    def supports(self, field: str) -> bool:
-        return field not in self._dialect.unsupported()
+    def supports(self, name: str) -> bool:
+        return name not in self._dialect.unsupported()
 
     def check(self, description: JobDescription) -> JobSpec:
         spec = self._dialect.interpret(snapshot(description))
@@ -85,6 +87,9 @@ class EngineBackend(Backend):
             if key is None:
                 engine.clean_ups.cancel_jobs(call.key, call.claimed)
             raise
+
+    async def submit_script(self, script: BatchScript, key: str | None) -> list[str]:
+        raise NotImplementedError
 
     async def run(self, spec: JobSpec, key: str | None) -> JobInfo:
         engine = self.engine
@@ -127,17 +132,21 @@ class EngineBackend(Backend):
         context = contextvars.copy_context()
         try:
             async for ref in cooperatively(refs):
-                watch = waiter.watch(ref)
-                watches[watch.future] = watch
-                watch.future.add_done_callback(report, context=context)
+                each = waiter.watch(ref)
+                watches[each.future] = each
+                each.future.add_done_callback(report, context=context)
             del refs
             async for _ in cooperatively(range(len(watches))):
                 ended = await finished.get()
                 waiter.drop(watches.pop(ended))
                 yield ended.result().info(self._dialect)
         finally:
-            for watch in watches.values():
-                waiter.drop(watch)
+            for each in watches.values():
+                waiter.drop(each)
+
+    def watch(self, job_id: str) -> AsyncGenerator[JobInfo, None]:
+        engine = self.engine
+        return watch.changes(engine.connection, engine.status, engine.waiter, self._ref(job_id))
 
     def follow(self, job_id: str, stream: str, offset: int, errors: str) -> AsyncGenerator[str, None]:
         return self.engine.follower.follow(self._ref(job_id).job, stream, offset, errors)
@@ -148,8 +157,23 @@ class EngineBackend(Backend):
     async def withdraw(self, job_id: str) -> bool:
         return await self.engine.canceller.withdraw(self._ref(job_id))
 
-    async def list_jobs(self) -> list[JobInfo]:
-        observations = await self.engine.lister.list_jobs()
+    async def hold(self, job_id: str) -> None:
+        raise NotImplementedError
+
+    async def release(self, job_id: str) -> None:
+        raise NotImplementedError
+
+    async def signal(self, job_id: str, name: str) -> None:
+        raise NotImplementedError
+
+    async def queues(self) -> list[QueueInfo]:
+        return await self.engine.queue_lister.list_queues()
+
+    async def native(self, command: str, arguments: Sequence[str], timeout: float | None) -> CommandResult:
+        return await self.terminal.run(prefix_script(self.settings.prefix) + command, arguments, timeout=timeout)
+
+    async def list_jobs(self, active: bool, foreign: bool) -> list[JobInfo]:
+        observations = await self.engine.lister.list_jobs(active, foreign)
         return [observation.info(self._dialect) async for observation in cooperatively(observations)]
 
     async def forget(self, job_id: str) -> bool:

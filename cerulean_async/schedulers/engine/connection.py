@@ -75,7 +75,7 @@ class Connection:
         self, commands: Sequence[str], *, paths: Iterable[str] = (), timeout: float | None = None
     ) -> RoundTrip:
         """Run commands with the prefix in force. The host's caches of `paths` are refreshed first."""
-        opening = _prefix_script(self.settings.prefix) + refresh_script(paths) + self.dialect.preamble
+        opening = prefix_script(self.settings.prefix) + refresh_script(paths) + self.dialect.preamble
         return await self._run(opening, commands, timeout, own_pipes=True)
 
     async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> RoundTrip:
@@ -146,7 +146,7 @@ class Connection:
         return SetupError(Message(problem, advice, Hint("prefix", f'prefix="{example}"', example), "."))
 
 
-def _prefix_script(prefix: str) -> str:
+def prefix_script(prefix: str) -> str:
     """Bash that runs the user's prefix, and exits if it fails. `set -a` lets a plain assignment reach the commands."""
     prefix = prefix.strip().removesuffix("&&")
     if not prefix:

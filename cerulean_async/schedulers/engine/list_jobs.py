@@ -32,7 +32,7 @@ class JobLister:
         self._status = status
         self._recovery = recovery
 
-    async def list_jobs(self) -> list[Observation]:
+    async def list_jobs(self, active: bool = False, foreign: bool = False) -> list[Observation]:
         tags, _ = await self._store.tags()
         return await self.jobs_of(await self.read_records(tags))
 

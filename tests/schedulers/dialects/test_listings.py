@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cerulean_async import Outcome, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import HistoryQuery, JobId, Phase, Reply
+from cerulean_async.schedulers.dialects import HistoryQuery, JobId, Phase, Reply
 from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm

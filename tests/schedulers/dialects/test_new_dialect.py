@@ -8,7 +8,7 @@ import pytest
 
 from cerulean_async import JobDescription, JobStatus, Outcome, Scheduler, connect
 from cerulean_async.schedulers import kinds, shell
-from cerulean_async.schedulers.dialects.base import Answer, Dialect, Phase, ProbeResult, Row
+from cerulean_async.schedulers.dialects import Answer, Dialect, Phase, ProbeResult, Row
 from tests.kit.waiting import until
 
 

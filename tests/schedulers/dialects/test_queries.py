@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from cerulean_async import Outcome, SetupError
-from cerulean_async.schedulers.dialects.base import HistoryQuery, JobId, Phase, Reply
+from cerulean_async.schedulers.dialects import HistoryQuery, JobId, Phase, Reply
 from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.torque.dialect import Torque

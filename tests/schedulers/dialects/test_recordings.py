@@ -10,7 +10,7 @@ import attrs
 import pytest
 
 from cerulean_async import Outcome, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import Phase, Reply, SubmitFailure
+from cerulean_async.schedulers.dialects import Phase, Reply, SubmitFailure
 from tests.recordings.jobs import ODD_NAME
 from tests.recordings.scenario import DIALECTS, RECORDINGS, Scenario
 

@@ -4,7 +4,7 @@ import pytest
 
 from cerulean_async import InvalidInputError, JobDescription
 from cerulean_async.jobs.spec import snapshot
-from cerulean_async.schedulers.dialects.base import JobId, Reply, Submission
+from cerulean_async.schedulers.dialects import JobId, Reply, Submission
 from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm

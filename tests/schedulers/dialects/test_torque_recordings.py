@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import Outcome, SchedulerUnavailableError, SetupError
-from cerulean_async.schedulers.dialects.base import Phase, Reply, SubmitFailure
+from cerulean_async.schedulers.dialects import Phase, Reply, SubmitFailure
 from cerulean_async.schedulers.dialects.torque.dialect import Torque
 
 RECORDINGS = Path(__file__).parents[2] / "recordings"

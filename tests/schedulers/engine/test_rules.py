@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from cerulean_async import JobStatus, Outcome, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects.base import WHOLE, Phase, Row
+from cerulean_async.schedulers.dialects import WHOLE, Phase, Row
 from cerulean_async.schedulers.engine.record.events import Ending, parse_events
 from cerulean_async.schedulers.engine.record.format import Header, Label, Miss, Record, TaskEntry
 from cerulean_async.schedulers.engine.status.evidence import Depth, Effect, Evidence, Need, RuleSettings

@@ -26,7 +26,7 @@ from cerulean_async import (
 from cerulean_async.concurrency import clock
 from cerulean_async.jobs.spec import snapshot
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects.base import Answer, Phase, ProbeResult, Row
+from cerulean_async.schedulers.dialects import Answer, Phase, ProbeResult, Row
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.queue import Listing
 from cerulean_async.schedulers.engine.record.format import VOID

@@ -10,7 +10,7 @@ from cerulean_async import JobStatus, LoginError, SchedulerUnavailableError
 from cerulean_async.concurrency import clock
 from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects.base import JobId, Phase, Reply, Row
+from cerulean_async.schedulers.dialects import JobId, Phase, Reply, Row
 from cerulean_async.schedulers.engine.connection import RoundTrip
 from cerulean_async.schedulers.engine.record.store import UNREADABLE_TIMEOUT, UnreadableRecordError
 from cerulean_async.schedulers.engine.status.observation import JobRef, Observation

@@ -17,7 +17,7 @@ from cerulean_async.schedulers.dialects import (
     SubmitFailure,
     whole_number,
 )
-from cerulean_async.schedulers.dialects.condor import ads, history, options, submit
+from cerulean_async.schedulers.dialects.condor import ads, history, options, queues, submit
 from cerulean_async.terminals import quote, shell_file
 
 # Prints the submit host's file system domain, if jobs should keep to it. If no machine is in it they would wait for
@@ -69,6 +69,8 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     format_id = staticmethod(ads.format_id)
     list_command = staticmethod(ads.list_command)
     parse_history = staticmethod(history.parse)
+    queues_commands = staticmethod(queues.commands)
+    parse_queues = staticmethod(queues.parse)
 
     def __init__(self, pool: submit.CondorPool | None = None) -> None:
         self._pool = pool

@@ -15,6 +15,7 @@ from cerulean_async.schedulers.dialects import (
     Row,
     Submission,
 )
+from cerulean_async.schedulers.dialects.direct import queues
 from cerulean_async.terminals import join, quote, shell_file
 
 _PS = 'ps -ww -U "$UID" -o pid=,args='
@@ -44,6 +45,9 @@ CERULEAN_JOB_ID=$cr_native
     inherits_environment = True
     bound_to_host = True
     query_pause = 0.05
+
+    queues_commands = staticmethod(queues.commands)
+    parse_queues = staticmethod(queues.parse)
 
     def unsupported(self) -> dict[str, str]:
         fields = ("include_nodes", "exclude_nodes", "notify_email", "extra_scheduler_options")

@@ -13,7 +13,7 @@ from cerulean_async.schedulers.dialects import (
     Submission,
     SubmitFailure,
 )
-from cerulean_async.schedulers.dialects.gridengine import options, qstat, submit
+from cerulean_async.schedulers.dialects.gridengine import options, qstat, queues, submit
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
 from cerulean_async.terminals import join, shell_file
 
@@ -48,6 +48,8 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
 
     read_options = staticmethod(options.read)
     history_commands = staticmethod(qstat.history_commands)
+    queues_commands = staticmethod(queues.commands)
+    parse_queues = staticmethod(queues.parse)
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ from cerulean_async.schedulers.dialects import (
     Syntax,
     whole_number,
 )
-from cerulean_async.schedulers.dialects.slurm import history, listing, options, submit
+from cerulean_async.schedulers.dialects.slurm import history, listing, options, queues, submit
 from cerulean_async.terminals import shell_file
 
 # Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
@@ -77,6 +77,8 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
     array_log = staticmethod(submit.array_log)
     history_commands = staticmethod(history.commands)
     parse_history = staticmethod(history.parse)
+    queues_commands = staticmethod(queues.commands)
+    parse_queues = staticmethod(queues.parse)
 
     def __init__(self, cluster: str | None = None) -> None:
         if cluster is not None and (

@@ -11,7 +11,7 @@ from cerulean_async.schedulers.dialects import (
     SubmitFailure,
 )
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
-from cerulean_async.schedulers.dialects.torque import options, qstat, submit
+from cerulean_async.schedulers.dialects.torque import options, qstat, queues, submit
 from cerulean_async.terminals import join, shell_file
 
 # Beyond this many, elements of an array do not exist until others have run, and behind a dependency they never do.
@@ -48,6 +48,8 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
     parse_listing = staticmethod(qstat.parse_listing)
     history_commands = staticmethod(qstat.history_commands)
     parse_history = staticmethod(qstat.parse_history)
+    queues_commands = staticmethod(queues.commands)
+    parse_queues = staticmethod(queues.parse)
 
     def unsupported(self) -> dict[str, str]:
         return {"exclude_nodes": "name the hosts that will do in include_nodes"}

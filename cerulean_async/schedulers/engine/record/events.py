@@ -45,6 +45,7 @@ class Ending:
     nodes: tuple[str, ...] = ()
     time_reserved: int | None = None
     memory: int | None = None
+    queue_name: str | None = None
 
     def details(self) -> str:
         fields = attrs.asdict(self, filter=lambda field, value: value is not None and field.name != "outcome")

@@ -75,6 +75,8 @@ class Observation:
                 "nodes": row.nodes,
                 "time_reserved": row.time_reserved,
                 "memory": row.memory,
+                "queue_name": row.queue_name,
+                "expected_start": _time(row.expected_start) if self.status is JobStatus.WAITING else None,
             }
         if entry:
             fields |= {
