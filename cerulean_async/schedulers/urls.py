@@ -26,11 +26,11 @@ class _UrlParts(NamedTuple):
 
 
 def connect(
-    url: str,
+    url: str | None = None,
     *,
-    prefix: str = "",
+    prefix: str | None = None,
     ssh_config: StrPath | None = None,
-    state_directory: StrPath = "~/.cerulean",
+    state_directory: StrPath | None = None,
     **options: Any,
 ) -> Scheduler:
     """Build a scheduler that owns its terminal. Nothing is sent until it is used.
@@ -41,7 +41,9 @@ def connect(
             `?slurm_cluster=NAME`.
         options: Any other keyword of that scheduler or that terminal.
     """
-    dialect, transport, address, in_url = _split(url)
+    dialect, transport, address, in_url = _split(checks.text(url, "url"))
+    if state_directory is not None:
+        options["state_directory"] = state_directory
     for name, value in in_url.items():
         if options.get(name) not in (None, value):
             raise InvalidInputError(name, f"differs from the one in the URL, {value}")
@@ -54,7 +56,7 @@ def connect(
     terminal: Terminal = LocalTerminal()
     if transport:
         terminal = _TERMINALS[transport](**{**_parse_address(address), **for_terminal}, ssh_config=ssh_config)
-    scheduler = SCHEDULERS[dialect](terminal, prefix, state_directory=state_directory, **settings)
+    scheduler = SCHEDULERS[dialect](terminal, "" if prefix is None else prefix, **settings)
     backend_of(scheduler).closes_terminal = True
     return scheduler
 
