@@ -1,7 +1,8 @@
 """A stand-in for the commands of Torque 6.1.3 that really runs jobs, with no daemon and no need for root.
 
-It has `qsub`, `qstat -x`, `qdel`, `qhold`, `qrls` and `qmgr -c 'list server'`, and one node, `vm`. Each user has the
-node's 16 cores and sees only their own jobs. It enforces walltime promptly, and no other limit. It sends no mail.
+It has `qsub`, `qstat -x`, `qstat -Q -f`, `qdel`, `qhold`, `qrls`, `qsig`, `pbsnodes -x` and `qmgr -c 'list server'`,
+and one node, `vm`. Each user has the node's 16 cores, and sees and counts only their own jobs. It enforces walltime
+promptly, and no other limit. It sends no mail.
 """
 
 import functools
@@ -12,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 PYTHON = "/usr/bin/python3"
-PROGRAMS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qmgr", "pbs_mom")
-MODULES = ("commands", "mom", "qsub", "server")
+PROGRAMS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qsig", "pbsnodes", "qmgr", "pbs_mom")
+MODULES = ("commands", "mom", "overview", "qsub", "server")
 
 
 def install(

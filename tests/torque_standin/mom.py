@@ -12,6 +12,11 @@ from .server import CORES, DELETED, HOST, ROOT, SPOOL, Server
 WAKE_ON = {signal.SIGCHLD, signal.SIGURG}
 START_FAILED, SHELL_MISSING, OUT_OF_TIME = -2, 254, -11
 GRACE = 0.05
+SIGNALS = (
+    *("HUP", "INT", "QUIT", "ILL", "TRAP", "IOT", "ABRT", "FPE", "KILL", "BUS", "SEGV", "PIPE", "ALRM", "TERM", "URG"),
+    *("STOP", "TSTP", "CONT", "CHLD", "CLD", "TTIN", "TTOU", "IO", "POLL", "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH"),
+    *("USR1", "USR2"),
+)
 
 
 def run():
@@ -40,7 +45,8 @@ def take_turn(sessions):
         free = sorted(set(range(CORES)).difference(*(job["cores"] for job in running.values())))
         while job := next((job for job in server.startable() if job["ppn"] <= len(free)), None):
             cores, free = free[: job["ppn"]], free[job["ppn"] :]
-            sessions[start(job, cores)] = job["Job_Id"]
+            job["session"] = start(job, cores)
+            sessions[job["session"]] = job["Job_Id"]
             server.started(job)
         if not sessions:
             server.mom = None
@@ -82,6 +88,21 @@ def signal_sessions(sessions, number):
                 os.kill(pid, number)
 
 
+def signal_number(name):
+    if name.isdigit():
+        return int(name) if int(name) < signal.NSIG else None
+    name = name.upper().removeprefix("SIG")
+    return getattr(signal, f"SIG{name}") if name in SIGNALS else {"NULL": 0}.get(name)
+
+
+def signal_job(job, number):
+    """Signal every process of the job, the login shell above the script too. TERM goes ahead of KILL."""
+    if number == signal.SIGKILL:
+        signal_sessions([job["session"]], signal.SIGTERM)
+        time.sleep(GRACE)
+    signal_sessions([job["session"]], number)
+
+
 def spooled(job, suffix):
     return f"{SPOOL}/{job['Job_Id']}.{suffix}"
 
@@ -112,16 +133,19 @@ def become(job):
     with open(spooled(job, "nodes"), "w") as file:
         file.write(f"{HOST}\n" * job["ppn"])
     reader, writer = os.pipe()
-    os.write(writer, os.fsencode("'" + job["script"].replace("'", "'\\''") + "'\n"))
+    path = "'" + job["script"].replace("'", "'\\''") + "'"
+    os.write(writer, os.fsencode(f"{path} {job['arguments']}\n"))  # so the shell takes the text of -F for code
+    os.close(writer)
     os.dup2(reader, 0)
     shell = job["shell"] or user.pw_shell
     environment = {
+        "PATH": "/bin:/usr/bin",
+        **job["variables"],
         "HOME": ROOT,  # whose .profile puts the real one back
         "REAL_HOME": user.pw_dir,
         "LOGNAME": user.pw_name,
         "USER": user.pw_name,
         "SHELL": shell,
-        "PATH": "/bin:/usr/bin",
         "ENVIRONMENT": "BATCH",
         "PBS_ENVIRONMENT": "PBS_BATCH",
         "PBS_JOBID": job["Job_Id"],
@@ -139,7 +163,6 @@ def become(job):
         "PBS_VNODENUM": 0,
         "PBS_WALLTIME": job["walltime"],
         "PBS_ARRAYID": job.get("job_array_id"),
-        **job["variables"],
     }
     with contextlib.suppress(OSError):
         os.execve(shell, ["-" + os.path.basename(shell)], {k: str(v) for k, v in environment.items() if v is not None})

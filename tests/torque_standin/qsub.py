@@ -6,10 +6,12 @@ import re
 import sys
 import time
 
-from .server import CORES, HOST, SPOOL, Refusal, take_job_number
+from .server import CORES, HOST, QUEUES, SPOOL, Refusal, take_job_number
 
-WITH_VALUE = "ACMNSWdeijlmoqrt"
-DEFAULT_RESOURCES = {"batch": {"walltime": "01:00:00", "nodes": "1"}, "short": {"walltime": "00:01:00"}, "parked": {}}
+WITH_VALUE = "ACFMNSWdeijlmoqrtvw"
+# A queue's limit is also its default.
+DEFAULT_RESOURCES = {queue: {k.partition(".")[2]: v for k, v in items.items()} for queue, items in QUEUES.items()}
+INHERITED = ("HOME", "LOGNAME", "PATH", "MAIL", "SHELL", "TZ", "LANG")
 DEPENDENCIES = ("afterok", "afternotok", "afterany", "afterokarray", "afteranyarray")
 IDLE_SLOT_LIMIT = 300
 TOO_MUCH = "Job exceeds queue resource limits MSG="
@@ -29,8 +31,8 @@ def parse_words(words):
     for word in words:
         if not word.startswith("-") or word == "-":
             others.append(word)
-        elif word == "-h":
-            options.append(("h", ""))
+        elif word in ("-h", "-V"):
+            options.append((word[1], ""))
         elif word[1] in WITH_VALUE:
             options.append((word[1], word[2:] or next(words, "")))
         else:
@@ -39,26 +41,60 @@ def parse_words(words):
 
 
 def directives(script, prefix):
-    for line in map(str.strip, os.fsdecode(script).split("\n")):
+    lines = iter(os.fsdecode(script).split("\n"))
+    for line in map(str.lstrip, lines):
         if line and not line.startswith("#"):
             return
         if prefix and line.startswith(prefix):
             import shlex
 
+            while line.endswith("\\"):
+                line = line[:-1] + next(lines, "")
             try:
                 yield from parse_words(shlex.split(line[len(prefix) :]))[0]
             except ValueError:
                 raise Refusal(1, "qsub: unmatched \0\n") from None
 
 
+def check_text(script):
+    """qsub makes these checks of a file, and not of its standard input."""
+    if re.search(rb"[^\s!-~]", script[:50]):
+        raise Refusal(4, "qsub: file must be an ascii script\n")
+    if b"\r\n" in script:
+        raise Refusal(4, "qsub: script is written in DOS/Windows text format\n")
+
+
+def parse_variables(text):
+    """The variables of -v. A name with no value takes qsub's own, and one that qsub lacks spoils the next item."""
+    variables, items = {}, text.split(",")
+    while items:
+        name, equals, value = items.pop(0).partition("=")
+        if not name and (equals or items):
+            raise Refusal(3, "invalid -v syntax\n")
+        if value or (equals and not items):
+            variables[name] = value
+        elif name in os.environ:
+            variables[name] = os.environ[name]
+        elif items:
+            variables[name] = ""
+            if not equals:
+                items[0] = items[0][1:]
+    return variables
+
+
 def read_request(arguments):
-    """What the client does by itself: the script and its options, with `l` and `W` parsed."""
+    """What the client does by itself: the script and its options, with `l`, `v` and `W` parsed."""
     pairs, paths = parse_words(arguments)
     try:
         with open(paths[0] if paths else sys.stdin.fileno(), "rb") as file:
             script = file.read()
     except OSError as error:
         raise Refusal(1, f"qsub: script file '{paths[0]}' cannot be loaded - {error.strerror}\n") from None
+    if len(paths) > 1:
+        raise Refusal(2, "[index issues]\n\nusage: qsub [options] [script]\n")
+    if paths:
+        check_text(script)
+    script = script.replace(b"\r\n", b"\n")
     pairs = [*directives(script, dict(pairs).get("C", "#PBS")), *pairs]
     options = {"N": os.path.basename(paths[0]) if paths else "STDIN", "q": "batch", **dict(pairs), "l": {}}
     for item in (item for letter, value in pairs if letter == "l" for item in value.split(",")):
@@ -72,6 +108,10 @@ def read_request(arguments):
             raise illegal(f"-{letter} value")
     if not os.path.isdir(options.get("d", ".")):
         raise illegal("-d value")
+    if not os.path.isdir(options.get("w", ".")):
+        why = f"Requested working directory '{options['w']}' is not a valid directory"
+        raise Refusal(3, f"qsub: {why}\nPlease specify a valid working directory.\n")
+    options["v"] = parse_variables(options.get("v", "")) | (dict(os.environ) if "V" in options else {})
     depend = options.get("W", "").removeprefix("depend=")
     groups = [group.split(":") for group in depend.split(",") if group]
     if any(kind not in DEPENDENCIES for kind, *_ in groups):
@@ -126,13 +166,16 @@ def check_array(request, largest):
 def describe(number, options):
     resources, ppn, walltime = check_resources(options["q"], options["l"])
     name, directory = options["N"] or "none", os.path.abspath(options.get("d", "."))
+    work_directory = options.get("w", directory)
     paths = {}
     for letter in "oe":
-        path = os.path.join(directory, options.get(letter, "").split(":", 1)[-1])
+        path = os.path.join(directory, options[letter].split(":", 1)[-1]) if letter in options else work_directory
         if os.path.isdir(path):
             path = os.path.join(path, "")
         paths[letter] = f"{HOST}:{path}" + (f"{os.path.basename(name)}.{letter}{number}" if path[-1] == "/" else "")
-    inherited = {f"PBS_O_{key}": os.environ[key] for key in ("HOME", "LOGNAME", "PATH", "SHELL") if key in os.environ}
+    variables = options["v"] | {f"PBS_O_{key}": os.environ[key] for key in INHERITED if key in os.environ}
+    if "d" in options:
+        variables["PBS_O_INITDIR"] = os.path.join(os.getcwd(), options["d"])
     return {
         "Job_Id": f"{number}.{HOST}",
         "Job_Name": name,
@@ -148,7 +191,8 @@ def describe(number, options):
         "Output_Path": paths["o"],
         "Rerunable": options.get("r", "y") == "y",
         "Resource_List": resources or None,
-        "init_work_dir": directory,
+        "init_work_dir": work_directory,
+        "arguments": options.get("F", ""),
         "array": None,
         "dependent": bool(options["W"]),
         "directory": "d" in options and directory,
@@ -156,8 +200,8 @@ def describe(number, options):
         "script": f"{SPOOL}/{number}.{HOST}.SC",
         "shell": options.get("S"),
         "walltime": walltime,
-        "variables": inherited
-        | {"PBS_O_HOST": HOST, "PBS_O_SERVER": HOST, "PBS_O_QUEUE": options["q"], "PBS_O_WORKDIR": directory},
+        "variables": variables
+        | {"PBS_O_HOST": HOST, "PBS_O_SERVER": HOST, "PBS_O_QUEUE": options["q"], "PBS_O_WORKDIR": work_directory},
     }
 
 

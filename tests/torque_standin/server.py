@@ -10,6 +10,11 @@ SPOOL = f"{ROOT}/spool/{os.getuid()}"
 HOST = "vm"
 CORES = 16
 DELETED = 271
+QUEUES = {
+    "batch": {"resources_default.walltime": "01:00:00", "resources_default.nodes": "1"},
+    "short": {"resources_max.walltime": "00:01:00", "resources_default.nodes": "1"},
+    "parked": {},
+}
 
 
 class Refusal(Exception):
