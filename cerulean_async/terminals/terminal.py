@@ -1,6 +1,7 @@
 """`Terminal`, the base class of all terminals, and its `run`."""
 
 import abc
+import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
@@ -75,6 +76,14 @@ class Terminal(abc.ABC):
             reserved=False,
         )
         return CommandResult(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+    def forward(self, port: int, host: str = "localhost") -> contextlib.AbstractAsyncContextManager[int]:
+        """For `async with`: a port on 127.0.0.1 that leads to `port` on `host`, as the terminal's machine sees it.
+
+        It uses the terminal's connection. The port survives a reconnect, but connections that are open do not.
+        Entering raises `SetupError` if the server forbids the forward. Nothing has to listen at the target yet.
+        """
+        raise NotImplementedError
 
     @abc.abstractmethod
     async def _log_in(self) -> Link:
