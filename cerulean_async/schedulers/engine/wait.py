@@ -41,17 +41,24 @@ class Watch(PollSchedule):
         self.waiter.drop(self)
 
     def ref_for_poll(self, now: float) -> JobRef:
-        """A job that is not due is in the poll too, as the listing has it anyway. But its record is not read."""
-        depth = Depth.STATUS if self.due <= now else Depth.MINIMAL
-        if self.missing:
-            depth = Depth.FULL
+        depth = self.depth_for_poll(now)
         if depth is not self.ref.depth:
             self.ref = self.ref._replace(depth=depth)
         return self.ref
 
+    def depth_for_poll(self, now: float) -> Depth:
+        """A job that is not due is in the poll too, as the listing has it anyway. But its record is not read."""
+        if self.missing:
+            return Depth.FULL
+        return Depth.STATUS if self.due <= now else Depth.MINIMAL
+
+    def accept(self, observation: Observation) -> bool:
+        """Take what a poll found of the unfinished job. Return whether that poll counts as this job's own."""
+        return True
+
 
 class Waiter:
-    """Serves every `wait`, `as_completed` and `follow` of one engine, through outages."""
+    """Serves every `wait`, `as_completed`, `watch` and `follow` of one engine, through outages."""
 
     def __init__(self, connection: Connection, status: StatusReader) -> None:
         self._connection = connection
@@ -68,16 +75,19 @@ class Waiter:
 
     def watch(self, ref: JobRef) -> Watch:
         """Start to wait for a job. Use the result in a `with`, or `drop` it."""
-        now = clock.now()
-        watch = Watch(now, waiter=self, ref=ref, future=asyncio.get_running_loop().create_future())
+        watch = Watch(clock.now(), waiter=self, ref=ref, future=asyncio.get_running_loop().create_future())
+        self.add(watch)
+        return watch
+
+    def add(self, watch: Watch) -> None:
+        """Like `watch`, for one that the caller has made."""
         self._watches.add(watch)
         self._index(watch)
-        self._poll_at_once(now)
+        self._poll_at_once(watch.quiet_since)
         self._watches_changed.set()
         if not self._poller or self._poller.done():
             self._poller = self._connection.tasks.start(self._poll_while_needed(), expected=Exception)
             self._poller.add_done_callback(self._fail_all_on_error)
-        return watch
 
     def drop(self, watch: Watch) -> None:
         """Stop waiting for a job. It is harmless if that wait is over."""
@@ -198,7 +208,10 @@ class Waiter:
         elif observation.miss and not observation.entry:
             watch.ref = ref._replace(misses=(*ref.misses, observation.miss))
         watch.unreadable_since = None
-        self._reschedule(watch, missing=observation.row is None and not observation.elsewhere)
+        if watch.accept(observation):
+            self._reschedule(watch, missing=observation.row is None and not observation.elsewhere)
+        else:
+            self._next_due = min(self._next_due, watch.due)
 
     def _handle_error(self, watch: Watch, error: Exception) -> None:
         """The error concerns this job alone, so the polls for the others go on as they were."""

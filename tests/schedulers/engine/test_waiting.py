@@ -11,11 +11,13 @@ from cerulean_async.concurrency import clock
 from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.schedulers.backend import Settings
 from cerulean_async.schedulers.dialects import JobId, Phase, Reply, Row
+from cerulean_async.schedulers.engine import watch
 from cerulean_async.schedulers.engine.connection import RoundTrip
 from cerulean_async.schedulers.engine.record.store import UNREADABLE_TIMEOUT, UnreadableRecordError
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
+from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation
 from cerulean_async.schedulers.engine.wait import Waiter
 from tests.kit.virtual_time import in_virtual_time
+from tests.kit.waiting import until
 
 LONGEST_JOURNAL_PAUSE = 0.5
 
@@ -28,6 +30,9 @@ class Cluster:
         self.settings = Settings("", "~", poll_interval, 60, 120, grace_period)
         self.dialect = SimpleNamespace(first_index=0, query_pause=1.0, format_id=str)
         self.polls, self.journal, self.ended, self.missing, self.errors = [], [], set(), set(), {}
+        self.waiting = {}
+        """The reason of each job that is in the queue and does not run."""
+        self.depths = {}
         self.outage = None
         self._waiter = Waiter(self, self)
 
@@ -38,6 +43,9 @@ class Cluster:
                 return clock.now()
 
         return asyncio.create_task(wait())
+
+    def watch(self, number):
+        return watch.changes(self, self, self._waiter, JobRef(JobId(str(number)), f"tag{number}"))
 
     def end(self, number, *, in_journal=True):
         self.ended.add(number)
@@ -56,11 +64,14 @@ class Cluster:
         self.polls.append(clock.now())
         if self.outage:
             raise self.outage
-        for watch, ref in refs:
+        for caller, ref in refs:
             number = int(ref.job.number)
             row = None if number in self.missing else Row(number=ref.job.number, phase=Phase.RUNNING, state="R")
-            status = JobStatus.DONE if number in self.ended else JobStatus.RUNNING
-            yield watch, self.errors.get(number) or Observation(ref.job, status, row)
+            if number in self.waiting:
+                row = Row(number=ref.job.number, phase=Phase.QUEUED, state="Q", reason=self.waiting[number])
+            status = JobStatus.DONE if number in self.ended else row.status if row else JobStatus.RUNNING
+            self.depths[number] = ref.depth
+            yield caller, self.errors.get(number) or Observation(ref.job, status, row)
 
 
 @pytest.mark.parametrize("waiters", [1, 500])
@@ -162,3 +173,119 @@ async def test_nothing_is_asked_once_the_last_waiter_has_gone():
     await cluster.tasks.finish(timeout=3600)
 
     assert clock.now() == 100
+
+
+async def collect(changes):
+    return [(info.status, info.reason) async for info in changes]
+
+
+@in_virtual_time
+async def test_watch_reports_each_change_once_and_through_a_requeue_and_an_outage():
+    cluster = Cluster()
+    cluster.waiting[1] = "Priority"
+    watcher = asyncio.create_task(collect(cluster.watch(1)))
+
+    for step in [
+        lambda: cluster.waiting.update({1: "Resources"}),
+        cluster.waiting.clear,
+        lambda: setattr(cluster, "outage", SchedulerUnavailableError("down")),
+        lambda: cluster.waiting.update({1: "BeginTime"}),
+        lambda: setattr(cluster, "outage", None),
+        cluster.waiting.clear,
+        lambda: cluster.missing.add(1),
+        lambda: cluster.end(1),
+    ]:
+        await asyncio.sleep(100)
+        step()
+
+    waiting, running = JobStatus.WAITING, (JobStatus.RUNNING, None)
+    expected = [(waiting, "Priority"), (waiting, "Resources"), running, (waiting, "BeginTime"), running]
+    assert await watcher == [*expected, (JobStatus.DONE, None)]
+
+
+@pytest.mark.parametrize("watchers", [1, 1000])
+@in_virtual_time
+async def test_watchers_cost_the_same_queries_however_many_they_are_and_however_their_jobs_change(watchers):
+    cluster = Cluster(poll_interval=30)
+    tasks = [asyncio.create_task(collect(cluster.watch(number))) for number in range(watchers)]
+
+    for second in range(300):
+        cluster.waiting = dict.fromkeys(range(watchers), f"reason {second}")
+        await asyncio.sleep(1)
+
+    assert len(cluster.polls) == 13
+    cluster.ended.update(range(watchers))
+    assert {len(seen) for seen in await asyncio.gather(*tasks)} == {14}
+
+
+@in_virtual_time
+async def test_polls_for_others_read_a_watched_jobs_record_only_once_it_has_changed():
+    cluster = Cluster(poll_interval=300)
+    changes = cluster.watch(1)
+    await anext(changes)
+    await asyncio.sleep(1000)
+
+    async def poll_for_another():
+        cluster.depths.clear()
+        cluster.end(2)
+        await cluster.wait(2)
+        return cluster.depths[1]
+
+    assert await poll_for_another() is Depth.MINIMAL
+    cluster.waiting[1] = "BeginTime"
+    assert [await poll_for_another() for _ in range(3)] == [Depth.MINIMAL, Depth.FULL, Depth.MINIMAL]
+    assert (await anext(changes)).reason == "BeginTime"
+    await changes.aclose()
+
+
+@in_virtual_time
+async def test_slow_consumer_holds_up_nobody_and_keeps_only_the_newest_changes():
+    cluster = Cluster(poll_interval=1)
+    slow, quick = cluster.watch(1), asyncio.create_task(collect(cluster.watch(1)))
+    await anext(slow)
+
+    for step in range(watch.MAX_UNREAD + 50):
+        cluster.waiting[1] = str(step)
+        await asyncio.sleep(3)
+    cluster.end(1)
+
+    everything = await quick
+    assert len(everything) == watch.MAX_UNREAD + 52
+    assert await collect(slow) == everything[-watch.MAX_UNREAD - 1 :]
+
+
+@pytest.mark.parametrize("how", ["break", "cancel", "aclose"])
+@in_virtual_time
+async def test_nothing_is_asked_once_the_last_watcher_has_gone(how):
+    cluster = Cluster()
+    if how == "break":
+        async for _ in cluster.watch(1):
+            break
+    elif how == "cancel":
+        watcher = asyncio.create_task(collect(cluster.watch(1)))
+        await until(lambda: cluster.polls)
+        watcher.cancel()
+    else:
+        changes = cluster.watch(1)
+        await anext(changes)
+        await changes.aclose()
+
+    await asyncio.sleep(3600)
+
+    assert len(cluster.polls) == 1
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@in_virtual_time
+async def test_watch_gives_the_changes_before_an_error_and_then_raises_it():
+    cluster = Cluster()
+    changes = cluster.watch(1)
+    await anext(changes)
+    cluster.waiting[1] = "BeginTime"
+    await asyncio.sleep(100)
+    cluster.outage = LoginError("refused")
+    await asyncio.sleep(100)
+
+    assert (await anext(changes)).reason == "BeginTime"
+    with pytest.raises(LoginError):
+        await anext(changes)
