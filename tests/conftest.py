@@ -106,6 +106,21 @@ def pytest_terminal_summary(terminalreporter):
         )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_saved_clusters(tmp_path_factory):
+    """Keeps the tests, and the programs that they start, away from the user's own `clusters.toml`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CERULEAN_CONFIG", str(tmp_path_factory.mktemp("config") / "clusters.toml"))
+        yield
+
+
+@pytest.fixture
+def cluster_file(tmp_path, monkeypatch):
+    """The path of this test's own `clusters.toml`, which does not exist yet."""
+    monkeypatch.setenv("CERULEAN_CONFIG", str(tmp_path / "clusters.toml"))
+    return tmp_path / "clusters.toml"
+
+
 @pytest.fixture
 def folder():
     """A scratch folder that the testbed's user can write too."""

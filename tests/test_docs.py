@@ -34,7 +34,7 @@ _run_blocks()
 
 
 def blocks(page):
-    found = re.findall(r'^( *)```(\w+)(?: title="(.+)")?\n(.*?)^\1```$', page.read_text(), re.MULTILINE | re.DOTALL)
+    found = re.findall(r'^( *)```(\w+)(?: title="([^"]+)")?\n(.*?)^\1```$', page.read_text(), re.MULTILINE | re.DOTALL)
     return [(language, title, textwrap.dedent(code)) for _, language, title, code in found]
 
 

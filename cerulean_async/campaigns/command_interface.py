@@ -105,9 +105,9 @@ class CampaignFile:
         """Return a row of the `attempts` table."""
         return database.read(self.state_file, attempt_table.row, task, attempt)
 
-    def latest_url(self) -> str | None:
-        """Return the URL of the cluster that got the latest job."""
-        return database.read(self.state_file, campaign_tables.latest_url)
+    def latest_place(self) -> str | None:
+        """Return the saved name, or else the URL, of the cluster that got the latest job."""
+        return database.read(self.state_file, campaign_tables.latest_place)
 
     def connect(self, cluster: str, options: Mapping[str, Any]) -> Scheduler:
         """Return a scheduler for the named cluster, with the settings by which it was last reached."""

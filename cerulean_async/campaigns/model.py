@@ -24,6 +24,7 @@ from cerulean_async.campaigns.config.converters import (
 from cerulean_async.campaigns.values import Params
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs.code import shell_command
+from cerulean_async.schedulers import saved_clusters
 
 CONNECTION_KEYS = ("url", "prefix", "ssh_config", "state_directory")
 """The keys of a `Cluster` that are arguments of `connect`."""
@@ -61,6 +62,31 @@ class Cluster:
     max_time: timedelta | None = attrs.field(default=None, converter=time_limit, kw_only=True)
     max_mem: int | None = attrs.field(default=None, converter=megabytes, kw_only=True)
     settings: dict[str, str] = attrs.field(factory=dict, converter=_texts, kw_only=True, hash=False)
+
+
+@attrs.frozen
+class NamedCluster(Cluster):
+    """A cluster that was given by a saved name. It has the URL and the keywords that the name had at that moment.
+
+    The database keeps them, so its jobs can be reached whatever becomes of `clusters.toml`.
+    """
+
+    saved_name: str = attrs.field(kw_only=True)
+    saved_options: dict[str, Any] = attrs.field(kw_only=True, hash=False)
+
+
+def destination_of(cluster: Cluster) -> saved_clusters.Destination:
+    if isinstance(cluster, NamedCluster):
+        return saved_clusters.Destination(cluster.url, cluster.saved_name, cluster.saved_options)
+    return saved_clusters.Destination(cluster.url)
+
+
+def _with_saved_settings(cluster: Cluster) -> Cluster:
+    """Look the cluster up in `clusters.toml`, if its `url` is a name."""
+    if isinstance(cluster, NamedCluster) or not (saved := saved_clusters.resolve(cluster.url)).name:
+        return cluster
+    own = attrs.asdict(cluster, recurse=False) | {"url": saved.url}
+    return NamedCluster(**own, saved_name=saved.name, saved_options=saved.options)
 
 
 def host_of(cluster: Cluster) -> str | None:
@@ -184,6 +210,11 @@ class Properties:
         return Properties(**self._given | other._given)
 
 
+def is_given(properties: Properties, key: str) -> bool:
+    """Whether somebody chose the key's value, even if that is the default."""
+    return key in properties._given  # noqa: SLF001 - A method would be part of the public class.
+
+
 def to_properties(value: Properties | Mapping[str, Any]) -> Properties:
     return keys.build(Properties, value)
 
@@ -277,16 +308,20 @@ def to_stages(values: Iterable[Stage]) -> tuple[Stage, ...]:
     return stages
 
 
-def to_clusters(value: Cluster | str | Mapping[str, Cluster | str]) -> dict[str, Cluster]:
-    """Return clusters by name. One that stands alone is named after its host or scheduler."""
+def to_clusters(value: Cluster | str | Iterable[Cluster | str] | Mapping[str, Cluster | str]) -> dict[str, Cluster]:
+    """Return clusters by name. One that is given none is called by its saved name, its host or its scheduler."""
 
     def cluster(item: object) -> Cluster:
-        return Cluster(item) if isinstance(item, str) else keys.build(Cluster, item)
+        return _with_saved_settings(Cluster(item) if isinstance(item, str) else keys.build(Cluster, item))
 
-    if isinstance(value, Cluster | str):
-        only = cluster(value)
-        return {host_of(only) or only.url: only}
-    clusters = keys.each_value(cluster, value)
+    if isinstance(value, Mapping):
+        clusters = keys.each_value(cluster, value)
+    else:
+        clusters = {}
+        for each in [cluster(value)] if isinstance(value, Cluster | str) else keys.each_item(cluster, value):
+            if (name := destination_of(each).name or host_of(each) or each.url) in clusters:
+                raise ValueError(f"has {name!r} twice; write a mapping, which gives each cluster a name of its own")
+            clusters[name] = each
     if not clusters:
         raise ValueError("needs at least one cluster")
     return clusters

@@ -4,6 +4,7 @@ import pkgutil
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from cerulean_async.cli import errors, options, output
 
@@ -16,6 +17,7 @@ _COMMANDS = {
     "logs": ("commands.logs", "Print a job's output."),
     "cancel": ("commands.cancel", "Cancel jobs."),
     "prune": ("commands.prune", "Remove the records and default output of old jobs."),
+    "clusters": ("commands.clusters", "List the saved clusters, or add one."),
     "doctor": ("commands.doctor", "Check that a cluster is ready for jobs."),
     "campaign": ("campaign.commands", "Run a sweep over one or several clusters."),
 }
@@ -37,6 +39,13 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Click's own would import every subcommand, for its line of help."""
+        names = [
+            CompletionItem(name, help=line) for name, (_, line) in _COMMANDS.items() if name.startswith(incomplete)
+        ]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
     def invoke(self, ctx: click.Context) -> Any:
         output.escape_unencodable_text()
         with errors.exit_on_error():
@@ -55,7 +64,7 @@ def main() -> None:
     """Run batch jobs on Slurm, Torque, HTCondor and Grid Engine, over SSH.
 
     \b
-      export CERULEAN_ON=slurm+ssh://alpha
+      cerulean clusters add alpha slurm+ssh://alpha --default
       cerulean doctor
       cerulean run --time 10m -- ./simulate --steps 1000
     """

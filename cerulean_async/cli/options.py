@@ -11,6 +11,7 @@ from cerulean_async.cli import prompt
 from cerulean_async.errors import InvalidInputError
 
 if TYPE_CHECKING:
+    from cerulean_async.schedulers.saved_clusters import Destination
     from cerulean_async.schedulers.scheduler import Scheduler
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,19 +39,29 @@ class ConnectionOptions:
         return {name: value for name, value in attrs.asdict(self).items() if isinstance(value, str)}
 
 
-def open_scheduler() -> "Scheduler":
-    """Return the scheduler that the command line names. The caller closes it."""
-    from cerulean_async.schedulers.urls import connect, read_settings  # They are imported late so `--help` is quick.
+def open_scheduler(destination: "Destination | None" = None) -> "Scheduler":
+    """Return the scheduler for `destination`, or else the one that the command line names. The caller closes it."""
+    from cerulean_async.schedulers.routes import read_settings  # It is imported late so that `--help` is quick.
 
     options = ConnectionOptions.current()
-    if options.url is None:
-        raise click.UsageError(
-            "Say where: pass --on URL or set CERULEAN_ON, such as to slurm+ssh://HOST, or to direct for this machine."
-        )
-    keywords = options.given() | read_settings(options.url, options.settings)
-    if "+ssh://" in options.url.lower() and prompt.is_possible():
+    destination = destination or _chosen_destination(options.url)
+    keywords = options.given() | read_settings(destination.route, options.settings)
+    keywords.pop("url", None)
+    if destination.route.transport == "ssh" and prompt.is_possible():
         keywords["prompt"] = prompt.ask
-    return connect(**keywords)
+    return destination.connect(keywords)
+
+
+def _chosen_destination(place: str | None) -> "Destination":
+    from cerulean_async.schedulers import saved_clusters  # It is imported late so that `--help` is quick.
+
+    if place is None and not (saved := saved_clusters.SavedClusters.load()).default:
+        advice = f"{saved.describe_names()}, but no default" if saved.names else "`cerulean clusters add` saves a name"
+        raise click.UsageError(
+            "Say where: pass --on or set CERULEAN_ON, such as to slurm+ssh://HOST, or to direct for this machine. "
+            f"{advice}."
+        )
+    return saved_clusters.resolve(place)
 
 
 def parse_duration(text: str) -> float:
@@ -91,17 +102,28 @@ def _store_settings(context: click.Context, option: click.Parameter, pairs: tupl
             settings[name] = value
 
 
-def _connection_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], Any]:
+def _complete_cluster(context: click.Context, option: click.Parameter, begun: str) -> list[str]:
+    from cerulean_async.schedulers import cluster_file  # It is imported late so that `--help` is quick.
+
+    try:
+        names = cluster_file.read(cluster_file.location()).get("clusters")
+    except InvalidInputError:  # A message would land in the middle of the line that is being typed.
+        return []
+    return [name for name in names if name.startswith(begun)] if isinstance(names, dict) else []
+
+
+def _connection_option(flag: str, name: str, metavar: str, text: str, **more: Any) -> Callable[[Any], Any]:
     variable = "CERULEAN_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(
-        flag, name, metavar=metavar, help=text, envvar=variable, expose_value=False, callback=_store_option
+        flag, name, metavar=metavar, help=text, envvar=variable, expose_value=False, callback=_store_option, **more
     )
 
 
-connection_options = together(
-    _connection_option("--on", "url", "URL", "The cluster, such as slurm+ssh://HOST. Default: $CERULEAN_ON."),
+cluster_settings = together(
     _connection_option("--prefix", "prefix", "CODE", "Bash that puts the scheduler on PATH."),
-    _connection_option("--ssh-config", "ssh_config", "FILE", "Read this in place of ~/.ssh/config."),
+    _connection_option(
+        "--ssh-config", "ssh_config", "FILE", "Read this in place of ~/.ssh/config.", type=click.Path(readable=False)
+    ),
     _connection_option("--state-directory", "state_directory", "DIR", "Records on the cluster. Default: ~/.cerulean."),
     click.option(
         "--set",
@@ -114,6 +136,18 @@ connection_options = together(
         callback=_store_settings,
     ),
 )
-"""Every group and subcommand takes these. Their values go to `ConnectionOptions.current()`, and not to its function."""
+"""The options that say how a cluster is used, but not which."""
+
+connection_options = together(
+    _connection_option(
+        "--on",
+        "url",
+        "CLUSTER",
+        "A saved name, or a URL such as slurm+ssh://HOST. Default: $CERULEAN_ON, or else the saved default.",
+        shell_complete=_complete_cluster,
+    ),
+    cluster_settings,
+)
+"""Every subcommand that uses a cluster takes these. Their values go to `ConnectionOptions.current()`."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

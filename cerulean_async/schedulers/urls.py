@@ -1,28 +1,10 @@
-"""From a URL to a scheduler."""
+"""`connect`: from a URL, or the name of a saved cluster, to a scheduler."""
 
-import inspect
-import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
+from typing import Any
 
-from cerulean_async.errors import Hint, InvalidInputError, Message
-from cerulean_async.jobs import StrPath, checks, units
-from cerulean_async.schedulers.dialects import Dialect
-from cerulean_async.schedulers.kinds import SCHEDULERS
-from cerulean_async.schedulers.scheduler import Scheduler, backend_of
-from cerulean_async.terminals import LocalTerminal, OpenSshTerminal, SshTerminal, Terminal
-
-_TERMINALS: dict[str, Callable[..., Terminal]] = {"ssh": SshTerminal, "openssh": OpenSshTerminal}
-
-
-class _UrlParts(NamedTuple):
-    """What a URL says. For this machine, the transport and the address are empty."""
-
-    dialect: type[Dialect]
-    transport: str
-    address: str
-    settings: dict[str, str]
+from cerulean_async.jobs import StrPath
+from cerulean_async.schedulers import saved_clusters
+from cerulean_async.schedulers.scheduler import Scheduler
 
 
 def connect(
@@ -38,98 +20,12 @@ def connect(
     Args:
         url: `SCHEDULER` for this machine, `SCHEDULER+ssh://[user@]host[:port]`, or `SCHEDULER+openssh://...`.
             SCHEDULER is `direct`, `slurm`, `torque`, `condor` or `gridengine`. A URL for Slurm may end in
-            `?slurm_cluster=NAME`.
+            `?slurm_cluster=NAME`. It may also be the name of a cluster in `clusters.toml`, or be left out for that
+            file's default. Arguments other than `None` then win over the file.
+        prefix: Bash that is in force for every scheduler command, such as `module load slurm;`.
+        ssh_config: A file to read in place of `~/.ssh/config`.
+        state_directory: Where records and default output go. Default: `~/.cerulean`.
         options: Any other keyword of that scheduler or that terminal.
     """
-    dialect, transport, address, in_url = _split(checks.text(url, "url"))
-    if state_directory is not None:
-        options["state_directory"] = state_directory
-    for name, value in in_url.items():
-        if options.get(name) not in (None, value):
-            raise InvalidInputError(name, f"differs from the one in the URL, {value}")
-        options[name] = value
-    settings = _taken_by(SCHEDULERS[dialect], options) | _taken_by(Scheduler, options)
-    for_terminal = _taken_by(_TERMINALS[transport], options) if transport else {}
-    if unknown := options.keys() - settings.keys() - for_terminal.keys():
-        scheme = f"{dialect.name}+{transport}" if transport else dialect.name
-        raise InvalidInputError(min(unknown), f"is no setting of {scheme}")
-    terminal: Terminal = LocalTerminal()
-    if transport:
-        terminal = _TERMINALS[transport](**{**_parse_address(address), **for_terminal}, ssh_config=ssh_config)
-    scheduler = SCHEDULERS[dialect](terminal, "" if prefix is None else prefix, **settings)
-    backend_of(scheduler).closes_terminal = True
-    return scheduler
-
-
-def read_settings(url: str, written: Mapping[str, str]) -> dict[str, Any]:
-    """Turn settings from a file or a command line into keywords for `connect`.
-
-    Only the scheduler's own settings are taken, and not the terminal's, so none of them is a secret.
-    """
-    dialect = _split(url).dialect
-    types = _keywords(Scheduler) | _keywords(SCHEDULERS[dialect])
-    del types["state_directory"], types["job_defaults"]  # They have keys and options of their own.
-    settings: dict[str, Any] = {}
-    for name, text in written.items():
-        if name not in types:
-            raise InvalidInputError(name, f"is no setting of {dialect.name}, which has {', '.join(types)}")
-        settings[name] = _seconds(text, name) if types[name] is float else text
-    return settings
-
-
-def _seconds(text: str, name: str) -> float:
-    """Read any number that Python reads, or a duration such as `2m`."""
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = units.read_duration(text, name)
-    return units.seconds(seconds, name)
-
-
-def _split(url: str) -> _UrlParts:
-    place = checks.text(url, "url").strip()
-    with_clusters = {dialect.cluster_setting: dialect for dialect in SCHEDULERS if dialect.cluster_setting}
-    setting = next((setting for setting in with_clusters if f"?{setting}=" in place), None)
-    place, _, cluster = place.partition(f"?{setting}=") if setting else (place, "", "")
-    scheme, separator, address = place.partition("://")
-    kind, plus, transport = scheme.lower().partition("+")
-    dialects = {dialect.name: dialect for dialect in SCHEDULERS}
-    if kind not in dialects or ((plus or separator) and not (separator and transport in _TERMINALS)):
-        raise InvalidInputError(
-            "url",
-            f"must be SCHEDULER, SCHEDULER+ssh://HOST or SCHEDULER+openssh://HOST, "
-            f"where SCHEDULER is one of {', '.join(dialects)}",
-        )
-    if setting and (setting != dialects[kind].cluster_setting or not re.fullmatch(r"[\w.-]+", cluster)):
-        raise InvalidInputError(
-            "url", f"may end in ?{setting}=NAME only for {with_clusters[setting].title}, and with one cluster's name"
-        )
-    return _UrlParts(dialects[kind], transport, address, {setting: cluster} if setting else {})
-
-
-def _keywords(constructor: Callable[..., object]) -> dict[str, object]:
-    """Return the type of each keyword-only parameter."""
-    parameters = inspect.signature(constructor).parameters.values()
-    return {each.name: each.annotation for each in parameters if each.kind is each.KEYWORD_ONLY}
-
-
-def _taken_by(constructor: Callable[..., object], options: dict[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in _keywords(constructor) if name in options}
-
-
-def _parse_address(address: str) -> dict[str, Any]:
-    """Return a terminal's keywords for `[user@]host[:port]`. No message repeats the URL, as it may hold a password."""
-    try:
-        parts = urlsplit(f"//{address}")
-        port = parts.port
-    except ValueError:
-        raise InvalidInputError("url", "has a malformed host or port") from None
-    if parts.password is not None:
-        raise InvalidInputError(
-            "url", Message("must not hold a password; ", Hint("password_in_url", "pass password= instead"))
-        )
-    if not parts.hostname or port == 0 or parts.path.strip("/") or parts.query or parts.fragment:
-        raise InvalidInputError("url", "must end in [user@]host[:port], with nothing after it")
-    host = parts.netloc.rpartition("@")[2]  # `hostname` is in lower case, which would miss an alias.
-    host = (host.rpartition(":")[0] if port else host).strip("[]")
-    return {"host": host, "port": port, "username": unquote(parts.username) if parts.username else None}
+    options |= {"prefix": prefix, "ssh_config": ssh_config, "state_directory": state_directory}
+    return saved_clusters.resolve(url).connect(options)

@@ -36,6 +36,8 @@ class Shell:
         self.folder = folder
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith("CERULEAN_")}
         self.variables |= {"PYTHONPATH": str(Path(__file__).parents[2]), "PYTHONWARNINGS": "error"}
+        self.cluster_file = Path(folder, "clusters.toml")
+        self.variables["CERULEAN_CONFIG"] = str(self.cluster_file)
         for name, value in {"on": url, **settings}.items():
             self.variables |= {f"CERULEAN_{name.upper()}": str(value)} if value else {}
 

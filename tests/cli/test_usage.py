@@ -8,6 +8,7 @@ import attrs
 import click
 import pytest
 
+import cerulean_async
 from cerulean_async import JobDescription
 from cerulean_async.cli import main
 from cerulean_async.cli.commands.run import run
@@ -21,6 +22,7 @@ def here(folder, shell_in):
 
 async def test_help_and_version_load_nothing_heavy(here):
     assert (await here("--version")).stdout == f"cerulean {importlib.metadata.version('cerulean-async')}\n"
+    assert cerulean_async.__version__ == importlib.metadata.version("cerulean-async")
     result = await here.as_a_process("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "  campaign " in result.stdout
     loaded = set(re.findall(r"\| +([\w.]+)$", result.stderr, re.MULTILINE))
@@ -120,5 +122,6 @@ def test_the_reference_names_every_option():
     reference = (Path(__file__).parents[2] / "docs/command.md").read_text()
     context = click.Context(main)
     commands = [main.get_command(context, name) for name in main.list_commands(context) if name != "campaign"]
+    commands += main.get_command(context, "clusters").commands.values()
     flags = {flag for command in commands for option in command.params for flag in option.opts if flag[0] == "-"}
     assert flags - set(re.findall(r"-[\w-]+", reference)) == set()

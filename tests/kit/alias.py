@@ -20,4 +20,5 @@ def environment_with_aliases(home, sshd=None):
     ssh.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {config} "$@"\n')
     ssh.chmod(0o755)
     path = os.pathsep.join([str(ssh.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
-    return {**os.environ, "HOME": str(home), "PATH": path}
+    clusters = home / ".config/cerulean/clusters.toml"
+    return {**os.environ, "HOME": str(home), "PATH": path, "CERULEAN_CONFIG": str(clusters)}

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterable
 from datetime import timedelta
 
-from cerulean_async.campaigns.config.keys import each_item, kind_of, suggestion
+from cerulean_async.campaigns.config.keys import each_item, kind_of
 from cerulean_async.campaigns.values import as_text
 from cerulean_async.jobs import checks, units
+from cerulean_async.jobs.spelling import suggestion
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

@@ -1,13 +1,13 @@
 """Build checked objects from mappings, so that every error names its key's path, as in `jobs[0].resources.cpus`."""
 
 import contextlib
-import difflib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import attrs
 
 from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs.spelling import suggestion
 
 T = TypeVar("T")
 
@@ -77,14 +77,6 @@ def each_item(convert: Callable[[Any], T], values: object) -> tuple[T, ...]:
         with errors_under(f"[{index}]"):
             items.append(convert(value))
     return tuple(items)
-
-
-def suggestion(word: str, choices: Collection[str]) -> str:
-    """Return the end of a message about a misspelt word: the closest choice, or else all of them."""
-    lowered = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower(), lowered, n=1):
-        return f"did you mean {lowered[close[0]]!r}?"
-    return f"the choices are {', '.join(choices)}" if choices else "there are none"
 
 
 def kind_of(value: object) -> str:

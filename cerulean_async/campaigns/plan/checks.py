@@ -9,6 +9,7 @@ from cerulean_async.campaigns.policy import RetryHistory
 from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import snapshot
+from cerulean_async.jobs.spelling import suggestion
 
 MAX_PARAMS_BYTES = 100_000
 
@@ -86,7 +87,7 @@ class TaskChecker:
                 raise InvalidInputError(
                     key,
                     f"{{{{{name}}}}} is not a parameter of task {number} ({summary(params)}); "
-                    + keys.suggestion(name, list(params)),
+                    + suggestion(name, list(params)),
                 )
         for key, template in self._with_arithmetic.items():
             with keys.errors_under(key):

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import attrs
 
-from cerulean_async.campaigns.config.keys import suggestion
 from cerulean_async.campaigns.model import Cluster, Properties, Stage
 from cerulean_async.campaigns.plan import parameters, templates, transfers
 from cerulean_async.campaigns.reports import Event
 from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs.spelling import suggestion
 
 
 @attrs.frozen

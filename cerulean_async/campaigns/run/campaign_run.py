@@ -10,7 +10,7 @@ import attrs
 
 from cerulean_async.campaigns import notifications
 from cerulean_async.campaigns.errors import CampaignStateError
-from cerulean_async.campaigns.model import Cluster
+from cerulean_async.campaigns.model import Cluster, is_given
 from cerulean_async.campaigns.plan import parameters, transfers
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.plan.tasks import PlannedTasks, expand_campaign, expand_stage
@@ -42,7 +42,9 @@ class CampaignRun:
         signatures = {plan.name: await _parameter_signatures(plan) for plan in self.plans}
         tasks = await asyncio.to_thread(expand_campaign, self.plans)
         self._expanded_from = {name: signatures[name] for name in tasks}
-        options = {"poll_interval": min(plan.properties.poll_interval for plan in self.plans), **self.connect_options}
+        options = dict(self.connect_options)
+        if any(is_given(plan.properties, "poll_interval") for plan in self.plans):  # If not, a saved one holds.
+            options.setdefault("poll_interval", min(plan.properties.poll_interval for plan in self.plans))
         async with (
             open_session(self.state_file, options, self.emit) as session,
             contextlib.aclosing(OwnedTasks()) as background,

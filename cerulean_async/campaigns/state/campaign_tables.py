@@ -3,7 +3,7 @@
 import json
 from sqlite3 import Connection
 
-from cerulean_async.campaigns.model import CONNECTION_KEYS, Cluster, Stage
+from cerulean_async.campaigns.model import CONNECTION_KEYS, Cluster, NamedCluster, Stage, destination_of
 
 
 def begin_run(db: Connection, stages: list[Stage], clusters: dict[str, Cluster]) -> None:
@@ -27,13 +27,16 @@ def stage_names(db: Connection) -> list[str]:
 
 def load_clusters(db: Connection) -> dict[str, Cluster]:
     """Return how each cluster was last reached."""
-    return {name: Cluster(**json.loads(text)) for name, text in db.execute("SELECT name, settings FROM clusters")}
+    return {name: _from_settings(text) for name, text in db.execute("SELECT name, settings FROM clusters")}
 
 
-def latest_url(db: Connection) -> str | None:
-    """Return the URL of the cluster that got the latest job."""
+def latest_place(db: Connection) -> str | None:
+    """Return the saved name, or else the URL, of the cluster that got the latest job."""
     row = db.execute("SELECT cluster FROM attempts ORDER BY id DESC LIMIT 1").fetchone()
-    return load_clusters(db)[row["cluster"]].url if row else None
+    if row is None:
+        return None
+    destination = destination_of(load_clusters(db)[row["cluster"]])
+    return destination.name or destination.url
 
 
 def set_identity(db: Connection, name: str, cluster: Cluster, identity: str) -> str | None:
@@ -61,4 +64,10 @@ def set_uploaded(db: Connection, cluster: str, target: str, signature: str) -> N
 
 
 def _settings(cluster: Cluster) -> str:
-    return json.dumps({key: getattr(cluster, key) for key in (*CONNECTION_KEYS, "settings")})
+    saved = ("saved_name", "saved_options") if isinstance(cluster, NamedCluster) else ()
+    return json.dumps({key: getattr(cluster, key) for key in (*CONNECTION_KEYS, "settings", *saved)})
+
+
+def _from_settings(text: str) -> Cluster:
+    settings = json.loads(text)
+    return NamedCluster(**settings) if "saved_name" in settings else Cluster(**settings)

@@ -64,6 +64,6 @@ def _load(file: CampaignFile, login_options: dict[str, Any]) -> Campaign:
 def _refuse_if_it_ran_elsewhere(file: CampaignFile) -> None:
     """A forgotten --on must not start the rest of a cluster's work on a laptop or a login node."""
     with contextlib.suppress(CampaignStateError):
-        if (url := file.latest_url()) not in (None, "direct") and not file.names_clusters():
-            message = f"the campaign last ran elsewhere. Pass --on {url}, or --on direct for this machine."
+        if (place := file.latest_place()) not in (None, "direct") and not file.names_clusters():
+            message = f"the campaign last ran elsewhere. Pass --on {place}, or --on direct for this machine."
             raise errors.CommandError(message, errors.WRONG_USE)
