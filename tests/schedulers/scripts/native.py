@@ -1,0 +1,132 @@
+"""Submitting a script by a scheduler's own command, and reading back what became of it, without the package's help."""
+
+import re
+import shlex
+from xml.etree import ElementTree
+
+import attrs
+
+from tests.kit.waiting import is_empty, until
+
+
+@attrs.frozen
+class Task:
+    """A job, or one task of an array, as its scheduler reports it."""
+
+    job_id: str
+    number: int
+    """The number that the task knows as its job's."""
+    exit_code: int
+    reruns: bool
+    resources: dict
+
+
+class Slurm:
+    VARIABLES = r"(SLURM|SBATCH|SRUN|PBS).*|ENVIRONMENT|HOSTNAME|TMPDIR|CUDA_VISIBLE_DEVICES"
+    # A process id, and which of a node's GPUs happened to be free.
+    VARYING = ("SLURM_TASK_PID", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES")
+    FIELDS = (
+        *("JobName", "Account", "Partition", "Nice", "TimeLimit", "TimeMin", "ArrayTaskThrottle", "Features"),
+        *("NumNodes", "NumCPUs", "NumTasks", "CPUs/Task", "NtasksPerN:B:S:C", "MinCPUsNode", "OverSubscribe"),
+        *("TRES", "AllocTRES", "MinMemoryCPU", "MinMemoryNode", "TresPerNode", "MailUser", "MailType"),
+        *("WorkDir", "StdIn", "StdOut", "StdErr"),
+    )
+
+    @staticmethod
+    def command(name, arguments):
+        return ["sbatch", name, *arguments]
+
+    @classmethod
+    async def tasks(cls, cluster, number, reports):
+        await until(lambda: cluster.shell("squeue -h -j", number), is_empty)
+        tasks = {}
+        for job in re.split(r"\n(?=JobId=)", await cluster.shell("scontrol -o show job", number)):
+            fields = dict(re.findall(r"(\S+?)=(.*?)(?= +[A-Z][\w/:]*=|\s*$)", job, re.DOTALL))
+            index = int(fields["ArrayTaskId"]) if "ArrayTaskId" in fields else None
+            code, signal = map(int, fields["ExitCode"].split(":"))
+            tasks[index] = Task(
+                job_id=str(number) if index is None else f"{number}_{index}",
+                number=int(fields["JobId"]),
+                exit_code=128 + signal if signal else code,
+                reruns=fields["Requeue"] == "1",
+                resources={name: fields.get(name) for name in cls.FIELDS},
+            )
+        return tasks
+
+
+class GridEngine:
+    VARIABLES = (
+        r"(SGE|JOB)_.*|N(SLOTS|HOSTS|QUEUES)|PE|PE_HOSTFILE|QUEUE|REQUEST|REQNAME|RESTARTED|ARC|ENVIRONMENT|HOSTNAME"
+        r"|TMP|TMPDIR|SHELL"
+    )
+    VARYING = ()
+    FIELDS = (
+        *("job_name", "account", "priority", "hard resource_list", "soft resource_list", "hard_queue_list", "notify"),
+        *("parallel environment", "job-array tasks", "maximum concurrency", "mail_options", "mail_list", "cwd"),
+    )
+
+    @staticmethod
+    def command(name, arguments):
+        return ["qsub", name, *arguments]
+
+    @classmethod
+    async def tasks(cls, cluster, number, reports):
+        await until(lambda: cluster.shell(f"qstat | awk '$1 == {number}'"), is_empty)
+        accounts = await until(
+            lambda: cluster.shell(f"qacct -j {number} || true"),
+            lambda text: text.count("\ntaskid") >= max(1, len(list(reports.glob("*.request")))),
+        )
+        tasks = {}
+        for task, code in re.findall(r"^taskid +(\w+).*?^exit_status +(\d+)", accounts, re.MULTILINE | re.DOTALL):
+            request = reports / f"{task}.request"
+            fields = dict(re.findall(r"^(.+?): +(.*)", request.read_text() if request.exists() else "", re.MULTILINE))
+            index = int(task) if task.isdigit() else None
+            tasks[index] = Task(
+                job_id=str(number) if index is None else f"{number}.{index}",
+                number=number,
+                exit_code=int(code),
+                reruns=fields.get("restart") == "y",
+                resources={name: fields.get(name) for name in cls.FIELDS},
+            )
+        return tasks
+
+
+class Torque:
+    VARIABLES = r"PBS_.*|ENVIRONMENT|SHELL"
+    # A secret that is drawn for each job.
+    VARYING = ("PBS_JOBCOOKIE",)
+    FIELDS = (
+        *("Job_Name", "queue", "Account_Name", "Mail_Points", "Mail_Users", "init_work_dir"),
+        *("Output_Path", "Error_Path", "Join_Path"),
+    )
+
+    @staticmethod
+    def command(name, arguments):
+        return ["qsub", *(["-F", shlex.join(arguments)] if arguments else []), name]
+
+    @classmethod
+    async def tasks(cls, cluster, number, reports):
+        async def listed():
+            jobs = ElementTree.fromstring(await cluster.shell("qstat -x -t"))
+            return [job for job in jobs if job_number(job.findtext("Job_Id")) == number]
+
+        tasks = {}
+        for job in await until(listed, lambda jobs: {job.findtext("job_state") for job in jobs} == {"C"}):
+            index = job.findtext("job_array_id")
+            tasks[index and int(index)] = Task(
+                job_id=job.findtext("Job_Id"),
+                number=number,
+                exit_code=int(job.findtext("exit_status")),
+                reruns=job.findtext("Rerunable") == "True",
+                resources={name: job.findtext(name) for name in cls.FIELDS}
+                | {resource.tag: resource.text for resource in job.iterfind("Resource_List/*")},
+            )
+        return tasks
+
+
+NATIVE = {"slurm": Slurm, "gridengine": GridEngine, "torque": Torque}
+
+
+def job_number(text):
+    """The first number in an id, or in what a submit command prints."""
+    return int(re.search(r"\d+", text)[0])

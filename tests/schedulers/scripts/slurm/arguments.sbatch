@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --output=arguments.out
+
+echo "$# arguments"
+printf '[%s]\n' "$@"
+./report
