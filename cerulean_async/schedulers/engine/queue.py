@@ -17,9 +17,12 @@ class Listing:
     """One answer of the scheduler on all of the user's jobs, indexed by id and by tag."""
 
     def __init__(self, answer: Answer, host: str = "", missed: Iterable[str] = ()) -> None:
+        self.rows = answer.rows
         self.flaw = answer.flaw
         """Set if part of the answer is missing. The rows are true, but the lack of one means nothing."""
         self.flaw_for = answer.flaw_for
+        self.doubted = answer.doubted
+        """The numbers of the only jobs that the flaw concerns. `None` if it concerns all."""
         self.host = host
         self.missed = frozenset(missed)
         """The tags of the submissions of which an earlier status check missed some task."""
