@@ -1,14 +1,16 @@
-"""Asking for the queues."""
+"""Asking about the host, which stands for the queue that it does not have."""
 
 from collections.abc import Sequence
 
 from cerulean_async.jobs import QueueInfo
-from cerulean_async.schedulers.dialects import Reply
+from cerulean_async.schedulers.dialects import Reply, whole_number
 
 
 def commands() -> list[str]:
-    raise NotImplementedError
+    return ['echo "$HOSTNAME"', "getconf _NPROCESSORS_ONLN"]
 
 
 def parse(replies: Sequence[Reply]) -> list[QueueInfo]:
-    raise NotImplementedError
+    """Nothing hands out the host's CPUs, so none can be called idle."""
+    host, cpus = replies
+    return [QueueInfo(name=host.stdout.strip(), up=True, default=True, cpus=whole_number(cpus.stdout.strip()))]

@@ -25,7 +25,7 @@ from cerulean_async.terminals import quote
 
 # It sets the zone as qstat's times carry none, and asks for all states as ~/.sge_qstat may narrow them.
 QSTAT_OF_USER = "TZ=UTC0 qstat -xml -r -s a -u"
-_REASONS = {Phase.STUCK: "Grid Engine put it in the error state", Phase.HELD: "held, or behind another job"}
+_MAX_NAMED_PARENTS = 5
 _ERROR_LINES = "grep -aE '^(job_number:|error reason)' | cut -b 1-500 | head -n 20000"
 # An awk program that leaves out the elements of the jobs whose numbers are not in `numbers`.
 _PICK_JOBS = """
@@ -59,7 +59,7 @@ def _parse_job(job: Element, memory_resource: str) -> Row | None:
     phase = _phase_of(state)
     requests = {request.get("name", ""): request.text or "" for request in job.iter("hard_request")}
     name, tag = accounting.untag(job.findtext("JB_name", ""))
-    host = job.findtext("queue_name", "").partition("@")[2]
+    queue, _, host = job.findtext("queue_name", "").partition("@")
     return Row(
         number=number,
         indices=indices,
@@ -67,14 +67,38 @@ def _parse_job(job: Element, memory_resource: str) -> Row | None:
         phase=phase,
         state=state,
         outcome=Outcome.START_FAILURE if phase is Phase.STUCK else None,
-        reason=_REASONS.get(phase),
+        reason=_reason(job, phase),
         name=name,
         submitted_at=_epoch(job.findtext("JB_submission_time", "")),
         started_at=_epoch(job.findtext("JAT_start_time", "")),
         nodes=(host,) if host else (),
         time_reserved=parse_clock_time(requests.get("h_rt")),
         memory=accounting.megabytes(requests.get(memory_resource), job.findtext("slots")),
+        queue_name=queue or _wanted_queues(job),
     )
+
+
+def requested_queue(request: str) -> str:
+    """Return the queue in a request such as `all.q` or `all.q@host`. It may be a pattern, as in `*@host`."""
+    return request.partition("@")[0]
+
+
+def _wanted_queues(job: Element) -> str | None:
+    """A waiting job is in no queue yet, so this gives those that it asked for by name."""
+    names = dict.fromkeys(requested_queue(request.text or "") for request in job.iter("hard_req_queue"))
+    return ",".join(names) if names and all(re.fullmatch(r"[\w.+-]+", name) for name in names) else None
+
+
+def _reason(job: Element, phase: Phase) -> str | None:
+    if phase is Phase.STUCK:
+        return "Grid Engine put it in the error state"
+    if phase is not Phase.HELD:
+        return None
+    # These are the parents that have not ended yet. Their hold looks like any other, and so hides a user's.
+    parents = [parent.text or "" for kind in ("predecessor_jobs", "ad_predecessor_jobs") for parent in job.iter(kind)]
+    if len(parents) > _MAX_NAMED_PARENTS:
+        return "it waits for other jobs"
+    return f"it waits for job {', '.join(parents)}" if parents else "it is held"
 
 
 def _phase_of(state: str) -> Phase:

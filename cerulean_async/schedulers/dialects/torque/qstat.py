@@ -27,6 +27,12 @@ from cerulean_async.terminals import join, shell_file
 ID_PATTERN = r"(?P<number>\d{1,12})(?:\[(?P<index>\d{1,9})\])?(?P<server>\.[\w.-]+)?"
 
 _PHASES = {"Q": Phase.QUEUED, "W": Phase.QUEUED, "T": Phase.QUEUED, "H": Phase.HELD, "C": Phase.ENDED}
+_HOLDS = {
+    "u": "it is held by its user",
+    "o": "it is held by an operator",
+    "s": "it is held by the system",
+    "l": "it waits for its turn in the array",
+}
 _NEGATIVE_STATUSES = {
     -4: (Outcome.NODE_FAILURE, "its node restarted"),
     -5: (Outcome.NODE_FAILURE, "its node restarted"),
@@ -132,7 +138,9 @@ def _parse_job(job: Element) -> Row | None:
     if phase is Phase.ENDED:
         outcome, exit_code, reason = _ending(job)
     elif phase is Phase.HELD:
-        reason = reason or f"held ({job.findtext('Hold_Types', 'no reason given')})"
+        reason = _why_held(job)
+    elif state == "W":
+        reason = "it waits for its begin time" if job.findtext("Execution_Time") else reason
     hosts = tuple(dict.fromkeys(slot.partition("/")[0] for slot in job.findtext("exec_host", "").split("+") if slot))
     memory = re.fullmatch(r"(\d+)([kmgt])b", job.findtext("Resource_List/mem", ""))
     nodes = whole_number(job.findtext("Resource_List/nodect")) or len(hosts) or 1
@@ -153,7 +161,20 @@ def _parse_job(job: Element) -> Row | None:
         nodes=hosts,
         time_reserved=parse_clock_time(job.findtext("Resource_List/walltime")),
         memory=math.ceil(int(memory[1]) * 1024 ** "kmgt".index(memory[2]) / 1024 / nodes) if memory else None,
+        queue_name=job.findtext("queue") or None,
+        expected_start=whole_number(job.findtext("Execution_Time")) if state == "W" else None,
     )
+
+
+def _why_held(job: Element) -> str:
+    """Name each of the job's holds. Its comment may date from before them, and explains only a hold by the system."""
+    holds = dict(_HOLDS)
+    if job.find("depend") is not None:
+        holds["s"] = "it waits for another job"
+    elif comment := job.findtext("comment"):
+        holds["s"] = comment
+    kinds = job.findtext("Hold_Types", "")
+    return "; ".join(why for kind, why in holds.items() if kind in kinds) or job.findtext("comment") or "it is held"
 
 
 def _ending(job: Element) -> tuple[Outcome, int | None, str | None]:
