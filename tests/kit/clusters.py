@@ -1,4 +1,8 @@
-"""The clusters on which tests run jobs. A route is the scheme of a URL, such as `slurm+ssh` or `direct`."""
+"""The clusters on which tests run jobs. A route is the scheme of a URL, such as `slurm+ssh` or `direct`.
+
+The route `fake` leads to a `FakeScheduler`, whose nodes are played by `fake_nodes`. A route that starts with
+`blocking:` leads through the blocking API.
+"""
 
 import asyncio
 import contextlib
@@ -9,10 +13,12 @@ from pathlib import Path, PurePosixPath
 import attrs
 
 import cerulean_async
-from cerulean_async import JobDescription, Terminal
+from cerulean_async import JobDescription, LocalTerminal, Terminal, blocking
 from cerulean_async.files.refresh import refresh_script
 from tests import torque_standin
 from tests.kit import testbed
+from tests.kit.fake_nodes import FakeNodes
+from tests.kit.threads import ThroughThreads
 
 # Points the contract suite at any real cluster, in place of the testbed.
 EXTERNAL_URL = os.environ.get("CERULEAN_TEST_URL")
@@ -25,6 +31,8 @@ EVERY_WAY_TO_START = ONE_OF_EACH if EXTERNAL_URL else [*ONE_OF_EACH, "direct", "
 # For the engine's own logic, which is the same on every scheduler.
 CHEAPEST_ROUTE = EXTERNAL_URL or "direct"
 CHEAPEST_SSH_ROUTE = EXTERNAL_URL or "direct+ssh"
+FAKE = "fake"
+BLOCKING = "blocking:"
 
 
 def is_remote(route):
@@ -35,7 +43,7 @@ def daemons_for(route):
     """The daemons of the testbed that a route needs. Torque is the stand-in, which needs none."""
     if is_remote(route):
         return []
-    kind, _, transport = route.partition("+")
+    kind, _, transport = route.removeprefix(BLOCKING).partition("+")
     daemons = ["sshd"] if transport else []
     if kind in testbed.PREFIXES:
         daemons.append(kind)
@@ -56,6 +64,7 @@ class Cluster:
     terminal: Terminal = None
     folder: PurePosixPath = None
     on_this_machine: bool = False
+    through_blocking_api: bool = False
     _exits: contextlib.AsyncExitStack = attrs.Factory(contextlib.AsyncExitStack)
 
     @property
@@ -64,7 +73,10 @@ class Cluster:
 
     def connect(self, url=None, **overrides):
         """A new scheduler, which shares only the cluster with the others. It is closed after the test."""
-        scheduler = cerulean_async.connect(url or self.url, **{**self.options, **overrides})
+        if self.through_blocking_api:
+            scheduler = ThroughThreads(blocking.connect(url or self.url, **{**self.options, **overrides}))
+        else:
+            scheduler = cerulean_async.connect(url or self.url, **{**self.options, **overrides})
         self._exits.push_async_callback(scheduler.aclose)
         return scheduler
 
@@ -109,14 +121,41 @@ class Cluster:
         return await self.shell(f"{refresh_script([str(path)])}test -e {shlex.quote(str(path))}; echo $?") == "0\n"
 
 
+@attrs.define
+class FakeCluster(Cluster):
+    """A `FakeScheduler`. It is its own cluster, so every client is the same object."""
+
+    nodes: FakeNodes = None
+
+    def connect(self):
+        return self.nodes.scheduler
+
+    async def parked(self, scheduler):
+        return {"hold": True}
+
+    async def read(self, path):
+        output = await self.nodes.default_output(path)
+        return await super().read(path) if output is None else output
+
+    async def exists(self, path):
+        return await super().exists(path) or await self.nodes.default_output(path) is not None
+
+
 @contextlib.asynccontextmanager
 async def open_cluster(route, *, parent="~", **options):
     """A `Cluster`, whose unfinished jobs are cancelled afterwards. `options` are for `connect`.
 
     `route` may also be the URL of a remote cluster. Its scratch folder is then made in `parent`.
     """
+    if route == FAKE:
+        with testbed.shared_folder() as folder:
+            async with LocalTerminal() as terminal, contextlib.aclosing(FakeNodes(folder)) as nodes:
+                yield FakeCluster(FAKE, {}, terminal, folder, on_this_machine=True, nodes=nodes)
+        return
     testbed.need(*daemons_for(route))
+    through_blocking_api, route = route.startswith(BLOCKING), route.removeprefix(BLOCKING)
     async with _remote_cluster(route, parent, options) if is_remote(route) else _testbed_cluster(route) as cluster:
+        cluster.through_blocking_api = through_blocking_api
         cluster.options |= {"state_directory": str(cluster.folder / "state"), "poll_interval": 2, **options}
         try:
             async with cluster._exits:
