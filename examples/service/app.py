@@ -5,13 +5,17 @@
 
     curl localhost:8000/jobs -H 'Idempotency-Key: first' -d '{"seconds": 5}'
     curl localhost:8000/jobs/first
+    curl -N localhost:8000/jobs/first/changes
     curl -N localhost:8000/jobs/first/log
 
 It needs no database: the key finds the job, after a restart too. It has no login, so keep it on localhost.
 CERULEAN_PREFIX, CERULEAN_SSH_CONFIG and CERULEAN_STATE_DIRECTORY are passed on to `connect`.
+
+test_app.py has its unit tests, which need no cluster.
 """
 
 import contextlib
+import json
 import os
 import re
 
@@ -25,17 +29,6 @@ from cerulean_async import CeruleanError, JobDescription, KeyConflictError, Subm
 COUNTDOWN = 'for ((left = SECONDS_LEFT; left > 0; left--)); do echo "$left"; sleep 1; done; echo lift-off'
 
 
-@contextlib.asynccontextmanager
-async def lifespan(app):
-    async with connect(
-        os.environ.get("CERULEAN_ON", "direct"),
-        prefix=os.environ.get("CERULEAN_PREFIX", ""),
-        ssh_config=os.environ.get("CERULEAN_SSH_CONFIG") or None,
-        state_directory=os.environ.get("CERULEAN_STATE_DIRECTORY", "~/.cerulean"),
-    ) as scheduler:
-        yield {"scheduler": scheduler}
-
-
 def own_key(key):
     """The prefix keeps callers away from the account's other jobs."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", key):
@@ -44,7 +37,7 @@ def own_key(key):
 
 
 async def find(request):
-    if info := await request.state.scheduler.find(own_key(request.path_params["key"])):
+    if info := await request.app.state.scheduler.find(own_key(request.path_params["key"])):
         return info
     raise HTTPException(404, "No job has this key.")
 
@@ -59,20 +52,32 @@ async def submit(request):
         raise HTTPException(400, 'The body must be {"seconds": N}, with N from 0 to 600.')
     # What a caller sends goes in as data, never into `command`.
     job = JobDescription(command=COUNTDOWN, environment={"SECONDS_LEFT": seconds}, time_reserved=seconds + 120)
-    job_id = await request.state.scheduler.submit(job, key=own_key(key))
+    job_id = await request.app.state.scheduler.submit(job, key=own_key(key))
     return JSONResponse({"job_id": job_id}, 202, {"Location": f"/jobs/{key}"})
 
 
+def public_fields(info):
+    return {name: info.to_dict()[name] for name in ("job_id", "status", "reason", "outcome", "exit_code")}
+
+
 async def status(request):
+    return JSONResponse(public_fields(await find(request)))
+
+
+async def changes(request):
+    """Server-sent events: the job as it is now, and at each change. An outage only delays them."""
     info = await find(request)
-    return JSONResponse(
-        {"job_id": info.job_id, "status": info.status.name, "outcome": info.outcome, "exit_code": info.exit_code}
-    )
+
+    async def events():
+        async for change in request.app.state.scheduler.watch(info.job_id):
+            yield f"data: {json.dumps(public_fields(change))}\n\n"
+
+    return StreamingResponse(events(), media_type="text/event-stream")
 
 
 async def log(request):
     info = await find(request)
-    return StreamingResponse(request.state.scheduler.follow(info.job_id), media_type="text/plain")
+    return StreamingResponse(request.app.state.scheduler.follow(info.job_id), media_type="text/plain")
 
 
 async def explain(request, error):
@@ -81,8 +86,30 @@ async def explain(request, error):
     return JSONResponse({"error": str(error)}, code)
 
 
-app = Starlette(
-    routes=[Route("/jobs", submit, methods=["POST"]), Route("/jobs/{key}", status), Route("/jobs/{key}/log", log)],
-    exception_handlers={CeruleanError: explain},
-    lifespan=lifespan,
+def create_app(scheduler):
+    """The scheduler is an argument, so that tests can pass a fake."""
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        async with scheduler:
+            yield
+
+    routes = [
+        Route("/jobs", submit, methods=["POST"]),
+        Route("/jobs/{key}", status),
+        Route("/jobs/{key}/changes", changes),
+        Route("/jobs/{key}/log", log),
+    ]
+    app = Starlette(routes=routes, exception_handlers={CeruleanError: explain}, lifespan=lifespan)
+    app.state.scheduler = scheduler
+    return app
+
+
+app = create_app(
+    connect(  # It logs in at the first request.
+        os.environ.get("CERULEAN_ON", "direct"),
+        prefix=os.environ.get("CERULEAN_PREFIX", ""),
+        ssh_config=os.environ.get("CERULEAN_SSH_CONFIG") or None,
+        state_directory=os.environ.get("CERULEAN_STATE_DIRECTORY", "~/.cerulean"),
+    )
 )

@@ -1,5 +1,8 @@
 import asyncio
 import contextlib
+import json
+import os
+import re
 import socket
 import subprocess
 import sys
@@ -39,11 +42,15 @@ async def test_a_key_gives_one_job_whose_log_streams_and_whose_ending_outlasts_t
         assert {reply.status_code for reply in replies} == {202}
         (job_id,) = {reply.json()["job_id"] for reply in replies}
         assert (await post(client, "first", {"seconds": 3})).status_code == 409
-        assert (await client.get("/jobs/first/log")).text == "2\n1\nlift-off\n"
+        changes, log = await asyncio.gather(client.get("/jobs/first/changes"), client.get("/jobs/first/log"))
+        assert log.text == "2\n1\nlift-off\n"
     assert [job.job_id for job in await scheduler.list_jobs()] == [job_id]
     async with service() as client:
         ending = (await client.get(replies[0].headers["Location"])).json()
-    assert ending == {"job_id": job_id, "status": "DONE", "outcome": "SUCCEEDED", "exit_code": 0}
+    assert ending == {"job_id": job_id, "status": "DONE", "reason": None, "outcome": "SUCCEEDED", "exit_code": 0}
+    events = [json.loads(event.removeprefix("data: ")) for event in changes.text.split("\n\n") if event]
+    assert events[0]["status"] != "DONE"
+    assert events[-1] == ending
 
 
 @pytest.mark.on("direct")
@@ -58,3 +65,11 @@ async def test_the_log_arrives_while_the_job_runs_and_bad_requests_submit_nothin
         async with client.stream("GET", "/jobs/long/log") as reply:
             assert await anext(reply.aiter_lines()) == "600"
         assert (await client.get("/jobs/long")).json()["status"] == "RUNNING"
+
+
+def test_its_own_unit_tests_pass_with_no_cluster_and_leave_no_file(examples, tmp_path):
+    command = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider", "-W", "error", examples / "service"]
+    environment = os.environ | {"HOME": str(tmp_path), "PATH": ""}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert re.search(r"=+ \d+ passed in", result.stdout), result.stdout + result.stderr
+    assert list(tmp_path.iterdir()) == []
