@@ -2,8 +2,10 @@
 
 Every terminal has a `transport`, which borrows a shell from the `pool` for each request, and talks to it by the
 `protocol`. A shell is a bash that stays alive between requests, so that the login profile runs only once.
+Ports are forwarded over the same link, by `forwarding/`.
 """
 
+from cerulean_async.terminals.forwarding.port import ForwardedPort
 from cerulean_async.terminals.local import LocalTerminal
 from cerulean_async.terminals.openssh import OpenSshTerminal
 from cerulean_async.terminals.quoting import encode, join, quote, quote_path, shell_file
@@ -14,6 +16,7 @@ from cerulean_async.terminals.transport import Exchange, skipping_dead_shells
 __all__ = [
     "CommandResult",
     "Exchange",
+    "ForwardedPort",
     "LocalTerminal",
     "OpenSshTerminal",
     "SshTerminal",

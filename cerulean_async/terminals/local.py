@@ -1,7 +1,10 @@
 """`LocalTerminal`, which runs commands on this machine."""
 
+import asyncio
+
 from cerulean_async.terminals.links.base import Channel, Link
 from cerulean_async.terminals.links.process import ProcessChannel
+from cerulean_async.terminals.links.tunnel import NotConnectedError, Streams, Tunnel
 from cerulean_async.terminals.terminal import Terminal
 
 
@@ -29,5 +32,18 @@ class _LocalLink(Link):
     async def open_channel(self) -> Channel:
         return await ProcessChannel.start("bash", "--norc", "-s")
 
+    def tunnel(self, host: str, port: int) -> Tunnel:
+        return _LocalTunnel(host, port)
+
     async def aclose(self) -> None:
         """Do nothing, as the pool closes the channels and there is no login to end."""
+
+
+class _LocalTunnel(Tunnel):
+    """Connects straight to the target."""
+
+    async def connect(self) -> Streams:
+        try:
+            return Streams.of(*await asyncio.open_connection(self.host, self.port))
+        except OSError as error:
+            raise NotConnectedError(error.strerror or str(error)) from None

@@ -11,6 +11,7 @@ from cerulean_async.errors import CeruleanError, ConnectionLostError
 from cerulean_async.jobs import StrPath
 from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
 from cerulean_async.terminals.links.process import ProcessChannel
+from cerulean_async.terminals.links.tunnel import NotConnectedError, Tunnel
 from cerulean_async.terminals.remote.base import (
     CONNECT_TIMEOUT,
     MISSED_KEEPALIVES,
@@ -18,10 +19,12 @@ from cerulean_async.terminals.remote.base import (
     RemoteTerminal,
     SshAddress,
 )
+from cerulean_async.terminals.remote.master_tunnel import MasterTunnel
 from cerulean_async.terminals.remote.ssh_program import resolve_config, run_ssh, ssh_command
 
 _LOGIN_TIMEOUT = 2 * CONNECT_TIMEOUT
 _LOGGED_IN = "cerulean-logged-in"
+_MAX_LAST_WORDS = 1000
 # This runs its arguments, and ends them when its input closes. By itself, `ssh -N` would outlive a killed client.
 _RUN_UNTIL_INPUT_ENDS = 'exec 3<&0; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&- </dev/null'
 _OPTIONS = {"BatchMode": "yes", "ClearAllForwardings": "yes", "LogLevel": "ERROR"}
@@ -104,13 +107,27 @@ class _OpenSshChannel(ProcessChannel):
         return self.exit_code is not None and 0 <= self.exit_code < 255
 
 
+class _MasterProcess(ProcessChannel):
+    """The `ssh` process of a private ControlMaster. It prints a line for each connection that the server refuses."""
+
+    is_logged_in = False
+    last_words = b""
+    """The end of what it has printed since the login. No more is kept, as a full buffer would block the master."""
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if self.is_logged_in:
+            self.last_words = (self.last_words + data)[-_MAX_LAST_WORDS:]
+        else:
+            super().pipe_data_received(fd, data)
+
+
 class _ControlMaster(Link):
     """A link through the socket of a ControlMaster. As it is, it borrows one that the user has started."""
 
     def __init__(self, address: SshAddress, options: list[str], socket: str) -> None:
         self._address = address
         self._options = options
-        self._socket = socket.replace("%", "%%")
+        self.socket = socket.replace("%", "%%")
         self._gone = False
 
     @property
@@ -118,12 +135,22 @@ class _ControlMaster(Link):
         return self._gone
 
     async def is_running(self) -> bool:
-        return (await run_ssh(self._command("-O", "check"))).returncode == 0
+        """Whether the master answers. If not, the link counts as closed from then on."""
+        if (await run_ssh(self._command("-O", "check"))).returncode:
+            self._gone = True
+            return False
+        return True
 
     async def open_channel(self) -> Channel:
         # If the master is gone or full, ssh would log in by itself. A proxy that fails prevents that.
         options = _options(ControlMaster="no", ProxyCommand="false", PermitLocalCommand="no")
         return await _OpenSshChannel.start(*self._command(*options), START_BASH)
+
+    def tunnel(self, host: str, port: int) -> Tunnel:
+        return MasterTunnel(self, str(self._address), host, port)
+
+    def last_refusal(self) -> NotConnectedError:
+        return NotConnectedError(None)  # A master prints the reason where the user started it, and tells no client.
 
     def diagnose(self, output: str) -> ConnectionLostError | None:
         if "Session open refused" in output:
@@ -136,7 +163,7 @@ class _ControlMaster(Link):
 
     def _command(self, *options: str) -> list[str]:
         """A command line of ssh for this socket. `options` come first, and so win over the common ones."""
-        return ssh_command(self._address, "-S", self._socket, *options, *self._options)
+        return ssh_command(self._address, "-S", self.socket, *options, *self._options)
 
 
 class _PrivateControlMaster(_ControlMaster):
@@ -145,7 +172,7 @@ class _PrivateControlMaster(_ControlMaster):
     def __init__(self, address: SshAddress, options: list[str], folder: str) -> None:
         super().__init__(address, options, os.path.join(folder, "s"))
         self._folder = folder
-        self._process: ProcessChannel | None = None
+        self._process: _MasterProcess | None = None
 
     @property
     def closed(self) -> bool:
@@ -163,7 +190,7 @@ class _PrivateControlMaster(_ControlMaster):
             LocalCommand=f"echo {_LOGGED_IN}",  # ssh runs this once the socket listens.
         )
         ssh = self._command("-M", "-N", *options)
-        self._process = await ProcessChannel.start("sh", "-c", _RUN_UNTIL_INPUT_ENDS, "sh", *ssh)
+        self._process = await _MasterProcess.start("sh", "-c", _RUN_UNTIL_INPUT_ENDS, "sh", *ssh)
         output = b""
         try:
             async with asyncio.timeout(_LOGIN_TIMEOUT):
@@ -171,7 +198,16 @@ class _PrivateControlMaster(_ControlMaster):
                     output += chunk[1]
         except TimeoutError:
             return None
+        self._process.is_logged_in = True
         return output.decode(errors="replace")
+
+    def last_refusal(self) -> NotConnectedError:
+        last_words = self._process.last_words.decode(errors="replace") if self._process else ""
+        if not (reasons := re.findall(r"channel \d+: open failed: ([^\r\n]*)", last_words)):
+            return super().last_refusal()
+        if reasons[-1].startswith("administratively prohibited"):
+            return NotConnectedError("administratively prohibited", forbidden=True)
+        return NotConnectedError(reasons[-1].removeprefix("connect failed: "))
 
     async def aclose(self) -> None:
         try:

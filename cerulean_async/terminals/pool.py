@@ -6,6 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from cerulean_async.concurrency import Backoff, OwnedTasks, clock
 from cerulean_async.errors import ConnectionLostError, DeadlineError, NoShellError
+from cerulean_async.terminals.forwarding.check import Machine
+from cerulean_async.terminals.forwarding.port import ForwardedPort
+from cerulean_async.terminals.forwarding.route import FindHosts
 from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
 from cerulean_async.terminals.links.reconnect import Reconnector
 from cerulean_async.terminals.protocol import NeverStartedError, failed_tool, start_handshake
@@ -39,6 +42,7 @@ class ShellPool:
         self._refusal_pauses = Backoff(0.02, 2)
         self._reserved_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
         self._other_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
+        self._forwards: set[ForwardedPort] = set()
         self._bash_has_worked = False
         self._closed = False
         self.stream_slots = asyncio.Semaphore(_MAX_STREAMS)
@@ -79,9 +83,21 @@ class ShellPool:
             self._discard(shell)
         self._dispatch()
 
+    def new_forward(self, machine: Machine, find_hosts: FindHosts, port: int) -> ForwardedPort:
+        """A forward, not yet open, that shares the link of the shells and closes with them."""
+        if self._closed:
+            raise self._closed_error()
+        forward = ForwardedPort(machine, self._reconnector, find_hosts, port, self._forwards.discard)
+        self._forwards.add(forward)
+        return forward
+
     async def aclose(self) -> None:
         self._closed = True
         self._fail_waiters(self._closed_error())
+        for forward in self._forwards:
+            forward.close()
+        for forward in list(self._forwards):
+            await forward.aclose()
         await self._opening_tasks.aclose()
         for shell in (*self._idle, *self._busy):
             self._discard(shell)

@@ -1,14 +1,15 @@
-"""`Terminal`, the base class of all terminals, and its `run`."""
+"""`Terminal`, the base class of all terminals, with its `run` and `forward`."""
 
 import abc
 import contextlib
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import StrPath, checks, units
 from cerulean_async.jobs.code import check_takes_arguments, shell_command
+from cerulean_async.terminals import addresses
 from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.quoting import encode, join, quote_path
 from cerulean_async.terminals.transport import Transport
@@ -49,7 +50,7 @@ class Terminal(abc.ABC):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """End the connection and every command under way."""
+        """End the connection, every command under way and every forward."""
         await self._transport.aclose()
 
     async def run(
@@ -83,7 +84,15 @@ class Terminal(abc.ABC):
         It uses the terminal's connection. The port survives a reconnect, but connections that are open do not.
         Entering raises `SetupError` if the server forbids the forward. Nothing has to listen at the target yet.
         """
-        raise NotImplementedError
+        return self._forward(addresses.host(host), addresses.port(port))
+
+    @contextlib.asynccontextmanager
+    async def _forward(self, host: str, port: int) -> AsyncIterator[int]:
+        async def find_hosts() -> list[str]:
+            return [host]
+
+        async with contextlib.aclosing(await self._transport.open_forward(find_hosts, port)) as forward:
+            yield forward.number
 
     @abc.abstractmethod
     async def _log_in(self) -> Link:

@@ -1,4 +1,4 @@
-"""What files, the engine and functions need of a terminal: requests and streams, in bytes."""
+"""What files, the engine and functions need of a terminal: requests, streams and forwards."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from cerulean_async.concurrency import LoopLocal
 from cerulean_async.errors import DeadlineError
+from cerulean_async.terminals.forwarding.port import ForwardedPort
+from cerulean_async.terminals.forwarding.route import FindHosts
 from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.pool import MAX_SESSIONS, ShellPool
 from cerulean_async.terminals.protocol import Exchange, NeverStartedError
@@ -65,6 +67,16 @@ class Transport:
             self._exchange(pool, script, stdin, timeout, reserved=False, own_pipes=True) as exchange,
         ):
             yield exchange
+
+    async def open_forward(self, find_hosts: FindHosts, port: int) -> ForwardedPort:
+        """A local port, for the caller to close, that leads to `port` on one of the hosts found for each link."""
+        forward = self._pools.get().new_forward(self, find_hosts, port)
+        try:
+            await forward.open()
+        except BaseException:
+            await forward.aclose()
+            raise
+        return forward
 
     @contextlib.asynccontextmanager
     async def _exchange(

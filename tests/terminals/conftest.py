@@ -12,9 +12,9 @@ from tests.terminals.kinds import new_terminal
 
 
 def pytest_asyncio_loop_factories(config, item):
-    """The contract runs on uvloop too."""
+    """The contract and the forwards run on uvloop too."""
     loops = {"asyncio": asyncio.new_event_loop}
-    if item.path.name == "test_contract.py":
+    if item.path.name in ("test_contract.py", "test_forward_streams.py"):
         loops["uvloop"] = uvloop.new_event_loop
     return loops
 

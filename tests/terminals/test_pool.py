@@ -54,6 +54,9 @@ class FakeLink(Link):
         self.shells.append(FakeShell(self._server.mute))
         return self.shells[-1]
 
+    def tunnel(self, host, port):
+        raise AssertionError("these tests forward no port")
+
     async def aclose(self):
         self.cut()
 

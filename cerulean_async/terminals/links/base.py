@@ -6,6 +6,7 @@ import collections
 import contextlib
 
 from cerulean_async.errors import ConnectionLostError
+from cerulean_async.terminals.links.tunnel import Tunnel
 
 _BUFFER_SIZE = 4 * 2**20
 _SECONDS_TO_EXIT = 1
@@ -127,6 +128,10 @@ class Link(abc.ABC):
     @abc.abstractmethod
     async def open_channel(self) -> Channel:
         """Start a bash that has the login environment and reads its standard input."""
+
+    @abc.abstractmethod
+    def tunnel(self, host: str, port: int) -> Tunnel:
+        """A tunnel, not yet open, to a host as the machine sees it."""
 
     def diagnose(self, output: str) -> ConnectionLostError | None:
         """Take note that a channel printed `output` and closed before its shell answered. Return the cause if known."""

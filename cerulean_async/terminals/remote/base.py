@@ -8,6 +8,7 @@ import attrs
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import StrPath, checks, units
+from cerulean_async.terminals import addresses
 from cerulean_async.terminals.links.base import Link
 from cerulean_async.terminals.remote.login_errors import LoginErrors
 from cerulean_async.terminals.terminal import Terminal
@@ -45,13 +46,12 @@ class RemoteTerminal(Terminal):
         keepalive: float,
         first_login_advice: str = "",
     ) -> None:
-        # The rules for names are strict, as a shell may get them as part of a ProxyCommand.
-        if not re.fullmatch(r"[\w:][\w.:%+-]*", checks.text(host, "host")) or host.count(":") == 1:
-            raise InvalidInputError("host", "is not a host's name, address or alias; give the user and port apart")
+        addresses.host(host)
+        # The rule for names is strict, as a shell may get them as part of a ProxyCommand.
         if username is not None and not re.fullmatch(r"\w[\w.@+\\-]*", checks.text(username, "username")):
             raise InvalidInputError("username", "is not a user's name")
-        if port is not None and checks.count(port, "port") > 65535:
-            raise InvalidInputError("port", f"must be at most 65535, not {port}")
+        if port is not None:
+            addresses.port(port)
         config_file = None if ssh_config is None else os.path.expanduser(checks.path(ssh_config, "ssh_config"))
         self._address = SshAddress(host, port, username, config_file)
         super().__init__(str(self._address))

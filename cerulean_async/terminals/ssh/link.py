@@ -1,4 +1,4 @@
-"""The link and the channels of `SshTerminal`."""
+"""The link, the channels and the tunnels of `SshTerminal`."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,10 @@ from typing import cast
 
 import asyncssh
 
+from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.errors import ConnectionLostError
 from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
+from cerulean_async.terminals.links.tunnel import WINDOW, NotConnectedError, Streams, Tunnel
 from cerulean_async.terminals.remote.base import START_BASH
 from cerulean_async.terminals.ssh.proxy import ProxyCommandTunnel
 
@@ -67,6 +69,7 @@ class AsyncsshLink(Link):
         self.proxy: ProxyCommandTunnel | None = None
         """The ProxyCommand that leads to the first hop, if there is one."""
         self.hops: list[asyncssh.SSHClientConnection] = []
+        self._connecting = OwnedTasks()
 
     @property
     def closed(self) -> bool:
@@ -84,11 +87,53 @@ class AsyncsshLink(Link):
             raise SessionRefusedError(f"{self._where} allows no further session") from error
         return cast(AsyncsshChannel, channel)
 
+    def tunnel(self, host: str, port: int) -> Tunnel:
+        return _AsyncsshTunnel(self, host, port)
+
+    async def connect(self, host: str, port: int) -> Streams:
+        """Have the server connect to a host."""
+        connecting = self._connecting.start(self._connect(host, port), expected=Exception)
+        try:
+            return await asyncio.shield(connecting)
+        except asyncio.CancelledError:
+            # If its call were cancelled, asyncssh would leave the channel open when the server's answer arrives.
+            connecting.add_done_callback(_abort_connection)
+            raise
+
+    async def _connect(self, host: str, port: int) -> Streams:
+        try:
+            reader, writer = await self.hops[-1].open_connection(host, port, window=WINDOW)
+        except (asyncssh.Error, OSError) as error:
+            await asyncio.sleep(0)  # A dying connection fails its channels just before it counts as closed.
+            if self.closed or not isinstance(error, asyncssh.ChannelOpenError):
+                raise ConnectionLostError(f"the link to {self._where} was lost") from error
+            if error.code == asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED:
+                raise NotConnectedError("administratively prohibited", forbidden=True) from error
+            raise NotConnectedError(error.reason) from error
+        return Streams(reader, writer, cast(asyncio.WriteTransport, writer.channel))
+
     async def aclose(self) -> None:
         for connection in reversed(self.hops):
             connection.close()
             connection.abort()  # On a frozen link, `close` alone would wait for ever to send its message.
         for connection in self.hops:
             await connection.wait_closed()
+        await self._connecting.finish()
         if self.proxy:
             await self.proxy.aclose()
+
+
+class _AsyncsshTunnel(Tunnel):
+    """Opens one channel for each connection."""
+
+    def __init__(self, link: AsyncsshLink, host: str, port: int) -> None:
+        super().__init__(host, port)
+        self._link = link
+
+    async def connect(self) -> Streams:
+        return await self._link.connect(self.host, self.port)
+
+
+def _abort_connection(connecting: asyncio.Task[Streams]) -> None:
+    if not connecting.cancelled() and not connecting.exception():
+        connecting.result().abort()

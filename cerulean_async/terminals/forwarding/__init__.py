@@ -1,0 +1,1 @@
+"""Forwards. A `port` accepts clients, its `route` finds a tunnel on the present link, and `splice` copies."""
