@@ -23,7 +23,6 @@ class Caller:
     def __init__(self) -> None:
         self._loop = loop_thread.current()
         self._inbox: queue.SimpleQueue[_Callback | _Step[Any]] = queue.SimpleQueue()
-        self._step_under_way = False
         self.callbacks_under_way = 0
         """Only the loop's thread uses it."""
 
@@ -31,7 +30,6 @@ class Caller:
         """Await `work()` on the loop. After Ctrl-C, cancel it and wait for its clean-up, unless a second one comes."""
         self._loop.check_usable()
         step: _Step[T] = _Step(work, self, self._inbox.put)
-        self._step_under_way = True
         try:
             self._loop.start_task(step.run)
             self._serve_until(step)
@@ -42,7 +40,7 @@ class Caller:
             raise
         if isinstance(step.error, asyncio.CancelledError):
             self._loop.check_usable()
-        if step.error:
+        if step.error is not None:
             raise step.error
         return step.result
 
@@ -58,7 +56,7 @@ class Caller:
                 self._loop.left_open.remove(exits)
                 if self._loop.is_current:  # The garbage collector may close an iterator in any thread.
                     self._loop.close_soon(exits)
-                elif not self._step_under_way:  # Otherwise it was cancelled, and the user would not wait for that.
+                else:
                     self.run(exits.aclose)
 
     def callback(self, function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
@@ -83,7 +81,6 @@ class Caller:
                 break
             if isinstance(message, _Callback):
                 message.run()
-        self._step_under_way = False
 
 
 _main_thread_callers: dict[asyncio.AbstractEventLoop, list[Caller]] = {}
@@ -155,7 +152,7 @@ class _Callback:
 
     async def result(self) -> Any:
         value, error = await asyncio.wrap_future(self._answer)
-        if error:
+        if error is not None:
             raise error
         return await value if inspect.isawaitable(value) else value
 

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from cerulean_async.blocking import loop_thread
 from cerulean_async.blocking.calls import Caller, as_prompt
+from cerulean_async.blocking.read_ahead import ReadAhead
 
 A = TypeVar("A")
 B = TypeVar("B", bound="Wrapper[Any]")
@@ -18,8 +19,7 @@ W = TypeVar("W")
 
 _CALLBACKS = ("progress", "already_done")
 _ITERABLES = ("descriptions", "job_ids", "items", "arguments")
-_READ_AHEAD = 2**20  # This is more than one submit takes, so an endless iterator gets the error for that.
-_END: Any = object()
+_READ_IN_CALLER = 2**20  # This is more than one submit takes, so an endless iterator gets the error for that.
 
 
 class Wrapper(Generic[A]):
@@ -75,10 +75,11 @@ def iterate(function: Callable[..., AsyncIterator[R]], /, *args: Any, **kwargs: 
     """Yield what an async generator yields. Closing or dropping this generator closes that one."""
     caller = Caller()
     items: Any = _bind(caller, function, args, kwargs)()
+    batches: ReadAhead[R] = ReadAhead(items)
     with caller.exits() as exits:
-        exits.push_async_callback(items.aclose)
-        while (item := caller.run(lambda: anext(items, _END))) is not _END:
-            yield item
+        exits.push_async_callback(batches.aclose)
+        while batch := caller.run(batches.take):
+            yield from batch
 
 
 def _bind(caller: Caller, function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], R]:
@@ -93,8 +94,8 @@ def _bind(caller: Caller, function: Callable[..., R], args: tuple[Any, ...], kwa
         elif name in _ITERABLES and isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
             # It is read here, as it may make blocking calls itself, or belong to this thread as a database cursor does.
             items = iter(value)
-            first = list(itertools.islice(items, _READ_AHEAD))
-            bound.arguments[name] = itertools.chain(first, items) if len(first) == _READ_AHEAD else first
+            first = list(itertools.islice(items, _READ_IN_CALLER))
+            bound.arguments[name] = itertools.chain(first, items) if len(first) == _READ_IN_CALLER else first
         else:
             bound.arguments[name] = unwrap(value)
     return lambda: function(*bound.args, **bound.kwargs)

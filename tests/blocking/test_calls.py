@@ -12,6 +12,7 @@ import pytest
 
 import cerulean_async
 from cerulean_async import InvalidInputError, JobDescription, JobStatus, LocalTerminal, blocking
+from cerulean_async.blocking.read_ahead import ReadAhead
 from cerulean_async.campaigns import Cluster, Stage, TaskState
 from cerulean_async.schedulers import scheduler as scheduler_module
 from cerulean_async.testing import FakeScheduler
@@ -84,6 +85,43 @@ async def test_an_iterator_that_is_collected_in_the_loops_own_thread_is_closed(f
     fake.when_ready(lambda ready: ready == job_id or held.clear())
     on_fake.submit(JOB)
     await until(lambda: listeners(fake, job_id), is_empty)
+
+
+async def test_items_come_in_batches_with_little_read_ahead_and_an_error_comes_last():
+    made, go_on = [], asyncio.Queue()
+
+    async def numbers():
+        for number in range(9):
+            if number % 3 == 0:
+                await go_on.get()
+            made.append(number)
+            yield number
+        raise ZeroDivisionError
+
+    batches = ReadAhead(numbers())
+    go_on.put_nowait(None)
+    assert await batches.take() == [0, 1, 2]
+    go_on.put_nowait(None)
+    go_on.put_nowait(None)
+    await until(lambda: len(made) > 3)
+    assert made == [0, 1, 2, 3]
+    assert [await batches.take(), await batches.take()] == [[3], [4, 5, 6, 7, 8]]
+    with pytest.raises(ZeroDivisionError):
+        await batches.take()
+
+
+def test_an_interrupt_closes_an_iterator_that_waits(fake, on_fake, monkeypatch):
+    async def interrupted_take(self, take=ReadAhead.take):
+        _thread.interrupt_main()
+        return await take(self)
+
+    job_id = on_fake.submit(JOB)
+    changes = on_fake.watch(job_id)
+    next(changes)
+    monkeypatch.setattr(ReadAhead, "take", interrupted_take)
+    with pytest.raises(KeyboardInterrupt):
+        next(changes)
+    assert not listeners(fake, job_id)
 
 
 def test_an_argument_may_be_a_generator_that_makes_blocking_calls(on_fake):
