@@ -16,6 +16,7 @@ from cerulean_async.blocking.read_ahead import ReadAhead
 from cerulean_async.campaigns import Cluster, Stage, TaskState
 from cerulean_async.schedulers import scheduler as scheduler_module
 from cerulean_async.testing import FakeScheduler
+from tests.kit.processes import is_alive
 from tests.kit.waiting import is_empty, until
 
 JOB = JobDescription(command="true")
@@ -208,15 +209,26 @@ def test_an_async_callback_is_awaited_and_gets_an_error_for_a_blocking_call(on_f
         blocking.copy(tmp_path / "source", tmp_path / "copy", progress=progress)
 
 
-def test_a_pool_maps_and_cancels_the_rest_when_its_loop_is_left(direct):
-    pool, seen = blocking.FunctionPool(direct, max_running=2), []
+def test_a_pool_calls_and_maps(direct):
+    pool, seen = blocking.FunctionPool(direct), []
     assert pool.run(dict, progress=1, items=range(2)) == {"progress": 1, "items": range(2)}
     assert pool.map(abs, iter([-1, -2]), chunk_size=2, progress=lambda state: seen.append(state.done)) == [1, 2]
     assert seen[-1] == 2
-    for result in pool.map_unordered(lambda pause: threading.Event().wait(pause), [0, 600], chunk_size=1):
-        assert result is False
+
+
+async def test_leaving_the_loop_over_a_map_cancels_the_rest(direct, tmp_path):
+    pid_file = tmp_path / "pid"
+
+    def work(stays):
+        if stays:
+            pid_file.write_text(str(os.getpid()))
+            threading.Event().wait(600)
+
+    for _ in blocking.FunctionPool(direct, max_running=2).map_unordered(work, [False, True], chunk_size=1):
+        pid = await until(lambda: pid_file.exists() and pid_file.read_text())
+        assert is_alive(pid)
         break
-    assert all(direct.wait(job.job_id, timeout=60) for job in direct.list_jobs())
+    await until(lambda: not is_alive(pid))
 
 
 def test_a_campaign_asks_a_plain_function_and_detaches_when_its_loop_is_left(tmp_path):
