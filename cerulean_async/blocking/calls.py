@@ -6,10 +6,10 @@ import inspect
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from cerulean_async.blocking import loop_thread
+from cerulean_async.concurrency import resolve_future
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ class _Step(Generic[T]):
         callers.append(self._caller)
         try:
             self.result = await self._work()
-        except BaseException as error:  # All belong to the caller. Some would otherwise stop the portal for everyone.
+        except BaseException as error:  # All belong to the caller. A `SystemExit` would otherwise stop the loop.
             self.error = error
         finally:
             callers.remove(self._caller)
@@ -135,23 +135,29 @@ class _Callback:
         self._arguments = arguments
         self._shared = shared
         """Whether other calls depend on it too, so that cancelling this one does not end the wait for it."""
-        # The error is passed as a value, as an asyncio future would hang on a `StopIteration`.
-        self._answer: Future[tuple[Any, Exception | None]] = Future()
+        # The error is passed as a value, as a future refuses a `StopIteration`.
+        self._answer: asyncio.Future[tuple[Any, Exception | None]] = asyncio.get_running_loop().create_future()
 
     def run(self) -> None:
-        if not self._answer.set_running_or_notify_cancel():
+        if self._answer.cancelled():
             return
         try:
-            self._answer.set_result((self._function(*self._arguments), None))
+            value = self._function(*self._arguments)
         except Exception as error:
-            self._answer.set_result((None, error))
+            self._reply(None, error)
         except BaseException as error:
             if self._shared:
-                self._answer.set_result((None, InterruptedError(type(error).__name__)))
+                self._reply(None, InterruptedError(type(error).__name__))
             raise
+        else:
+            self._reply(value, None)
+
+    def _reply(self, value: object, error: Exception | None) -> None:
+        with contextlib.suppress(RuntimeError):  # The interpreter is exiting, and the loop has been closed.
+            self._answer.get_loop().call_soon_threadsafe(resolve_future, self._answer, (value, error))
 
     async def result(self) -> Any:
-        value, error = await asyncio.wrap_future(self._answer)
+        value, error = await self._answer
         if error is not None:
             raise error
         return await value if inspect.isawaitable(value) else value

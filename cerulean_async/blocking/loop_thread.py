@@ -1,4 +1,8 @@
-"""The event loop behind all blocking calls. It starts at the first call, and stops when the interpreter exits."""
+"""The event loop behind all blocking calls. It starts at the first call, and stops when the interpreter exits.
+
+Other threads reach it by `call_soon_threadsafe` alone. anyio's portal, like `run_coroutine_threadsafe`, answers through
+a `concurrent.futures.Future`. Ctrl-C can leave that future's lock held, and the loop then hangs for every thread.
+"""
 
 import asyncio
 import atexit
@@ -6,11 +10,9 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
-
-from anyio.from_thread import BlockingPortal
 
 from cerulean_async.concurrency import OwnedTasks
 
@@ -18,16 +20,16 @@ T = TypeVar("T")
 
 
 class LoopThread:
-    """An event loop in a daemon thread, and anyio's portal to it."""
+    """An event loop in a daemon thread."""
 
     def __init__(self) -> None:
         self.stopped = False
         self.left_open: set[contextlib.AsyncExitStack] = set()
         """What closes each iterator and `with` block that is under way."""
         self._process_id = os.getpid()
+        self._calls: set[asyncio.Task[None]] = set()
         self._closings = OwnedTasks()
         self._stopping = asyncio.Event()
-        self._portal: Future[BlockingPortal] = Future()
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(_DaemonThreads())
         self._thread = threading.Thread(target=self._run, name="cerulean:loop", daemon=True)
@@ -52,8 +54,15 @@ class LoopThread:
         if self.is_current:
             raise RuntimeError("a blocking call cannot be made from its own event loop, as in an async callback")
 
-    def start_task(self, work: Callable[[], Any]) -> None:
-        self._portal.result().start_task_soon(work, name="cerulean:blocking")
+    def start_task(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Have the loop run `work()` in a task, with the current thread's context variables."""
+
+        def start() -> None:
+            task = asyncio.create_task(work(), name="cerulean:blocking")
+            self._calls.add(task)
+            task.add_done_callback(self._calls.discard)
+
+        self.call_soon(start)
 
     def call_soon(self, function: Callable[[], object]) -> None:
         self._loop.call_soon_threadsafe(function)
@@ -73,10 +82,10 @@ class LoopThread:
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        async with BlockingPortal() as portal:
-            self._portal.set_result(portal)
-            await self._stopping.wait()
-            await portal.stop(cancel_remaining=True)
+        await self._stopping.wait()
+        for task in self._calls:
+            task.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
         for exits in list(self.left_open):
             self._closings.start(exits.aclose())
         await self._closings.finish()

@@ -80,6 +80,27 @@ async def test_a_second_ctrl_c_gives_up_on_the_clean_up(cluster):
         assert await ending(process) == (0, "True\n", "")
 
 
+@pytest.mark.on("direct")
+async def test_ctrl_c_at_any_moment_of_a_call_cancels_it_and_leaves_the_loop_working(cluster):
+    code = """
+        import random, signal
+        from cerulean_async.testing import FakeScheduler
+        scheduler = blocking.BlockingScheduler(FakeScheduler())
+        scheduler.submit(endless, key="stays")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda ignored: signal.setitimer(signal.ITIMER_REAL, 1e-3)  # It met a finalizer.
+        for _ in range(2000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 3e-4))
+                scheduler.run(endless)
+            except KeyboardInterrupt:
+                pass
+        print([job.key for job in scheduler.list_jobs(active=True)], len(scheduler.list_jobs()) > 1)
+    """
+    with program(cluster, code) as process:
+        assert await ending(process) == (0, "['stays'] True\n", "")
+
+
 @pytest.mark.on("direct+ssh", "direct+openssh", "direct")
 async def test_the_exit_closes_what_was_left_open_and_says_nothing(cluster, scheduler):
     code = """
