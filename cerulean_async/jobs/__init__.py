@@ -7,12 +7,15 @@ from cerulean_async.jobs.description import Fallback, JobDescription, StrPath
 from cerulean_async.jobs.hostlist import expand_hostlist
 from cerulean_async.jobs.info import JobInfo, JobStatus, JobUsage, Outcome
 from cerulean_async.jobs.queues import QueueInfo
-from cerulean_async.jobs.script import BatchScript
+from cerulean_async.jobs.script import BatchScript, ScriptSpec
 from cerulean_async.jobs.spec import (
     DEFAULT_FIELDS,
+    DEFAULT_MAX_REQUEUES,
     MAX_LIST_SIZE,
     JobSpec,
     ResourceSpec,
+    check_arguments,
+    check_combinations,
     check_defaults,
     check_passable,
     fingerprint,
@@ -21,6 +24,7 @@ from cerulean_async.jobs.spec import (
 
 __all__ = [
     "DEFAULT_FIELDS",
+    "DEFAULT_MAX_REQUEUES",
     "MAX_LIST_SIZE",
     "BatchScript",
     "Fallback",
@@ -32,7 +36,10 @@ __all__ = [
     "Outcome",
     "QueueInfo",
     "ResourceSpec",
+    "ScriptSpec",
     "StrPath",
+    "check_arguments",
+    "check_combinations",
     "check_defaults",
     "check_passable",
     "expand_hostlist",

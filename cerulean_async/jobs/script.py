@@ -12,3 +12,17 @@ class BatchScript:
     text: str
     arguments: tuple[str, ...] = ()
     working_directory: str | None = None
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class ScriptSpec:
+    """What a dialect has read in a batch script."""
+
+    text: str
+    options: tuple[str, ...]
+    """The words of its directives, with the scheduler's defaults written out, and without those for its array."""
+    array_options: tuple[str, ...] = ()
+    indices: str | None = None
+    """The indices of its array, as in `1,5-9:2`."""
+    task_suffix: str = ""
+    """What a task adds to the name of an output file that the scheduler chooses. It may hold placeholders."""

@@ -13,10 +13,12 @@ from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks, units
 from cerulean_async.jobs.code import check_takes_arguments, code, shell_command
 from cerulean_async.jobs.description import Fallback, JobDescription
+from cerulean_async.jobs.script import ScriptSpec
 
 MAX_LIST_SIZE = 127 * 1024
 """The most bytes in a list of names that a scheduler gets as one argument. It leaves room for the option's name."""
 
+DEFAULT_MAX_REQUEUES = 100
 DEFAULT_FIELDS = (
     "queue_name", "account", "time_reserved", "num_nodes", "mpi_processes_per_node", "cpus_per_process",
     "gpus_per_node", "gpu_type", "memory", "memory_per_cpu", "include_nodes", "exclude_nodes", "notify_email",
@@ -70,6 +72,13 @@ class ResourceSpec:
     """Whether the options have a say in the number of processes, so that `processes` may be wrong."""
     bars_arrays: bool = False
     """Whether the options would mean something else in an array, so that the job must be submitted alone."""
+    from_script: bool = False
+    """Whether the options are a batch script's. They then define its array, and the scheduler handles its files."""
+
+    @property
+    def has_several_runs(self) -> bool:
+        """Whether the scheduler may start the command more than once."""
+        return self.rerunnable or bool(self.requeue_on)
 
     @property
     def nodes(self) -> int:
@@ -98,6 +107,8 @@ class JobSpec:
     stdout_file: str | None = None
     stderr_file: str | None = None
     launcher: str | None = None
+    script: ScriptSpec | None = None
+    """Set if the job is a batch script, which `command` starts."""
     resources: ResourceSpec
     size: int
     """About how many characters the description holds."""
@@ -142,8 +153,23 @@ def snapshot(description: object) -> JobSpec:
         raise InvalidInputError("exclude_nodes", f"{min(both)} is in include_nodes too")
     if 0 < len(resources.include_nodes) < resources.nodes:
         raise InvalidInputError("include_nodes", f"names fewer hosts than num_nodes ({resources.nodes})")
+    if resources.memory and resources.memory_per_cpu:
+        raise InvalidInputError("memory_per_cpu", "cannot be set beside memory")
     rest = {field: value for field, value in fields.items() if field not in _RESOURCE_FIELDS}
     return JobSpec(resources=resources, size=size, set_fields=fields, **rest)
+
+
+def check_combinations(resources: ResourceSpec, time_limit: int | None) -> None:
+    """Refuse a field that lacks another. That may be a default, and `time_limit` may also come from a native option."""
+    if resources.gpu_type and not resources.gpus_per_node:
+        raise InvalidInputError("gpu_type", "needs gpus_per_node, which says how many")
+    if resources.max_requeues and not resources.requeue_on:
+        raise InvalidInputError("max_requeues", "needs requeue_on, which says on which exit codes")
+    if resources.warn_before and not time_limit:
+        raise InvalidInputError("warn_before", "needs a time limit; set time_reserved")
+    if resources.warn_before and time_limit and resources.warn_before >= time_limit:
+        problem = f"must be shorter than the time limit, and {resources.warn_before} s is not under {time_limit} s"
+        raise InvalidInputError("warn_before", problem)
 
 
 def check_defaults(defaults: object, field: str) -> dict[str, Any]:
@@ -171,7 +197,7 @@ def _character_count(value: object) -> int:
     if isinstance(value, dict):
         return _character_count(tuple(value)) + _character_count(tuple(value.values()))
     if isinstance(value, tuple):
-        return sum(map(len, value)) + len(value)
+        return sum(len(item) for item in value if isinstance(item, str)) + len(value)
     return len(value) if isinstance(value, str) else 0
 
 
@@ -205,6 +231,11 @@ def check_passable(word: str, field: str) -> None:
     """Refuse an argument or a variable that is too long to be passed to a program."""
     if _encoded_size(word) > _MAX_WORD_SIZE:
         raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; upload it as a file")
+
+
+def check_arguments(arguments: tuple[str, ...]) -> None:
+    """Refuse more or longer arguments than a program can be given."""
+    _check_command_line_sizes({"arguments": _arguments(arguments, "arguments")})
 
 
 def _arguments(value: object, field: str) -> tuple[str, ...]:

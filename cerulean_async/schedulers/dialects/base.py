@@ -3,13 +3,13 @@
 import abc
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import ClassVar, Self
 
 import attrs
 
-from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs import JobSpec, QueueInfo, check_passable
+from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError, SetupError
+from cerulean_async.jobs import BatchScript, JobSpec, QueueInfo, ResourceSpec, check_passable
 from cerulean_async.schedulers.dialects.commands import with_each
 from cerulean_async.schedulers.dialects.messages import (
     WHOLE,
@@ -72,6 +72,8 @@ class Dialect(abc.ABC):
     """What it puts for a task's index in the name of an output file, if the job is no array."""
     names_files_in_folders: ClassVar[bool] = False
     """Whether a native option for an output file may name a folder, in which the file gets a default name."""
+    appended_to_task_files: ClassVar[str] = ""
+    """What it adds to the names of the output files of an array's task, even to a name that it was given."""
     unsafe_in_paths: ClassVar[str] = ""
     """The body of a character class: what the scheduler would misread in the paths that it is given."""
 
@@ -81,6 +83,18 @@ class Dialect(abc.ABC):
     """The command that cancels the jobs whose ids follow it."""
     harmless_cancel_errors: ClassVar[str] = "(?!)"
     """A pattern for each line that it may print when it fails only because a job has ended, or is unknown."""
+
+    # Holding and signalling.
+
+    hold_program: ClassVar[str]
+    """The command that puts the user's hold on the jobs whose ids follow it."""
+    release_program: ClassVar[str]
+    signal_program: ClassVar[str | None] = None
+    """The command that signals their batch scripts, if there is one. `{}` stands for the signal's name."""
+    harmless_control_errors: ClassVar[str] = "(?!)"
+    """A pattern for each line that these may print when they fail only because a job has moved on, or has no hold."""
+    site_holds: ClassVar[str] = "(?!)"
+    """A pattern for the reason of a hold that is not the user's, if `release_program` would try to lift it."""
 
     # Bash that runs inside the job.
 
@@ -108,6 +122,8 @@ class Dialect(abc.ABC):
     """Whether a child is sure not to run after a failed parent, so that parents need no record."""
     waits_for_whole_arrays: ClassVar[bool] = False
     """Whether a dependency on tasks names only their array."""
+    accounts_cpu_time: bool = False
+    """Whether `cpu_time_commands` can tell the CPU time of all of a job's nodes and steps."""
     query_pause: ClassVar[float] = 1.0
     """The least time between the queries of waiters, in the long run."""
 
@@ -131,6 +147,25 @@ class Dialect(abc.ABC):
         warnings = split(spec.resources.extra_scheduler_options or "", self.syntax).warnings
         return _read_once(self, words).apply(attrs.evolve(spec, unexpanded=False, warnings=warnings))
 
+    def interpret_script(self, spec: JobSpec, default_options: tuple[str, ...]) -> JobSpec:
+        """Like `interpret`, for a job that `read_script` has made."""
+        assert spec.script
+        job = _read_once(self, (*default_options, *spec.script.options)).apply(spec)
+        options = (*job.resources.options, *spec.script.array_options)
+        return attrs.evolve(job, resources=attrs.evolve(job.resources, options=options, from_script=True))
+
+    def read_script(self, script: BatchScript) -> JobSpec:
+        """Return the job that the scheduler's own command would make of a batch script."""
+        raise InvalidInputError("script", f"{self.title} has no batch scripts; describe the job, and use submit")
+
+    def fields_in_options(self, resources: ResourceSpec) -> Collection[str]:
+        """Return the fields on which the job's native options have a say, and which therefore take no default."""
+        return ()
+
+    def time_limit(self, resources: ResourceSpec) -> int | None:
+        """Return the seconds that the job asks for, by its field or else by a native option."""
+        return resources.time_reserved
+
     def read_options(self, words: Sequence[str]) -> PastedOptions:
         """Read the words of native options. Raise `InvalidInputError` for one that cannot be honoured."""
         return PastedOptions(options=tuple(words))
@@ -138,7 +173,7 @@ class Dialect(abc.ABC):
     def check(self, spec: JobSpec) -> None:
         """Raise `InvalidInputError` for a job that this scheduler cannot run as described."""
         for field, advice in self.unsupported().items():
-            if field in spec.set_fields:
+            if field in spec.set_fields or getattr(spec.resources, field, None):
                 raise InvalidInputError(field, f"{self.title} cannot honour this; {advice}")
         if spec.launcher and spec.launcher not in self.launchers:
             raise InvalidInputError("launcher", f'{self.title} has no {spec.launcher}; use "mpirun"')
@@ -230,6 +265,14 @@ class Dialect(abc.ABC):
         """Read their replies. Where there are several rows on one job, the most reliable comes first."""
         return Answer([])
 
+    def cpu_time_commands(self, queries: Sequence[HistoryQuery]) -> list[str]:
+        """Return the commands that ask the accounts for the CPU time of these jobs, which have ended."""
+        return []
+
+    def parse_cpu_times(self, replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> dict[JobId, float]:
+        """Read their replies. A job whose sum is not final is left out."""
+        return {}
+
     def log_file(self, query: HistoryQuery) -> str | None:
         """Return the file in which `history_commands` look for the job's ending, so that the engine can refresh it."""
         return query.log
@@ -251,9 +294,24 @@ class Dialect(abc.ABC):
 
     def check_cancel(self, reply: Reply) -> None:
         """Raise if the cancel may not have worked. The exit code alone does not tell a dead server from a done job."""
-        lines = [line for line in f"{reply.stdout}\n{reply.stderr}".splitlines() if line.strip()]
-        if reply.exit_code and not (lines and all(re.search(self.harmless_cancel_errors, line) for line in lines)):
+        if not reply.fails_only_with(self.harmless_cancel_errors):
             raise reply.unusable(self.cancel_program.split()[0])
+
+    # Holding and signalling. These commands may use `$cr_root`, the cluster's folder in the state directory.
+
+    def hold_command(self, jobs: Sequence[JobId]) -> str:
+        """Return bash that holds those of the jobs that wait. It must do no harm to one that has just started."""
+        return with_each(self.hold_program, map(self.format_id, jobs))
+
+    def release_command(self, jobs: Sequence[JobId]) -> str:
+        return with_each(self.release_program, map(self.format_id, jobs))
+
+    def signal_command(self, jobs: Sequence[JobId], name: str) -> str | None:
+        return self.signal_program and with_each(self.signal_program.format(name), map(self.format_id, jobs))
+
+    def error_of_control(self, reply: Reply) -> SchedulerUnavailableError | None:
+        """Return an error if one of these commands may not have worked."""
+        return None if reply.fails_only_with(self.harmless_control_errors) else reply.unusable(self.title)
 
 
 @functools.lru_cache(maxsize=16)  # The jobs of a large call mostly share their options.

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -52,6 +52,11 @@ class Reply:
                 f"{command} does not take the options that it was given ({self.words[:200]}); "
                 "check its version, and that the prefix puts the scheduler's own command first on PATH"
             )
+
+    def fails_only_with(self, harmless: str) -> bool:
+        """Whether the command succeeded, or else each line that it printed matches this pattern."""
+        lines = [line for line in f"{self.stdout}\n{self.stderr}".splitlines() if line.strip()]
+        return not self.exit_code or bool(lines and all(re.search(harmless, line) for line in lines))
 
     def checked(self, command: str) -> str:
         """Return the output, or raise if the command failed."""
@@ -154,6 +159,9 @@ class ProbeResult:
     warnings: tuple[str, ...] = ()
     obstacle: str | None = None
     """Why nothing can be submitted, though jobs can be asked about."""
+    refused_fields: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """The fields that this site cannot honour, though the scheduler can elsewhere, each with the cause."""
+    accounts_cpu_time: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -180,6 +188,8 @@ class Submission:
     @property
     def index_range(self) -> str | None:
         """An array's indices with its throttle, as in `0-9%2`, which several schedulers read alike."""
+        if self.resources.from_script:  # Its own options say that.
+            return None
         throttle = f"%{self.max_running}" if self.max_running else ""
         return f"0-{self.count - 1}{throttle}" if self.count > 1 else None
 

@@ -49,14 +49,21 @@ def fill(path: str, values: Mapping[Placeholder, object]) -> str:
 
 
 def of_task(
-    path: str, *, owner: str | None, count: int, task: int, own_id: str | None, host: str | None, machine: str | None
+    path: str,
+    *,
+    owner: str | None,
+    is_array: bool,
+    task: int,
+    own_id: str | None,
+    host: str | None,
+    machine: str | None,
 ) -> str | None:
     """Return the file of one task, from what its record holds, or `None` while a part of the name is not known."""
     if "\0" not in path:
         return path
     values = {
         Placeholder.NUMBER: owner and owner.partition(".")[0],
-        Placeholder.OWN_ID: own_id or (owner if count == 1 else None),
+        Placeholder.OWN_ID: own_id or (None if is_array else owner),
         Placeholder.INDEX: task,
         Placeholder.INDEX_FROM_ONE: task + 1,
         Placeholder.HOST: host,

@@ -31,6 +31,8 @@ class QsubDialect(Dialect):
     commands = ("qsub", "qstat", "qdel", "timeout")
     names_files_in_folders = True
     cancel_program = "qdel"
+    hold_program = "qhold -h u"
+    release_program = "qrls -h u"
 
     def read_version(self, reply: Reply) -> str:
         """Return the version in the reply to `VERSION_COMMAND`. Raise if it is too old, or another scheduler's."""

@@ -1,21 +1,24 @@
 """Hands each method of a `Scheduler` to the part of the engine that does it."""
 
 import asyncio
+import contextlib
 import contextvars
 import uuid
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 
 import anyio
 
 from cerulean_async.concurrency import LoopLocal, cooperatively, wait_shielded
+from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import BatchScript, JobDescription, JobInfo, JobSpec, JobStatus, QueueInfo, snapshot
 from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Settings
-from cerulean_async.schedulers.dialects import Dialect
+from cerulean_async.schedulers.dialects import FIELD, Dialect, resolve
 from cerulean_async.schedulers.engine import watch
 from cerulean_async.schedulers.engine.clean_ups import CLEAN_UP_WAIT
 from cerulean_async.schedulers.engine.connection import prefix_script
 from cerulean_async.schedulers.engine.engine import Engine
-from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation
+from cerulean_async.schedulers.engine.record import Record
+from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation, refs_of
 from cerulean_async.schedulers.engine.submit.arrays import SubmitManyCall
 from cerulean_async.terminals import CommandResult, Terminal, transport_of
 
@@ -25,6 +28,9 @@ class EngineBackend(Backend):
 
     def __init__(self, terminal: Terminal, dialect: Dialect, settings: Settings, scheduler_name: str) -> None:
         dialect.check_path(settings.state_directory, "state_directory")
+        for field, advice in dialect.unsupported().items():
+            if field in settings.job_defaults:
+                raise InvalidInputError(f"job_defaults.{field}", f"{dialect.title} cannot honour this; {advice}")
         self.settings = settings
         self.closes_terminal = False
         self.terminal = terminal
@@ -52,9 +58,7 @@ class EngineBackend(Backend):
         return name not in self._dialect.unsupported()
 
     def check(self, description: JobDescription) -> JobSpec:
-        spec = self._dialect.interpret(snapshot(description))
-        self._dialect.check(spec)
-        return spec
+        return resolve(self._dialect, snapshot(description), self.settings.job_defaults)
 
     async def describe(self) -> ClusterInfo:
         facts = await self.engine.connection.facts()
@@ -68,15 +72,17 @@ class EngineBackend(Backend):
         )
 
     async def submit(self, spec: JobSpec, key: str | None) -> str:
+        return self._dialect.format_id((await self._submit(spec, key)).first_job_id(self._dialect))
+
+    async def _submit(self, spec: JobSpec, key: str | None) -> Record:
         engine = self.engine
         used_key = key or _new_key()
         try:
-            submitted = await engine.submitter.submit(spec, used_key)
+            return await engine.submitter.submit(spec, used_key)
         except asyncio.CancelledError:
             if key is None:
                 engine.clean_ups.cancel_jobs(used_key)
             raise
-        return self._dialect.format_id(submitted.job)
 
     async def submit_many(self, specs: Sequence[JobSpec], key: str | None, max_running: int | None) -> list[str]:
         engine = self.engine
@@ -89,13 +95,18 @@ class EngineBackend(Backend):
             raise
 
     async def submit_script(self, script: BatchScript, key: str | None) -> list[str]:
-        raise NotImplementedError
+        with _naming_script():
+            record = await self._submit(
+                resolve(self._dialect, self._dialect.read_script(script), self.settings.job_defaults), key
+            )
+        return [self._dialect.format_id(ref.job) async for ref in cooperatively(refs_of(record, self._dialect))]
 
     async def run(self, spec: JobSpec, key: str | None) -> JobInfo:
         engine = self.engine
         used_key = key or _new_key()
         try:
-            with engine.waiter.watch(await engine.submitter.submit(spec, used_key)) as ended:
+            record = await engine.submitter.submit(spec, used_key)
+            with engine.waiter.watch(JobRef(record.first_job_id(self._dialect), record.tag)) as ended:
                 return (await ended).info(self._dialect)
         except asyncio.CancelledError:
             if key is None:
@@ -158,13 +169,13 @@ class EngineBackend(Backend):
         return await self.engine.canceller.withdraw(self._ref(job_id))
 
     async def hold(self, job_id: str) -> None:
-        raise NotImplementedError
+        await self.engine.control.hold(self._ref(job_id))
 
     async def release(self, job_id: str) -> None:
-        raise NotImplementedError
+        await self.engine.control.release(self._ref(job_id))
 
     async def signal(self, job_id: str, name: str) -> None:
-        raise NotImplementedError
+        await self.engine.control.signal(self._ref(job_id), name)
 
     async def queues(self) -> list[QueueInfo]:
         return await self.engine.queue_lister.list_queues()
@@ -190,6 +201,17 @@ class EngineBackend(Backend):
 
     async def _observe(self, job_id: str, depth: Depth) -> Observation:
         return await self.engine.status.observe(self._ref(job_id, depth))
+
+
+@contextlib.contextmanager
+def _naming_script() -> Iterator[None]:
+    """A script's directives are read as native options are, but an error about them must name the script."""
+    try:
+        yield
+    except InvalidInputError as error:
+        if error.field != FIELD:
+            raise
+        raise InvalidInputError("script", error.problem.replace(FIELD, "the script")) from None
 
 
 def _new_key() -> str:

@@ -4,7 +4,17 @@ import asyncio
 
 from cerulean_async.schedulers.backend import Settings
 from cerulean_async.schedulers.dialects import Dialect
-from cerulean_async.schedulers.engine import cancel, clean_ups, follow, list_jobs, list_queues, map_folders, prune, wait
+from cerulean_async.schedulers.engine import (
+    cancel,
+    clean_ups,
+    control,
+    follow,
+    list_jobs,
+    list_queues,
+    map_folders,
+    prune,
+    wait,
+)
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import RecordStore
@@ -31,6 +41,7 @@ class Engine:
         self.waiter = wait.Waiter(connection, status)
         self.follower = follow.Follower(connection, status, self.waiter)
         self.canceller = cancel.Canceller(connection, queue, store, status)
+        self.control = control.JobControl(connection, queue, store, status)
         self.lister = list_jobs.JobLister(connection, queue, store, status, self.recovery)
         self.queue_lister = list_queues.QueueLister(connection)
         self.pruner = prune.Pruner(connection, store, status, self.recovery, self.lister)

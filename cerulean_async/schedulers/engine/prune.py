@@ -68,7 +68,7 @@ class Pruner:
             return [], {}
         changes = Changes("login/discard.sh")
         for record, tasks in tasks_by_record(job.entry for job in removable if job.entry):
-            number = record.job_id(0, self._connection.dialect).number
+            number = record.first_job_id(self._connection.dialect).number
             if len(tasks) == record.header.count:
                 changes.call("cr_discard", record, record.key_file, number)
             else:

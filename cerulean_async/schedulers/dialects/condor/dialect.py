@@ -1,11 +1,11 @@
 """HTCondor's traits and its probe. The other commands are built and parsed by the modules beside this one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Self
 
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs import JobSpec
+from cerulean_async.jobs import JobSpec, ResourceSpec
 from cerulean_async.schedulers.dialects import (
     FIELD,
     Answer,
@@ -15,9 +15,10 @@ from cerulean_async.schedulers.dialects import (
     Reply,
     Submission,
     SubmitFailure,
+    version_numbers,
     whole_number,
 )
-from cerulean_async.schedulers.dialects.condor import ads, history, options, queues, submit
+from cerulean_async.schedulers.dialects.condor import ads, history, holds, options, queues, submit
 from cerulean_async.terminals import quote, shell_file
 
 # Prints the submit host's file system domain, if jobs should keep to it. If no machine is in it they would wait for
@@ -52,6 +53,7 @@ class Condor(Dialect):
     accepted = r"([0-9]+)\.0 - [0-9]+\.[0-9]+"
     cancel_program = "condor_rm"
     harmless_cancel_errors = r"marked for removal|Job \S+ not found|Couldn't find|no jobs in the queue"
+    harmless_control_errors = holds.HARMLESS_ERRORS
     identity = """
 cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
 """
@@ -68,6 +70,8 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
 
     format_id = staticmethod(ads.format_id)
     list_command = staticmethod(ads.list_command)
+    hold_command = staticmethod(holds.hold_command)
+    release_command = staticmethod(holds.release_command)
     parse_history = staticmethod(history.parse)
     queues_commands = staticmethod(queues.commands)
     parse_queues = staticmethod(queues.parse)
@@ -76,7 +80,17 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
         self._pool = pool
 
     def unsupported(self) -> dict[str, str]:
-        return {"queue_name": "it has no queues, so give requirements in extra_scheduler_options"}
+        return {
+            "queue_name": "it has no queues, so give requirements in extra_scheduler_options",
+            "submit_script": "it has no batch scripts",
+        }
+
+    def fields_in_options(self, resources: ResourceSpec) -> Collection[str]:
+        return options.fields_in(options.settings(resources.extra_scheduler_options))
+
+    def time_limit(self, resources: ResourceSpec) -> int | None:
+        pasted = options.settings(resources.extra_scheduler_options)
+        return resources.time_reserved or whole_number(pasted.get("allowed_job_duration"))
 
     def interpret(self, spec: JobSpec) -> JobSpec:
         lines = spec.resources.extra_scheduler_options
@@ -106,11 +120,15 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
             raise config.unusable("condor_config_val")
         version, collectors, limit = values
         domain = re.fullmatch(r"([\w.-]+)\n", shared_domain.stdout)
+        refused = {}
+        if [9, 8] > version_numbers(version) > []:
+            refused["gpu_type"] = f"HTCondor {version} has no require_gpus; give requirements in {FIELD}"
         return submit.CondorPool(
             # The cluster is named after the pool, so that a key holds on all of its submit hosts.
             cluster=min(re.split(r"[\s,]+", collectors)),
             version=version,
             max_array_size=whole_number(limit) or 20_000,
+            refused_fields=refused,
             file_system_domain=domain[1] if domain else None,
         )
 

@@ -27,20 +27,29 @@ cr_queued() {
     [[ $listing ]]
 }
 
-# Releases the jobs that were submitted on hold (code 15), as many as may run.
+# cr_release reads ids, and releases those of the jobs that have our hold alone. HTCondor itself checks that, as the user
+# may put a job on hold at any moment.
+cr_release() {
+    local ids is_ours='HoldReasonCode == 15 && CeruleanHeld =!= true'
+    xargs -n 500 | while read -r ids; do
+        condor_release -constraint "stringListMember(strcat(ClusterId, \".\", ProcId), \"$ids\") && $is_ours" || exit
+    done
+}
+
+# Releases the jobs that were submitted on hold (code 15), as many as may run, but for those that the user holds too.
+# A job that the user has held since its release (code 1) keeps its place, so that it cannot exceed max_running later.
 cr_admit() {
     local listing next more
     while true; do
         more=
         cr_has_unmade_jobs "$cr_tag" && more=yes
-        if listing=$(condor_q -constraint "$(cr_constraint "$cr_tag")" -af:j JobStatus HoldReasonCode); then
+        if listing=$(condor_q -constraint "$(cr_constraint "$cr_tag")" -af:j JobStatus HoldReasonCode CeruleanHeld); then
             [[ $more || $listing == *" 5 15"* ]] || return 0
             next=$(sort -t . -k 1,1n -k 2,2n <<<"$listing" | awk -v room="${cr_max_running:-$cr_count}" '
-                $2 == 5 && $3 == 15 { held[count++] = $1; next }
-                $2 != 4 && $2 != 5 { room-- }
+                $2 == 5 && $3 == 15 { if ($4 != "true") held[count++] = $1; next }
+                $2 != 4 && ($2 != 5 || $3 == 1) { room-- }
                 END { for (i = 0; i < count && i < room; i++) print held[i] }')
-            if [[ $next ]] && xargs condor_release <<<"$next" >/dev/null; then
-                [[ $more || $cr_max_running ]] || return 0
+            if [[ $next ]] && cr_release <<<"$next" >/dev/null; then
                 # A factory makes its next job as soon as one of these starts, so look again soon.
                 cr_pause_seconds=1
             fi

@@ -57,6 +57,17 @@ _RERUNS = {
     **dict.fromkeys(("retry_until", "success_exit_code", "checkpoint_exit_code", "on_evict_checks")),
     **dict.fromkeys(("retry_request_memory", "retry_request_memory_max", "retry_request_disk")),
 }
+# Without underscores, a command and its attribute mostly have the same name.
+_COMMANDS_BY_FIELD = {
+    "account": "accountinggroup",
+    "time_reserved": "allowedjobduration",
+    "mpi_processes_per_node": "requestcpus",
+    "cpus_per_process": "requestcpus",
+    "gpus_per_node": "requestgpus",
+    "gpu_type": "requiregpus",
+    "memory": "requestmemory",
+    "notify_email": "notifyuser",
+}
 _PLACEHOLDERS = {
     **dict.fromkeys(("cluster", "clusterid"), Placeholder.NUMBER.mark()),
     **dict.fromkeys(("process", "procid", "step"), Placeholder.INDEX.mark()),
@@ -102,6 +113,12 @@ def _usual_name(written: str) -> str:
 def is_true(value: str | None) -> bool:
     """Whether a setting may be true, as any expression may."""
     return value is not None and value.lower() not in ("false", "f", "no", "0")
+
+
+def fields_in(values: Mapping[str, str]) -> list[str]:
+    """Return the fields that these commands stand for."""
+    names = {name.lstrip("+").replace("_", "") for name in values}
+    return [field for field, name in _COMMANDS_BY_FIELD.items() if name in names]
 
 
 def rerun_command(values: Mapping[str, str]) -> str | None:

@@ -66,11 +66,16 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
         "error": render(submission.stderr, _MACROS) if wanted.system_err_file else "log",
         "log": "userlog",
         "request_cpus": wanted.cpus_per_node if sets_cpus(wanted) else None,
-        "request_memory": f"{wanted.memory}M" if wanted.memory else None,
+        "request_memory": _memory(wanted, pasted),
         "request_gpus": wanted.gpus_per_node,
+        "require_gpus": wanted.gpu_type and f'regexp("{_pattern(wanted.gpu_type)}", DeviceName, "i")',
         "accounting_group": wanted.account,
         **(_mail(wanted.notify_email, pasted) if wanted.notify_email else {}),
-        "hold": "true" if submission.gated else None,
+        "hold": "true" if submission.gated or wanted.hold else None,
+        # holds.py explains these two.
+        "MY.CeruleanGated": "true" if submission.gated else None,
+        "MY.CeruleanHeld": "true" if submission.gated and wanted.hold else None,
+        "on_exit_remove": _joined("on_exit_remove", "&&", "ExitCode =!= 99" if wanted.requeue_on else "", pasted),
         "requirements": _joined("requirements", "&&", _requirements(wanted, pool, pasted), pasted),
         **_policy_on_holds(submission, pasted),
         **_time_limit(wanted.time_reserved, pool, pasted),
@@ -86,7 +91,7 @@ def _check_gate_holds(submission: Submission, pool: CondorPool, pasted: Mapping[
     """Refuse the lines that cannot go with a gate, which works by holding jobs and releasing them."""
     if submission.gated and options.is_true(pasted.get("hold")):
         raise InvalidInputError(
-            FIELD, "hold cannot go with after or max_running, which release the job; hold its parent"
+            FIELD, "hold cannot go with after or max_running, which release the job; set the field hold=True"
         )
     if bars_factory(submission, pool) and (commands := pasted.keys() & {"max_idle", "max_materialize"}):
         raise InvalidInputError(
@@ -94,6 +99,20 @@ def _check_gate_holds(submission: Submission, pool: CondorPool, pasted: Mapping[
             f"{min(commands)} cannot go with after or max_running, as HTCondor {pool.version} may then "
             "start the job too early; leave it out, and limit an array with max_running",
         )
+
+
+def _memory(wanted: ResourceSpec, pasted: Mapping[str, str]) -> str | None:
+    """Return the megabytes. They are an expression only if the count of CPUs is the caller's."""
+    if not wanted.memory_per_cpu:
+        return str(wanted.memory) if wanted.memory else None
+    if "cpus_per_process" in options.fields_in(pasted) and not sets_cpus(wanted):
+        return f"RequestCpus * {wanted.memory_per_cpu}"
+    return str(wanted.cpus_per_node * wanted.memory_per_cpu)
+
+
+def _pattern(text: str) -> str:
+    """Return a regular expression for a checked name, in which only these two characters are special."""
+    return re.sub(r"[.+]", r"[\g<0>]", text)
 
 
 def _joined(name: str, operator: str, ours: str, pasted: Mapping[str, str]) -> str:
@@ -124,7 +143,7 @@ def _overruled_attributes(wanted: ResourceSpec, pasted: Mapping[str, str]) -> di
     """A line such as `+RequestMemory = 100` beats every command, so a field must take that form to win."""
     attributes = {
         "RequestCpus": wanted.cpus_per_node if sets_cpus(wanted) else None,
-        "RequestMemory": wanted.memory,
+        "RequestMemory": _memory(wanted, pasted),
         "RequestGPUs": wanted.gpus_per_node,
         "AllowedJobDuration": wanted.time_reserved,
     }
@@ -148,7 +167,7 @@ def _requirements(wanted: ResourceSpec, pool: CondorPool, pasted: Mapping[str, s
     """Return an expression that keeps the job to the hosts that it may use, and that can see its files."""
     clauses = []
     if hosts := wanted.include_nodes or wanted.exclude_nodes:
-        names = "|".join(host.replace(".", "[.]") for host in hosts)
+        names = "|".join(map(_pattern, hosts))
         clauses.append(f'{"" if wanted.include_nodes else "!"}regexp("^({names})([.]|$)", TARGET.Machine, "i")')
     runs_on_a_node = pasted.get("universe", "").lower() not in ("local", "scheduler", "grid")
     if pool.file_system_domain and runs_on_a_node and "filesystemdomain" not in pasted.get("requirements", "").lower():

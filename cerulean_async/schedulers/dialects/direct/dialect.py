@@ -1,5 +1,6 @@
 """Starting jobs as detached processes, listing them with `ps`, and cancelling them with TERM."""
 
+import collections
 import re
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from cerulean_async.schedulers.dialects import (
     Row,
     Submission,
 )
-from cerulean_async.schedulers.dialects.direct import queues
+from cerulean_async.schedulers.dialects.direct import queues, script
 from cerulean_async.terminals import join, quote, shell_file
 
 _PS = 'ps -ww -U "$UID" -o pid=,args='
@@ -46,6 +47,7 @@ CERULEAN_JOB_ID=$cr_native
     bound_to_host = True
     query_pause = 0.05
 
+    read_script = staticmethod(script.read)
     queues_commands = staticmethod(queues.commands)
     parse_queues = staticmethod(queues.parse)
 
@@ -68,7 +70,10 @@ CERULEAN_JOB_ID=$cr_native
         # Opening a FIFO waits for its reader. So a shell of its own does it, which `ps` already lists as the job.
         start = join([_REDIRECT, "bash", submission.stdout, submission.stderr])
         # Job control gives it a process group of its own; macOS has no setsid.
-        return f'set -m; "$BASH" --norc -c {start} {script} </dev/null >/dev/null & echo {_number(submission.tag)}'
+        run = f'set -m; "$BASH" --norc -c {start} {script} </dev/null >/dev/null & echo {_number(submission.tag)}'
+        if not submission.resources.hold:
+            return run
+        return f"mkdir -p held && (cd held && seq 0 {submission.count - 1} | xargs touch) && {{ {run}; }}"
 
     def list_command(self) -> str:
         return _PS
@@ -85,18 +90,28 @@ CERULEAN_JOB_ID=$cr_native
                 indices = (None, 0) if task == "0" else (int(task),)  # A job that is no array runs as task 0 too.
                 rows.append(Row(number=_number(tag), indices=indices, tag=tag, phase=Phase.RUNNING, state="running"))
             else:
-                reason = "it waits for its parents, or for its turn"
+                reason = "it is held, or waits for its parents or its turn"
                 rows.append(
                     Row(number=_number(tag), indices=(WHOLE,), tag=tag, phase=Phase.HELD, state="held", reason=reason)
                 )
         return Answer(rows)
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:
+        return self.signal_command(jobs, "TERM")
+
+    def hold_command(self, jobs: Sequence[JobId]) -> str:
+        return _in_each_folder(jobs, "mkdir -p held && cd held && xargs touch")
+
+    def release_command(self, jobs: Sequence[JobId]) -> str:
+        move = 'while read -r cr_task; do [[ ! -e held/$cr_task ]] || mv "held/$cr_task" released/ || exit; done'
+        return _in_each_folder(jobs, f"mkdir -p released && {move}")
+
+    def signal_command(self, jobs: Sequence[JobId], name: str) -> str:
         # The processes are looked up afresh, as a task may have started since the listing.
         patterns = "\n".join(map(_process_pattern, jobs))
         return (
             f"cr_found=$({_PS}) && {{ grep '/job\\.sh [0-9]*$' <<<\"$cr_found\" | grep -f <(echo {quote(patterns)}) | "
-            'while read -r cr_process _; do kill -TERM "$cr_process" 2>/dev/null; done; true; }'
+            f'while read -r cr_process _; do kill -{name} "$cr_process" 2>/dev/null; done; true; }}'
         )
 
     def check_cancel(self, reply: Reply) -> None:
@@ -114,6 +129,17 @@ def _check_ps(reply: Reply) -> None:
 
 def _number(tag: str) -> str:
     return str(int(tag[:_ID_DIGITS], 16))
+
+
+def _in_each_folder(jobs: Sequence[JobId], command: str) -> str:
+    """Return bash that runs a command in the folder of each submission, with the numbers of its tasks as input."""
+    tasks = collections.defaultdict(list)
+    for job in jobs:
+        tasks[f"{int(job.number):0{_ID_DIGITS}x}"].append(str(job.index or 0))
+    return "\n".join(
+        f'printf "%s\\n" {" ".join(numbers)} | (cd "$cr_root/jobs/{start}"* && {command}) || exit'
+        for start, numbers in tasks.items()
+    )
 
 
 def _process_pattern(job: JobId) -> str:

@@ -4,6 +4,7 @@
 
 cr_term_reaches_group=1
 cr_never_restarts=1
+cr_is_woken_for_signals=1
 
 # Whether cr_stop has been called, and the value of $SECONDS at which the alarm is due.
 cr_stopping='' cr_alarm_at=''
@@ -14,6 +15,7 @@ cr_set_alarm() {
     cr_alarm_at=$((SECONDS + seconds))
     exec 7>&-
     exec 7> >(
+        exec 4>&-
         # shellcheck disable=SC2086
         trap '' $cr_signals
         read -rt "$seconds" _
@@ -50,6 +52,11 @@ cr_pass_on() {
 
 cr_was_warning() {
     [[ -z $cr_stopping ]]
+}
+
+# There is no queue to go back to, so the next leg begins at once, with a time limit of its own.
+cr_requeue() {
+    exec "$BASH" --norc "$cr_root/jobs/$cr_tag/job.sh" "$cr_task" 7>&-
 }
 
 cr_is_last_run() {

@@ -1,10 +1,10 @@
 """Grid Engine's traits and its probe. The other commands are built and parsed by the modules beside this one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import JobSpec, checks
+from cerulean_async.jobs import JobSpec, ResourceSpec, checks
 from cerulean_async.schedulers.dialects import (
     Answer,
     HistoryQuery,
@@ -12,8 +12,9 @@ from cerulean_async.schedulers.dialects import (
     Reply,
     Submission,
     SubmitFailure,
+    parse_clock_time,
 )
-from cerulean_async.schedulers.dialects.gridengine import options, qstat, queues, submit
+from cerulean_async.schedulers.dialects.gridengine import options, qstat, queues, script, submit
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
 from cerulean_async.terminals import join, shell_file
 
@@ -32,6 +33,7 @@ class GridEngine(QsubDialect):
     first_index = 1
     accepted = r"([0-9]+)(\.[0-9:-]+)?"
     harmless_cancel_errors = r"does not exist|has deleted|for deletion|already in deletion"
+    harmless_control_errors = r"does not exist|modified hold of"
     identity = """
 cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
 [[ ${SGE_TASK_ID-} != [1-9]* ]] || cr_task=$((SGE_TASK_ID - 1)) CERULEAN_JOB_ID+=.$SGE_TASK_ID
@@ -47,6 +49,7 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
     unsafe_in_paths = ",$"
 
     read_options = staticmethod(options.read)
+    read_script = staticmethod(script.read)
     history_commands = staticmethod(qstat.history_commands)
     queues_commands = staticmethod(queues.commands)
     parse_queues = staticmethod(queues.parse)
@@ -66,7 +69,16 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
         )
 
     def unsupported(self) -> dict[str, str]:
-        return {} if self._names.gpu else {"gpus_per_node": "give the site's name for GPUs as the gpu_resource setting"}
+        fields = {"gpu_type": "ask for the site's own resource, with -l in extra_scheduler_options"}
+        if not self._names.gpu:
+            fields["gpus_per_node"] = "give the site's name for GPUs as the gpu_resource setting"
+        return fields
+
+    def fields_in_options(self, resources: ResourceSpec) -> Collection[str]:
+        return submit.fields_in(resources.options, self._names)
+
+    def time_limit(self, resources: ResourceSpec) -> int | None:
+        return resources.time_reserved or parse_clock_time(submit.hard_requests(resources.options).get("h_rt"))
 
     def check(self, spec: JobSpec) -> None:
         super().check(spec)
@@ -86,7 +98,11 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
         version = self.read_version(about)
         limit = re.search(r"^max_aj_tasks +([1-9]\d*)\n", config.stdout, re.MULTILINE)
         max_array_size = int(limit[1]) if limit else 75_000
-        return ProbeResult(cell.checked("cat").strip(), version, max_array_size, user=user.stdout.strip())
+        refused = {}
+        if re.search(r"FORBID_RESCHEDULE(?!=(false|0))", config.stdout, re.IGNORECASE):
+            refused["requeue_on"] = "this site sets FORBID_RESCHEDULE, so a job cannot requeue itself"
+        name = cell.checked("cat").strip()
+        return ProbeResult(name, version, max_array_size, user=user.stdout.strip(), refused_fields=refused)
 
     def submit_command(self, submission: Submission) -> str:
         return f"cr_bounded qsub {join(submit.qsub_words(submission, self._names))} job.sh"

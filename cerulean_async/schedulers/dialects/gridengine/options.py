@@ -23,10 +23,14 @@ PATH_VARIABLES = {
     "HOSTNAME": Placeholder.HOST,
     "USER": Placeholder.USER,
 }
-_PLACEHOLDERS = {name: part.mark() for name, part in PATH_VARIABLES.items()}
-_NAMES = "|".join(_PLACEHOLDERS)
+PLACEHOLDERS = {name: part.mark() for name, part in PATH_VARIABLES.items()}
+_NAMES = "|".join(PLACEHOLDERS)
 SYNTAX = Syntax(
-    prefix="#$", backslash="is text", comment="is anywhere", path_variables=rf"\$(?:{_NAMES})|\$\{{(?:{_NAMES})\}}"
+    prefix="#$",
+    backslash="is text",
+    comment="is anywhere",
+    reads_whole_script=True,
+    path_variables=rf"\$(?:{_NAMES})|\$\{{(?:{_NAMES})\}}",
 )
 
 # Each variant has options of its own. One that is not here takes the words up to the next option.
@@ -73,10 +77,10 @@ def read(words: Sequence[str]) -> PastedQsubOptions:
         options=words_of([option for option in options if option.flag not in _NOT_PASSED_ON]),
         name=values.get("-N"),
         # Unlike the other paths, this one has no host in front, so the colon keeps all of it.
-        working_directory=plain_path(f":{values['-wd']}", _PLACEHOLDERS, "-wd") if values.get("-wd") else None,
-        stdin_file=plain_path(values.get("-i"), _PLACEHOLDERS, "-i"),
-        output=read_path(values.get("-o"), _PLACEHOLDERS, "o"),
-        error=None if joined else read_path(values.get("-e"), _PLACEHOLDERS, "e"),
+        working_directory=plain_path(f":{values['-wd']}", PLACEHOLDERS, "-wd") if values.get("-wd") else None,
+        stdin_file=plain_path(values.get("-i"), PLACEHOLDERS, "-i"),
+        output=read_path(values.get("-o"), PLACEHOLDERS, "o"),
+        error=None if joined else read_path(values.get("-e"), PLACEHOLDERS, "e"),
         joined=joined,
         append_output=bool(values.keys() & {"-o", "-e"}),
         rerunnable=_is_yes(values.get("-r", "")),

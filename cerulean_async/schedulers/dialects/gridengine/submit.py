@@ -30,7 +30,7 @@ def qsub_words(submission: Submission, names: SiteNames) -> tuple[str, ...]:
     pasted = list(parse(wanted.options))
     environment, slots, slots_per_node = _slots(wanted, pasted, names)
     label = re.sub(r"^(?=[^A-Za-z_])", "_", plain_name(submission.name))[:200]  # It may not begin with a digit.
-    is_array = submission.count > 1
+    is_array = submission.index_range is not None
     # -hold_jid waits for whole jobs, whatever their outcome. The wrapper then looks at the parents' records.
     awaited = [job.number for job in (*submission.after, *submission.behind)] + _tagged_names(pasted)
     ours = {
@@ -57,9 +57,33 @@ def qsub_words(submission: Submission, names: SiteNames) -> tuple[str, ...]:
     if any(option.flag == "-scope" for option in options):
         options.append(QsubOption("-scope", ("global",)))
     options += [QsubOption("-hard"), QsubOption("-terse"), QsubOption("-C", ("",)), *options_from(ours)]
+    if wanted.hold:
+        options.append(QsubOption("-h"))
     if environment:
         options.append(QsubOption("-pe", (environment, slots)))
     return words_of(options)
+
+
+def hard_requests(words: Sequence[str]) -> dict[str, str]:
+    """Return the resources that these options insist on."""
+    _, requests = _sort_out(list(parse(words)), set())
+    return {name: value for name, _, value in (request.partition("=") for request in requests)}
+
+
+def fields_in(words: Sequence[str], names: SiteNames) -> list[str]:
+    """Return the fields that these options stand for."""
+    given = {*hard_requests(words), *(option.flag for option in parse(words))}
+    options_by_field = {
+        "queue_name": {"-q", *_QUEUE_RESOURCES},
+        "account": {"-A"},
+        "time_reserved": {"h_rt"},
+        **{field: {"-pe"} for field in ("num_nodes", "mpi_processes_per_node", "cpus_per_process")},
+        "gpus_per_node": {names.gpu or ""},
+        "memory": {names.memory},
+        "include_nodes": set(_HOST_RESOURCES),
+        "notify_email": {"-m", "-M"},
+    }
+    return [field for field, own in options_by_field.items() if given & own]
 
 
 def _sort_out(pasted: Sequence[QsubOption], replaced: set[str]) -> tuple[list[QsubOption], list[str]]:
@@ -111,10 +135,10 @@ def _resource_list(wanted: ResourceSpec, pasted: Sequence[str], slots_per_node: 
         hosts = f"{''.join(allowed)}!({'|'.join(wanted.exclude_nodes)})"
     for name in (*(_HOST_RESOURCES if hosts else ()), *(_QUEUE_RESOURCES if wanted.queue_name else ())):
         requests.pop(name, None)
+    memory_per_slot = math.ceil(wanted.memory / slots_per_node) if wanted.memory else wanted.memory_per_cpu
     ours = {
         "h_rt": wanted.time_reserved,
-        # Grid Engine counts memory for each slot.
-        names.memory: f"{math.ceil(wanted.memory / slots_per_node)}M" if wanted.memory else None,
+        names.memory: f"{memory_per_slot}M" if memory_per_slot else None,
         names.gpu or "": wanted.gpus_per_node,
         "hostname": hosts,
     }

@@ -42,6 +42,11 @@ class Syntax:
     """Where a `#` must stand to end the line."""
     path_variables: str = "(?!)"
     """A pattern for the variables that the scheduler expands in the paths of `-o` and `-e`. There they stay as text."""
+    reads_indented: bool = False
+    reads_whole_script: bool = False
+    """Whether directives also count after a script's first command."""
+    expands: bool = True
+    """Whether `$VAR`, `$(...)` and `~` are left for bash to expand. In a batch script they are text."""
 
 
 @attrs.frozen
@@ -139,7 +144,7 @@ class _WordSplitter:
     def _word(self, directive: bool, *, is_path: bool) -> Word:
         """Read one word, as a series of parts that are each either text or something for bash to expand."""
         syntax = self._syntax if directive else Syntax(prefix="")
-        home = self._match(_HOME)
+        home = self._syntax.expands and self._match(_HOME)
         parts = [Word(None, home)] if home else []
         open_quote = ""
         while self.at < len(self._options):
@@ -182,6 +187,8 @@ class _WordSplitter:
 
     def _expansion(self, directive: bool, *, quoted: bool) -> Word | None:
         """Read what bash must expand, if that comes next. A variable gets braces, as more text may be joined to it."""
+        if not self._syntax.expands:
+            return None
         variable = _VARIABLE.match(self._options, self.at)
         in_bash = not directive and not quoted
         if variable and variable[1]:

@@ -1,10 +1,13 @@
 """Slurm's traits and its probe. The other commands are built and parsed by the modules beside this one."""
 
+import copy
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Self
 
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs import JobSpec, checks
+from cerulean_async.jobs import JobSpec, ResourceSpec, checks
 from cerulean_async.schedulers.dialects import (
     Answer,
     Dialect,
@@ -13,10 +16,9 @@ from cerulean_async.schedulers.dialects import (
     Reply,
     Submission,
     SubmitFailure,
-    Syntax,
     whole_number,
 )
-from cerulean_async.schedulers.dialects.slurm import history, listing, options, queues, submit
+from cerulean_async.schedulers.dialects.slurm import accounts, history, listing, options, queues, script, submit
 from cerulean_async.terminals import shell_file
 
 # Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
@@ -60,11 +62,16 @@ class Slurm(Dialect):
         (SubmitFailure.UNKNOWN, r"timed out|Zero Bytes|Unable to contact|Communication|Connection|Unexpected message"),
     )
     own_limits = r"AssocMaxSubmitJobLimit"
-    syntax = Syntax(prefix="#SBATCH", old_prefix="#SLURM", backslash="escapes anywhere", comment="is unquoted")
+    syntax = options.SYNTAX
     launchers = ("mpirun", "srun")
     index_outside_arrays = "4294967294"
     cancel_program = "scancel $cr_cluster"
     harmless_cancel_errors = r"already completing or completed|Invalid job id specified"
+    hold_program = "scontrol $cr_cluster uhold"  # With `hold`, an operator's own job would get the site's hold.
+    release_program = "scontrol $cr_cluster release"
+    signal_program = "scancel $cr_cluster --batch --signal={}"
+    harmless_control_errors = rf"{harmless_cancel_errors}|already finished|no longer pending"
+    site_holds = "JobHeldAdmin"
     identity = """
 cr_native=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} cr_task=${SLURM_ARRAY_TASK_ID:-0} cr_alias=$SLURM_JOB_ID
 CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
@@ -77,6 +84,9 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
     array_log = staticmethod(submit.array_log)
     history_commands = staticmethod(history.commands)
     parse_history = staticmethod(history.parse)
+    cpu_time_commands = staticmethod(accounts.commands)
+    parse_cpu_times = staticmethod(accounts.parse)
+    read_script = staticmethod(script.read)
     queues_commands = staticmethod(queues.commands)
     parse_queues = staticmethod(queues.parse)
 
@@ -95,6 +105,14 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
 
     def read_options(self, words: Sequence[str]) -> PastedOptions:
         return options.read(words, self._cluster)
+
+    def fields_in_options(self, resources: ResourceSpec) -> Collection[str]:
+        return options.fields_in(resources.options)
+
+    def time_limit(self, resources: ResourceSpec) -> int | None:
+        if resources.time_reserved:
+            return 60 * math.ceil(resources.time_reserved / 60)
+        return options.time_limit_in(resources.options)
 
     def probe_commands(self) -> list[str]:
         variables = " ".join([*_VARIABLES_READ_AS_OPTIONS, *_IGNORED_VARIABLES, "SBATCH_CLUSTERS"])
@@ -136,7 +154,14 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
                 f"{name} is ignored; use {advice}" for name, advice in _IGNORED_VARIABLES.items() if name in variables
             ),
             obstacle=obstacle,
+            accounts_cpu_time="slurmdbd" in config.get("AccountingStorageType", "")
+            and bool(re.search("linux|cgroup", config.get("JobAcctGatherType", ""))),
         )
+
+    def configured(self, probe: ProbeResult) -> Self:
+        dialect = copy.copy(self)
+        dialect.accounts_cpu_time = probe.accounts_cpu_time
+        return dialect
 
     def submit_command(self, submission: Submission) -> str:
         dependencies = ",".join(

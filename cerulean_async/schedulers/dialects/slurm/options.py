@@ -1,11 +1,14 @@
 """Reading a caller's own options as sbatch does: short, long, abbreviated, and with or without `=`."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.schedulers.dialects import FIELD, PastedOptions, Placeholder, whole_number
+from cerulean_async.schedulers.dialects import FIELD, PastedOptions, Placeholder, Syntax, parse_clock_time, whole_number
+
+SYNTAX = Syntax(prefix="#SBATCH", old_prefix="#SLURM", backslash="escapes anywhere", comment="is unquoted")
 
 # The options of Slurm 20.02 to 26.05. A site's plugins add more, which are passed on as they are.
 _WITH_VALUE = """
@@ -40,6 +43,20 @@ _UNTRACEABLE = {"array", "wait", "wrap", "test-only", "external", "help", "usage
 _PATH_OPTIONS = {"chdir", "input", "output", "error"}
 # These are not passed on as they are. The submit sets most of them itself, and with --quiet sbatch would print no id.
 _NOT_PASSED_ON = _PATH_OPTIONS | {"no-requeue", "clusters", "quiet"}
+
+_GPU_OPTIONS = {"gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"}
+_OPTIONS_BY_FIELD = {
+    "queue_name": {"partition"},
+    "account": {"account"},
+    "time_reserved": {"time"},
+    "num_nodes": NODE_COUNTS | {"ntasks"},
+    "mpi_processes_per_node": TASK_COUNTS,
+    "cpus_per_process": {"cpus-per-task", "cpus-per-gpu"},
+    "gpus_per_node": _GPU_OPTIONS,
+    "memory": {"mem", "mem-per-cpu", "mem-per-gpu"},
+    "include_nodes": {"nodelist", "nodefile", "exclude"},
+    "notify_email": {"mail-type", "mail-user"},
+}
 
 _PATTERN = re.compile(r"%([0-9]*)(.)", re.DOTALL)
 _PLACEHOLDERS = {"j": Placeholder.OWN_ID, "J": Placeholder.OWN_ID, "A": Placeholder.NUMBER, "a": Placeholder.INDEX}
@@ -122,7 +139,7 @@ def read(words: Sequence[str], cluster: str | None) -> PastedOptions:
     values = dict(first)  # Where an option is given twice, the last holds.
     reruns = [name for options in components for name, _ in options if name in ("requeue", "no-requeue")]
     ignored = sorted({name for options in others for name, _ in options} & _PATH_OPTIONS)
-    stdin_file = _file(values.get("input"))
+    stdin_file = read_path(values.get("input"))
     if stdin_file and "\0" in stdin_file:
         raise InvalidInputError(FIELD, "--input cannot have a pattern in it; redirect the input in the command")
     kept: list[str] = []
@@ -133,8 +150,8 @@ def read(words: Sequence[str], cluster: str | None) -> PastedOptions:
         name=values.get("job-name"),
         working_directory=values.get("chdir"),
         stdin_file=stdin_file,
-        output=_file(values.get("output")),
-        error=_file(values.get("error")),
+        output=read_path(values.get("output")),
+        error=read_path(values.get("error")),
         errors_join_output=True,
         append_output=(values.get("open-mode") or "").lower().startswith("a"),
         rerunnable=reruns[-1:] == ["requeue"],
@@ -143,6 +160,19 @@ def read(words: Sequence[str], cluster: str | None) -> PastedOptions:
         bars_arrays=bool(others),
         warnings=tuple(f"--{name} counts only in the first component of a heterogeneous job" for name in ignored),
     )
+
+
+def fields_in(words: Sequence[str]) -> list[str]:
+    """Return the fields that these options stand for."""
+    options = [option for component in parse(words) for option in component]
+    names = {"gpus" if name == "gres" and "gpu" in (value or "") else name for name, value in options}
+    return [field for field, own in _OPTIONS_BY_FIELD.items() if names & own]
+
+
+def time_limit_in(words: Sequence[str]) -> int | None:
+    """Return the seconds of --time, which Slurm rounds up to minutes."""
+    seconds = parse_clock_time(dict(parse(words)[0]).get("time"), bare="slurm")
+    return 60 * math.ceil(seconds / 60) if seconds else None
 
 
 def _check(option: SbatchOption, cluster: str | None) -> None:
@@ -155,7 +185,7 @@ def _check(option: SbatchOption, cluster: str | None) -> None:
         )
 
 
-def _file(pattern: str | None) -> str | None:
+def read_path(pattern: str | None) -> str | None:
     """Turn a path with `%j` and the like into one with placeholders."""
     if not pattern:
         return None

@@ -24,6 +24,7 @@ _PATTERNS = {
     Placeholder.INDEX: "%{width}a",
     Placeholder.SHORT_HOST: "%N",
 }
+_GPU_COUNTS = ("gpus", "gpus-per-task", "gpus-per-socket")
 _GPUS = re.compile(r"(?:gres[:/])?gpu(?::(?![0-9]+$)(?P<type>[^:]+))?(?::(?P<count>[0-9]+))?")
 
 
@@ -82,7 +83,7 @@ def command(submission: Submission, dependencies: str) -> str:
 
 def _set_tracking(job: _ComponentOptions, submission: Submission) -> None:
     """Set the options by which the engine keeps track of the job: its folder, its logs, its reruns and its array."""
-    rerunnable = submission.resources.rerunnable
+    rerunnable = submission.resources.has_several_runs
     if not (rerunnable and job.has(["requeue"])):  # The caller's own --requeue stays, as it may have a value.
         job.drop("requeue")
         job.options.append(SbatchOption("requeue" if rerunnable else "no-requeue"))
@@ -90,6 +91,10 @@ def _set_tracking(job: _ComponentOptions, submission: Submission) -> None:
     job.set("chdir", submission.folder)
     job.set("output", _native_path(submission.stdout))
     job.set("error", _native_path(submission.stderr))
+    if submission.resources.hold:
+        job.options.append(SbatchOption("hold"))
+    if submission.resources.from_script:
+        return
     # A file whose name is known has been emptied at the submit. The others are left to Slurm, unless a job may add to
     # what its earlier run wrote, or several tasks share the record's log.
     all_patterns = used_in(submission.stdout) and used_in(submission.stderr)
@@ -152,7 +157,7 @@ def _can_share_out(total: int, per_node: int | None, job: _ComponentOptions, wan
 
 
 def _set_gpus(job: _ComponentOptions, wanted: ResourceSpec) -> None:
-    """Set --gres. The field gives the count of GPUs, and the options their type."""
+    """Set --gres. The field gives the count of GPUs, and `gpu_type` or else the options their type."""
     count = wanted.gpus_per_node
     if not count:
         return
@@ -163,6 +168,10 @@ def _set_gpus(job: _ComponentOptions, wanted: ResourceSpec) -> None:
     if _sum_of(per_node) != count or not all(kind for kind, _ in per_node):
         named = [*per_node, *total, *_gpus_in(job, "gpus-per-task"), *_gpus_in(job, "gpus-per-socket")]
         per_node = [(next((kind for kind, _ in named if kind), ""), count)]
+    if wanted.gpu_type:
+        per_node = [(wanted.gpu_type, count)]
+        if any(kind not in ("", wanted.gpu_type) for name in _GPU_COUNTS for kind, _ in _gpus_in(job, name)):
+            job.drop(*_GPU_COUNTS)
     job.drop("gpus-per-node")
     if not _can_share_out(_sum_of(total), count, job, wanted):
         job.drop("gpus")
@@ -199,6 +208,9 @@ def _set_plain_fields(job: _ComponentOptions, wanted: ResourceSpec) -> None:
     if wanted.memory:
         job.drop("mem-per-cpu", "mem-per-gpu")
         job.set("mem", f"{wanted.memory}M")
+    if wanted.memory_per_cpu:
+        job.drop("mem", "mem-per-gpu")
+        job.set("mem-per-cpu", f"{wanted.memory_per_cpu}M")
     if wanted.notify_email:
         asked = [kind for name, value in job.options if name == "mail-type" for kind in (value or "").split(",")]
         job.set("mail-type", ",".join([*(kind for kind in asked if kind.upper() != "NONE"), "FAIL"]))

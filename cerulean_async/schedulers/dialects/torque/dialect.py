@@ -1,17 +1,20 @@
 """Torque's traits and its probe. The other commands are built and parsed by the modules beside this one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from cerulean_async.jobs import ResourceSpec
 from cerulean_async.schedulers.dialects import (
     HistoryQuery,
+    Placeholder,
     ProbeResult,
     Reply,
     Submission,
     SubmitFailure,
+    parse_clock_time,
 )
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
-from cerulean_async.schedulers.dialects.torque import options, qstat, queues, submit
+from cerulean_async.schedulers.dialects.torque import options, qstat, queues, script, submit
 from cerulean_async.terminals import join, shell_file
 
 # Beyond this many, elements of an array do not exist until others have run, and behind a dependency they never do.
@@ -28,6 +31,9 @@ class Torque(QsubDialect):
     id_example = "22.head or 22[3].head"
     accepted = r"([0-9]+(\[\])?(\.[^[:space:]]+)?)"
     harmless_cancel_errors = r"nonexistent job id|Unknown Job Id|invalid (for )?state"
+    signal_program = "qsig -s SIG{}"
+    # qrls says the last of a job that has no hold.
+    harmless_control_errors = rf"{harmless_cancel_errors}|slot limit in effect"
     identity = """
 cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_JOBID
 """
@@ -41,9 +47,11 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
     )
     syntax = options.SYNTAX
     index_outside_arrays = ""
+    appended_to_task_files = f"-{Placeholder.INDEX.mark()}"
     unsafe_in_paths = r"\s:,$\\\'\"`;&|<>()*?[\]{}#!"
 
     read_options = staticmethod(options.read)
+    read_script = staticmethod(script.read)
     format_id = staticmethod(qstat.format_id)
     parse_listing = staticmethod(qstat.parse_listing)
     history_commands = staticmethod(qstat.history_commands)
@@ -52,7 +60,18 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
     parse_queues = staticmethod(queues.parse)
 
     def unsupported(self) -> dict[str, str]:
-        return {"exclude_nodes": "name the hosts that will do in include_nodes"}
+        return {
+            "exclude_nodes": "name the hosts that will do in include_nodes",
+            "gpu_type": "ask for the site's property, as in -l nodes=1:gpus=1:a100, in extra_scheduler_options",
+            **dict.fromkeys(("requeue_on", "max_requeues"), "only its operators may requeue a job"),
+        }
+
+    def fields_in_options(self, resources: ResourceSpec) -> Collection[str]:
+        return options.fields_in(resources.options)
+
+    def time_limit(self, resources: ResourceSpec) -> int | None:
+        pasted = options.resources_in(list(options.parse(resources.options)))
+        return resources.time_reserved or parse_clock_time(pasted.get("walltime"))
 
     def probe_commands(self) -> list[str]:
         return [VERSION_COMMAND, "qmgr -c 'list server'", "id -un"]

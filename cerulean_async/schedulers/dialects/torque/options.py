@@ -29,6 +29,7 @@ SYNTAX = Syntax(
     prefix="#PBS",
     backslash="escapes outside quotes",
     comment="has no option behind it",  # qsub knows no comments, but passes over words that are no options.
+    reads_indented=True,
     path_variables=rf"\$(?:{_NAMES})\b|\$\{{(?:{_NAMES})\}}",
 )
 
@@ -38,6 +39,16 @@ _UNTRACEABLE = ("-t", "-I", "-z")
 _NOT_PASSED_ON = ("-N", "-d", "-w", "-o", "-e", "-j", "-k", "-r", "-S", "-C")
 _UNTRACEABLE_ATTRIBUTES = ("job_array_request", "interactive")
 CORE_COUNTS = ("procs", "ncpus")
+_OPTIONS_BY_FIELD = {
+    "queue_name": {"-q"},
+    "account": {"-A"},
+    "time_reserved": {"walltime"},
+    **{field: {"nodes", *CORE_COUNTS} for field in ("num_nodes", "mpi_processes_per_node", "cpus_per_process")},
+    "include_nodes": {"nodes"},
+    "gpus_per_node": {"gpus"},
+    "memory": {"mem", "pmem", "vmem", "pvmem"},
+    "notify_email": {"-m", "-M"},
+}
 _CHOICES = {"-j": ("oe", "eo", "n"), "-r": ("y", "n")}
 _NEXT_ATTRIBUTE = re.compile(r",\s*(?=\w+=)")  # The value of an attribute in -W can have commas too.
 
@@ -95,6 +106,14 @@ def read(words: Sequence[str]) -> PastedQsubOptions:
         setup=_umask_command(attributes_in(options).get("umask", "")),
         warnings=tuple(warnings),
     )
+
+
+def fields_in(words: Sequence[str]) -> list[str]:
+    """Return the fields that these options stand for."""
+    options = list(parse(words))
+    resources = resources_in(options)
+    names = {*resources, *(option.flag for option in options), *re.findall(r":(gpus)=", resources.get("nodes", ""))}
+    return [field for field, own in _OPTIONS_BY_FIELD.items() if names & own]
 
 
 def _check(values: dict[str, str], attributes: dict[str, str]) -> None:

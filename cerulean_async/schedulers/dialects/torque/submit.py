@@ -25,7 +25,11 @@ def qsub_words(submission: Submission) -> tuple[str, ...]:
     pasted = list(options.parse(wanted.options))
     pasted_nodes = _pasted_nodes(wanted, options.resources_in(pasted))
     if _needs_nodes(wanted, pasted_nodes) and "nodes" not in options.resources_in(pasted):
-        pasted = list(_without_core_counts(pasted))  # Torque would add them to the cores of our nodes.
+        pasted = list(_without(options.CORE_COUNTS, pasted))  # Torque would add them to the cores of our nodes.
+    if wanted.memory_per_cpu:
+        pasted = list(_without(["mem"], pasted))
+    if wanted.hold:
+        pasted.append(qsub_family.QsubOption("-h"))
     depend = _dependencies(submission, options.attributes_in(pasted).get("depend", ""))
     ours = {
         "-N": qsub_family.plain_name(submission.name),
@@ -46,25 +50,25 @@ def qsub_words(submission: Submission) -> tuple[str, ...]:
     return qsub_family.words_of([*pasted, *qsub_family.options_from(ours)])
 
 
-def _without_core_counts(pasted: Sequence[qsub_family.QsubOption]) -> Iterator[qsub_family.QsubOption]:
+def _without(resources: Sequence[str], pasted: Sequence[qsub_family.QsubOption]) -> Iterator[qsub_family.QsubOption]:
     for option in pasted:
         if option.flag != "-l":
             yield option
-        elif kept := [item for item in option.value.split(",") if item.partition("=")[0] not in options.CORE_COUNTS]:
+        elif kept := [item for item in option.value.split(",") if item.partition("=")[0] not in resources]:
             yield qsub_family.QsubOption("-l", (",".join(kept),))
 
 
 def _native_path(path: str) -> str:
     if Placeholder.NUMBER in used_in(path):  # Only the name that Torque gives a file in a folder has the bare number.
         path = f"{posixpath.dirname(path)}/"
-    return render(path, {Placeholder.OWN_ID: "${PBS_JOBID}"})
+    return render(path, {Placeholder.OWN_ID: "${PBS_JOBID}", Placeholder.INDEX: "${PBS_ARRAYID}"})
 
 
 def _mail_events(wanted: ResourceSpec, pasted: dict[str, str]) -> str | None:
     """Return the value of -m. Torque mails on an abort by default, so that is turned off unless mail is asked for."""
     if wanted.notify_email:
         return "a" + re.sub("[anp]", "", pasted.get("-m", ""))
-    return None if pasted.keys() & {"-m", "-M"} else "n"
+    return None if wanted.from_script or pasted.keys() & {"-m", "-M"} else "n"
 
 
 def _dependencies(submission: Submission, pasted: str) -> str:
@@ -104,6 +108,8 @@ def _resource_list(wanted: ResourceSpec, pasted_nodes: str | None) -> str:
         resources.append("nodes=" + "+".join(":".join(group) for group in groups))
     if wanted.memory:
         resources.append(f"mem={wanted.memory * options.node_count(groups)}mb")  # Torque counts it for the whole job.
+    if wanted.memory_per_cpu:
+        resources.append(f"pmem={wanted.memory_per_cpu}mb")
     return ",".join(resources)
 
 

@@ -6,6 +6,7 @@ from cerulean_async.schedulers.engine.record.format import (
     NO_TAG,
     VOID,
     Header,
+    Label,
     Miss,
     Record,
     TaskEntry,
@@ -13,6 +14,7 @@ from cerulean_async.schedulers.engine.record.format import (
     key_file,
     native_id,
 )
+from cerulean_async.schedulers.engine.record.runs import Run
 from cerulean_async.schedulers.engine.record.store import (
     UNREADABLE_TIMEOUT,
     FailedReadError,
@@ -30,10 +32,12 @@ __all__ = [
     "Events",
     "FailedReadError",
     "Header",
+    "Label",
     "Miss",
     "Receipt",
     "Record",
     "RecordStore",
+    "Run",
     "TaskAddress",
     "TaskEntry",
     "TaskName",

@@ -10,8 +10,9 @@ import attrs
 
 from cerulean_async.errors import RecordError
 from cerulean_async.jobs import Outcome
+from cerulean_async.schedulers.engine.record.runs import Run
 
-_NOTED_BY_CLIENTS = frozenset(["withdrawn", "cancel", "removed", "end", "forgotten"])
+_NOTED_BY_CLIENTS = frozenset(["withdrawn", "cancel", "removed", "end", "accounted", "forgotten"])
 
 
 def known_fields(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
@@ -95,6 +96,17 @@ class Events:
     last_run: bool = False
     """A rerunnable job knew, as it ended, that it would not be started again."""
     receipt: Receipt | None = None
+    requeued: bool = False
+    """The last run ended with a code of `requeue_on`, and the next has not begun."""
+    requeues: int = 0
+    not_requeued: str | None = None
+    """Why the job has ended, though its exit code asked for another run."""
+    measured_runs: Sequence[Run] = ()
+    """The runs whose command began."""
+    current_run: Run | None = None
+    accounts_read: bool = False
+    """A client has noted what the scheduler's accounts say of the CPU time, or that they say nothing."""
+    accounted_cpu_time: float | None = None
     failure: str | None = None
     """Why the command could not begin."""
     failed_parent: str | None = None
@@ -129,6 +141,8 @@ def parse_events(lines: Sequence[str], folder: str, notes: Sequence[Note] = ()) 
             _count_job_line(events)
         try:
             _apply(events, kind, int(words[0]), words[1:], folder)
+            if events.current_run:
+                _apply_to_run(events, events.current_run, kind, int(words[0]), words[1:])
         except (ValueError, TypeError, IndexError, AttributeError):
             events.damaged = True
     if events.damaged and events.receipt and not events.failure:  # The damaged line may have been `launched`.
@@ -158,6 +172,21 @@ def _count_job_line(events: Events) -> None:
         events.ending = events.noted_at = None
 
 
+def _apply_to_run(events: Events, run: Run, kind: str, at: int, words: list[str]) -> None:
+    match kind:
+        case "launched":
+            events.measured_runs = [*events.measured_runs, run]
+            run.read_launch(words)
+        case "exit" | "requeue":
+            run.ended_at, run.exit_code = at, int(words[0])
+        case "sample":
+            run.last_sample = run.read_usage(words)
+        case "used":
+            run.at_end = run.read_usage(words)
+        case "peak":
+            run.peak_kib = max(run.peak_kib, int(words[0]))
+
+
 def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) -> None:
     match kind:
         case "start":
@@ -165,8 +194,9 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
             events.machine = words[2] if len(words) > 2 else events.host
             events.runs += 1
             # What an earlier run left is void.
-            events.launched = events.last_run = False
-            events.receipt = events.failure = events.ending = events.lost = None
+            events.launched = events.last_run = events.requeued = events.accounts_read = False
+            events.receipt = events.failure = events.ending = events.lost = events.not_requeued = None
+            events.current_run = Run(at)
         case "opened":
             events.opened = True
         case "last":
@@ -175,6 +205,15 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
             events.launched = True
         case "exit":
             events.receipt = Receipt(at, int(words[0]), None if words[1] == "-" else words[1])
+            events.requeued = False
+        case "requeue":
+            events.requeued = True
+            events.requeues += 1
+        case "unrequeued":
+            events.not_requeued = " ".join(words)
+        case "accounted":
+            events.accounts_read = True
+            events.accounted_cpu_time = events.accounted_cpu_time if words[0] == "-" else float(words[0])
         case "failed":
             events.failure = " ".join(words).strip()
         case "skipped":

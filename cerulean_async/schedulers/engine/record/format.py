@@ -1,6 +1,8 @@
 """The record of a submission, as data. docs/record.md describes the format, and the shell files write most of it."""
 
+import bisect
 import collections
+import functools
 import hashlib
 import json
 import re
@@ -9,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from cerulean_async.errors import RecordError
-from cerulean_async.schedulers.dialects import Dialect, JobId, placeholders
+from cerulean_async.schedulers.dialects import Dialect, JobId, parse_indices, placeholders
 from cerulean_async.schedulers.engine.record.events import Ending, Events, Note, known_fields, parse_ending, whole_lines
 
 FORMAT_VERSION = 2
@@ -30,6 +32,15 @@ def key_file(key: str, position: int = 0) -> str:
 
 
 @attrs.frozen(kw_only=True)
+class Label:
+    """What `JobInfo` tells of a task's description. A file that is `None` lies in the record."""
+
+    name: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+
+
+@attrs.frozen(kw_only=True)
 class Header:
     """What was known of a submission before it was sent."""
 
@@ -43,9 +54,13 @@ class Header:
     """Where the scheduler's own errors go, if not to `log` in the record's folder."""
     rerunnable: bool = False
     """Whether its job.sh runs the command each time that the scheduler starts the job."""
+    tasks: str | None = None
+    """The numbers of the tasks, as in `1,5-9:2`, if a batch script has chosen them. Otherwise they count from 0."""
+    label: Label | None = None
+    """The label of all tasks of a batch script."""
 
     def to_json(self) -> str:
-        return json.dumps(attrs.asdict(self))
+        return json.dumps(attrs.asdict(self, filter=lambda _, value: value is not None))
 
 
 @attrs.frozen
@@ -84,10 +99,30 @@ class Record:
     def has_job(self) -> bool:
         return self.owner not in (None, VOID)
 
+    @property
+    def is_array(self) -> bool:
+        return self.header.count > 1 or self.header.tasks is not None
+
+    @property
+    def tasks(self) -> Sequence[int]:
+        """The numbers of its tasks, in order. Each is its index less the scheduler's lowest."""
+        return range(self.header.count) if self.header.tasks is None else _listed_tasks(self.header.tasks)
+
+    def has_task(self, task: int) -> bool:
+        place = bisect.bisect_left(self.tasks, task)
+        return place < self.header.count and self.tasks[place] == task
+
     def job_id(self, task: int, dialect: Dialect) -> JobId:
         """The scheduler's id for one of its tasks."""
-        index = dialect.lone_index if self.header.count == 1 else dialect.first_index + task
-        return native_id(self.owner or "", index)
+        return native_id(self.owner or "", dialect.first_index + task if self.is_array else dialect.lone_index)
+
+    def first_job_id(self, dialect: Dialect) -> JobId:
+        return self.job_id(self.tasks[0], dialect)
+
+
+@functools.lru_cache(maxsize=16)
+def _listed_tasks(text: str) -> Sequence[int]:
+    return sorted(set(parse_indices(text)))
 
 
 def native_id(owner: str, index: int | None) -> JobId:
@@ -108,7 +143,11 @@ def parse_record(
         if magic != _MAGIC or version not in ("1", "2"):
             raise ValueError(magic)
         fields = json.loads(rest if version == "1" else rest.partition(" ")[2])
+        if fields.get("label"):
+            fields["label"] = Label(**known_fields(Label, fields["label"]))
         record = Record(tag, Header(**known_fields(Header, fields)), int(version))
+        if len(record.tasks) != record.header.count:
+            raise ValueError(record.header.tasks)
         record.parents = [Parent(parent, int(task), job_id) for parent, task, job_id in map(str.split, parents)]
         logged = list(whole_lines(line for line in lines[1:] if not line[:1].isdecimal()))
         _read_attempts(record, logged)
@@ -179,15 +218,6 @@ def parse_notes(lines: Sequence[str]) -> dict[int, list[Note]]:
     return notes
 
 
-@attrs.frozen(kw_only=True)
-class Label:
-    """What `JobInfo` tells of a task's description. A file that is `None` lies in the record."""
-
-    name: str | None = None
-    stdout: str | None = None
-    stderr: str | None = None
-
-
 def parse_label(lines: Sequence[str]) -> Label:
     try:
         return Label(**known_fields(Label, json.loads(lines[0])))
@@ -222,6 +252,10 @@ class TaskEntry:
     events: Events
     label: Label
     folder: str
+
+    def __attrs_post_init__(self) -> None:
+        if self.record.header.label:
+            object.__setattr__(self, "label", self.record.header.label)
 
     @property
     def name(self) -> TaskName:
@@ -268,7 +302,7 @@ class TaskEntry:
         return placeholders.of_task(
             path,
             owner=self.record.owner,
-            count=self.record.header.count,
+            is_array=self.record.is_array,
             task=self.task,
             own_id=events.alias,
             host=events.host,

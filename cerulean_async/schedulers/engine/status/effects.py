@@ -27,8 +27,11 @@ class EffectRunner:
         changes = Changes()
         misses = _add_misses(changes, decided)
         for lookup, decision in decided:
-            if lookup.evidence.entry:
-                _add_notes(changes, lookup.evidence.entry, decision)
+            if entry := lookup.evidence.entry:
+                _add_notes(changes, entry, decision)
+                if Effect.NOTE_ACCOUNTS in decision.effects:
+                    seconds = lookup.evidence.accounted_cpu_time
+                    changes.note(entry, "accounted", "-" if seconds is None else str(seconds))
         failed_tags = await self._write(changes)
         for (tag, task), remaining in misses.items():
             if tag in failed_tags or (remaining and (tag, task) in self.unwritten):

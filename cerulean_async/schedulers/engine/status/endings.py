@@ -63,9 +63,8 @@ def lacks_cause(known: EndingEvidence, ending: Ending) -> bool:
     """Whether the job was killed, and only history could say for what."""
     events = known.entry.events
     if ending.outcome is Outcome.CANCELLED:
-        return not (
-            events.withdrawn_at or events.removed or any(row.outcome is ending.outcome for row in known.reports)
-        )
+        is_on_record = events.withdrawn_at or events.removed or events.requeued
+        return not (is_on_record or any(row.outcome is ending.outcome for row in known.reports))
     signalled = bool(events.receipt and events.receipt.cause) or ending.exit_code in _KILLED
     return ending.outcome is Outcome.FAILED and signalled
 
@@ -122,6 +121,8 @@ def _report_on_ending(known: EndingEvidence, receipt: Receipt | None) -> Row | N
     events, rows = known.entry.events, known.reports
     if receipt and receipt.clean and events.returned_before_cancel:  # The cancel ended only the wrapper.
         rows = [row for row in rows if row.outcome is not Outcome.CANCELLED]
+    if events.requeues:  # The log has a line on each leg that put the job back in the queue.
+        rows = [row for row in rows if not (row.from_log and row.outcome is Outcome.PREEMPTED)]
     if known.entry.record.header.rerunnable:
         rows = _without_earlier_interruptions(rows, events)
     if receipt and receipt.cause == "preempted":  # The log calls that a cancel.
@@ -152,6 +153,8 @@ def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | Non
     events = known.entry.events
     if events.withdrawn_at:
         return Outcome.CANCELLED, "it was cancelled before it started"
+    if events.requeued and events.cancelled_at:
+        return Outcome.CANCELLED, "it was cancelled between two legs"
     if parent := events.failed_parent or (not events.launched and known.failed_parent):
         return Outcome.DEPENDENCY_FAILED, f"job {parent} did not succeed"
     if events.failure and not (receipt and receipt.cause):
@@ -201,7 +204,9 @@ def _from_receipt(known: EndingEvidence, receipt: Receipt, report: Row | None) -
 def _from_exit_code(events: Events, receipt: Receipt) -> _Cause:
     if not events.launched:
         return Outcome.START_FAILURE, f"it ended before its command began, in setup, with exit code {receipt.code}"
-    return (Outcome.FAILED, f"it exited with code {receipt.code}") if receipt.code else (Outcome.SUCCEEDED, None)
+    if not receipt.code:
+        return Outcome.SUCCEEDED, None
+    return Outcome.FAILED, ", and ".join(filter(None, [f"it exited with code {receipt.code}", events.not_requeued]))
 
 
 def _exited_by_itself(receipt: Receipt, report: Row) -> bool:
@@ -216,6 +221,8 @@ def _from_report(events: Events, report: Row) -> _Cause | None:
         return Outcome.SUCCEEDED, None
     if report.outcome is Outcome.LOST:
         return None
+    if events.requeued and report.phase is not Phase.STUCK:
+        return Outcome.FAILED, "it asked for another leg, but the scheduler did not put it back in the queue"
     if events.started_at or events.damaged or report.phase is Phase.STUCK:
         return Outcome.FAILED, report.reason or "it was killed before it could note how it ended"
     return _never_reached_record(report) if report.exit_code == _NO_RECORD else None
@@ -229,7 +236,7 @@ def _presumed(events: Events, receipt: Receipt | None, report: Row | None) -> _C
         return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _from_exit_code(events, receipt)
     if report and report.outcome is not Outcome.LOST:
         return _from_report(events, report) or _never_reached_record(report)
-    if events.receipt:
+    if events.receipt or events.requeued:
         return Outcome.LOST, "it left the queue between two runs, and neither the scheduler nor its record says why"
     if events.started_at or events.damaged:
         return Outcome.LOST, "it left the queue, and neither the scheduler nor its record says how it ended"

@@ -30,6 +30,7 @@ class RuleSettings:
     is_batch_system: bool = True
     bound_to_host: bool = False
     trusts_receipts: bool = True
+    accounts_cpu_time: bool = False
 
 
 @attrs.define(kw_only=True)
@@ -63,6 +64,10 @@ class Evidence:
     """What the scheduler says of the job when asked by id, in order of authority. `None` until it has been asked."""
     history_flaw: CeruleanError | None = None
 
+    accounts_asked: bool = False
+    accounts_answered: bool = False
+    accounted_cpu_time: float | None = None
+
 
 class Need(enum.Enum):
     """The evidence that must be added before anything can be decided."""
@@ -72,6 +77,8 @@ class Need(enum.Enum):
     LOG = enum.auto()
     """The part of history that lies in the job's own log."""
     HISTORY = enum.auto()
+    ACCOUNTS = enum.auto()
+    """The CPU time of a job that has ended, and that could not measure it all."""
 
 
 class Effect(enum.Flag):
@@ -80,6 +87,7 @@ class Effect(enum.Flag):
     NONE = 0
     CLEAR_MISSES = enum.auto()
     NOTE_ENDING = enum.auto()
+    NOTE_ACCOUNTS = enum.auto()
     REMOVE = enum.auto()
     """Take the job out of the queue, as it will never run."""
 

@@ -1,11 +1,12 @@
 """Asking the scheduler about jobs by id: its accounting, and the lines that it leaves in their logs."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cerulean_async.concurrency import Batcher, cooperatively, in_thread_if_large
 from cerulean_async.errors import CeruleanError, DeadlineError, OutputLimitError, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects import Answer, HistoryQuery, Phase, merge
+from cerulean_async.log import log
+from cerulean_async.schedulers.dialects import Answer, HistoryQuery, JobId, Phase, Reply, merge
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.status.evidence import Need
 from cerulean_async.schedulers.engine.status.records import JobLookup
@@ -22,8 +23,14 @@ class History:
             need: Batcher(connection.tasks, self._serve, capacity=_CAPACITY, weight=len)
             for need in (Need.LOG, Need.HISTORY)
         }
+        self._accounts: Batcher[list[HistoryQuery], dict[JobId, float] | None] = Batcher(
+            connection.tasks, self._ask_accounts, capacity=_CAPACITY, weight=len
+        )
 
     async def add_to_evidence(self, lookups: Sequence[JobLookup], need: Need) -> None:
+        if need is Need.ACCOUNTS:
+            await self._add_accounts(lookups)
+            return
         answer = await self._requests[need].call([_query(lookup, need) for lookup in lookups])
         waiting = collections.defaultdict(list)
         for lookup in lookups:
@@ -36,6 +43,30 @@ class History:
                 if row.tag is None or lookup.ref.tag in (None, row.tag):
                     lookup.evidence.history = [*(lookup.evidence.history or ()), row]
 
+    async def _add_accounts(self, lookups: Sequence[JobLookup]) -> None:
+        seconds = await self._accounts.call([_query(lookup, Need.ACCOUNTS) for lookup in lookups])
+        for lookup in lookups:
+            lookup.evidence.accounts_asked = True
+            lookup.evidence.accounts_answered = seconds is not None
+            lookup.evidence.accounted_cpu_time = seconds.get(lookup.ref.job) if seconds else None
+
+    async def _ask_accounts(self, batches: list[list[HistoryQuery]]) -> list[dict[JobId, float] | None]:
+        """The CPU times, or `None` if there is no answer. No ending waits for a second try."""
+        queries = [query for batch in batches for query in batch]
+        dialect = self._connection.dialect
+        try:
+            seconds = dialect.parse_cpu_times(await self._replies(dialect.cpu_time_commands(queries)), queries)
+        except (SchedulerUnavailableError, DeadlineError, OutputLimitError) as error:
+            log.debug("The accounts gave no CPU times: %s", error)
+            return [None] * len(batches)
+        return [seconds] * len(batches)
+
+    async def _replies(self, commands: Sequence[str], paths: Iterable[str] = ()) -> Sequence[Reply]:
+        # A command behind `cr_bounded` ends before the request does, so that the others' answers still arrive.
+        seconds = round(self._connection.settings.command_timeout / 2) or 1
+        bounded = f'cr_bounded() {{ timeout -k 1 {seconds} "$@"; }}\n'
+        return (await self._connection.ask_scheduler([bounded + each for each in commands], paths=paths)).replies
+
     async def _serve(self, batches: list[list[HistoryQuery]]) -> list[Answer]:
         return [await self._ask([query for batch in batches for query in batch])] * len(batches)
 
@@ -43,12 +74,9 @@ class History:
         commands = self._connection.dialect.history_commands(queries)
         if not commands:
             return Answer([])
-        # A command behind `cr_bounded` ends before the request does, so that the others' answers still arrive.
-        seconds = round(self._connection.settings.command_timeout / 2) or 1
-        bounded = f'cr_bounded() {{ timeout -k 1 {seconds} "$@"; }}\n'
         logs = filter(None, map(self._connection.dialect.log_file, queries))
         try:
-            replies = (await self._connection.ask_scheduler([bounded + each for each in commands], paths=logs)).replies
+            replies = await self._replies(commands, logs)
             size = sum(len(reply.stdout) for reply in replies)
             return await in_thread_if_large(size, lambda: self._connection.dialect.parse_history(replies, queries))
         except (SchedulerUnavailableError, DeadlineError) as error:

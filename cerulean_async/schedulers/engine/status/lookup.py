@@ -57,7 +57,7 @@ class BatchLookup:
 
     async def _consult_history(self) -> None:
         while self._waiting:
-            need = Need.LOG if Need.LOG in self._waiting.values() else Need.HISTORY
+            need = next((each for each in (Need.LOG, Need.HISTORY) if each in self._waiting.values()), Need.ACCOUNTS)
             lookups = [lookup for lookup, wanted in self._waiting.items() if wanted is need]
             try:
                 await self._history.add_to_evidence(lookups, need)
@@ -124,6 +124,7 @@ class BatchLookup:
             presumed=decision.presumed,
             miss=decision.miss,
             error=decision.error,
+            accounted_cpu_time=lookup.evidence.accounted_cpu_time,
         )
         if entry and not decision.row and not decision.in_queue:
             self._explain_absence(observation, entry.record, decision)

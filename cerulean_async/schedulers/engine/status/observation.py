@@ -11,6 +11,7 @@ from cerulean_async.jobs import JobInfo, JobStatus
 from cerulean_async.schedulers.dialects import Dialect, JobId, Row
 from cerulean_async.schedulers.engine.record import Ending, Miss, Record, TaskEntry
 from cerulean_async.schedulers.engine.status.evidence import Depth
+from cerulean_async.schedulers.engine.status.usage import usage_of
 
 
 class JobRef(NamedTuple):
@@ -27,7 +28,7 @@ class JobRef(NamedTuple):
 def refs_of(record: Record, dialect: Dialect) -> Iterator[JobRef]:
     """A reference to each task of a record. There are none if it has no job."""
     if record.has_job:
-        for task in range(record.header.count):
+        for task in record.tasks:
             yield JobRef(record.job_id(task, dialect), record.tag)
 
 
@@ -55,6 +56,8 @@ class Observation:
     """Set if this check counts towards that absence."""
     error: CeruleanError | None = None
     """Why the scheduler could not say how a job that has left the queue ended."""
+    accounted_cpu_time: float | None = None
+    """What this check has found in the scheduler's accounts."""
 
     @property
     def tag(self) -> str | None:
@@ -96,6 +99,9 @@ class Observation:
         if ending := self.ending:
             fields |= attrs.asdict(ending, recurse=False)
             fields |= {"started_at": _time(ending.started_at), "ended_at": _time(ending.ended_at)}
+            if entry:
+                ended_at = None if self.presumed else ending.ended_at  # Otherwise it is only when it was given up.
+                fields["usage"] = usage_of(entry.events, ended_at, self.accounted_cpu_time)
         return JobInfo(job_id=dialect.format_id(self.job), status=self.status, **fields)
 
 

@@ -111,4 +111,5 @@ class StatusReader:
             is_batch_system=dialect.is_batch_system,
             bound_to_host=dialect.bound_to_host,
             trusts_receipts=dialect.trusts_receipts,
+            accounts_cpu_time=dialect.accounts_cpu_time,
         )

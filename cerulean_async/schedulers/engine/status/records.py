@@ -95,7 +95,7 @@ class RecordReader:
         job = lookup.evidence.row or lookup.ref.job
         if not record.owner:  # Its id could not be noted; the job does that when it starts.
             record.owner = job.number + job.server
-        in_range = record.has_job and entry.task < record.header.count and not entry.events.forgotten
+        in_range = record.has_job and record.has_task(entry.task) and not entry.events.forgotten
         return in_range and record.job_id(entry.task, self._dialect) == lookup.ref.job
 
     def _cancelled_rest(self, ref: JobRef, entry: TaskEntry) -> Row | None:

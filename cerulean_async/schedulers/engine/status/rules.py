@@ -19,7 +19,7 @@ import attrs
 from cerulean_async.jobs import JobStatus, Outcome
 from cerulean_async.schedulers.dialects import Phase, Row
 from cerulean_async.schedulers.engine.record import Ending, Miss, TaskEntry
-from cerulean_async.schedulers.engine.status import endings
+from cerulean_async.schedulers.engine.status import endings, usage
 from cerulean_async.schedulers.engine.status.evidence import Decision, Depth, Effect, Evidence, Need
 
 CHECKS_PER_GRACE_PERIOD = 5
@@ -36,6 +36,24 @@ def decide(evidence: Evidence) -> Decision | Need:
     decision = _with_record(evidence, evidence.entry, row) if evidence.entry else _without_record(evidence, row)
     if isinstance(decision, Decision):
         decision.in_queue = row is not None and row.phase is not Phase.ENDED
+        if decision.ending and evidence.entry and _lacks_cpu_time(evidence, evidence.entry):
+            return _with_accounts(evidence, decision)
+    return decision
+
+
+def _lacks_cpu_time(evidence: Evidence, entry: TaskEntry) -> bool:
+    can_be_asked = evidence.settings.accounts_cpu_time and evidence.depth is not Depth.STATUS
+    return can_be_asked and not entry.events.accounts_read and usage.needs_accounts(entry.events)
+
+
+def _with_accounts(evidence: Evidence, decision: Decision) -> Decision | Need:
+    """The accounts trail the queue, so their silence is noted only after the grace period."""
+    if not evidence.accounts_asked:
+        return Need.ACCOUNTS
+    noted_at = evidence.entry and evidence.entry.events.noted_at
+    is_overdue = evidence.accounts_answered and noted_at and evidence.now - noted_at > evidence.settings.grace_period
+    if evidence.accounted_cpu_time is not None or is_overdue:
+        decision.effects |= Effect.NOTE_ACCOUNTS
     return decision
 
 
@@ -91,6 +109,8 @@ def _as_recorded(evidence: Evidence, row: Row | None, ending: Ending) -> Decisio
 
 def _will_never_run(evidence: Evidence, entry: TaskEntry) -> bool:
     events = entry.events
+    if events.requeued and events.cancelled_at:
+        return True
     return bool(events.withdrawn_at or events.failed_parent or (evidence.failed_parent and not events.started_at))
 
 

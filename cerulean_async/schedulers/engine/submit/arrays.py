@@ -20,7 +20,6 @@ from cerulean_async.jobs import JobSpec, fingerprint
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record import Record
-from cerulean_async.schedulers.engine.status import JobRef
 from cerulean_async.schedulers.engine.submit import grouping, native_options, submission
 from cerulean_async.schedulers.engine.submit.at_most_once import AtMostOnceSubmit, SubmitServices
 from cerulean_async.schedulers.engine.submit.throttle import Throttle
@@ -50,7 +49,7 @@ class Submitter:
         self._connection = services.connection
         self._warned: set[str] = set()
 
-    async def submit(self, spec: JobSpec, key: str) -> JobRef:
+    async def submit(self, spec: JobSpec, key: str) -> Record:
         facts = await self._facts()
         digest = fingerprint([spec])
         # A repeat must not run the `$(...)` of its options again, nor fail for what would stop a new job.
@@ -58,7 +57,7 @@ class Submitter:
         if not record or not record.has_job or record.header.fingerprint != digest:
             plan = submission.SubmitPlan(key=key, fingerprint=digest, specs=await self._complete([spec]))
             record = await AtMostOnceSubmit(self._services, plan, facts).run()
-        return JobRef(record.job_id(0, self._connection.dialect), record.tag)
+        return record
 
     async def submit_many(self, call: SubmitManyCall) -> list[str]:
         groups = await grouping.group_by_resources(call.specs)

@@ -24,6 +24,8 @@ from cerulean_async.terminals import join, quote
 
 # A command that is one program and its arguments, with nothing in it that needs a shell to stay around.
 _LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]*)?")
+# These have the scheduler's daemons start programs, whose usage the job cannot count by itself.
+_STARTS_STEPS = re.compile(r"^[^#\n]*?(?<![\w.-])(srun|pbsdsh|qrsh)(?![\w./-])", re.MULTILINE)
 # Jobs can be nested, so launch.sh is told the variables of every scheduler, and not only of the job's own.
 _SCHEDULER_VARIABLES = f"""\
 cr_marker_variables=({join(each.marker for each in BATCH_ENVIRONMENTS)})
@@ -45,7 +47,12 @@ class SystemFiles(NamedTuple):
 
 def settings_lines(dialect: Dialect, facts: ClusterFacts, **values: object) -> str:
     """Return the start of job.sh and gate.sh, which sets `cr_NAME` for each value. One that is false is empty."""
-    values |= {"root": facts.root, "home": facts.home, "umask": facts.umask, "login": not dialect.inherits_environment}
+    values |= {"root": facts.root, "home": facts.home}
+    # A batch script starts as the scheduler would start it, with no profile or umask besides.
+    if not values.get("is_script"):
+        values |= {"umask": facts.umask, "login": not dialect.inherits_environment}
+    else:
+        values |= {"umask": None, "login": None}
     assignments = "".join(f"cr_{name}={quote(str(value or ''))}\n" for name, value in values.items())
     return f"#!/bin/bash\n{assignments}export CERULEAN_SCHEDULER={dialect.name}\n"
 
@@ -60,8 +67,9 @@ def job_script(dialect: Dialect) -> str:
     inner = _SCHEDULER_VARIABLES + shell_code("job/launch.sh")
     outer = f"{dialect.identity}\nexport CERULEAN_JOB_ID\n"
     if not dialect.inherits_environment:  # Such a scheduler may set no variables at all, not even these.
-        outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\numask "$cr_umask"\n'
-    outer += shell_code("logs.sh", "job/parents.sh", "job/claim.sh", "job/signals.sh", "job/wrapper.sh")
+        outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\n[[ -z $cr_umask ]] || umask "$cr_umask"\n'
+    parts = ("parents", "claim", "requeue", "signals", "usage", "foreground", "monitor", "wrapper")
+    outer += shell_code("logs.sh", *(f"job/{part}.sh" for part in parts))
     return shared + inner + outer
 
 
@@ -94,7 +102,9 @@ def system_files(specs: Sequence[JobSpec], position: int | None, dialect: Dialec
     """Return a submission's files, with the placeholders filled that can be. `position` is its place in a list."""
     spec = specs[0]
     values: dict[Placeholder, object] = {Placeholder.NAME: native_name(spec), Placeholder.USER: facts.probe.user}
-    if len(specs) == 1:  # In an array, the scheduler fills in each task's index.
+    if len(specs) == 1 and not (
+        spec.script and spec.script.indices
+    ):  # In an array, the scheduler fills in each task's index.
         values[Placeholder.INDEX] = dialect.index_outside_arrays if position is None else position
         values[Placeholder.INDEX_FROM_ONE] = dialect.index_outside_arrays if position is None else position + 1
     out, err = (
@@ -115,7 +125,7 @@ def prepare_system_files(spec: JobSpec, files: SystemFiles, facts: ClusterFacts)
         folder = posixpath.dirname(path)
         if not used_in(folder):  # The test keeps mkdir from making a working directory that is missing.
             lines.append(f"[[ -d {quote(directory)} ]] && mkdir -p {quote(folder)}\n")
-        if not used_in(path) and not spec.resources.append_output:
+        if not used_in(path) and not (spec.resources.append_output or spec.script):
             lines.append(f"[[ ! -f {quote(path)} ]] || true >{quote(path)}\n")
     return "".join(lines)
 
@@ -154,6 +164,8 @@ def _task_line(
         "program": lone["program"].strip("'") if lone else "",
         "command": f"{command} {join(spec.arguments)}" if spec.arguments else command,
     }
+    if _STARTS_STEPS.search(f"{spec.setup}\n{command}\n{spec.script and spec.script.text}"):
+        values["spreads"] = "steps"
     line = " ".join(f"cr_{name}={quote(value)}" for name, value in values.items())
     if position is not None:
         line += f"; export CERULEAN_ARRAY_INDEX={position}"

@@ -7,7 +7,7 @@ import attrs
 from cerulean_async.concurrency import cooperatively, retry
 from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs import JobSpec
-from cerulean_async.schedulers.dialects import ProbeResult, split
+from cerulean_async.schedulers.dialects import ProbeResult, parse_indices, resolve, split
 from cerulean_async.schedulers.dialects.qsub_family import file_in, plain_name
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.submit.job_script import directory_of
@@ -19,6 +19,7 @@ async def complete(connection: Connection, probe: ProbeResult, specs: Sequence[J
     if probe.obstacle:
         raise SetupError(probe.obstacle)
     dialect = connection.dialect
+    defaults = connection.settings.job_defaults
     completed = []
     expanded: dict[str, tuple[str, ...]] = {}
     async for given in cooperatively(specs):
@@ -27,14 +28,22 @@ async def complete(connection: Connection, probe: ProbeResult, specs: Sequence[J
             options = spec.resources.extra_scheduler_options or ""
             if options not in expanded:
                 expanded[options] = await _expand(connection, options)
-            spec = dialect.interpret_words(spec.as_written, (*probe.default_options, *expanded[options]))
-            dialect.check(spec)
+            spec = resolve(dialect, spec.as_written, defaults, (*probe.default_options, *expanded[options]))
+        for field, cause in probe.refused_fields.items():
+            if getattr(spec.resources, field):
+                raise InvalidInputError(field, cause)
+        if spec.script and spec.script.indices and len(set(parse_indices(spec.script.indices))) > probe.max_array_size:
+            raise InvalidInputError(
+                "script", f"its array has more tasks than the {probe.max_array_size:,} that fit in one"
+            )
         completed.append(spec)
     return await _name_files_in_folders(connection, completed)
 
 
 async def _expand(connection: Connection, options: str) -> tuple[str, ...]:
     """The words of the options, as bash on the cluster expands them."""
+    if not options:
+        return ()
     assert connection.dialect.syntax
     parts = split(options, connection.dialect.syntax)
     if parts.texts is not None:
@@ -82,9 +91,10 @@ def _with_files(spec: JobSpec, facts: ClusterFacts, folders: set[str]) -> JobSpe
     found = {field: path for field, path in _pasted_paths(spec, facts) if path in folders}
     resources = spec.resources
     name = plain_name(spec.name)
+    suffix = spec.script.task_suffix if spec.script else ""
     if "system_out_file" in found:
-        resources = attrs.evolve(resources, system_out_file=file_in(found["system_out_file"], "o", name))
+        resources = attrs.evolve(resources, system_out_file=file_in(found["system_out_file"], "o", name) + suffix)
     if "system_err_file" in found:
         stream = "o" if resources.errors_joined else "e"
-        resources = attrs.evolve(resources, system_err_file=file_in(found["system_err_file"], stream, name))
+        resources = attrs.evolve(resources, system_err_file=file_in(found["system_err_file"], stream, name) + suffix)
     return attrs.evolve(spec, resources=resources)

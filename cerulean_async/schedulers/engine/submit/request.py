@@ -86,7 +86,7 @@ class SubmitRequests:
 
     async def _remove_duplicate(self, record: Record, job: str) -> None:
         """Remove a job that lost the race for its record. If that fails, the job exits without running the command."""
-        index = WHOLE if record.header.count > 1 else self._connection.dialect.lone_index
+        index = WHOLE if record.is_array else self._connection.dialect.lone_index
         with contextlib.suppress(*TRANSIENT_ERRORS):
             await self._queue.remove([native_id(job, index)])
 

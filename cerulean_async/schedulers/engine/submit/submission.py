@@ -1,15 +1,16 @@
 """What one job or array is made of: its record, its files and the scheduler's command. There is no I/O here."""
 
+import re
 import secrets
 from collections.abc import Sequence
 
 import attrs
 
-from cerulean_async.jobs import JobSpec
+from cerulean_async.jobs import DEFAULT_MAX_REQUEUES, JobSpec, ScriptSpec
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects import Dialect, Submission
+from cerulean_async.schedulers.dialects import Dialect, Submission, parse_indices
 from cerulean_async.schedulers.engine.connection import ClusterFacts
-from cerulean_async.schedulers.engine.record import Header, Record
+from cerulean_async.schedulers.engine.record import Header, Label, Record
 from cerulean_async.schedulers.engine.submit import job_script
 from cerulean_async.schedulers.engine.submit.dependencies import Dependencies
 
@@ -47,8 +48,9 @@ class SubmissionBuilder:
     def new_record(self, dependencies: Dependencies) -> Record:
         plan = self._plan
         tag = secrets.token_hex(10)
-        rerunnable = plan.specs[0].resources.rerunnable and self._dialect.is_batch_system
-        array_log = self._dialect.array_log(self._folder(tag), rerunnable) if len(plan.specs) > 1 else None
+        spec = plan.specs[0]
+        has_several_runs = spec.resources.has_several_runs
+        array_log = self._dialect.array_log(self._folder(tag), has_several_runs) if len(plan.specs) > 1 else None
         header = Header(
             key=plan.key,
             fingerprint=plan.fingerprint,
@@ -56,21 +58,36 @@ class SubmissionBuilder:
             count=len(plan.specs),
             depth=dependencies.depth,
             log=self._system_files.err or array_log,
-            rerunnable=rerunnable,
+            rerunnable=spec.resources.rerunnable and self._dialect.is_batch_system,
         )
-        return Record(tag, header)
+        return Record(tag, self._for_script(header, spec, spec.script) if spec.script else header)
+
+    def _for_script(self, header: Header, spec: JobSpec, script: ScriptSpec) -> Header:
+        """A batch script has one label, however many tasks it has, and chooses their numbers itself."""
+        suffix = self._dialect.appended_to_task_files if script.indices else ""
+        out, err = (path and (path if path == "/dev/null" else path + suffix) for path in self._system_files)
+        header = attrs.evolve(header, label=Label(name=spec.name, stdout=out, stderr=err))
+        if not script.indices:
+            return header
+        lowest = self._dialect.first_index
+        tasks = re.sub(r"(?<![:0-9])[0-9]+", lambda index: str(int(index[0]) - lowest), script.indices)
+        return attrs.evolve(header, tasks=tasks, count=len(set(parse_indices(tasks))))
 
     def files(self, record: Record, dependencies: Dependencies) -> list[str]:
-        """The header, the top of job.sh, and the files `tasks`, `parents` and gate.sh. An empty one is not written."""
+        """The header, the top of job.sh, and the files `tasks`, `parents`, gate.sh and `script`, unless empty."""
         plan, dialect, facts = self._plan, self._dialect, self._facts
-        resources = plan.specs[0].resources
+        resources, script = plan.specs[0].resources, plan.specs[0].script
         settings = job_script.settings_lines(
             dialect,
             facts,
             tag=record.tag,
             count=record.header.count,
             rerunnable=resources.rerunnable,
-            time_limit=None if dialect.is_batch_system else resources.time_reserved,
+            time_limit=dialect.time_limit(resources) if resources.warn_before or not dialect.is_batch_system else None,
+            warn_before=resources.warn_before,
+            requeue_on=" ".join(map(str, resources.requeue_on)),
+            max_requeues=resources.max_requeues or DEFAULT_MAX_REQUEUES,
+            is_script=script is not None,
             has_parents=bool(dependencies.parents),
             grace=round(self._settings.grace_period),
             behind=" ".join(dependencies.behind_tags),
@@ -78,7 +95,7 @@ class SubmissionBuilder:
         )
         tasks = job_script.task_lines(plan.specs, plan.positions, dialect, facts, self._folder(record.tag))
         gate = job_script.gate_script(dialect, settings) if self._needs_gate(record) else ""
-        return [record.header.to_json(), settings, tasks, dependencies.parents, gate]
+        return [record.header.to_json(), settings, tasks, dependencies.parents, gate, script.text if script else ""]
 
     def command(self, record: Record, dependencies: Dependencies) -> str:
         """The bash that asks the scheduler for a job that runs the record's job.sh."""
@@ -105,6 +122,8 @@ class SubmissionBuilder:
         # If the client runs inside a job, a batch job must not inherit its allocation. A Direct job must keep to it.
         if self._dialect.is_batch_system:
             command = job_script.forget_allocation() + command
+        if spec.script:  # A script may start itself again, as in `srun "$0"`.
+            command = f"chmod u+x script\n{command}"
         return job_script.prepare_system_files(spec, self._system_files, self._facts) + command
 
     def _folder(self, tag: str) -> str:
@@ -117,4 +136,5 @@ class SubmissionBuilder:
         count = record.header.count
         # With no batch system, even an array that is not throttled needs something to start its tasks.
         at_once = (self._plan.max_running or count) if self._dialect.is_batch_system else 1
-        return bool(record.header.depth or self._plan.earlier or count > at_once)
+        is_held = self._plan.specs[0].resources.hold and not self._dialect.is_batch_system
+        return bool(record.header.depth or self._plan.earlier or count > at_once or is_held)

@@ -67,9 +67,13 @@ cr_claim_task() {
         # A symbolic link means that the task has been withdrawn.
         [[ ! -L $cr_events ]] || exit "$cr_declined"
         [[ -e $cr_events ]] || cr_exit_no_record
-        [[ -z $cr_never_restarts ]] || exit "$cr_declined"
-        cr_may_run_again || cr_refuse_rerun
-        cr_begin_next_log
+        if ! cr_claim_next_leg; then
+            [[ -z $cr_never_restarts ]] || exit "$cr_declined"
+            cr_may_run_again || cr_refuse_rerun
+            cr_begin_next_log
+        fi
+        # These signals were meant for an earlier run.
+        if cr_list_requests; then rm -f "${cr_requests[@]}"; fi
         export CERULEAN_RERUN=1
     fi
     # The log may be new only because the record is being removed, and an earlier run's log has gone with it.

@@ -17,8 +17,23 @@ cr_term_reaches_group=''
 cr_scheduler_tracks_stops=''
 # No job is ever started again, so a second start of a task is no rerun, and leaves at once.
 cr_never_restarts=''
+# The scheduler can send job.sh an URG, which says that a client has asked for a signal. Otherwise the job looks for such
+# requests every few seconds.
+cr_is_woken_for_signals=''
+# An awk pattern for the command lines of the daemons that start this job's steps, if the scheduler has such.
+cr_step_pattern=''
 
 # The hooks, in the order in which a run needs them.
+
+# Sets $cr_cpus and $cr_nodes to what the job was granted. The first stays empty if it is not known.
+cr_find_size() {
+    cr_cpus=${CERULEAN_SLOTS-} cr_nodes=1
+}
+
+# Sets $cr_time_left to the seconds until the time limit, if the scheduler tells. Otherwise $cr_time_limit counts.
+cr_find_time_left() {
+    return
+}
 
 # Called once the command has started, unless $cr_all_signals_reach_group.
 cr_after_launch() {
@@ -41,6 +56,11 @@ cr_was_warning() {
     return 1
 }
 
+# Puts the job back in the queue, for `requeue_on`, and exits. If it cannot, it returns with the cause in $cr_complaint.
+cr_requeue() {
+    return
+}
+
 # Succeeds if the command ended while the scheduler was pre-empting the job.
 cr_was_preempted() {
     return 1
@@ -53,5 +73,5 @@ cr_is_last_run() {
 
 # cr_exit CODE ends job.sh. Replace it if the scheduler takes some exit codes for orders.
 cr_exit() {
-    exit "$@"
+    cr_finish "$@"
 }

@@ -15,6 +15,14 @@ cr_event() {
     return 1
 }
 
+# Sets $cr_command, $cr_directory and the rest from the task's line, which job_script.py writes. The tasks of a batch
+# script all share one.
+cr_load_task() {
+    local cr_line=$((cr_task + 1))
+    [[ -z $cr_is_script ]] || cr_line=1
+    eval "$(sed -n "$cr_line{s/^[^"$'\t'"]*//p;q;}" "$cr_root/jobs/$cr_tag/tasks")"
+}
+
 if [[ ${1-} == launch ]]; then
     cr_task=$2 cr_early_signals=$3 cr_events=$4
     # These signals came before there was a process to take them.
@@ -74,8 +82,9 @@ if [[ ${1-} == launch ]]; then
     cr_markers=''
     for cr_name in "${cr_marker_variables[@]}"; do cr_markers+="|${!cr_name-}"; done
     export CERULEAN_NATIVE_MARKERS=${cr_markers#|}
-    # The task's line sets $cr_command, $cr_directory and the rest. job_script.py writes it.
-    eval "$(sed -n "$((cr_task + 1)){s/^[^"$'\t'"]*//p;q;}" "$cr_root/jobs/$cr_tag/tasks")"
+    cr_spreads=-
+    cr_load_task
+    cr_find_size
     [[ $cr_command ]] || cr_fail "the job's record is damaged: it holds no command"
 
     cr_refresh "$cr_directory"
@@ -103,7 +112,7 @@ if [[ ${1-} == launch ]]; then
     cr_refresh "$cr_stdin" 2>/dev/null || true
     { [[ -r $cr_stdin ]] && exec <"$cr_stdin"; } || cr_fail "the input file $cr_stdin is missing or cannot be read"
     { eval "$cr_environment"; } 2>/dev/null || cr_fail "environment names a variable that bash does not let anyone set"
-    cr_event launched 2>/dev/null || exit 1
+    cr_event launched "$$ ${cr_cpus:--} $cr_nodes $cr_spreads" 2>/dev/null || exit 1
 
     # A lone program takes this shell's place, and so gets signals as it would by itself.
     [[ $(type -t -- "$cr_program") != file ]] || eval "exec $cr_command"

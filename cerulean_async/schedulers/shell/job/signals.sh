@@ -102,9 +102,14 @@ cr_start_relay() {
 
 # cr_relay SIGNAL hands a signal to the helpers. It fails if there are none.
 cr_relay() {
-    local signal=$1 failed=0
+    cr_tell 6 "$@"
+}
+
+# cr_tell DESCRIPTOR LINE writes to a helper's pipe. It fails if nobody reads that.
+cr_tell() {
+    local descriptor=$1 line=$2 failed=0
     trap '' PIPE
-    echo "$signal" 2>/dev/null >&6 || failed=1
+    echo "$line" 2>/dev/null 1>&"$descriptor" || failed=1
     trap 'cr_on_signal PIPE' PIPE
     return "$failed"
 }

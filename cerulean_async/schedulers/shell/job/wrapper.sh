@@ -58,6 +58,10 @@ cr_catch_cont_after() {
 cr_on_signal() {
     local signal=$1
     cr_interrupted=1
+    if [[ $signal == URG && $cr_is_woken_for_signals ]] && cr_list_requests; then
+        cr_tell 4 "$signal"
+        return
+    fi
     cr_catch_cont_after "$signal"
     if [[ -z $cr_cause ]] && cr_may_stop_job "$signal"; then cr_cause=$signal; fi
     if [[ $cr_child ]]; then cr_pass_on "$signal" 2>/dev/null; else cr_early_signals+=" $signal"; fi
@@ -67,13 +71,15 @@ cr_on_signal() {
 # Its output waits on descriptors 8 and 9, so that what a login profile prints is discarded. 7 is for a dialect's hooks.
 cr_launch() {
     exec "$BASH" --norc ${cr_login:+-l} "$cr_root/jobs/$cr_tag/job.sh" \
-        launch "$cr_task" "$cr_signals_before_launch" "$cr_events" 7>&- 8>&1 9>&2 </dev/null &>/dev/null
+        launch "$cr_task" "$cr_signals_before_launch" "$cr_events" 4>&- 7>&- 8>&1 9>&2 </dev/null &>/dev/null
 }
 
 # Runs the command, and sets $cr_code to its exit code.
 cr_run() {
     local cr_signals_before_launch=$cr_early_signals cr_signal
+    cr_begin_measuring
     if [[ $cr_all_signals_reach_group ]]; then
+        cr_start_monitor
         (cr_launch)
         cr_code=$?
         return
@@ -84,6 +90,7 @@ cr_run() {
     cr_child=$!
     set +m
     cr_after_launch
+    cr_start_monitor
     for cr_signal in ${cr_early_signals#"$cr_signals_before_launch"}; do cr_on_signal "$cr_signal"; done
     cr_interrupted=1
     while [[ $cr_interrupted ]]; do
@@ -95,14 +102,16 @@ cr_run() {
     done
 }
 
-# Notes how the command ended. The first line is written before any hook runs, as a KILL may follow at any moment.
+# Notes how the command ended. But for a requeue, the receipt comes before any hook, as a KILL may follow at any moment.
 # A later line corrects it.
 cr_write_receipt() {
     local events=''
-    ((cr_code)) || events=$(<"$cr_events")
+    ((cr_code)) && [[ -z $cr_requeue_on ]] || events=$(<"$cr_events")
     # An `exit 0` in setup is no success, as the command never began.
-    [[ $events == *$'\nstart '* && $events != *$'\nlaunched '* ]] && cr_code=$cr_declined
+    ((cr_code == 0)) && [[ $events == *$'\nstart '* && $events != *$'\nlaunched '* ]] && cr_code=$cr_declined
+    [[ $cr_requeue_on && $events == *$'\nlaunched '* ]] && cr_requeue_if_asked
     cr_event exit "$cr_code ${cr_cause:--}"
+    cr_note_usage used
     # A signal was a mere warning only if the command has outlived it.
     if [[ $cr_cause ]] && ((cr_code <= 128)) && cr_was_warning; then
         cr_cause=
@@ -127,17 +136,20 @@ cr_end_leftovers() {
     kill -s KILL -- "-$cr_child"
 }
 
-# A job that submitted this one may have passed on the variable, and the descriptor of its relay.
-unset CERULEAN_RERUN
-exec 6>&-
-cr_child='' cr_cause='' cr_early_signals=''
+# A job that submitted this one may have passed on these variables, and the descriptors of its helpers.
+unset CERULEAN_RERUN CERULEAN_REQUEUES
+exec 4>&- 6>&-
+cr_child='' cr_cause='' cr_monitor='' cr_no_rerun='' cr_early_signals=''
 cr_list_signals
 cr_catch_signals cr_on_signal
 trap - CONT
 cr_claim_submission
 cr_claim_task
+[[ $cr_requeue_on ]] && cr_count_requeues
 [[ $cr_has_parents ]] && cr_check_parents
 cr_run
+exec 4>&-
+cr_end_measuring
 [[ $cr_cause != timeout ]] || echo "cerulean: the job went over its time limit of $cr_time_limit s, and was stopped" >&2
 cr_write_receipt
 [[ -z $cr_child ]] || cr_end_leftovers 2>/dev/null

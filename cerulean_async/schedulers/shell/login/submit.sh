@@ -45,19 +45,20 @@ cr_attempt() {
     fi
 }
 
-# cr_write_files FOLDER HEADER SETTINGS TASKS PARENTS GATE writes a new submission. job.sh is SETTINGS and then $cr_job.
-# The file `record` comes last, so that it shows that all the others are there.
+# cr_write_files FOLDER HEADER SETTINGS TASKS PARENTS GATE SCRIPT writes a new submission. job.sh is SETTINGS and then
+# $cr_job. The file `record` comes last, so that it shows that all the others are there.
 cr_write_files() {
-    local cr_folder=$1 cr_header=$2 cr_settings=$3 cr_tasks=$4 cr_parents=${5-} cr_gate=${6-}
+    local cr_folder=$1 cr_header=$2 cr_settings=$3 cr_tasks=$4 cr_parents=${5-} cr_gate=${6-} cr_script=${7-}
     cr_write "$cr_folder/job.sh" "$cr_settings$cr_job" || return
     cr_write "$cr_folder/tasks" "$cr_tasks" || return
     [[ -z $cr_parents ]] || cr_write "$cr_folder/parents" "$cr_parents" || return
     [[ -z $cr_gate ]] || cr_write "$cr_folder/gate.sh" "$cr_gate" || return
+    [[ -z $cr_script ]] || cr_write "$cr_folder/script" "$cr_script" || return
     cr_write "$cr_folder/record" "cerulean-record 2 $cr_writer $cr_header"$'\n'
 }
 
-# cr_submit ITEM TAG COMMAND KEY HEADER SETTINGS TASKS PARENTS GATE claims the key, and submits only if that succeeds.
-# The files are written before the key is claimed, so that a key never leads to half a record.
+# cr_submit ITEM TAG COMMAND KEY FILES... claims the key, and submits only if that succeeds. FILES are for
+# cr_write_files. The files are written before the key is claimed, so that a key never leads to half a record.
 cr_submit() {
     local cr_item=$1 cr_tag=$2 cr_command=$3 cr_key_file=$cr_root/keys/$4 cr_answer=taken cr_holder=''
     local cr_folder=$cr_root/jobs/$cr_tag

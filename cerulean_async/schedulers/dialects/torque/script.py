@@ -1,0 +1,60 @@
+"""Reading a batch script as Torque's qsub does."""
+
+import shlex
+
+import attrs
+
+from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs import BatchScript, JobSpec, ScriptSpec
+from cerulean_async.schedulers.dialects import qsub_family
+from cerulean_async.schedulers.dialects.options import script as common
+from cerulean_async.schedulers.dialects.qsub_family import QsubOption
+from cerulean_async.schedulers.dialects.torque import options
+
+_READ_HERE = ("-t", "-d", "-w", "-S", "-F", "-o", "-e")
+
+
+def read(script: BatchScript) -> JobSpec:
+    directives = common.read_directives(script, options.SYNTAX, "Torque")
+    given = list(options.parse(directives.words))
+    values = qsub_family.last_values(given)
+    folder = common.submit_directory(script)
+    directory, named_folder = (
+        common.path_in(folder, values[flag]) if flag in values else None for flag in ("-d", "-w")
+    )
+    array = values.get("-t")
+    # The job runs in the home, but its files go to the folder of the submit, unless -d names another for both.
+    files = [QsubOption(flag, (_output(values.get(flag), directory or folder),)) for flag in ("-o", "-e")]
+    spec = ScriptSpec(
+        text=script.text,
+        options=qsub_family.words_of([*(option for option in given if option.flag not in _READ_HERE), *files]),
+        array_options=("-t", array) if array else (),
+        indices=common.checked_indices(array, "-t") if array else None,
+    )
+    setup = ["export CERULEAN_ARRAY_INDEX=$PBS_ARRAYID"] if array else []
+    setup += [] if directory else ["unset PBS_O_INITDIR"]
+    variables = {"PBS_O_WORKDIR": named_folder or directory or folder}
+    return common.script_job(
+        attrs.evolve(script, arguments=script.arguments or _arguments(values.get("-F", ""))),
+        spec,
+        start=common.interpreter_of(script) or [values.get("-S", "/bin/bash").partition("@")[0]],
+        directory=directory or "~",
+        variables=variables | ({"PBS_O_INITDIR": directory} if directory else {}),
+        setup=setup,
+        warnings=directives.warnings,
+    )
+
+
+def _output(path: str | None, folder: str) -> str:
+    """Return the path of an output file from the root or the home. With a slash at its end, it is a folder's."""
+    host, _, path = (path or "./").rpartition(":")
+    if not path.startswith(("/", "~", "$HOME", "${HOME", "$PBS_O_HOME", "${PBS_O_HOME")):
+        path = f"{folder}/{path.removeprefix('./')}"
+    return f"{host}:{path}" if host else path
+
+
+def _arguments(words: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(words))
+    except ValueError as error:
+        raise InvalidInputError("script", f"the arguments of -F cannot be read: {error}") from None

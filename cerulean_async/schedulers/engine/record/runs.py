@@ -1,0 +1,51 @@
+"""What each run of a task has measured of itself. shell/job/usage.sh writes those lines."""
+
+import attrs
+
+
+@attrs.frozen
+class Reading:
+    """A run's figures at one moment, in seconds since it began."""
+
+    wall_time: float
+    cpu_time: float | None
+
+
+@attrs.define
+class Run:
+    """One start of a task's command."""
+
+    started_at: int
+    ended_at: int | None = None
+    """When the command returned, if job.sh lived to note that."""
+    exit_code: int | None = None
+    cpus: int | None = None
+    nodes: int = 1
+    starts_steps: bool = False
+    """Whether it has the scheduler's daemons start processes, as `srun` does. They are not the command's children."""
+    saw_steps: bool = False
+    """Whether the samples included such processes."""
+    last_sample: Reading | None = None
+    at_end: Reading | None = None
+    peak_kib: int = 0
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether the job itself cannot know all of its CPU time."""
+        return self.nodes > 1 or self.starts_steps
+
+    def read_launch(self, words: list[str]) -> None:
+        """Read `PID CPUS NODES SPREAD`. Format 1 has none of them."""
+        if words:
+            _, cpus, nodes, spread, *_ = words
+            self.cpus = None if cpus == "-" else int(cpus)
+            self.nodes = int(nodes)
+            self.starts_steps |= spread != "-"
+
+    def read_usage(self, words: list[str]) -> Reading:
+        """Read `WALL CPU PEAK SPREAD`, and return the times."""
+        wall, cpu, peak, spread, *_ = words
+        self.peak_kib = max(self.peak_kib, int(peak))
+        self.starts_steps |= spread != "-"
+        self.saw_steps |= spread == "steps"
+        return Reading(int(wall) / 100, None if cpu == "-" else int(cpu) / 100)

@@ -1,0 +1,73 @@
+"""What a job has used, from the figures of its runs. A figure that may miss much of the job is `None`."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from cerulean_async.jobs import JobUsage
+from cerulean_async.schedulers.engine.record import Events, Run
+
+_COVERED = 0.85  # The last sample stands for a whole run if it came at least so far into it.
+
+
+def usage_of(events: Events, ended_at: int | None, accounted_cpu_time: float | None = None) -> JobUsage | None:
+    """The usage of a job that has ended. `ended_at` is the scheduler's time for that, if it gave one."""
+    runs = events.measured_runs
+    if not runs:
+        return None
+    walls = [_wall_time(run, ended_at if run is runs[-1] else None) for run in runs]
+    cpu_time = _total(map(_cpu_time, runs, walls))
+    if needs_accounts(events):
+        cpu_time = events.accounted_cpu_time if accounted_cpu_time is None else accounted_cpu_time
+    reserved = _total(run.cpus and wall and run.cpus * wall for run, wall in zip(runs, walls, strict=True))
+    return JobUsage(
+        cpu_time=cpu_time,
+        wall_time=_total(walls),
+        peak_memory=_peak_memory(runs, walls),
+        cpu_efficiency=round(cpu_time / reserved, 3) if cpu_time is not None and reserved else None,
+    )
+
+
+def needs_accounts(events: Events) -> bool:
+    """Whether only the scheduler's accounts can know the CPU time."""
+    return any(run.is_spread for run in events.measured_runs)
+
+
+def _wall_time(run: Run, ended_at: int | None) -> float | None:
+    if run.at_end:
+        return run.at_end.wall_time
+    end = run.ended_at or ended_at
+    if not end or end < run.started_at:
+        return None
+    return max(end - run.started_at, run.last_sample.wall_time if run.last_sample else 0)
+
+
+def _cpu_time(run: Run, wall_time: float | None) -> float | None:
+    sampled = run.last_sample.cpu_time if run.last_sample else None
+    counted = run.at_end.cpu_time if run.at_end else None
+    if counted is not None and counted >= (sampled or 0):
+        return counted
+    # The kernel's sum is missing, or lacks processes that were not waited for, as when a shell is killed.
+    if counted is not None and run.exit_code is not None and run.exit_code <= 128:
+        return sampled
+    return sampled if _is_covered(run, wall_time) else None
+
+
+def _peak_memory(runs: Sequence[Run], walls: Sequence[float | None]) -> int | None:
+    for run, wall_time in zip(runs, walls, strict=True):
+        is_out_of_sight = run.nodes > 1 or (run.starts_steps and not run.saw_steps)
+        if is_out_of_sight or not (run.at_end or _is_covered(run, wall_time)):
+            return None
+    return math.ceil(max(run.peak_kib for run in runs) / 1024) or None
+
+
+def _is_covered(run: Run, wall_time: float | None) -> bool:
+    return bool(run.last_sample and wall_time and run.last_sample.wall_time >= _COVERED * wall_time)
+
+
+def _total(values: Iterable[float | None]) -> float | None:
+    total = 0.0
+    for value in values:
+        if value is None:
+            return None
+        total += value
+    return round(total, 2)
