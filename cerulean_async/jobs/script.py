@@ -20,8 +20,11 @@ class ScriptSpec:
 
     text: str
     options: tuple[str, ...]
-    """The words of its directives, with the scheduler's defaults written out, and without those for its array."""
-    array_options: tuple[str, ...] = ()
+    """The words of its directives, with the scheduler's defaults written out."""
+    passed_options: tuple[str, ...] = ()
+    """The words that the scheduler gets as they are, such as those for the array."""
+    kept_lines: str = ""
+    """Directives that the scheduler is to read in job.sh."""
     indices: str | None = None
     """The indices of its array, as in `1,5-9:2`."""
     task_suffix: str = ""

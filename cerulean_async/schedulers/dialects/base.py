@@ -151,7 +151,7 @@ class Dialect(abc.ABC):
         """Like `interpret`, for a job that `read_script` has made."""
         assert spec.script
         job = _read_once(self, (*default_options, *spec.script.options)).apply(spec)
-        options = (*job.resources.options, *spec.script.array_options)
+        options = (*job.resources.options, *spec.script.passed_options)
         return attrs.evolve(job, resources=attrs.evolve(job.resources, options=options, from_script=True))
 
     def read_script(self, script: BatchScript) -> JobSpec:

@@ -64,7 +64,7 @@ class LoginNode:
         self._submitter = Submitter(SubmitServices(self, self, self, recovery, dependencies))
 
     async def submit(self, command="true", key="key"):
-        return (await self._submitter.submit(snapshot(JobDescription(command=command)), key)).job.number
+        return (await self._submitter.submit(snapshot(JobDescription(command=command)), key)).owner
 
     async def submit_many(self, descriptions, key="key"):
         return await self._submitter.submit_many(SubmitManyCall([*map(snapshot, descriptions)], key, None))

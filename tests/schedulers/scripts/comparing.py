@@ -114,7 +114,7 @@ class Run:
         """All that must be the same for two runs, with `ID` in place of these job numbers."""
 
         def plain(text):
-            text = text.replace(str(self.root), "ROOT")
+            text = text.replace(str(self.root), "ROOT").replace("//", "/")
             text = re.sub(r"\bn[12]\b", "NODE", text)  # Slurm may choose either.
             text = re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+", "TIME", text)  # Slurm notes a SIGTERM in the output.
             return re.sub(r"\d+", lambda match: "ID" if int(match[0]) in numbers else match[0], text)

@@ -1,4 +1,8 @@
-"""Submitting a script by a scheduler's own command, and reading back what became of it, without the package's help."""
+"""Submitting a script by a scheduler's own command, and reading back what became of it, without the package's help.
+
+The folder and the input file that the scheduler lists are not compared, as they are those of job.sh, by which a lost
+submit is found. `report` notes the ones that the script gets. For the same reason, Grid Engine's name has a tag.
+"""
 
 import re
 import shlex
@@ -29,7 +33,7 @@ class Slurm:
         *("JobName", "Account", "Partition", "Nice", "TimeLimit", "TimeMin", "ArrayTaskThrottle", "Features"),
         *("NumNodes", "NumCPUs", "NumTasks", "CPUs/Task", "NtasksPerN:B:S:C", "MinCPUsNode", "OverSubscribe"),
         *("TRES", "AllocTRES", "MinMemoryCPU", "MinMemoryNode", "TresPerNode", "MailUser", "MailType"),
-        *("WorkDir", "StdIn", "StdOut", "StdErr"),
+        *("StdOut", "StdErr"),
     )
 
     @staticmethod
@@ -42,6 +46,8 @@ class Slurm:
         tasks = {}
         for job in re.split(r"\n(?=JobId=)", await cluster.shell("scontrol -o show job", number)):
             fields = dict(re.findall(r"(\S+?)=(.*?)(?= +[A-Z][\w/:]*=|\s*$)", job, re.DOTALL))
+            # Slurm gives a job with no limit one of a year, if it was the backfill scheduler that started it.
+            fields["TimeLimit"] = fields["TimeLimit"].replace("365-00:00:00", "UNLIMITED")
             index = int(fields["ArrayTaskId"]) if "ArrayTaskId" in fields else None
             code, signal = map(int, fields["ExitCode"].split(":"))
             tasks[index] = Task(
@@ -59,10 +65,11 @@ class GridEngine:
         r"(SGE|JOB)_.*|N(SLOTS|HOSTS|QUEUES)|PE|PE_HOSTFILE|QUEUE|REQUEST|REQNAME|RESTARTED|ARC|ENVIRONMENT|HOSTNAME"
         r"|TMP|TMPDIR|SHELL"
     )
-    VARYING = ()
+    # The path of the script's copy, which like $0 lies in the spool or in the record.
+    VARYING = ("JOB_SCRIPT",)
     FIELDS = (
         *("job_name", "account", "priority", "hard resource_list", "soft resource_list", "hard_queue_list", "notify"),
-        *("parallel environment", "job-array tasks", "maximum concurrency", "mail_options", "mail_list", "cwd"),
+        *("parallel environment", "job-array tasks", "maximum concurrency", "mail_options", "mail_list"),
     )
 
     @staticmethod
@@ -80,6 +87,7 @@ class GridEngine:
         for task, code in re.findall(r"^taskid +(\w+).*?^exit_status +(\d+)", accounts, re.MULTILINE | re.DOTALL):
             request = reports / f"{task}.request"
             fields = dict(re.findall(r"^(.+?): +(.*)", request.read_text() if request.exists() else "", re.MULTILINE))
+            fields["job_name"] = re.sub(r"\.[0-9a-f]{20}$", "", fields.get("job_name", ""))
             index = int(task) if task.isdigit() else None
             tasks[index] = Task(
                 job_id=str(number) if index is None else f"{number}.{index}",
@@ -96,7 +104,7 @@ class Torque:
     # A secret that is drawn for each job.
     VARYING = ("PBS_JOBCOOKIE",)
     FIELDS = (
-        *("Job_Name", "queue", "Account_Name", "Mail_Points", "Mail_Users", "init_work_dir"),
+        *("Job_Name", "queue", "Account_Name", "Mail_Points", "Mail_Users"),
         *("Output_Path", "Error_Path", "Join_Path"),
     )
 
@@ -118,7 +126,7 @@ class Torque:
                 number=number,
                 exit_code=int(job.findtext("exit_status")),
                 reruns=job.findtext("Rerunable") == "True",
-                resources={name: job.findtext(name) for name in cls.FIELDS}
+                resources={name: re.sub("[{}]", "", job.findtext(name, "")) for name in cls.FIELDS}
                 | {resource.tag: resource.text for resource in job.iterfind("Resource_List/*")},
             )
         return tasks

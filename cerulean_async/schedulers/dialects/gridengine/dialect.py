@@ -1,6 +1,7 @@
 """Grid Engine's traits and its probe. The other commands are built and parsed by the modules beside this one."""
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 
 from cerulean_async.errors import InvalidInputError
@@ -16,7 +17,7 @@ from cerulean_async.schedulers.dialects import (
 )
 from cerulean_async.schedulers.dialects.gridengine import options, qstat, queues, script, submit
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
-from cerulean_async.terminals import join, shell_file
+from cerulean_async.terminals import join, quote, shell_file
 
 _COMMON = '"$SGE_ROOT/${SGE_CELL:-default}/common"'
 
@@ -105,7 +106,12 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
         return ProbeResult(name, version, max_array_size, user=user.stdout.strip(), refused_fields=refused)
 
     def submit_command(self, submission: Submission) -> str:
-        return f"cr_bounded qsub {join(submit.qsub_words(submission, self._names))} job.sh"
+        qsub = f"cr_bounded qsub {join(submit.qsub_words(submission, self._names))}"
+        if not submission.resources.from_script:
+            return f"{qsub} job.sh"
+        # The shell that would have read the script reads this, which means the same to all of them.
+        start = f"#!/bin/sh\nexec /bin/bash {shlex.quote(f'{submission.folder}/job.sh')}"
+        return f"{qsub} <<<{quote(start)}"
 
     def list_command(self) -> str:
         return f'{qstat.QSTAT_OF_USER} "$(id -un)"'

@@ -7,11 +7,10 @@ from cerulean_async.schedulers.dialects import Placeholder, qsub_family
 from cerulean_async.schedulers.dialects.gridengine import options
 from cerulean_async.schedulers.dialects.options import script as common
 from cerulean_async.schedulers.dialects.qsub_family import QsubOption
-from cerulean_async.terminals import quote
+from cerulean_async.terminals import join, quote, shell_file
 
 _READ_HERE = ("-t", "-cwd", "-wd", "-i", "-S", "-o", "-e")
-# Grid Engine starts these as login shells, unless a site changes its list.
-_LOGIN_SHELLS = ("sh", "bash", "ksh", "csh", "tcsh")
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
 _IN_JOB = {
     **{part: f'"${name}"' for name, part in options.PATH_VARIABLES.items()},
     Placeholder.INDEX_FROM_ONE: '"${SGE_TASK_ID/undefined/0}"',
@@ -33,27 +32,27 @@ def read(script: BatchScript) -> JobSpec:
     name = values.get("-N") or posixpath.basename(script.path)
     suffix = ".$TASK_ID" if array else ""
     files = [QsubOption(flag, (_output(values.get(flag), flag, suffix),)) for flag in ("-o", "-e")]
+    shell = values.get("-S", "").rpartition(":")[2]
+    # A shell can start job.sh, and so set up the environment that the script expects. Python, say, cannot.
+    passed = ["-S", shell if posixpath.basename(shell) in _SHELLS else "/bin/bash"] if shell else []
     spec = ScriptSpec(
         text=script.text,
         options=qsub_family.words_of([*(option for option in given if option.flag not in _READ_HERE), *files]),
-        array_options=("-t", array) if array else (),
+        passed_options=(*passed, "-t", array) if array else tuple(passed),
         indices=common.checked_indices(array, "-t", lowest=1) if array else None,
         task_suffix=f".{Placeholder.INDEX_FROM_ONE.mark()}" if array else "",
     )
-    # The scheduler's name for the job has our tag in it.
-    setup = [f"export JOB_NAME={quote(name)} REQUEST={quote(name)} JOB_SCRIPT=$cr_root/jobs/$cr_tag/script"]
-    setup += common.input_setup(qsub_family.read_path(values.get("-i"), options.PLACEHOLDERS), directory, _IN_JOB)
-    setup += ["export SGE_STDIN_PATH=$cr_stdin"] if "-i" in values else []
-    setup += ["export CERULEAN_ARRAY_INDEX=$SGE_TASK_ID"] if array else []
-    setup += [] if pasted_directory else ["unset SGE_CWD_PATH"]
-    shell = [values["-S"].rpartition(":")[2]] if "-S" in values else common.interpreter_of(script) or ["/bin/sh"]
-    setup += [f"export SHELL={quote(shell[0])}"] if "-S" in values else []
+    setup = [
+        f"cr_name={quote(name)} cr_shell={quote(shell)} cr_interpreter=({join(common.interpreter_of(script))})",
+        *common.input_setup(qsub_family.read_path(values.get("-i"), options.PLACEHOLDERS), directory, _IN_JOB),
+        shell_file(__package__, "script.sh"),
+    ]
     return common.script_job(
         script,
         spec,
-        start=["-l", *shell] if posixpath.basename(shell[0]) in _LOGIN_SHELLS else shell,
+        start='"${cr_start[@]}"',
         directory=directory,
-        variables={"SGE_O_WORKDIR": folder, **({"SGE_CWD_PATH": directory} if pasted_directory else {})},
+        variables={"SGE_O_WORKDIR": folder, "SGE_CWD_PATH": directory},
         setup=setup,
         warnings=directives.warnings,
     )

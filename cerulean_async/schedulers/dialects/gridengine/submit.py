@@ -36,7 +36,7 @@ def qsub_words(submission: Submission, names: SiteNames) -> tuple[str, ...]:
     ours = {
         "-N": f"{label}.{submission.tag}",
         "-wd": submission.folder,
-        "-S": "/bin/bash",  # Grid Engine ignores the #! line.
+        "-S": None if wanted.from_script else "/bin/bash",  # Grid Engine ignores the #! line.
         "-b": "n",
         "-r": "y" if wanted.rerunnable else "n",
         "-o": _native_path(submission.stdout),

@@ -42,6 +42,8 @@ class Syntax:
     """Where a `#` must stand to end the line."""
     path_variables: str = "(?!)"
     """A pattern for the variables that the scheduler expands in the paths of `-o` and `-e`. There they stay as text."""
+    also_reads: str | None = None
+    """Another scheduler's prefix, whose lines it translates if they stand in a batch script."""
     reads_indented: bool = False
     reads_whole_script: bool = False
     """Whether directives also count after a script's first command."""

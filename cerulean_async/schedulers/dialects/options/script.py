@@ -11,7 +11,7 @@ from cerulean_async.jobs import BatchScript, Fallback, JobSpec, ResourceSpec, Sc
 from cerulean_async.schedulers.dialects.options.directives import Syntax, prefix_of, split
 from cerulean_async.schedulers.dialects.placeholders import Placeholder, render
 from cerulean_async.schedulers.dialects.values import parse_indices
-from cerulean_async.terminals import join, quote, quote_path
+from cerulean_async.terminals import quote, quote_path
 
 _SUBMIT_FILE = re.compile(r"^\s*executable\s*=.*^\s*queue\b", re.IGNORECASE | re.MULTILINE | re.DOTALL)
 
@@ -22,6 +22,8 @@ class Directives:
 
     words: tuple[str, ...]
     warnings: tuple[str, ...]
+    also_read: str = ""
+    """The lines with the `also_reads` prefix of its syntax."""
 
 
 def read_directives(script: BatchScript, syntax: Syntax | None, title: str) -> Directives:
@@ -37,7 +39,11 @@ def read_directives(script: BatchScript, syntax: Syntax | None, title: str) -> D
         raise InvalidInputError("script", f"its {foreign[0]} lines are for another scheduler, and not for {title}")
     if not script.text.startswith("#!") and _SUBMIT_FILE.search(script.text[:65536]):
         raise InvalidInputError("script", f"it is a submit file for HTCondor, and not a script for {title}")
-    warnings = [f"The {prefix} lines in {script.path} are another scheduler's, and are ignored" for prefix in foreign]
+    warnings = [
+        f"The {prefix} lines in {script.path} are another scheduler's, and are ignored"
+        for prefix in foreign
+        if not syntax or prefix != syntax.also_reads
+    ]
     if ignored := set(own) - set(counted):
         where = "is indented" if min(ignored) < top else "comes after the first command"
         warnings.append(f"{title} ignores the directive in line {min(ignored) + 1} of {script.path}, which {where}")
@@ -46,7 +52,12 @@ def read_directives(script: BatchScript, syntax: Syntax | None, title: str) -> D
     # The other lines are left blank, so that an error has the right line number.
     kept = set(counted)
     text = "\n".join(line if number in kept else "" for number, line in enumerate(lines[: max(kept, default=0) + 1]))
-    return Directives(split(text, attrs.evolve(syntax, expands=False)).texts or (), tuple(warnings))
+    also_read = "".join(f"{line}\n" for line in lines[:top] if syntax.also_reads and line.startswith(syntax.also_reads))
+    return Directives(words_in(text, syntax), tuple(warnings), also_read)
+
+
+def words_in(lines: str, syntax: Syntax) -> tuple[str, ...]:
+    return split(lines, attrs.evolve(syntax, expands=False)).texts or ()
 
 
 def _own_lines(lines: Sequence[str], syntax: Syntax) -> Iterator[int]:
@@ -99,7 +110,7 @@ def script_job(
     script: BatchScript,
     read: ScriptSpec,
     *,
-    start: Sequence[str],
+    start: str,
     directory: str = "",
     variables: Mapping[str, str] | None = None,
     setup: Sequence[str] = (),
@@ -108,7 +119,7 @@ def script_job(
     """Return the job that runs the script from its record.
 
     Args:
-        start: The words that stand between `exec` and the script's path.
+        start: Bash for the words that stand between `exec` and the script's path.
         directory: Where it runs. Default: the folder of the submit.
         variables: Paths that the scheduler would give to the script, by the name of their variable.
         setup: Bash that gives the script whatever else it would find under the scheduler's own command.
@@ -117,7 +128,7 @@ def script_job(
     lines = [*(f"export {name}={_path_word(path)}" for name, path in (variables or {}).items()), *setup]
     return JobSpec(
         name=Fallback(posixpath.basename(script.path)),
-        command=f'exec {join(start)} "$cr_root/jobs/$cr_tag/script"',
+        command=f'exec {start} "$cr_root/jobs/$cr_tag/script"',
         arguments=script.arguments,
         working_directory=directory or submit_directory(script),
         setup="\n".join(lines),

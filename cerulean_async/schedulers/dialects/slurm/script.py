@@ -1,12 +1,19 @@
 """Reading a batch script as sbatch does."""
 
+import re
+from collections.abc import Iterator
+
+import attrs
+
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import BatchScript, JobSpec, ScriptSpec
 from cerulean_async.schedulers.dialects import Placeholder
 from cerulean_async.schedulers.dialects.options import script as common
 from cerulean_async.schedulers.dialects.slurm import options
+from cerulean_async.terminals import join
 
 _READ_HERE = ("array", "chdir", "input")
+_PBS_OPTIONS = {"N": "job-name", "o": "output", "e": "error", "t": "array", "J": "array", "A": "account", "q": "partition"}
 _IN_JOB = {
     Placeholder.OWN_ID: '"$(printf %0{width}d "$SLURM_JOB_ID")"',
     Placeholder.NUMBER: '"$(printf %0{width}d "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}")"',
@@ -23,6 +30,7 @@ def read(script: BatchScript) -> JobSpec:
     if not interpreter:
         raise InvalidInputError("script", "sbatch needs a first line that names an interpreter, such as #!/bin/bash")
     first, *others = options.parse(directives.words)
+    first += _from_pbs(directives.also_read)
     values = dict(first)
     array = values.get("array")
     folder = common.submit_directory(script)
@@ -36,15 +44,26 @@ def read(script: BatchScript) -> JobSpec:
     spec = ScriptSpec(
         text=script.text,
         options=tuple(words),
-        array_options=(f"--array={array}",) if array else (),
+        passed_options=(f"--array={array}",) if array else (),
+        kept_lines=directives.also_read,
         indices=common.checked_indices(array, "--array") if array else None,
     )
     return common.script_job(
         script,
         spec,
-        start=interpreter,
+        start=join(interpreter),
         directory=directory,
         variables={"SLURM_SUBMIT_DIR": folder},
         setup=setup,
         warnings=directives.warnings,
     )
+
+
+def _from_pbs(lines: str) -> Iterator[options.SbatchOption]:
+    """Yield what the engine must know of the #PBS lines. sbatch translates the rest itself."""
+    words = iter(common.words_in(lines, attrs.evolve(options.SYNTAX, prefix="#PBS")))
+    for word in words:
+        if word.startswith("-") and word[1:2] in _PBS_OPTIONS:
+            yield options.SbatchOption(_PBS_OPTIONS[word[1]], word[2:] or next(words, ""))
+        elif limit := re.search(r"walltime=(\d+:\d+:\d+)", word):
+            yield options.SbatchOption("time", limit[1])

@@ -87,7 +87,7 @@ def _set_tracking(job: _ComponentOptions, submission: Submission) -> None:
     if not (rerunnable and job.has(["requeue"])):  # The caller's own --requeue stays, as it may have a value.
         job.drop("requeue")
         job.options.append(SbatchOption("requeue" if rerunnable else "no-requeue"))
-    job.options += [SbatchOption("parsable"), SbatchOption("ignore-pbs")]
+    job.options.append(SbatchOption("parsable"))
     job.set("chdir", submission.folder)
     job.set("output", _native_path(submission.stdout))
     job.set("error", _native_path(submission.stderr))
@@ -95,6 +95,7 @@ def _set_tracking(job: _ComponentOptions, submission: Submission) -> None:
         job.options.append(SbatchOption("hold"))
     if submission.resources.from_script:
         return
+    job.options.append(SbatchOption("ignore-pbs"))
     # A file whose name is known has been emptied at the submit. The others are left to Slurm, unless a job may add to
     # what its earlier run wrote, or several tasks share the record's log.
     all_patterns = used_in(submission.stdout) and used_in(submission.stderr)

@@ -1,5 +1,6 @@
 """Reading a batch script as Torque's qsub does."""
 
+import posixpath
 import shlex
 
 import attrs
@@ -10,6 +11,7 @@ from cerulean_async.schedulers.dialects import qsub_family
 from cerulean_async.schedulers.dialects.options import script as common
 from cerulean_async.schedulers.dialects.qsub_family import QsubOption
 from cerulean_async.schedulers.dialects.torque import options
+from cerulean_async.terminals import join, quote
 
 _READ_HERE = ("-t", "-d", "-w", "-S", "-F", "-o", "-e")
 
@@ -28,18 +30,22 @@ def read(script: BatchScript) -> JobSpec:
     spec = ScriptSpec(
         text=script.text,
         options=qsub_family.words_of([*(option for option in given if option.flag not in _READ_HERE), *files]),
-        array_options=("-t", array) if array else (),
+        passed_options=("-t", array) if array else (),
         indices=common.checked_indices(array, "-t") if array else None,
     )
     setup = ["export CERULEAN_ARRAY_INDEX=$PBS_ARRAYID"] if array else []
+    shell = values.get("-S", "").partition("@")[0]
+    setup += [f"export SHELL={quote(shell)}"] if shell else []
     setup += [] if directory else ["unset PBS_O_INITDIR"]
     variables = {"PBS_O_WORKDIR": named_folder or directory or folder}
+    if directory:  # Torque leaves this one as it was written.
+        variables["PBS_O_INITDIR"] = directory if values["-d"].startswith("~") else posixpath.join(folder, values["-d"])
     return common.script_job(
         attrs.evolve(script, arguments=script.arguments or _arguments(values.get("-F", ""))),
         spec,
-        start=common.interpreter_of(script) or [values.get("-S", "/bin/bash").partition("@")[0]],
+        start=join(common.interpreter_of(script) or [shell or "/bin/bash"]),
         directory=directory or "~",
-        variables=variables | ({"PBS_O_INITDIR": directory} if directory else {}),
+        variables=variables,
         setup=setup,
         warnings=directives.warnings,
     )

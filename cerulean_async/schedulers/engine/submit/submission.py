@@ -93,6 +93,8 @@ class SubmissionBuilder:
             behind=" ".join(dependencies.behind_tags),
             max_running=plan.max_running,
         )
+        if script:
+            settings = settings.replace("\n", f"\n{script.kept_lines}", 1)
         tasks = job_script.task_lines(plan.specs, plan.positions, dialect, facts, self._folder(record.tag))
         gate = job_script.gate_script(dialect, settings) if self._needs_gate(record) else ""
         return [record.header.to_json(), settings, tasks, dependencies.parents, gate, script.text if script else ""]
