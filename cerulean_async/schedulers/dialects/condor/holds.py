@@ -20,7 +20,7 @@ _WAKE_GATES = f'echo "{"0" * 20} $RANDOM" 2>/dev/null >>"$cr_root/journal"'
 def hold_command(jobs: Sequence[JobId]) -> str:
     # The mark comes first. A job that its gate releases before that is idle by the time of the hold.
     return _all_of(
-        f"condor_qedit -constraint {quote(f'{these} && {_HELD_BY_GATE}')} CeruleanHeld true || cr_failed=1\n"
+        f"condor_qedit -constraint {quote(these)} CeruleanHeld true || cr_failed=1\n"
         f"condor_hold -constraint {quote(f'{these} && JobStatus == 1')} || cr_failed=1"
         for these in _constraints(jobs)
     )
@@ -29,7 +29,7 @@ def hold_command(jobs: Sequence[JobId]) -> str:
 def release_command(jobs: Sequence[JobId]) -> str:
     by_user = f"member(HoldReasonCode, {{1, 15}}) && !{_HELD_BY_GATE}"
     return _all_of(
-        f"condor_qedit -constraint {quote(f'{these} && CeruleanHeld')} CeruleanHeld false && {_WAKE_GATES}\n"
+        f"condor_qedit -constraint {quote(these)} CeruleanHeld false || cr_failed=1\n{_WAKE_GATES}\n"
         f"condor_release -constraint {quote(f'{these} && {by_user}')} || cr_failed=1"
         for these in _constraints(jobs)
     )

@@ -13,7 +13,7 @@ from cerulean_async.schedulers.dialects.placeholders import Placeholder, render
 from cerulean_async.schedulers.dialects.values import parse_indices
 from cerulean_async.terminals import quote, quote_path
 
-_SUBMIT_FILE = re.compile(r"^\s*executable\s*=.*^\s*queue\b", re.IGNORECASE | re.MULTILINE | re.DOTALL)
+_SUBMIT_FILE = re.compile(r"^ *executable *=.*^ *queue\b", re.IGNORECASE | re.MULTILINE | re.DOTALL)
 
 
 @attrs.frozen
@@ -37,7 +37,7 @@ def read_directives(script: BatchScript, syntax: Syntax | None, title: str) -> D
     foreign = [prefix for prefix in dict.fromkeys(foreign) if not syntax or prefix != syntax.prefix]
     if foreign and not counted:
         raise InvalidInputError("script", f"its {foreign[0]} lines are for another scheduler, and not for {title}")
-    if not script.text.startswith("#!") and _SUBMIT_FILE.search(script.text[:65536]):
+    if not script.text.startswith("#!") and _SUBMIT_FILE.search(script.text[:8192]):
         raise InvalidInputError("script", f"it is a submit file for HTCondor, and not a script for {title}")
     warnings = [
         f"The {prefix} lines in {script.path} are another scheduler's, and are ignored"
