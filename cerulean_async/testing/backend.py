@@ -7,9 +7,10 @@ import contextlib
 import copy
 import importlib.metadata
 import posixpath
+import sys
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from typing import NoReturn
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import attrs
 
@@ -21,6 +22,7 @@ from cerulean_async.jobs import (
     JobSpec,
     JobStatus,
     QueueInfo,
+    check_combinations,
     fingerprint,
     snapshot,
 )
@@ -68,7 +70,7 @@ class _Subscription:
 class FakeBackend(Backend):
     """The backend of a `FakeScheduler`. It belongs to no event loop. `Backend` documents the methods."""
 
-    def __init__(self, cluster: FakeCluster) -> None:
+    def __init__(self, cluster: FakeCluster, job_defaults: Mapping[str, Any]) -> None:
         self.settings = Settings(
             prefix="",
             state_directory=STATE_DIRECTORY,
@@ -76,6 +78,7 @@ class FakeBackend(Backend):
             command_timeout=0,
             submit_timeout=0,
             grace_period=0,
+            job_defaults=job_defaults,
         )
         self.closes_terminal = False
         self.where = "no cluster"
@@ -113,13 +116,22 @@ class FakeBackend(Backend):
             )
 
     def check(self, description: JobDescription) -> JobSpec:
-        spec = snapshot(description)
+        spec = self._with_defaults(snapshot(description))
+        # Native options are not read, and may hold a time limit of any length.
+        unread_limit = sys.maxsize if spec.resources.extra_scheduler_options else None
+        check_combinations(spec.resources, spec.resources.time_reserved or unread_limit)
         for job_id in spec.resources.after:
             check_id(job_id, "after")
         # The caller may go on to change the description's lists and dicts.
         fields = {name: getattr(description, name) for name in attrs.fields_dict(JobDescription)}
         fields |= {name: copy.copy(value) for name, value in fields.items() if isinstance(value, list | dict | set)}
         return _DescribedSpec(**attrs.asdict(spec, recurse=False), description=JobDescription(**fields))
+
+    def _with_defaults(self, spec: JobSpec) -> JobSpec:
+        """A default for `gpu_type` is left out. Nothing would show it, and it would be refused with no GPU."""
+        taken = {*spec.set_fields, "gpu_type", *(["memory"] if spec.resources.memory_per_cpu else [])}
+        defaults = {field: value for field, value in self.settings.job_defaults.items() if field not in taken}
+        return attrs.evolve(spec, resources=attrs.evolve(spec.resources, **defaults))
 
     async def submit(self, spec: JobSpec, key: str | None) -> str:
         return (await self.submit_many([spec], key, None))[0]
@@ -138,7 +150,7 @@ class FakeBackend(Backend):
         description = JobDescription(
             name=name, command=script.text, arguments=list(script.arguments), working_directory=script.working_directory
         )
-        return self._submit([Request(spec, description)], key, fingerprint([spec]), None)
+        return self._submit([Request(self._with_defaults(spec), description)], key, fingerprint([spec]), None)
 
     def _submit(self, requests: list[Request], key: str | None, digest: str, max_running: int | None) -> list[str]:
         """It never awaits, so a cancelled call has either made no job or returned its id."""

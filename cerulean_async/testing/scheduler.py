@@ -2,10 +2,11 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from cerulean_async.errors import TRANSIENT_ERRORS, InvalidInputError, SchedulerUnavailableError, WrongTypeError
-from cerulean_async.jobs import JobDescription, JobUsage, Outcome, QueueInfo, checks, snapshot
+from cerulean_async.jobs import JobDescription, JobUsage, Outcome, QueueInfo, check_defaults, checks, snapshot
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.terminals import encode
 from cerulean_async.testing.backend import FakeBackend, SubmitFailure, refuse
@@ -24,18 +25,20 @@ class FakeScheduler(Scheduler):
 
     Args:
         queues: What `queues()` reports. The default is one queue, `main`.
+        job_defaults: As for a real scheduler. They show in a job's `JobInfo`, and not in `submitted`.
     """
 
     _backend: FakeBackend
 
-    def __init__(self, *, queues: Iterable[QueueInfo] = _QUEUES) -> None:
+    def __init__(self, *, queues: Iterable[QueueInfo] = _QUEUES, job_defaults: Mapping[str, Any] | None = None) -> None:
         listed = []
         for queue in checks.items(queues, "queues"):
             if not isinstance(queue, QueueInfo):
                 raise WrongTypeError("queues", "a list of QueueInfo", queue)
             listed.append(queue)
+        defaults = check_defaults({} if job_defaults is None else job_defaults, "job_defaults")
         self._cluster = FakeCluster(listed)
-        self._backend = FakeBackend(self._cluster)
+        self._backend = FakeBackend(self._cluster, defaults)
 
     def __repr__(self) -> str:
         return "<FakeScheduler>"

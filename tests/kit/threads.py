@@ -7,7 +7,7 @@ import functools
 import inspect
 import threading
 
-from cerulean_async import Scheduler
+from cerulean_async import Scheduler, Terminal
 
 _END = object()
 
@@ -41,13 +41,18 @@ async def in_thread(function, /, *arguments, **keywords):
 
 
 class ThroughThreads:
-    """A blocking scheduler with the interface of an async one."""
+    """A blocking scheduler or terminal with the interface of the async class `kind`."""
 
-    def __init__(self, scheduler):
-        self._scheduler = scheduler
+    def __init__(self, blocking, kind=Scheduler):
+        self._blocking = blocking
+        self._kind = kind
+
+    @property
+    def terminal(self):
+        return ThroughThreads(self._blocking.terminal, Terminal)
 
     def __getattr__(self, name):
-        member, original = getattr(self._scheduler, name), getattr(Scheduler, name)
+        member, original = getattr(self._blocking, name), getattr(self._kind, name)
         if inspect.iscoroutinefunction(original):
             return functools.partial(in_thread, member)
         if inspect.isasyncgenfunction(original):
@@ -58,19 +63,19 @@ class ThroughThreads:
     async def forward(self, *arguments, **keywords):
         exits = contextlib.ExitStack()
         try:
-            yield await in_thread(exits.enter_context, self._scheduler.forward(*arguments, **keywords))
+            yield await in_thread(exits.enter_context, self._blocking.forward(*arguments, **keywords))
         finally:
             await in_thread(exits.close)
 
     async def __aenter__(self):
-        self._scheduler.__enter__()
+        self._blocking.__enter__()
         return self
 
     async def __aexit__(self, *exception):
-        await in_thread(self._scheduler.__exit__, *exception)
+        await in_thread(self._blocking.__exit__, *exception)
 
     async def aclose(self):
-        await in_thread(self._scheduler.close)
+        await in_thread(self._blocking.close)
 
 
 async def _iterate(items):

@@ -18,6 +18,7 @@ from cerulean_async import (
     JobStateError,
     JobStatus,
     JobUsage,
+    KeyConflictError,
     Outcome,
     QueueFullError,
     QueueInfo,
@@ -73,6 +74,16 @@ async def test_submitted_has_each_description_as_it_was(fake):
     with pytest.raises(InvalidInputError, match="after"):
         await fake.submit(job(after=["first"]))
     assert list(fake.submitted) == [job_id]
+
+
+async def test_a_field_that_needs_another_may_get_it_from_the_defaults_or_the_options(fake):
+    for fields in ({"warn_before": 60}, {"warn_before": 60, "time_reserved": 60}, {"gpu_type": "a100"}):
+        with pytest.raises(InvalidInputError, match=next(iter(fields))):
+            await fake.submit(job(**fields))
+    await fake.submit(job(warn_before=60, extra_scheduler_options="--time=10"))
+    site = FakeScheduler(job_defaults={"time_reserved": 600, "queue_name": "short", "gpu_type": "a100"})
+    info = await site.get_info(await site.submit(job(warn_before=60, queue_name="long")))
+    assert (info.time_reserved, info.queue_name) == (600, "long")
 
 
 async def test_jobs_with_equal_resources_share_an_array_and_keep_their_order(fake):
@@ -166,6 +177,33 @@ async def test_hold_and_signal_need_the_right_state_and_release_needs_none(fake)
     assert (await fake.get_info(job_id)).outcome is Outcome.SUCCEEDED
 
 
+async def test_watch_yields_every_change_however_fast_the_test_steers(fake):
+    job_id = await fake.submit(job(requeue_on=[99]))
+    changes = await begun(collect(fake.watch(job_id)))
+    await fake.hold(job_id)
+    await fake.release(job_id)
+    fake.finish(job_id, exit_code=99, stdout="no change of status")
+    fake.finish(job_id)
+    assert [(info.status, bool(info.reason)) for info in await changes] == [
+        *[(WAITING, False), (WAITING, True), (WAITING, False)],
+        *[(RUNNING, False), (WAITING, False), (RUNNING, False), (DONE, False)],
+    ]
+
+
+@pytest.mark.parametrize(("max_requeues", "legs"), [(2, 3), (None, 101)])
+async def test_a_job_that_is_requeued_too_often_fails_and_its_child_waits_until_then(fake, max_requeues, legs):
+    job_id = await fake.submit(job(requeue_on=[99], max_requeues=max_requeues))
+    child = await fake.submit(job(after=[job_id]))
+    for _ in range(legs):
+        assert [await fake.get_status(job_id), await fake.get_status(child)] == [WAITING] * 2
+        fake.finish(job_id, exit_code=99, stdout="leg\n")
+    info = await fake.get_info(job_id)
+    assert (info.outcome, info.exit_code) == (Outcome.FAILED, 99)
+    assert "max_requeues" in info.reason
+    assert "".join(await collect(fake.follow(job_id))) == "leg\n" * legs
+    assert (await fake.get_info(child)).outcome is Outcome.DEPENDENCY_FAILED
+
+
 async def test_an_outage_fails_questions_and_delays_waits(fake):
     job_id = await fake.submit(job())
     early = await begun(collect(fake.watch(job_id)))
@@ -234,6 +272,22 @@ async def test_listings_tell_active_and_foreign_jobs_and_queues_count_the_waitin
     assert await listed(active=True, foreign=True) == [waiting, foreign]
     assert (await fake.get_info(foreign)).key is None
     assert {queue.name: queue.waiting_jobs for queue in await fake.queues()} == {"short": 1, "gpu": 6}
+
+
+async def test_a_script_is_one_job_whose_key_binds_content_arguments_and_folder(fake, tmp_path):
+    script = tmp_path / "job.sh"
+    script.write_text("#!/bin/bash\n#SBATCH --array=1-3\n./simulate\n")
+    call = {"arguments": [1], "working_directory": "work", "key": "k"}
+    (job_id,) = await fake.submit_script(script, **call)
+    assert await fake.submit_script(script, **call) == [job_id]
+    expected = JobDescription(name="job.sh", command=script.read_text(), arguments=["1"], working_directory="work")
+    assert fake.submitted == {job_id: expected}
+    for change in ({"arguments": [2]}, {"working_directory": "other"}):
+        with pytest.raises(KeyConflictError):
+            await fake.submit_script(script, **call | change)
+    script.write_text("#!/bin/bash\n./other\n")
+    with pytest.raises(KeyConflictError):
+        await fake.submit_script(script, **call)
 
 
 async def test_what_needs_a_machine_is_refused_and_supports_says_so(fake):
