@@ -7,7 +7,11 @@ from typing import Any, Literal
 
 import attrs
 
+from cerulean_async.jobs import pickles
+
 StrPath = str | PathLike[str]
+
+_LATER_FIELDS = ("gpu_type", "memory_per_cpu", "hold", "warn_before", "requeue_on", "max_requeues")
 
 
 class Fallback(str):
@@ -89,3 +93,9 @@ class JobDescription:
     """Where the scheduler sends its own mail on failure."""
     extra_scheduler_options: str | Sequence[str] | None = None
     """Native options or pasted directive lines; for HTCondor, lines of the submit file. Fields that are set win."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, _LATER_FIELDS)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)

@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from cerulean_async.jobs import pickles
+
 
 class JobStatus(enum.StrEnum):
     """Where a job is in its life. There will never be more members."""
@@ -84,6 +86,12 @@ class JobInfo:
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON can hold them, with times in ISO 8601. This is what the command's `--json` prints."""
         return attrs.asdict(self, value_serializer=lambda _instance, _field, value: _as_json(value))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("queue_name", "expected_start", "usage"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
 
 
 def _as_json(value: object) -> object:

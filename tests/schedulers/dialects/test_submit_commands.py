@@ -102,3 +102,21 @@ def test_options_that_the_testbed_cannot_show(dialect, options, fields, expected
 def test_options_that_cannot_be_honoured(dialect, options, words):
     with pytest.raises(InvalidInputError, match=words):
         command(dialect, options, after=[JobId("1")])
+
+
+@pytest.mark.parametrize("options", [None, "--gres=gpu:v100:4", "--gpus=v100:2"])
+def test_the_fields_type_of_gpu_wins_on_slurm(options):
+    words = command(Slurm(), options, gpus_per_node=2, gpu_type="a100")
+    assert "--gres=gpu:a100:2" in words
+    assert "v100" not in words
+
+
+def test_a_site_that_cannot_honour_a_field_says_so_in_its_probe():
+    def refused(config):
+        answers = ["SGE 8.1.9", "cluster", config, "me"]
+        return list(GridEngine().parse_probe([Reply(0, f"{answer}\n", "") for answer in answers]).refused_fields)
+
+    assert refused("qmaster_params FORBID_RESCHEDULE=true") == ["requeue_on"]
+    assert refused("qmaster_params FORBID_RESCHEDULE=false") == refused("qmaster_params none") == []
+    probes = [Condor().parse_probe([Reply(0, f"{each}\nhead\n9\n", ""), Reply(0, "", "")]) for each in ("9.7", "9.8.0")]
+    assert [list(probe.refused_fields) for probe in probes] == [["gpu_type"], []]

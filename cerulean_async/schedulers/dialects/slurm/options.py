@@ -8,7 +8,9 @@ from typing import NamedTuple
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.schedulers.dialects import FIELD, PastedOptions, Placeholder, Syntax, parse_clock_time, whole_number
 
-SYNTAX = Syntax(prefix="#SBATCH", old_prefix="#SLURM", also_reads="#PBS", backslash="escapes anywhere", comment="is unquoted")
+SYNTAX = Syntax(
+    prefix="#SBATCH", old_prefix="#SLURM", also_reads="#PBS", backslash="escapes anywhere", comment="is unquoted"
+)
 
 # The options of Slurm 20.02 to 26.05. A site's plugins add more, which are passed on as they are.
 _WITH_VALUE = """

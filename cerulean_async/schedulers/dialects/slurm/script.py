@@ -13,7 +13,15 @@ from cerulean_async.schedulers.dialects.slurm import options
 from cerulean_async.terminals import join
 
 _READ_HERE = ("array", "chdir", "input")
-_PBS_OPTIONS = {"N": "job-name", "o": "output", "e": "error", "t": "array", "J": "array", "A": "account", "q": "partition"}
+_PBS_OPTIONS = {
+    "N": "job-name",
+    "o": "output",
+    "e": "error",
+    "t": "array",
+    "J": "array",
+    "A": "account",
+    "q": "partition",
+}
 _IN_JOB = {
     Placeholder.OWN_ID: '"$(printf %0{width}d "$SLURM_JOB_ID")"',
     Placeholder.NUMBER: '"$(printf %0{width}d "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}")"',
