@@ -35,6 +35,8 @@ _cerulean_run() {
 _cerulean_answer() {
     # A command's `kill 0` is meant for its own processes, and must not end the reply.
     trap '' TERM
+    # Bash can miss or outlive these two, so they may end only one half of the request. This ends both.
+    trap 'kill -KILL 0' HUP INT
     # Wait until _cerulean_feed runs. Before that, a signal from the script could end only one of the two, and the
     # other would wait for ever.
     read -r -t 99999999 _

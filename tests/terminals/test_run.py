@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cerulean_async import DeadlineError, InvalidInputError, OutputLimitError
+from cerulean_async import ConnectionLostError, DeadlineError, InvalidInputError, OutputLimitError
 from cerulean_async.terminals.pool import MAX_SHELLS
 from cerulean_async.terminals.protocol import MAX_OUTPUT
 from tests.kit.cancelling import Call, both_ways
@@ -44,6 +44,13 @@ async def test_every_way_of_ending_is_a_result(terminal):
 
 async def test_a_command_may_end_its_own_process_group(terminal):
     assert await terminal.run("echo before; sleep 300 & kill 0; wait", timeout=30) == (143, "before\n", "")
+
+
+async def test_an_interrupt_that_misses_the_commands_pipes_still_ends_the_request(terminal):
+    """Under load, `kill -INT 0` can come before those exist. Here it goes to the two halves of the request alone."""
+    with pytest.raises(ConnectionLostError):
+        await terminal.run("kill -INT $(pgrep -P $(ps -o ppid= -p $(ps -o pgid= -p $$)))", timeout=30)
+    assert (await terminal.run("echo next", timeout=30)).stdout == "next\n"
 
 
 async def test_arguments_arrive_byte_for_byte(terminal):
