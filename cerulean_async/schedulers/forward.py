@@ -1,15 +1,19 @@
 """A local port that leads to a job's first node."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
 
-from cerulean_async.concurrency import Attempts, Backoff
+from cerulean_async.concurrency import Attempts, Backoff, clock
 from cerulean_async.errors import CeruleanError, ClosedError, JobStateError, SchedulerUnavailableError, UnknownJobError
 from cerulean_async.jobs import JobInfo, JobStatus
 from cerulean_async.log import log
 from cerulean_async.schedulers.backend import Backend
 from cerulean_async.terminals import ForwardedPort, addresses, transport_of
+
+# `watch` reports no change if a job runs again by the next poll, so it is begun anew after this many seconds.
+REWATCH_AFTER = 60
 
 
 def forward_to_job(backend: Backend, job_id: str, port: int) -> contextlib.AbstractAsyncContextManager[int]:
@@ -50,7 +54,8 @@ class _JobLocation:
         """Move the forward when the job moves, and stop it when the job ends, as another job may then take the port."""
         async for _ in Attempts(Backoff(1, 60)):
             try:
-                await self._follow_to_end(forward)
+                while not await self._follow_for_a_while(forward):
+                    pass
                 break
             except UnknownJobError:
                 break
@@ -71,12 +76,22 @@ class _JobLocation:
         _, own_name, _ = await transport.request("uname -n", timeout=self._backend.settings.command_timeout)
         return ["localhost", address] if _is_same_host(name, own_name.decode(errors="replace").strip()) else [address]
 
-    async def _follow_to_end(self, forward: ForwardedPort) -> None:
-        async with contextlib.aclosing(self._backend.watch(self._job_id)) as changes:
-            async for change in changes:
-                if (node := _first_node(await self._with_nodes(change))) != self._node:
-                    self._node = node
-                    forward.route.reset()
+    async def _follow_for_a_while(self, forward: ForwardedPort) -> bool:
+        """Return whether the job has ended."""
+        period = max(REWATCH_AFTER, self._backend.settings.poll_interval)
+        watch = self._backend.watch(self._job_id)
+        try:
+            async with asyncio.timeout(None) as limit, contextlib.aclosing(watch) as changes:
+                async for change in changes:
+                    if (node := _first_node(await self._with_nodes(change))) != self._node:
+                        self._node = node
+                        forward.route.reset()
+                    limit.reschedule(clock.now() + period)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            return False
+        return True
 
     async def _with_nodes(self, info: JobInfo) -> JobInfo:
         """A scheduler may list a job as running before it names the node, and `watch` does not report that change."""

@@ -45,5 +45,7 @@ class _LocalTunnel(Tunnel):
     async def connect(self) -> Streams:
         try:
             return Streams.of(*await asyncio.open_connection(self.host, self.port))
+        except UnicodeError:
+            raise NotConnectedError("the name does not resolve") from None
         except OSError as error:
             raise NotConnectedError(error.strerror or str(error)) from None

@@ -7,7 +7,16 @@ import asyncio
 
 import pytest
 
-from cerulean_async import DirectScheduler, InvalidInputError, JobStateError, LocalTerminal, UnknownJobError
+from cerulean_async import (
+    DirectScheduler,
+    InvalidInputError,
+    JobInfo,
+    JobStateError,
+    JobStatus,
+    LocalTerminal,
+    UnknownJobError,
+)
+from cerulean_async.schedulers import forward
 from tests.kit.processes import holdings
 from tests.kit.tcp import Server, ask, is_refused
 from tests.kit.waiting import is_empty, until
@@ -61,6 +70,31 @@ async def test_closing_a_scheduler_that_shares_its_terminal_closes_the_forward(c
         await scheduler.aclose()
         await until(lambda: is_refused(port), timeout=30)
         await until(lambda: len(asyncio.all_tasks()) - 1 - len(before), is_empty)
+
+
+async def test_the_port_follows_a_job_that_has_moved_between_two_polls(tmp_path, server, monkeypatch):
+    node = "127.0.0.2"
+
+    async def watch(job_id):
+        yield JobInfo(job_id=job_id, status=JobStatus.RUNNING, nodes=(node,))
+        await asyncio.Event().wait()
+
+    async def tell_address(reader, writer):
+        await reader.read()
+        writer.write(writer.get_extra_info("sockname")[0].encode())
+
+    async with (
+        server.serving(tell_address, "127.0.0.1"),
+        server.serving(tell_address, "127.0.0.2"),
+        LocalTerminal() as terminal,
+        DirectScheduler(terminal, state_directory=tmp_path, poll_interval=0.1) as scheduler,
+    ):
+        monkeypatch.setattr(forward, "REWATCH_AFTER", 0.1)
+        monkeypatch.setattr(scheduler._backend, "watch", watch)
+        async with scheduler.forward("1", server.port) as port:
+            assert await ask(port) == b"127.0.0.2"
+            node = "127.0.0.1"
+            await until(lambda: ask(port), lambda answer: answer == b"127.0.0.1")
 
 
 async def test_a_bad_port_and_an_unknown_job_are_named(tmp_path):

@@ -1,4 +1,4 @@
-"""A forward and its link: what the server forbids, reconnects, the user's own ControlMaster, and what is left behind."""
+"""A forward and its link: what the server forbids, reconnects, the user's ControlMaster, and what is left behind."""
 
 import asyncio
 import contextlib
@@ -94,14 +94,12 @@ async def test_a_key_that_may_reach_one_target_reaches_that_one_alone(link, sshd
             assert await ask(port) == b"hello"
 
 
-async def test_a_host_that_does_not_exist_is_named(monkeypatch):
-    def fail(*arguments, **options):
-        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-
-    monkeypatch.setattr(socket, "getaddrinfo", fail)
-    async with LocalTerminal() as terminal:
-        with pytest.raises(SetupError, match="this machine knows no host nowhere"):
-            await enter(terminal, 80, "nowhere")
+@pytest.mark.parametrize("link", ["local", "ssh", "openssh", "borrowed"])
+async def test_a_host_that_does_not_exist_is_named(link, relay):
+    name = "a..invalid"  # It is malformed, so the resolver fails without a query.
+    async with LocalTerminal() if link == "local" else terminal_on(link, relay) as terminal:
+        with pytest.raises(SetupError, match=f"knows no host {name}"):
+            await enter(terminal, 80, name)
 
 
 async def test_the_port_survives_a_cut_and_an_outage_with_one_login_for_all_clients(reach, relay, server, caplog):

@@ -67,6 +67,8 @@ async def _explain(machine: Machine, link: Link, tunnel: Tunnel) -> NotConnected
             if await is_listening(tunnel):  # The target has begun to listen meanwhile.
                 return None
             return NotConnectedError("it refuses a connection that a shell there can make", forbidden=True)
+        if _UNKNOWN_NAME.search(failure):
+            return NotConnectedError(failure)
         _, output, _ = await machine.request('echo "$SSH_CONNECTION"', timeout=PROBE_TIMEOUT)
         if address := re.fullmatch(r"\S+ \d+ ([\w.:%-]+) (\d+)\n", output.decode(errors="replace")):
             server = link.tunnel(address[1], int(address[2]))
