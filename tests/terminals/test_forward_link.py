@@ -50,7 +50,8 @@ async def users_master(host, *settings):
             await until(path.exists)
             yield master
         finally:
-            master.terminate()
+            master.kill()  # An ssh that is busy can miss SIGTERM until its next wake-up.
+            path.unlink(missing_ok=True)
 
 
 @contextlib.asynccontextmanager

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from cerulean_async import InvalidInputError, LocalTerminal
+from cerulean_async import InvalidInputError, LocalTerminal, SshTerminal
 from tests.kit.tcp import Server, ask, connected, is_refused, rest
 from tests.kit.waiting import is_empty, until
 from tests.terminals.kinds import every_terminal
@@ -53,6 +53,8 @@ async def test_a_client_can_go_on_sending_after_the_target_has_ended_its_stream(
 @pytest.mark.parametrize("direction", ["up", "down"])
 async def test_a_slow_reader_holds_the_sender_back_and_nobody_else(terminal, server, direction):
     piece, most_in_buffers = bytes(2**20), 64
+    # A buffer that asyncssh lets grow does so by only a quarter of what is read.
+    rounds = 300 if isinstance(terminal, SshTerminal) and direction == "down" else most_in_buffers
     ends = asyncio.Queue()
     sent = 0
 
@@ -74,7 +76,7 @@ async def test_a_slow_reader_holds_the_sender_back_and_nobody_else(terminal, ser
         reader, writer = (far[0], near[1]) if direction == "up" else (near[0], far[1])
         sending = asyncio.create_task(send(writer))
         try:
-            for received in range(most_in_buffers):
+            for received in range(rounds):
                 assert (await terminal.run("echo free")).stdout == "free\n"
                 assert await reader.readexactly(len(piece)) == piece
                 assert sent - received < most_in_buffers

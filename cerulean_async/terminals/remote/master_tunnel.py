@@ -62,9 +62,10 @@ class MasterTunnel(Tunnel):
         self._path = ""
 
     async def probe(self) -> None:
-        process = await ProcessChannel.start("ssh", "-v", "-W", self._target, *self._arguments)
+        # The input has ended from the start, as a master is slow to close the connection of a client that is killed.
+        command = ["sh", "-c", 'exec ssh -v -W "$@" </dev/null', "sh", self._target, *self._arguments]
+        process = await ProcessChannel.start(*command)
         try:
-            process.write_eof()  # A master is slow to close the connection of a client that was only killed.
             output = await _output_until(process, _CONNECTED, _NOT_CONNECTED, stderr_only=True)
         finally:
             await process.abort()
