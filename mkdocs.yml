@@ -36,11 +36,17 @@ nav:
   - Getting started: index.md
   - connecting.md
   - jobs.md
+  - batch-scripts.md
+  - long-runs.md
   - inside-a-job.md
+  - cluster.md
+  - forwarding.md
   - files.md
   - functions.md
   - campaigns.md
   - command.md
+  - blocking.md
+  - testing.md
   - schedulers.md
   - promises.md
   - record.md

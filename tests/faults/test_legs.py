@@ -34,7 +34,7 @@ async def test_one_listed_code_lets_one_leg_begin_however_often_the_job_is_start
     await scheduler.wait(job_id)
     folder = record_folder(cluster)
     Path(folder, "record").write_text(Path(folder, "record").read_text().partition("\n")[0] + "\n")
-    Path(folder, "0.events").write_text("\nstart 1 host 1 host .\n\nlaunched 1 1 1 1 - .\n\nrequeue 1 75 .\n")
+    Path(folder, "0.events").write_text("\nstart 1 host 1 host .\n\nlaunched 1 1 1 1 - - .\n\nrequeue 1 75 .\n")
 
     await cluster.shell(f"for start in 1 2 3 4 5 6; do bash {folder}/job.sh 0 & done; wait")
 

@@ -37,6 +37,7 @@ async def test_job_that_burns_2_seconds_and_holds_120_megabytes_reports_both(clu
     assert info.usage.cpu_time == pytest.approx(2, rel=0.15)
     assert info.usage.peak_memory == pytest.approx(120, rel=0.15)
     assert info.usage.wall_time >= 2
+    assert bool(info.queue_name) == (cluster.kind not in ("direct", "condor"))  # These two have no queues.
     assert info.usage.cpu_efficiency == pytest.approx(info.usage.cpu_time / info.usage.wall_time, abs=0.01)
     assert (await cluster.connect().get_info(job_id)).to_dict()["usage"] == info.to_dict()["usage"]
 

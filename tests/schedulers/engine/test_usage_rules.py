@@ -8,7 +8,7 @@ from cerulean_async.schedulers.dialects.slurm import accounts
 from cerulean_async.schedulers.engine.record.events import parse_events
 from cerulean_async.schedulers.engine.status.usage import usage_of
 
-BEGUN = "start 1000 node 1; launched 1000 77 2 1 -"
+BEGUN = "start 1000 node 1; launched 1000 77 2 1 - batch"
 FINISHED = "exit 1100 0 -; used 1100 10000 15000 0 -; peak 1100 204800"
 ENDED_AT = 1100
 
@@ -29,9 +29,9 @@ CASES = {
         f"{BEGUN}; sample 1050 5000 4000 102400 -; exit 1100 143 TERM; used 1100 10000 2 0 -",
         (None, 100, 100, None),
     ),
-    "other nodes": (f"start 1000 node 1; launched 1000 77 2 2 -; {FINISHED}", (None, 100, None, None)),
+    "other nodes": (f"start 1000 node 1; launched 1000 77 2 2 - batch; {FINISHED}", (None, 100, None, None)),
     "other nodes, in the accounts": (
-        f"start 1000 node 1; launched 1000 77 2 2 -; {FINISHED}; accounted 1101 190.5",
+        f"start 1000 node 1; launched 1000 77 2 2 - batch; {FINISHED}; accounted 1101 190.5",
         (190.5, 100, None, 0.953),
     ),
     "steps that were never seen": (f"{BEGUN}; sample 1001 100 1 5000 unseen; {FINISHED}", (None, 100, None, None)),

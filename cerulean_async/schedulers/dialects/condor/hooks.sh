@@ -9,7 +9,7 @@ cr_read_ad() {
     [[ $'\n'$cr_ad =~ $cr_pattern ]] && cr_value=${BASH_REMATCH[1]}
 }
 
-cr_find_size() {
+cr_find_allocation() {
     cr_cpus='' cr_nodes=1
     if cr_read_ad "$_CONDOR_JOB_AD" RequestCpus || cr_read_ad "$_CONDOR_MACHINE_AD" Cpus; then cr_cpus=$cr_value; fi
 }

@@ -5,8 +5,8 @@
 cr_all_signals_reach_group=1
 cr_term_reaches_group=1
 
-cr_find_size() {
-    cr_cpus=${NSLOTS-} cr_nodes=${NHOSTS:-1}
+cr_find_allocation() {
+    cr_cpus=${NSLOTS-} cr_nodes=${NHOSTS:-1} cr_queue=${QUEUE-}
 }
 
 # With -notify, USR2 comes ahead of the KILL.

@@ -18,9 +18,9 @@ cr_slurm_job_is_running() {
 }
 
 # The CPUs of the nodes are listed as in `4(x2),2`. Those of a heterogeneous job are only its first component's.
-cr_find_size() {
+cr_find_allocation() {
     local cr_sum=${SLURM_JOB_CPUS_PER_NODE//\(x/*(}
-    cr_cpus='' cr_nodes=${SLURM_HET_SIZE:-${SLURM_JOB_NUM_NODES:-1}}
+    cr_cpus='' cr_nodes=${SLURM_HET_SIZE:-${SLURM_JOB_NUM_NODES:-1}} cr_queue=${SLURM_JOB_PARTITION-}
     [[ -z $cr_sum || ${SLURM_HET_SIZE-} ]] || cr_cpus=$((${cr_sum//,/+}))
 }
 

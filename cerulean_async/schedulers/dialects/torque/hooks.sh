@@ -3,8 +3,8 @@
 
 cr_is_woken_for_signals=1
 
-cr_find_size() {
-    cr_cpus=${PBS_NP-} cr_nodes=${PBS_NUM_NODES:-1}
+cr_find_allocation() {
+    cr_cpus=${PBS_NP-} cr_nodes=${PBS_NUM_NODES:-1} cr_queue=${PBS_QUEUE-}
 }
 
 # Torque runs a job again only after it has stopped it.

@@ -21,6 +21,7 @@ class Run:
     exit_code: int | None = None
     cpus: int | None = None
     nodes: int = 1
+    queue_name: str | None = None
     starts_steps: bool = False
     """Whether it has the scheduler's daemons start processes, as `srun` does. They are not the command's children."""
     saw_steps: bool = False
@@ -35,9 +36,10 @@ class Run:
         return self.nodes > 1 or self.starts_steps
 
     def read_launch(self, words: list[str]) -> None:
-        """Read `PID CPUS NODES SPREAD`. Format 1 has none of them."""
+        """Read `PID CPUS NODES SPREAD QUEUE`. Format 1 has none of them."""
         if words:
-            _, cpus, nodes, spread, *_ = words
+            _, cpus, nodes, spread, queue, *_ = words
+            self.queue_name = None if queue == "-" else queue
             self.cpus = None if cpus == "-" else int(cpus)
             self.nodes = int(nodes)
             self.starts_steps |= spread != "-"

@@ -280,5 +280,5 @@ def _ending(cause: _Cause, code: int | None, events: Events, receipt: Receipt | 
         nodes=nodes if ran else (),
         time_reserved=row.time_reserved,
         memory=row.memory,
-        queue_name=row.queue_name,
+        queue_name=row.queue_name or (events.current_run.queue_name if events.current_run else None),
     )

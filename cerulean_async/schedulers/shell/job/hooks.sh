@@ -25,8 +25,8 @@ cr_step_pattern=''
 
 # The hooks, in the order in which a run needs them.
 
-# Sets $cr_cpus and $cr_nodes to what the job was granted. The first stays empty if it is not known.
-cr_find_size() {
+# Sets $cr_cpus, $cr_nodes and $cr_queue to what the job was granted. What is not known stays empty, but for the nodes.
+cr_find_allocation() {
     cr_cpus=${CERULEAN_SLOTS-} cr_nodes=1
 }
 

@@ -82,9 +82,9 @@ if [[ ${1-} == launch ]]; then
     cr_markers=''
     for cr_name in "${cr_marker_variables[@]}"; do cr_markers+="|${!cr_name-}"; done
     export CERULEAN_NATIVE_MARKERS=${cr_markers#|}
-    cr_spreads=-
+    cr_spreads=- cr_queue=''
     cr_load_task
-    cr_find_size
+    cr_find_allocation
     [[ $cr_command ]] || cr_fail "the job's record is damaged: it holds no command"
 
     cr_refresh "$cr_directory"
@@ -112,7 +112,7 @@ if [[ ${1-} == launch ]]; then
     cr_refresh "$cr_stdin" 2>/dev/null || true
     { [[ -r $cr_stdin ]] && exec <"$cr_stdin"; } || cr_fail "the input file $cr_stdin is missing or cannot be read"
     { eval "$cr_environment"; } 2>/dev/null || cr_fail "environment names a variable that bash does not let anyone set"
-    cr_event launched "$$ ${cr_cpus:--} $cr_nodes $cr_spreads" 2>/dev/null || exit 1
+    cr_event launched "$$ ${cr_cpus:--} $cr_nodes $cr_spreads ${cr_queue:--}" 2>/dev/null || exit 1
 
     # A lone program takes this shell's place, and so gets signals as it would by itself.
     [[ $(type -t -- "$cr_program") != file ]] || eval "exec $cr_command"
