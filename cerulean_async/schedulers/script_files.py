@@ -35,7 +35,7 @@ async def read_script(script: Path | RemotePath) -> str:
 
 
 def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
+    with path.expanduser().open("rb") as file:
         return file.read(_MAX_BYTES + 1)
 
 

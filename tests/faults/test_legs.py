@@ -71,7 +71,7 @@ async def test_site_that_refuses_the_requeue_gives_a_failure_that_says_so(cluste
     assert "could not be requeued: Requested operation is presently disabled" in info.reason
 
 
-@pytest.mark.on("direct", "gridengine+ssh")
+@pytest.mark.on("direct", "gridengine+ssh", "condor+ssh")
 async def test_leg_that_overruns_ends_the_job_as_a_timeout(cluster, scheduler):
     job = cluster.job("((CERULEAN_REQUEUES)) || exit 75; sleep 600", requeue_on=[75], time_reserved=5)
 

@@ -181,7 +181,9 @@ class EngineBackend(Backend):
         return await self.engine.queue_lister.list_queues()
 
     async def native(self, command: str, arguments: Sequence[str], timeout: float | None) -> CommandResult:
-        return await self.terminal.run(prefix_script(self.settings.prefix) + command, arguments, timeout=timeout)
+        # A file that the prefix sources must not take the arguments for its own.
+        opening = f'cr_arguments=("$@"); set --\n{prefix_script(self.settings.prefix)}set -- "${{cr_arguments[@]}}"\n'
+        return await self.terminal.run(opening + command, arguments, timeout=timeout)
 
     async def list_jobs(self, active: bool, foreign: bool) -> list[JobInfo]:
         observations = await self.engine.lister.list_jobs(active, foreign)

@@ -14,6 +14,13 @@ cr_find_allocation() {
     if cr_read_ad "$_CONDOR_JOB_AD" RequestCpus || cr_read_ad "$_CONDOR_MACHINE_AD" Cpus; then cr_cpus=$cr_value; fi
 }
 
+# The limit counts from when the submit host began to start the job. If its clock is ahead of ours, that is no help.
+cr_find_time_left() {
+    cr_read_ad "$_CONDOR_JOB_AD" JobCurrentStartDate || return
+    cr_clock
+    ((cr_now - cr_value < SECONDS)) || cr_time_left=$((cr_time_limit - (cr_now - cr_value)))
+}
+
 # HTCondor sends nothing but the job's kill_sig, which can be any signal.
 cr_may_stop_job() {
     local signal=$1
