@@ -1,4 +1,4 @@
-"""Usage where a job cannot simply count its children: behind srun, when it is killed, and with pages that are shared."""
+"""Usage where a job cannot simply count its children: behind srun, when it is killed, and with shared pages."""
 
 import asyncio
 import shlex

@@ -42,7 +42,7 @@ async def test_hold_and_dependency_are_lifted_each_by_itself(cluster, scheduler)
 
     with pytest.raises(JobStateError, match="be held"):
         await scheduler.hold(parent)
-    with pytest.raises(JobStateError, match="(?i)waiting, and only .*running"):
+    with pytest.raises(JobStateError, match=r"(?i)waiting, and only .*running"):
         await scheduler.signal(free, "USR1")
     await cluster.open_gate()
 
@@ -50,7 +50,7 @@ async def test_hold_and_dependency_are_lifted_each_by_itself(cluster, scheduler)
     for job_id in (held_later, held_at_once):
         assert await scheduler.get_status(job_id) is JobStatus.WAITING
     for call in (scheduler.hold(parent), scheduler.signal(parent, "USR1")):
-        with pytest.raises(JobStateError, match="has ended|DONE"):
+        with pytest.raises(JobStateError, match=r"has ended|DONE"):
             await call
 
     await asyncio.gather(scheduler.release(held_later), scheduler.release(held_at_once))
