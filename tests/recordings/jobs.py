@@ -37,13 +37,16 @@ class Job:
 
 def waiting_and_running(kind):
     hold = {"slurm": "--hold", "condor": "hold = true", "gridengine": "-h"}
-    not_yet = {"slurm": "--begin=now+1hour", "condor": "requirements = false", "gridengine": "-a 203701010000"}
+    not_yet = {"slurm": "--begin=now+1hour", "condor": "deferral_time = 2114380800", "gridengine": "-a 203701010000"}
     jobs = {
         "queued": Job(until=AT_ONCE, options=not_yet[kind]),
         "held": Job(until=AT_ONCE, options=hold[kind], name=ODD_NAME),
         "running": Job(SLEEP, STARTED, resources={"time_reserved": 600, "memory": 300}),
     }
-    if kind != "condor":  # It has no dependencies of its own.
+    if kind == "condor":  # It has no dependencies of its own.
+        is_refused = 'condor_q "$number" -af LastRejMatchReason | grep -qv undefined'
+        jobs["unmatched"] = Job(until=is_refused, options="requirements = false")
+    else:
         jobs["dependent"] = Job(until=AT_ONCE, after="held")
     if kind == "slurm":
         jobs["heterogeneous"] = Job(SLEEP, STARTED, "--ntasks=1 : --ntasks=1")

@@ -46,7 +46,7 @@ class Recorder:
             if stop_controller:
                 await stop_controller()
                 await self.submit("job", jobs.Job())
-                await self.ask("probe", "listing", "history by id", "cancel")
+                await self.ask("probe", "listing", "history by id", "cancel", "queues")
                 self.save("controller_down")
         finally:
             await self.cancel_all()
@@ -55,6 +55,7 @@ class Recorder:
     async def record_jobs(self):
         await self.submit_all(jobs.waiting_and_running(self.kind))
         await self.look()
+        await self.ask("queues")
         await self.cancel_all()
         await self.look(" after cancel")
         self.save("waiting_and_running")
@@ -62,6 +63,7 @@ class Recorder:
         await self.submit_all(jobs.throttled_array(self.kind))
         await self.ask("cancel fifth task")
         await self.look()
+        await self.ask("queues")
         await self.cancel_all()
         await self.look(" after cancel")
         self.save("throttled_array")

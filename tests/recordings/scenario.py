@@ -75,6 +75,8 @@ class Scenario:
                 return self.dialect.probe_commands()
             case "listing":
                 return [self.dialect.list_command()]
+            case "queues":
+                return self.dialect.queues_commands()
             case "history" | "history by id":
                 return self.dialect.history_commands(self.inquiries(label))
             case "cancel":  # The last comes first, so that no job starts because its parent has gone.

@@ -15,7 +15,8 @@ from cerulean_async.schedulers.dialects.values import parse_indices
 
 
 def squeue(*jobs):
-    header = "JOBID STATE REASON EXIT_CODE SUBMIT_TIME START_TIME END_TIME TIME_LIMIT TRES_ALLOC NODELIST WORK_DIR NAME"
+    header = "JOBID STATE REASON EXIT_CODE SUBMIT_TIME START_TIME END_TIME TIME_LIMIT TRES_ALLOC NODELIST"
+    header += " PARTITION WORK_DIR NAME"
     rows = [
         [
             job_id,
@@ -27,6 +28,7 @@ def squeue(*jobs):
             "2:00",
             "mem=200M,node=1",
             "n1",
+            "batch",
             "/h",
             name,
         ]

@@ -124,7 +124,9 @@ def test_waiting_and_running_jobs(version, source):
     scenario = Scenario.load(version, "waiting_and_running")
     rows = first_rows(scenario, by_id(version) if source == "by id" else source)
     expected = {"queued": Phase.QUEUED, "held": Phase.HELD, "running": Phase.RUNNING}
-    if not version.startswith("condor"):
+    if version.startswith("condor"):
+        expected["unmatched"] = Phase.QUEUED
+    else:
         expected["dependent"] = Phase.HELD
     if version in SLURMS:
         expected |= {"heterogeneous": Phase.RUNNING, "requeued": Phase.HELD}
@@ -139,6 +141,65 @@ def test_waiting_and_running_jobs(version, source):
     assert 0 <= running.started_at - rows["queued"].submitted_at < 300
     names = {"slurm": ODD_NAME, "condor": "a b_c _", "gridengine": "a_b_c__"}
     assert rows["held"].name == names[scenario.dialect.name]
+
+
+@every_version
+def test_why_jobs_wait_where_and_until_when(version):
+    scenario = Scenario.load(version, "waiting_and_running")
+    rows, kind = first_rows(scenario, "listing"), scenario.dialect.name
+    reasons = {
+        "slurm": {"held": "JobHeldUser", "queued": "BeginTime", "dependent": "Dependency"},
+        "condor": {
+            "held": "submitted on hold at user's request",
+            "queued": "it waits for its begin time",
+            "unmatched": "no match found",
+        },
+        # qstat does not show a begin time.
+        "gridengine": {"held": "it is held", "queued": None, "dependent": f"it waits for job {rows['held'].number}"},
+    }[kind]
+    assert {task: rows[task].reason for task in reasons} == reasons
+
+    queues = {"slurm": ("batch", "batch"), "condor": (None, None), "gridengine": (None, "all.q")}[kind]
+    assert (rows["held"].queue_name, rows["running"].queue_name) == queues
+    starts = {task: row.expected_start for task, row in rows.items() if row.expected_start}
+    in_an_hour = pytest.approx(rows["queued"].submitted_at + 3600, abs=5)
+    assert starts == {"slurm": {"queued": in_an_hour}, "condor": {"queued": 2114380800}, "gridengine": {}}[kind]
+
+
+@every_version
+@pytest.mark.parametrize("name", ["waiting_and_running", "throttled_array"])
+def test_the_queues_count_the_jobs_of_the_listing(version, name):
+    scenario = Scenario.load(version, name)
+    rows = first_rows(scenario, "listing").values()
+    running = sum(row.phase is Phase.RUNNING for row in rows) + ("heterogeneous" in scenario.jobs)
+    # HTCondor does not count the tasks that a factory has yet to make.
+    waiting = sum(row.phase in (Phase.QUEUED, Phase.HELD) and row.state != "Unmaterialized" for row in rows)
+
+    main, *others = scenario.dialect.parse_queues(scenario.replies("queues"))
+
+    assert (main.up, main.max_time, main.waiting_jobs, main.cpus - main.idle_cpus) == (True, None, waiting, running)
+    if version in SLURMS:
+        assert (main.name, main.default, main.cpus) == ("batch", True, 32)
+        assert main.gpus == (4 if re.search(r"GresTypes += gpu", slurm_config(version)) else 0)
+        assert others == [
+            attrs.evolve(main, name="short", default=False, max_time=60, waiting_jobs=0),
+            attrs.evolve(main, name="parked", default=False, up=False, waiting_jobs=0),
+        ]
+    else:
+        probe = scenario.dialect.parse_probe(Scenario.load(version, "probe").replies("probe"))
+        expected = (probe.cluster, True, 0) if version.startswith("condor") else ("all.q", None, None)
+        assert (main.name, main.default, main.gpus, main.cpus, others) == (*expected, 16, [])
+
+
+@having("controller_down")
+def test_the_queues_in_an_outage(version):
+    scenario = Scenario.load(version, "controller_down")
+    if version.startswith("condor"):  # Its machines are known to another daemon than its jobs.
+        (pool,) = scenario.dialect.parse_queues(scenario.replies("queues"))
+        assert (pool.up, pool.waiting_jobs, pool.cpus) == (None, None, 16)
+    else:
+        with pytest.raises(SchedulerUnavailableError):
+            scenario.dialect.parse_queues(scenario.replies("queues"))
 
 
 @every_version
@@ -207,6 +268,7 @@ def test_endings(version):
         for task in [*EXITS, "timeout", "memory"]:
             row = rows[task][0]
             assert row.phase is Phase.ENDED
+            assert row.queue_name == {"slurm": "batch", "gridengine": "all.q"}.get(scenario.dialect.name)
             assert row.submitted_at <= row.started_at <= row.ended_at < row.submitted_at + 300
 
 
@@ -251,6 +313,7 @@ def test_slurms_accounts(version):
     if polls_memory(version):
         expected["memory"] = Outcome.FAILED
     assert {task: row.outcome for task, row in ended.items()} == expected
+    assert {row.queue_name for row in ended.values()} == {"batch"}
     # They turn 200 into 72, so no exit code but a signal's may be believed.
     assert {task: ended[task].exit_code for task in EXITS} == dict.fromkeys(EXITS) | {"killed": 137}
     jobs = Scenario.load(version, "waiting_and_running").jobs

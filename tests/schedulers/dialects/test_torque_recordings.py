@@ -105,3 +105,16 @@ def test_qdel_may_miss_a_finished_job_but_not_the_server():
 def test_openpbs_is_not_taken_for_torque():
     with pytest.raises(SetupError, match=r"OpenPBS 23\.06\.06, not to Torque"):
         torque.parse_probe([steps("version", "openpbs")[0][1], Reply(0, "Server pbs\n", ""), Reply(0, "me\n", "")])
+
+
+def test_why_jobs_wait_where_and_until_when():
+    (row,) = torque.parse_listing(reply("waiting", 1)).rows
+    assert (row.reason, row.queue_name, row.expected_start) == ("it waits for its begin time", "batch", 1798195572)
+
+    def reasons(scenario):
+        listings = [answer for command, answer in steps(scenario) if command[:2] == ["qstat", "-x"]]
+        return {row.reason for answer in listings for row in torque.parse_listing(answer).rows if row.state == "H"}
+
+    assert reasons("held_and_released") == {"it is held by its user"}
+    assert reasons("dependency_afterok_satisfied") == {"it waits for another job"}
+    assert "it waits for its turn in the array" in reasons("array")

@@ -30,7 +30,8 @@ FORMAT = (
     "-xml -attributes "
     "ClusterId,ProcId,JobStatus,Cmd,JobBatchName,QDate,JobCurrentStartDate,EnteredCurrentStatus,RemoteHost,"
     "LastRemoteHost,ExitCode,ExitSignal,HoldReason,HoldReasonCode,HoldReasonSubCode,LastHoldReason,LastHoldReasonCode,"
-    "LastHoldReasonSubCode,RemoveReason,RequestMemory,AllowedJobDuration,PeriodicRelease"
+    "LastHoldReasonSubCode,RemoveReason,RequestMemory,AllowedJobDuration,PeriodicRelease,DeferralTime,"
+    "LastRejMatchReason"
 )
 _FACTORY_ATTRIBUTES = "TotalSubmitProcs,JobMaterializeNextProcId,JobMaterializePaused,JobMaterializePauseReason"
 _NEXT_DOCUMENT = "<!-- jobs -->"
@@ -50,6 +51,7 @@ _OUT_OF_RESOURCES = 34
 _DISK_SUBCODE = 104
 
 _MAX_NAMED_TASKS = 100_000
+_GATE = re.compile(r"/jobs/[0-9a-f]{20}/gate\.sh$")
 
 
 def format_id(job: JobId) -> str:
@@ -126,7 +128,7 @@ def _parse_job(ad: dict[str, str], *, in_queue: bool) -> Row | None:
     return Row(
         number=ad["ClusterId"],
         indices=(index,),
-        tag=None if ad.get("Cmd") == "???" else tag_in(ad.get("Cmd", "")),  # A job's own log lacks the command.
+        tag=_tag(ad.get("Cmd", "")),
         phase=phase,
         state=state,
         outcome=outcome,
@@ -139,13 +141,26 @@ def _parse_job(ad: dict[str, str], *, in_queue: bool) -> Row | None:
         nodes=(host,) if host else (),
         time_reserved=whole_number(ad.get("AllowedJobDuration")),
         memory=whole_number(ad.get("RequestMemory")),
+        expected_start=whole_number(ad.get("DeferralTime")) if state == "Idle" else None,
     )
+
+
+def _tag(command: str) -> str | None:
+    """A job's own log lacks the command. A gate is not its submission's job, nor was it submitted by other means."""
+    return None if command == "???" or _GATE.search(command) else tag_in(command)
+
+
+def _why_idle(ad: dict[str, str]) -> str | None:
+    """The negotiator says `no match found` of a job that no machine will take, but also of one that is deferred."""
+    if "DeferralTime" in ad:
+        return "it waits for its begin time"
+    return ad.get("LastRejMatchReason", "").strip() or None
 
 
 def _meaning_of(state: str, ad: dict[str, str], *, in_queue: bool) -> tuple[Phase, Outcome | None, str | None]:
     """Return the phase, the outcome and the reason. A state that we do not know counts as running."""
     if state == "Idle":
-        return Phase.QUEUED, None, None
+        return Phase.QUEUED, None, _why_idle(ad)
     if state == "Completed":
         return Phase.ENDED, Outcome.SUCCEEDED if _exit_code(ad) == 0 else Outcome.FAILED, None
     hold = "HoldReason" if "HoldReasonCode" in ad else "LastHoldReason"

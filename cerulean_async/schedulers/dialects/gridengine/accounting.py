@@ -57,6 +57,7 @@ class _AccountedRun:
     deleted_by: str
     category: str
     """The job's requests, such as `-l h_rt=5,h_vmem=100M`."""
+    queue: str
 
     def request(self, resource: str) -> str | None:
         """Return how much of a resource the job asked for."""
@@ -114,6 +115,7 @@ def _row(run: _AccountedRun, failed: int, memory_resource: str) -> Row:
         nodes=(run.host,) if started else (),
         time_reserved=parse_clock_time(run.request("h_rt")),
         memory=megabytes(run.request(memory_resource), run.slots),
+        queue_name=None if run.queue in ("", "UNKNOWN") else run.queue,
     )
 
 

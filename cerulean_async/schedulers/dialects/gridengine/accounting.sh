@@ -17,7 +17,8 @@ cr_accounts() {
         function field(name) { return json ? member(name) : $(place[name]) }
         BEGIN {
             columns = "job_number 6 task_number 36 job_name 5 hostname 2 submission_time 9 start_time 10 end_time 11 "
-            columns = columns "failed 12 exit_status 13 ru_wallclock 14 slots 35 maxvmem 43 deleted_by 47 category 40"
+            columns = columns "failed 12 exit_status 13 ru_wallclock 14 slots 35 maxvmem 43 deleted_by 47 category 40 "
+            columns = columns "qname 1"
             count = split(columns, word, " ")
             for (i = 1; i < count; i += 2) place[word[i]] = word[i + 1]
             place["pe_taskid"] = 42

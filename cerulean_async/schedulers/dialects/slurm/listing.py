@@ -45,11 +45,12 @@ _STUCK_REASONS = {
 # A job, tasks of an array, or one component of a heterogeneous job: 7, 7_2, 7_[0-9%2] or 7+1.
 _JOB_ID = re.compile(r"([0-9]+)(?:_(.+)|\+([0-9]+))?")
 # Both commands print the same columns, under names of their own.
-_COLUMN_COUNT = 12
+_COLUMN_COUNT = 13
 _SQUEUE_COLUMNS = (
-    "JobArrayID State Reason exit_code SubmitTime StartTime EndTime TimeLimit tres-alloc NodeList WorkDir Name"
+    "JobArrayID State Reason exit_code SubmitTime StartTime EndTime TimeLimit tres-alloc NodeList Partition "
+    "WorkDir Name"
 )
-_SACCT_COLUMNS = "JobID,State,Reason,ExitCode,Submit,Start,End,Timelimit,AllocTRES,NodeList,WorkDir,JobName"
+_SACCT_COLUMNS = "JobID,State,Reason,ExitCode,Submit,Start,End,Timelimit,AllocTRES,NodeList,Partition,WorkDir,JobName"
 # These ask for times in seconds since the epoch, and for lists of indices that are not cut short.
 _FORMATS = "SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0"
 
@@ -71,9 +72,9 @@ def _delimiter() -> str:
     return "@" + secrets.token_hex(4)
 
 
-# JOBID|STATE|REASON|EXIT_CODE|SUBMIT_TIME|START_TIME|END_TIME|TIME_LIMIT|TRES_ALLOC|NODELIST|WORK_DIR|NAME|
-# 2|RUNNING|None|0|1798210423|1798210424|1798210544|2:00|cpu=1,mem=200M,node=1,billing=1|n1|/home/me|a b|
-# 1_[0-9%2]|PENDING|PartitionDown|0|1798210423|N/A|N/A|UNLIMITED|cpu=1,mem=100M,node=1,billing=1||/home/me|j.sh|
+# JOBID|STATE|REASON|EXIT_CODE|SUBMIT_TIME|START_TIME|END_TIME|TIME_LIMIT|TRES_ALLOC|NODELIST|PARTITION|WORK_DIR|NAME|
+# 2|RUNNING|None|0|1798210423|1798210424|1798210544|2:00|cpu=1,mem=200M,node=1,billing=1|n1|batch|/home/me|a b|
+# 1_[0-9%2]|PENDING|PartitionDown|0|1798210423|N/A|N/A|UNLIMITED|cpu=1,mem=100M,node=1,billing=1||parked|/home/me|j.sh|
 def parse_table(reply: Reply, command: str) -> Answer:
     """Read what squeue or sacct printed. The header tells an empty queue from no answer, and gives the delimiter."""
     header = re.search(r"^JOBID(@[0-9a-f]{8}).*\1\n", reply.checked(command), re.MULTILINE | re.IGNORECASE)
@@ -152,7 +153,7 @@ def _join_components(components: dict[int, Row]) -> Row:
 def _parse_row(
     number: str, indices: Sequence[int | None], cells: Sequence[str], read_code: Callable[[str], int | None]
 ) -> Row:
-    _, state, reason, code, submitted, started, ended, limit, granted, nodes, folder, name = cells
+    _, state, reason, code, submitted, started, ended, limit, granted, nodes, partition, folder, name = cells
     try:
         hosts = tuple(expand_hostlist(nodes)) if nodes and " " not in nodes and nodes != "(null)" else ()
     except ValueError:
@@ -175,6 +176,8 @@ def _parse_row(
         nodes=hosts,
         time_reserved=parse_clock_time(limit),
         memory=_memory_per_node(granted),
+        queue_name=partition or None,  # A job that waits for any of several has them all, with commas between.
+        expected_start=whole_number(started) if phase is Phase.QUEUED else None,
     )
 
 
