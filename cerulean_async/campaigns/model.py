@@ -23,6 +23,7 @@ from cerulean_async.campaigns.config.converters import (
 )
 from cerulean_async.campaigns.values import Params
 from cerulean_async.errors import InvalidInputError
+from cerulean_async.jobs import pickles
 from cerulean_async.jobs.code import shell_command
 from cerulean_async.schedulers import saved_clusters
 
@@ -83,9 +84,17 @@ def destination_of(cluster: Cluster) -> saved_clusters.Destination:
 
 def _with_saved_settings(cluster: Cluster) -> Cluster:
     """Look the cluster up in `clusters.toml`, if its `url` is a name."""
-    if isinstance(cluster, NamedCluster) or not (saved := saved_clusters.resolve(cluster.url)).name:
+    if isinstance(cluster, NamedCluster):
         return cluster
-    own = attrs.asdict(cluster, recurse=False) | {"url": saved.url}
+    try:
+        saved = saved_clusters.resolve(cluster.url)
+    except (
+        InvalidInputError
+    ) as error:  # A mistake in that file has a path of its own, which must not be joined to ours.
+        raise InvalidInputError("url", error.problem if error.field == "url" else str(error)) from None
+    if not saved.name:
+        return cluster
+    own: dict[str, Any] = attrs.asdict(cluster, recurse=False) | {"url": saved.url}
     return NamedCluster(**own, saved_name=saved.name, saved_options=saved.options)
 
 
@@ -96,7 +105,7 @@ def host_of(cluster: Cluster) -> str | None:
 
 @attrs.frozen(kw_only=True, field_transformer=keys.name_fields_in_errors)
 class Resources:
-    """What one task asks for. `mem` is megabytes or has a unit; a bare `time` is minutes."""
+    """What one task asks for. Memory is megabytes or has a unit; a bare `time` is minutes."""
 
     cpus: int | None = attrs.field(default=None, converter=optional(positive))
     mem: int | None = attrs.field(default=None, converter=megabytes)
@@ -104,6 +113,18 @@ class Resources:
     partition: str | None = attrs.field(default=None, converter=optional_text)
     gpus: int | None = attrs.field(default=None, converter=optional(count))
     nodes: int | None = attrs.field(default=None, converter=optional(positive))
+    gpu_type: str | None = attrs.field(default=None, converter=optional_text)
+    memory_per_cpu: int | None = attrs.field(default=None, converter=megabytes)
+
+    def __attrs_post_init__(self) -> None:
+        if self.mem and self.memory_per_cpu:
+            raise InvalidInputError("memory_per_cpu", "cannot be given together with mem")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("gpu_type", "memory_per_cpu"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
 
 
 def _resources(value: Resources | Mapping[str, Any]) -> Resources:
@@ -256,6 +277,14 @@ def _command(value: str | os.PathLike[str]) -> str:
     return shell_command(value, "") if isinstance(value, os.PathLike) else nonblank_text(value)
 
 
+def _warning_time(value: float | str | timedelta) -> float:
+    return converters.seconds(value, low=1)
+
+
+def _exit_codes(values: int | Iterable[int]) -> tuple[int, ...]:
+    return keys.each_item(positive, values)
+
+
 def _environment(value: Mapping[str, Any]) -> dict[str, str]:
     for name in (environment := _texts(value)):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
@@ -280,6 +309,9 @@ class Stage:
     environment: dict[str, str] = attrs.field(factory=dict, converter=_environment, repr=False)
     setup: str | None = attrs.field(default=None, converter=converters.lines)
     notify_email: str | None = attrs.field(default=None, converter=optional_text)
+    warn_before: float | None = attrs.field(default=None, converter=optional(_warning_time))
+    requeue_on: tuple[int, ...] = attrs.field(default=(), converter=_exit_codes)
+    max_requeues: int | None = attrs.field(default=None, converter=optional(positive))
     clusters: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts)
     upload: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)
     download: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)
@@ -289,6 +321,12 @@ class Stage:
     def __attrs_post_init__(self) -> None:
         self._exactly_one("command", "script")
         self._exactly_one("params", "param_generator_file", "param_files")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("warn_before", "requeue_on", "max_requeues"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
 
     def _exactly_one(self, *names: str) -> None:
         given = [key for key in names if getattr(self, key) not in (None, ())]

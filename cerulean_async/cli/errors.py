@@ -9,7 +9,15 @@ from collections.abc import Iterator
 import click
 
 from cerulean_async.cli.output import one_line, wrapped
-from cerulean_async.errors import CeruleanError, Hint, InvalidInputError, KeyConflictError, Message, UnknownJobError
+from cerulean_async.errors import (
+    CeruleanError,
+    Hint,
+    InvalidInputError,
+    JobStateError,
+    KeyConflictError,
+    Message,
+    UnknownJobError,
+)
 
 # The exit codes. Signal n gives 128+n, as in a shell.
 WORK_FAILED = 1
@@ -47,13 +55,13 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except (InvalidInputError, KeyConflictError, UnknownJobError) as error:
+    except (InvalidInputError, JobStateError, KeyConflictError, UnknownJobError) as error:
         raise CommandError(explain(error), WRONG_USE) from error
     except (CeruleanError, OSError) as error:
         raise CommandError(explain(error)) from error
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     """Return an error's message, with the running subcommand's options in place of Python's fields and keywords."""
     message = Message(error)
     if isinstance(error, InvalidInputError):

@@ -3,11 +3,15 @@
 import os
 import posixpath
 import re
+from pathlib import Path
 from typing import Any
 
+import attrs
 import click
+from click.core import ParameterSource
 
 from cerulean_async.cli.options import parse_duration, together
+from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs import Fallback, JobDescription, units
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.terminals import LocalTerminal
@@ -36,6 +40,10 @@ def _parse_list(context: click.Context, option: click.Parameter, lists: tuple[st
     return [item.strip() for items in lists for item in items.split(",")]
 
 
+def _parse_codes(context: click.Context, option: click.Parameter, lists: tuple[str, ...]) -> list[int]:
+    return [click.INT(item, option, context) for item in _parse_list(context, option, lists)]
+
+
 _COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
 _LIST: dict[str, Any] = {"multiple": True, "callback": _parse_list}
 
@@ -56,15 +64,24 @@ queue_options = together(
 """The options without which a site may refuse any job. `doctor` takes them too."""
 
 job_options = together(
-    click.argument("words", nargs=-1, required=True, metavar="-- COMMAND [ARGUMENT]..."),
+    click.argument("words", nargs=-1, metavar="-- COMMAND [ARGUMENT]..."),
+    click.option(
+        "--script",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="Submit this batch script, with the words after -- as its arguments.",
+    ),
+    click.option("--remote-script", metavar="FILE", help="The same, for a script that is on the cluster."),
     click.option("-k", "--key", metavar="KEY", help="The same key gives the same job, never a second."),
     click.option("-n", "--name", metavar="NAME", help="A label. Default: the program's name."),
     click.option(
         "-t", "--time", "time_reserved", type=parse_duration, metavar="DURATION", help="Such as 90s, 2h or 1:30:00."
     ),
     click.option("-m", "--memory", type=_parse_memory, metavar="SIZE", help="For each node, such as 512M or 4G."),
+    click.option("--memory-per-cpu", type=_parse_memory, metavar="SIZE", help="In place of --memory."),
     click.option("-c", "--cpus", "cpus_per_process", **_COUNT, help="CPUs for each process."),
     click.option("--gpus", "gpus_per_node", **_COUNT, help="GPUs on each node."),
+    click.option("--gpu-type", metavar="NAME", help="Their model, such as a100."),
     click.option("--nodes", "num_nodes", **_COUNT, help="How many nodes."),
     click.option("--processes", "mpi_processes_per_node", **_COUNT, help="MPI processes on each node."),
     click.option("--launcher", metavar="NAME", help="Start it on all slots, with mpirun or srun."),
@@ -89,23 +106,85 @@ job_options = together(
     click.option("--system-out", "system_out_file", metavar="FILE", help="The scheduler's own output."),
     click.option("--system-err", "system_err_file", metavar="FILE", help="The scheduler's own errors."),
     click.option("--rerunnable", is_flag=True, help="It may start again after a node failure."),
+    click.option("--hold", is_flag=True, help="It waits for `cerulean release`."),
+    click.option(
+        "--warn-before", type=parse_duration, metavar="DURATION", help="Send SIGUSR1 so long before --time is up."
+    ),
+    click.option(
+        "--requeue-on",
+        multiple=True,
+        callback=_parse_codes,
+        metavar="CODES",
+        help="Exit codes that put it back in the queue.",
+    ),
+    click.option("--max-requeues", **_COUNT, help="How often they may. Default: 100."),
     click.option("--email", "notify_email", metavar="ADDRESS", help="Where the scheduler mails a failure."),
 )
 
 
-def describe_job(scheduler: Scheduler, words: tuple[str, ...], fields: dict[str, Any]) -> JobDescription:
-    """Build the description from the command's `words` and the values of `job_options`."""
-    program, *arguments = words
-    if not program:
-        raise click.UsageError("The command is empty.")
-    description = JobDescription(command=_quote_program(program), arguments=arguments, **fields)
-    description.name = description.name or Fallback(posixpath.basename(program))
-    directory = description.working_directory
-    # On this machine, a relative path means what it does to any other command. An empty one stays, to be refused.
-    if isinstance(scheduler.terminal, LocalTerminal) and directory != "":
-        path = os.path.abspath(os.path.expanduser(directory or "."))
-        description.working_directory = path if directory else Fallback(path)
-    return description
+@attrs.frozen
+class JobRequest:
+    """What `job_options` ask for: a command with its fields, or a batch script."""
+
+    words: tuple[str, ...]
+    key: str | None
+    script: str | None
+    remote_script: str | None
+    fields: dict[str, Any]
+
+    @classmethod
+    def from_options(cls, given: dict[str, Any]) -> "JobRequest":
+        """Take the values of `job_options`, and refuse those that do not go together."""
+        fields = dict(given)
+        request = cls(fields.pop("words"), fields.pop("key"), fields.pop("script"), fields.pop("remote_script"), fields)
+        if request.is_script:
+            request._check_script_options()
+        elif not request.words:
+            raise click.UsageError("Missing argument: give a command after --, or a batch script with --script.")
+        elif not request.words[0]:
+            raise click.UsageError("The command is empty.")
+        return request
+
+    @property
+    def is_script(self) -> bool:
+        return self.script is not None or self.remote_script is not None
+
+    def _check_script_options(self) -> None:
+        if self.script is not None and self.remote_script is not None:
+            raise click.UsageError("Pass either --script or --remote-script.")
+        if not (self.script or self.remote_script):
+            raise click.UsageError("The script's name is empty.")
+        context = click.get_current_context()
+        for option in context.command.params:
+            is_field = option.name in self.fields and option.name != "working_directory"
+            if is_field and context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE:
+                raise click.UsageError(
+                    f"{option.opts[-1]} does not go with a batch script, which says what it needs in its own lines. "
+                    "Arguments for the script go after --."
+                )
+
+    async def submit(self, scheduler: Scheduler) -> list[str]:
+        """Submit it, and return the id of each job that it makes."""
+        directory = _working_directory(scheduler, self.fields["working_directory"])
+        if not self.is_script:
+            program, *arguments = self.words
+            description = JobDescription(command=_quote_program(program), arguments=list(arguments), **self.fields)
+            description.name = description.name or Fallback(posixpath.basename(program))
+            description.working_directory = directory
+            return [await scheduler.submit(description, key=self.key)]
+        script: Path | RemotePath = Path(self.script or "")
+        if remote := self.remote_script:
+            start = "" if remote.startswith("~/") else directory or ""
+            script = RemotePath(scheduler.terminal, posixpath.join(start, remote))
+        return await scheduler.submit_script(script, self.words, working_directory=directory, key=self.key)
+
+
+def _working_directory(scheduler: Scheduler, given: str | None) -> str | None:
+    """On this machine, a relative path means what it does to any other command. An empty one stays, to be refused."""
+    if not isinstance(scheduler.terminal, LocalTerminal) or given == "":
+        return given
+    path = os.path.abspath(os.path.expanduser(given or "."))
+    return path if given else Fallback(path)
 
 
 def _quote_program(program: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import threading
+from collections import Counter
 from typing import Literal
 
 from cerulean_async.schedulers.scheduler import Scheduler
@@ -17,12 +18,19 @@ def both_streams(stdout_file: object, stderr_file: object) -> Descriptors:
     return {"stdout": 1} if stdout_file and stdout_file == stderr_file else {"stdout": 1, "stderr": 2}
 
 
-async def follow(scheduler: Scheduler, job_id: str, descriptors: Descriptors) -> None:
-    """Pass the output on as it is written, until the job ends."""
+async def follow(
+    scheduler: Scheduler, job_id: str, descriptors: Descriptors, shown: Counter[str] | None = None
+) -> None:
+    """Pass the output on as it is written, until the job ends.
+
+    `shown` counts the bytes of each stream that have been passed on. Those that it holds at the start are skipped.
+    """
+    counts = Counter() if shown is None else shown
 
     async def pass_on(stream: Literal["stdout", "stderr"]) -> None:
-        async for text in scheduler.follow(job_id, stream, errors="surrogateescape"):
-            await write(descriptors[stream], encode(text))
+        async for text in scheduler.follow(job_id, stream, offset=counts[stream], errors="surrogateescape"):
+            await write(descriptors[stream], data := encode(text))
+            counts[stream] += len(data)
 
     tasks = [asyncio.create_task(pass_on(stream)) for stream in descriptors]
     try:

@@ -1,13 +1,15 @@
-"""Naming jobs on the command line, by id or by key, and acting on each of them."""
+"""Naming jobs on the command line, by id, key or name, and acting on each of them."""
 
 import asyncio
+import fnmatch
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import click
 
-from cerulean_async.cli import options, output
+from cerulean_async.cli import errors, options, output
 from cerulean_async.errors import UnknownJobError
+from cerulean_async.jobs import JobInfo
 from cerulean_async.schedulers.scheduler import Scheduler
 
 T = TypeVar("T")
@@ -16,6 +18,32 @@ ids_and_keys = options.together(
     click.argument("ids", nargs=-1, metavar="[JOB]..."),
     click.option("-k", "--key", "keys", multiple=True, metavar="KEY", help="Name a job by its key."),
 )
+
+
+def _check_names(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    if "" in names:
+        raise click.BadParameter("it is empty")
+    return names
+
+
+names_and_foreign = options.together(
+    click.option(
+        "-n",
+        "--name",
+        "names",
+        multiple=True,
+        callback=_check_names,
+        metavar="NAME",
+        help="The jobs with this name, in which * is any text.",
+    ),
+    click.option("--foreign", is_flag=True, help="Also your jobs that were submitted by other means."),
+)
+
+
+def named(jobs: list[JobInfo], names: tuple[str, ...]) -> list[JobInfo]:
+    """Return the jobs that have one of the names, or all if none is given. Only `*` is special in a name."""
+    patterns = [name.replace("[", "[[]").replace("?", "[?]") for name in names]
+    return [job for job in jobs if not names or any(fnmatch.fnmatchcase(job.name or "", each) for each in patterns)]
 
 
 async def resolve(scheduler: Scheduler, ids: tuple[str, ...], keys: tuple[str, ...]) -> list[str]:
@@ -42,9 +70,27 @@ async def for_each(
     if results:
         report(results)
     # An outage gives every job the same error, which is shown once.
-    errors = {str(answer): answer for answer in answers.values() if isinstance(answer, BaseException)}
-    if errors:
-        *others, last = errors.values()
+    failures = {str(answer): answer for answer in answers.values() if isinstance(answer, BaseException)}
+    if failures:
+        *others, last = failures.values()
         for error in others:
-            output.note(error)
+            output.note(errors.explain(error))
         raise last
+
+
+async def change_each(
+    scheduler: Scheduler, job_ids: list[str], change: Callable[[str], Awaitable[None]], done: str, as_json: bool
+) -> None:
+    """Make a change to each job, and print a line that ends in `done`, or as JSON the job as it is afterwards."""
+
+    async def change_and_look(job_id: str) -> object:
+        await change(job_id)
+        return (await scheduler.get_info(job_id)).to_dict() if as_json else None
+
+    def report(jobs: dict[str, object]) -> None:
+        if as_json:
+            output.print_json(list(jobs.values()))
+        else:
+            click.echo("\n".join(f"{job_id} {done}" for job_id in jobs))
+
+    await for_each(job_ids, change_and_look, report)

@@ -27,6 +27,8 @@ class ConnectionOptions:
     state_directory: str | None = None
     settings: dict[str, str] = attrs.Factory(dict)
     """The pairs of `--set`."""
+    typed: set[str] = attrs.Factory(set)
+    """Which of the others are on the command line, and not from a variable."""
 
     @classmethod
     def current(cls) -> "ConnectionOptions":
@@ -89,8 +91,11 @@ def _store_option(context: click.Context, option: click.Parameter, value: str | 
     options = ConnectionOptions.current()
     name = str(option.name)
     # The environment is read again for the subcommand, and must not undo what was typed before it.
-    if getattr(options, name) is None or context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-        setattr(options, name, value)
+    if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+        options.typed.add(name)
+    elif name in options.typed:
+        return
+    setattr(options, name, value)
 
 
 def _store_settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> None:

@@ -1,8 +1,12 @@
-"""Asking for passphrases and one-time codes on the terminal, even if the standard streams are redirected."""
+"""Asking on the terminal: for consent, and for passphrases and one-time codes even if the streams are redirected."""
 
 import asyncio
 import os
+import select
+import sys
 import termios
+
+import click
 
 from cerulean_async.text import printable
 
@@ -29,6 +33,14 @@ async def ask(question: str) -> str:
         if question.startswith("Enter passphrase for key"):  # These are OpenSSH's words, which `SshTerminal` shares.
             _passphrases[question] = answer
         return answer
+
+
+async def confirm(question: str) -> bool:
+    """Ask on standard error, and read yes or no from standard input. `click.confirm` would keep Ctrl-C from acting."""
+    click.echo(f"{question} [y/N] ", nl=False, err=True)
+    while not select.select([sys.stdin], [], [], 0)[0]:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    return os.read(sys.stdin.fileno(), 4096).strip().lower() in (b"y", b"yes")
 
 
 async def _read_without_echo(question: str) -> str:

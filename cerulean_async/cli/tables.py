@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import click
 from rich.cells import cell_len, set_cell_size
@@ -14,6 +15,11 @@ _LEAST_ROOM_FOR_LAST_COLUMN = 16
 def terminal_width() -> int | None:
     """Return the width that standard output has, or `None` if it is no terminal."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def labelled(rows: list[dict[str, Any]], heading: str, labels: Sequence[str] | None) -> list[dict[str, Any]]:
+    """Put a column before the others, if there are `labels` for it."""
+    return rows if labels is None else [{heading: label} | row for label, row in zip(labels, rows, strict=True)]
 
 
 def table(

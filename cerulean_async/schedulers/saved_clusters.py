@@ -105,9 +105,10 @@ def resolve(place: str | None) -> Destination:
     if name.lower() in scheduler_names():
         return Destination(name)
     close = spelling.nearest(name, [*saved.names, *scheduler_names()])
+    guess = f" (did you mean {close!r}?)" if close else ""
     raise InvalidInputError(
         "url",
-        f"there is no cluster {name[:80]!r}; {f'did you mean {close!r}? ' if close else ''}{saved.describe_names()}. "
+        f"there is no cluster {name[:80]!r}{guess}; {saved.describe_names()}. "
         f"A URL is SCHEDULER or SCHEDULER+ssh://HOST, where SCHEDULER is one of {', '.join(scheduler_names())}",
     )
 
@@ -171,7 +172,7 @@ def _read_entry(name: str, entry: Mapping[str, Any], folder: Path) -> Destinatio
     url = checks.text(entry["url"], "url").strip()
     route = split_url(url)
     types = _key_types(route)
-    options = {}
+    options: dict[str, Any] = {}
     for key, value in entry.items():
         if key == "job":
             options["job_defaults"] = _read_job(name, value, types)

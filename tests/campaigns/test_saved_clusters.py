@@ -21,6 +21,8 @@ keepalive = 5
 job.account = "saved"
 [clusters.beta]
 url = "condor"
+[clusters.faulty]
+url = 1
 """
 
 
@@ -56,6 +58,7 @@ def test_the_ways_to_name_a_saved_cluster(load, top, urls):
     ("top", "message"),
     [
         ("clusters: [alpha, bta]", r"sweep.yaml: clusters\[1\].url: .*did you mean 'beta'.* has alpha, beta"),
+        ("clusters: [faulty]", r"sweep.yaml: clusters\[0\].url: /.*clusters.toml: clusters.faulty.url: expected"),
         ("clusters: [beta, beta]", "has 'beta' twice"),
         ("clusters: []", "at least one"),
     ],

@@ -106,7 +106,8 @@ async def test_wrong_use_exits_with_2_and_says_why(sweep):
     refused = await sweep("run", code=2)
     assert f"{sweep.file}: jobs[0].command: {{{{sede}}}} is not a parameter" in refused.stderr
     sweep.file.write_text("jobs: [{name: a, command: x, params: {i: [1]}}]")
-    assert (await sweep("run", "--on", "slrum", code=2)).stderr.startswith("Error: --on: must be")
+    assert (await sweep("run", "--on", "slrum+ssh://a", code=2)).stderr.startswith("Error: --on: must be")
+    assert (await sweep("run", "--on", "slrum", code=2)).stderr.startswith("Error: --on: there is no cluster 'slrum'")
     assert "has not been run yet" in (await sweep("status", code=2)).stderr
     assert list(sweep.folder.iterdir()) == [sweep.file]
 

@@ -3,10 +3,19 @@
 import logging
 from datetime import UTC, datetime, timedelta
 
+import attrs
 import click
 import pytest
 
-from cerulean_async import ConnectionLostError, DeadlineError, JobInfo, JobStatus, Outcome, SubmitUnsettledError
+from cerulean_async import (
+    ConnectionLostError,
+    DeadlineError,
+    JobInfo,
+    JobStatus,
+    JobUsage,
+    Outcome,
+    SubmitUnsettledError,
+)
 from cerulean_async.cli import errors, event_loop, job_format, job_selection
 from cerulean_async.errors import Message, key_hint
 
@@ -42,6 +51,44 @@ def test_details_leave_out_what_is_not_known():
         "Reason      no room \\x1b[2J" + "long" * 30,
         "Time limit  0:01:30",
     ]
+
+
+def finished(outcome=Outcome.SUCCEEDED, nodes=("n1",), **usage):
+    """A job that was given 400 s and 400 MB."""
+    fields = {"time_reserved": 400, "memory": 400, "queue_name": "short", "submitted_at": NOW, "nodes": nodes}
+    return JobInfo(job_id="4", status=JobStatus.DONE, outcome=outcome, usage=JobUsage(**usage), **fields)
+
+
+def test_queue_usage_and_expected_start_are_shown_where_there_is_room():
+    job = finished(wall_time=300, cpu_time=450, cpu_efficiency=0.75, peak_memory=120)
+    waiting = attrs.evolve(WAITING, reason="Priority", expected_start=NOW)
+    expected = {"Queue       short", "Memory used 120M", "CPU time    0:07:30 (75% of its CPUs)", "Time        0:05:00"}
+    assert expected <= set(lines_of(job_format.details(job, NOW)))
+    assert f"Expected    {NOW.astimezone():%Y-%m-%d %H:%M}" in job_format.details(waiting, NOW)
+    _, first, second = lines_of(job_format.table([job, waiting], NOW, None))
+    assert first.split()[-4:] == ["0:05:00", "short", "75%", "120M"]
+    assert second.endswith(f"Priority, expected {NOW.astimezone():%b %d %H:%M}")
+    narrow = lines_of(job_format.table([job, waiting], NOW, 62))
+    assert narrow[0].split() == ["JOB", "NAME", "STATE", "TIME", "QUEUE", "MEMORY", "NOTE"]
+    assert max(map(len, narrow)) == 62
+
+
+@pytest.mark.parametrize(
+    ("job", "used"),
+    [
+        (finished(wall_time=99.9, peak_memory=1), "24% of its time, <1% of its memory"),
+        (finished(wall_time=100, cpu_time=80, cpu_efficiency=0.2), "20% of its CPUs"),
+        (finished(wall_time=100, cpu_time=0.01, cpu_efficiency=0), "<1% of its CPUs"),
+        (finished(nodes=("n1", "n2"), peak_memory=160), "20% of its memory"),
+        (finished(wall_time=100, peak_memory=100, cpu_time=100, cpu_efficiency=0.25), None),
+        (finished(wall_time=100, cpu_time=10, cpu_efficiency=0.1), None),  # It had only one CPU.
+        (finished(Outcome.FAILED, wall_time=1), None),
+        (finished(), None),
+    ],
+)
+def test_a_success_that_used_under_a_quarter_gets_a_line(job, used):
+    notes = [line for line in lines_of(job_format.details(job, NOW)) if line.startswith("Note")]
+    assert notes == ([f"Note        It used {used}. Asking for less may shorten the wait."] if used else [])
 
 
 def test_a_cluster_whose_clock_is_ahead_gives_no_negative_time():

@@ -47,6 +47,7 @@ async def test_options_reach_the_scheduler_and_the_job(cerulean, cluster):
     assert result == (f"2 64 x=y,z s3 1 {cluster.folder}\nfed\n", "")
     (job,) = await cerulean.json("status", "--key", "k")
     assert (job["name"], job["time_reserved"], job["stdout_file"]) == ("sized", 5400, f"{cluster.folder}/log")
+    assert "It used <1% of its time" in (await cerulean("status", "--key", "k")).stdout
 
 
 @pytest.mark.on("gridengine+ssh")

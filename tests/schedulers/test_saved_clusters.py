@@ -98,7 +98,7 @@ def test_an_unknown_name_lists_the_known_ones(cluster_file):
     with pytest.raises(InvalidInputError, match=f"no cluster is saved in {cluster_file}"):
         connect("alpha")
     cluster_file.write_text(SAMPLE)
-    with pytest.raises(InvalidInputError, match=f"did you mean 'alpha'\\? {cluster_file} has alpha, beta"):
+    with pytest.raises(InvalidInputError, match=f"did you mean 'alpha'.*; {cluster_file} has alpha, beta"):
         connect("alpah")
     cluster_file.write_text(ALPHA)
     with pytest.raises(InvalidInputError, match=r"no default cluster; .* has alpha"):
@@ -206,6 +206,7 @@ def test_the_file_as_editors_save_it(cluster_file, saved):
         (JOB + 'command = "x"', "clusters.alpha.job.command", "is not a known key"),
         (JOB + 'time_reserved = "30"', "clusters.alpha.job.time_reserved", "needs a unit"),
         (JOB + 'memory = "1,5G"', "clusters.alpha.job.memory", "as a size"),
+        (JOB.replace("slurm", "condor") + 'queue_name = "x"', "clusters.alpha.job.queue_name", "cannot honour"),
         (JOB + "memory = 1\nmemory_per_cpu = 1", "clusters.alpha.job.memory_per_cpu", "beside memory"),
     ],
     ids=lambda value: value[-24:],

@@ -8,8 +8,9 @@ from cerulean_async.campaigns.plan import job_description, stages, templates, tr
 from cerulean_async.campaigns.policy import RetryHistory
 from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import snapshot
+from cerulean_async.jobs import JobDescription, snapshot
 from cerulean_async.jobs.spelling import suggestion
+from cerulean_async.schedulers.scheduler import Scheduler, backend_of
 
 MAX_PARAMS_BYTES = 100_000
 
@@ -22,6 +23,8 @@ _KEY_OF_FIELD = {
     "cpus_per_process": "cpus",
     "gpus_per_node": "gpus",
 }
+# Only the scheduler can check these, as it knows the saved defaults and the native options on which they may rest.
+_DEPENDENT_FIELDS = ("gpu_type", "memory_per_cpu", "warn_before", "requeue_on", "max_requeues")
 
 
 def check_transfers(plan: stages.StagePlan) -> None:
@@ -47,14 +50,23 @@ def check_resources(plan: stages.StagePlan, params: Params) -> None:
         scheduler = connecting.scheduler_for(cluster, {})
         try:
             for resources in requests:
-                for field in snapshot(
-                    job_description.describe(plan, cluster, params, resources, RetryHistory())
-                ).set_fields:
-                    if not scheduler.supports(field):
-                        raise InvalidInputError(field, "its scheduler has no such thing; set it only where there is")
+                _check_job(scheduler, job_description.describe(plan, cluster, params, resources, RetryHistory()))
         except InvalidInputError as error:
             key = _KEY_OF_FIELD.get(error.field, error.field)
             raise InvalidInputError(f"{plan.label}: {key}, on cluster {name}", error.problem) from None
+
+
+def _check_job(scheduler: Scheduler, job: JobDescription) -> None:
+    fields = snapshot(job).set_fields
+    for field in fields:
+        if not scheduler.supports(field):
+            raise InvalidInputError(field, "its scheduler has no such thing; set it only where there is")
+    try:
+        backend_of(scheduler).check(job)
+    except InvalidInputError as error:
+        if error.field in _DEPENDENT_FIELDS and error.field in fields:
+            raise
+        # Any other refusal is left to the run, which offers the task to the stage's other clusters.
 
 
 class TaskChecker:

@@ -2,10 +2,11 @@
 
 import posixpath
 import re
+from typing import Any
 
 import attrs
 
-from cerulean_async.campaigns.model import Cluster, Resources, Stage, host_of
+from cerulean_async.campaigns.model import Cluster, Resources, Stage, destination_of, host_of
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.plan.templates import fill, shell_template
 from cerulean_async.campaigns.policy import RetryHistory, max_seconds, raised_limit
@@ -30,8 +31,52 @@ def resources_for(stage: Stage, sizes: list[int]) -> Resources:
 
 
 def overridden(resources: Resources, by: Resources) -> Resources:
-    """Return `resources`, with every key that `by` sets taken from there."""
-    return attrs.evolve(resources, **attrs.asdict(by, filter=lambda _, value: value is not None))
+    """Return `resources`, with every key that `by` sets taken from there. Either kind of memory replaces both."""
+    changes = attrs.asdict(by, filter=lambda _, value: value is not None)
+    if by.mem or by.memory_per_cpu:
+        changes |= {"mem": by.mem, "memory_per_cpu": by.memory_per_cpu}
+    if by.gpus == 0:
+        changes["gpu_type"] = by.gpu_type
+    return attrs.evolve(resources, **changes)
+
+
+def saved_defaults(cluster: Cluster) -> dict[str, Any]:
+    """Return the fields that the cluster's scheduler fills in, where a job leaves them unset."""
+    return dict(destination_of(cluster).options.get("job_defaults", {}))
+
+
+def memory_by_node(plan: StagePlan, cluster: Cluster, resources: Resources, history: RetryHistory) -> int | None:
+    """Return the megabytes that an attempt is to have on each node, in whichever way they are asked for."""
+    per_cpu = _memory_per_cpu(cluster, resources)
+    asked = per_cpu * _cpus(cluster, resources) if per_cpu else resources.mem or saved_defaults(cluster).get("memory")
+    return raised_limit(asked, history.too_little_memory, plan.properties.exp_backoff_factor, cluster.max_mem)
+
+
+def _memory_fields(plan: StagePlan, cluster: Cluster, resources: Resources, history: RetryHistory) -> dict[str, Any]:
+    """A retry asks for more in the same way as the first attempt did, as a site may refuse the other way."""
+    if not history.too_little_memory:
+        return {"memory": resources.mem, "memory_per_cpu": resources.memory_per_cpu}
+    memory = memory_by_node(plan, cluster, resources, history)
+    if memory and _memory_per_cpu(cluster, resources):
+        return {"memory_per_cpu": max(1, memory // _cpus(cluster, resources))}  # Rounding up could pass `max_mem`.
+    return {"memory": memory}
+
+
+def _memory_per_cpu(cluster: Cluster, resources: Resources) -> int | None:
+    return None if resources.mem else resources.memory_per_cpu or saved_defaults(cluster).get("memory_per_cpu")
+
+
+def _cpus(cluster: Cluster, resources: Resources) -> int:
+    """Return how many a task has on each node."""
+    defaults = saved_defaults(cluster)
+    return int((resources.cpus or defaults.get("cpus_per_process", 1)) * defaults.get("mpi_processes_per_node", 1))
+
+
+def excluded_nodes(cluster: Cluster, failed: list[str]) -> list[str]:
+    """Return the nodes that a retry avoids. A job's own list replaces the saved one, so it must repeat that."""
+    defaults = saved_defaults(cluster)
+    avoided = [node for node in failed if node not in defaults.get("include_nodes", ())]
+    return [*defaults.get("exclude_nodes", ()), *avoided] if avoided else []
 
 
 def describe(
@@ -50,10 +95,14 @@ def describe(
         queue_name=resources.partition or cluster.partition,
         account=cluster.account or plan.properties.account,
         time_reserved=raised_limit(seconds, history.too_little_time, factor, max_seconds(cluster)),
-        memory=raised_limit(resources.mem, history.too_little_memory, factor, cluster.max_mem),
+        **_memory_fields(plan, cluster, resources, history),
         num_nodes=resources.nodes,
         cpus_per_process=resources.cpus,
         gpus_per_node=resources.gpus,
+        gpu_type=resources.gpu_type,
+        warn_before=stage.warn_before,
+        requeue_on=stage.requeue_on,
+        max_requeues=stage.max_requeues,
         notify_email=stage.notify_email,
         extra_scheduler_options=cluster.extra_scheduler_options,
     )

@@ -5,7 +5,13 @@ from collections.abc import Callable
 
 import attrs
 
-from cerulean_async.campaigns.plan.job_description import describe, log_folder, resources_for
+from cerulean_async.campaigns.plan.job_description import (
+    describe,
+    excluded_nodes,
+    log_folder,
+    memory_by_node,
+    resources_for,
+)
 from cerulean_async.campaigns.policy import Attempt, Preferences, Window
 from cerulean_async.campaigns.reports import Event, Task, task_event
 from cerulean_async.campaigns.run.files import StageFiles
@@ -49,9 +55,9 @@ class TaskSubmitter:
             groups, refused = await asyncio.to_thread(self._describe, tasks, sizes, taken)
             for resources, jobs in groups.items():
                 if problem := self.refusals.get(resources):
-                    refused.update((task.number, problem) for task, _, _ in jobs)
+                    refused.update((job.task.number, problem) for job in jobs)
                 elif not self._window.queue_is_full and not progress.stop_reason:
-                    preferences = {task.number: taken.pop(task.number) for task, _, _ in jobs}
+                    preferences = {job.task.number: taken.pop(job.task.number) for job in jobs}
                     submission = await progress.database.call(
                         attempt_table.begin_submission, progress.database.label, name, jobs
                     )
@@ -73,14 +79,17 @@ class TaskSubmitter:
         invalid = {}
         for task, own_sizes in zip(tasks, sizes, strict=True):
             history = preferences[task.number].history
-            job = describe(plan, session.cluster, task.params, resources_for(plan.stage, own_sizes), history)
+            resources = resources_for(plan.stage, own_sizes)
+            job = describe(plan, session.cluster, task.params, resources, history)
             folder = log_folder(plan, session.cluster, task.params, session.state_directory, session.database.label)
             job.stdout_file = f"{folder}/{task.number}.{task.attempts + 1}.stdout"
             job.stderr_file = f"{folder}/{task.number}.{task.attempts + 1}.stderr"
             if session.scheduler.supports("exclude_nodes"):
-                job.exclude_nodes = [node for cluster, node in history.failed_nodes if cluster == session.name]
+                failed = [node for cluster, node in history.failed_nodes if cluster == session.name]
+                job.exclude_nodes = excluded_nodes(session.cluster, failed)
+            memory = memory_by_node(plan, session.cluster, resources, history)
             try:
-                groups.setdefault(snapshot(job).resources, []).append((task, history, job))
+                groups.setdefault(snapshot(job).resources, []).append(attempt_table.TaskJob(task, history, job, memory))
             except InvalidInputError as error:
                 invalid[task.number] = str(error)
         return groups, invalid

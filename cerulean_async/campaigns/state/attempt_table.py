@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from sqlite3 import Connection, Row
+from typing import NamedTuple
 
 import attrs
 
@@ -16,8 +17,15 @@ from cerulean_async.campaigns.reports import Task, TaskState
 from cerulean_async.campaigns.state import task_table
 from cerulean_async.jobs import JobDescription, JobInfo
 
-TaskJob = tuple[Task, RetryHistory, JobDescription]
-"""A task with the job that is to be its next attempt."""
+
+class TaskJob(NamedTuple):
+    """A task with the job that is to be its next attempt."""
+
+    task: Task
+    history: RetryHistory
+    description: JobDescription
+    memory: int | None
+    """The megabytes for each node, also where the job asks for them by CPU."""
 
 
 @attrs.frozen
@@ -37,13 +45,10 @@ def begin_submission(db: Connection, label: str, cluster: str, jobs: Sequence[Ta
     """Commit tasks to a cluster and a key. The descriptions are kept, so that the very same request can be repeated."""
     (last_id,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'attempts'").fetchone()
     key = f"{key_prefix(label)}{last_id + 1}"
-    submission = TaskSubmission(key, [], [job for _, _, job in jobs])
-    for attempt_id, (task, history, job) in enumerate(jobs, last_id + 1):
+    submission = TaskSubmission(key, [], [each.description for each in jobs])
+    for attempt_id, (task, history, job, memory) in enumerate(jobs, last_id + 1):
         assert isinstance(job.time_reserved, int | None)
-        assert isinstance(job.memory, int | None)
-        submission.attempts.append(
-            Attempt(attempt_id, task.number, cluster, key, history, job.time_reserved, job.memory)
-        )
+        submission.attempts.append(Attempt(attempt_id, task.number, cluster, key, history, job.time_reserved, memory))
         db.execute(
             "INSERT INTO attempts (id, task, attempt, cluster, key, time_reserved, memory, stdout_file, stderr_file) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -54,7 +59,7 @@ def begin_submission(db: Connection, label: str, cluster: str, jobs: Sequence[Ta
                 cluster,
                 key,
                 job.time_reserved,
-                job.memory,
+                memory,
                 job.stdout_file,
                 job.stderr_file,
             ],

@@ -45,7 +45,7 @@ def clusters(context: click.Context, as_json: bool) -> None:
 @options.json_option
 @options.cluster_settings
 @click.pass_context
-def add(context: click.Context, name: str, url: str, as_default: bool, as_json: bool, **job: Any) -> None:
+def add(context: click.Context, /, name: str, url: str, as_default: bool, as_json: bool, **job: Any) -> None:
     """Log in to URL, check that its scheduler answers, and save it as NAME.
 
     The other options are saved with it. --queue, --account and --extra then serve the jobs that give none.

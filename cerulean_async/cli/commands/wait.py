@@ -45,7 +45,7 @@ def wait(ids: tuple[str, ...], keys: tuple[str, ...], timeout: float | None, as_
 
     job_ids = event_loop.execute(work())
     if as_json:
-        output.print_json([ended[job_id] for job_id in job_ids if job_id in ended])
+        output.print_json([ended[job_id].to_dict() for job_id in job_ids if job_id in ended])
     if left := [job_id for job_id in job_ids if job_id not in ended]:
         shown = " ".join(left if len(left) <= _MOST_IDS_SHOWN else [*left[:_MOST_IDS_SHOWN], "..."])
         raise errors.CommandError(f"the time is up, with {output.counted(len(left), 'job')} not seen to end: {shown}")
