@@ -176,6 +176,12 @@ def test_paths_give_paths_and_take_them(direct, tmp_path):
         os.fspath(moved)
 
 
+def test_a_script_may_be_a_blocking_path(fake, on_fake, direct, tmp_path):
+    (tmp_path / "job.sh").write_text("./simulate\n")
+    (job_id,) = on_fake.submit_script(blocking.RemotePath(direct.terminal, tmp_path / "job.sh"), iter("ab"))
+    assert (fake.submitted[job_id].command, fake.submitted[job_id].arguments) == ("./simulate\n", ["a", "b"])
+
+
 def test_a_callback_runs_in_the_callers_thread_and_may_make_blocking_calls(tmp_path):
     (tmp_path / "source").write_text("text")
     with blocking.BlockingTerminal(LocalTerminal()) as terminal:

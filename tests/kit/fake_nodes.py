@@ -1,7 +1,7 @@
 """Plays the nodes of a `FakeScheduler`, so that tests which were written for real clusters run on it unchanged.
 
 The fake decides when a job may start, and keeps its state. This runs the job's command in a plain bash, and tells the
-fake what came of it through the methods that users have. It has none of what job.sh adds, such as limits or a record.
+fake what came of it through the methods that users have. It has no limits, signals or record, as job.sh has.
 """
 
 import asyncio
@@ -64,15 +64,12 @@ class FakeNodes:
             await self._report(job_id, process, readers)
 
     async def _report(self, job_id, process, readers):
-        signals = self.scheduler.signals[job_id]
         while await self.scheduler.get_status(job_id) is JobStatus.RUNNING:
             code = process.poll()
             self.scheduler.write(job_id, **{stream: reader.read() for stream, reader in readers.items()})
             if code is not None:
                 self.scheduler.finish(job_id, exit_code=128 - code if code < 0 else code)
                 return
-            while signals:
-                process.send_signal(signal.Signals[f"SIG{signals.pop(0)}"])
             await asyncio.sleep(0.01)
 
 
