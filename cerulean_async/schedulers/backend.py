@@ -164,6 +164,9 @@ class Backend(PoolSupport, Protocol):
     async def queues(self) -> list[QueueInfo]:
         """Return the cluster's queues."""
 
+    async def host_of(self, node: str) -> tuple[str, str]:
+        """Return the name and the address of the host that the scheduler calls so."""
+
     async def native(self, command: str, arguments: Sequence[str], timeout: float | None) -> CommandResult:
         """Run bash code on the terminal, with the prefix in force."""
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import AsyncIterator
 
 from cerulean_async.concurrency import Attempts, Backoff, clock
@@ -36,7 +35,6 @@ class _JobLocation:
         self._backend = backend
         self._job_id = job_id
         self._node: str | None = None
-        self._slurm_hosts: dict[str, tuple[str, str]] = {}
 
     async def wait_until_running(self) -> None:
         async with contextlib.aclosing(self._backend.watch(self._job_id)) as changes:
@@ -71,7 +69,7 @@ class _JobLocation:
         """Where to connect. It can differ between links, as one name can lead to several login nodes."""
         if not (node := self._node):
             raise JobStateError(f"job {self._job_id} is not running")
-        name, address = await self._name_and_address(node)
+        name, address = await self._backend.host_of(node)
         transport = transport_of(self._backend.terminal)
         _, own_name, _ = await transport.request("uname -n", timeout=self._backend.settings.command_timeout)
         return ["localhost", address] if _is_same_host(name, own_name.decode(errors="replace").strip()) else [address]
@@ -100,14 +98,6 @@ class _JobLocation:
                 return info
             info = await self._backend.get_info(self._job_id)
         raise SchedulerUnavailableError(f"the scheduler does not say on which node job {self._job_id} runs")
-
-    async def _name_and_address(self, node: str) -> tuple[str, str]:
-        """Slurm's name for a node need not be that of the host. The other schedulers give the host's."""
-        if node not in self._slurm_hosts and (await self._backend.describe()).scheduler == "slurm":
-            answer = await self._backend.native("scontrol show node", [node], self._backend.settings.command_timeout)
-            if found := re.search(r"\bNodeAddr=([\w.:-]+) NodeHostName=([\w.:-]+)", answer.stdout):
-                self._slurm_hosts[node] = found[2], found[1]
-        return self._slurm_hosts.get(node) or (node, addresses.host(node))
 
 
 def _first_node(info: JobInfo) -> str | None:

@@ -96,6 +96,9 @@ class FakeBackend(Backend):
     async def native(self, command: str, arguments: Sequence[str], timeout: float | None) -> CommandResult:
         refuse("native")
 
+    async def host_of(self, node: str) -> tuple[str, str]:
+        refuse("forward")
+
     def supports(self, name: str) -> bool:
         return name not in _UNSUPPORTED
 

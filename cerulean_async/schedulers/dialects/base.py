@@ -287,6 +287,14 @@ class Dialect(abc.ABC):
         """Read their replies."""
         return []
 
+    def host_command(self, node: str) -> str | None:
+        """Return the command that shows a node's host, if a node's name need not be its host's."""
+        return None
+
+    def parse_host(self, reply: Reply) -> tuple[str, str] | None:
+        """Return the host's name and address. Without an answer, the node's name is tried."""
+        return None
+
     # Cancelling.
 
     def cancel_command(self, jobs: Sequence[JobId]) -> str:

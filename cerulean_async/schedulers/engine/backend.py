@@ -20,7 +20,7 @@ from cerulean_async.schedulers.engine.engine import Engine
 from cerulean_async.schedulers.engine.record import Record
 from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation, refs_of
 from cerulean_async.schedulers.engine.submit.arrays import SubmitManyCall
-from cerulean_async.terminals import CommandResult, Terminal, transport_of
+from cerulean_async.terminals import CommandResult, Terminal, addresses, transport_of
 
 
 class EngineBackend(Backend):
@@ -179,6 +179,12 @@ class EngineBackend(Backend):
 
     async def queues(self) -> list[QueueInfo]:
         return await self.engine.queue_lister.list_queues()
+
+    async def host_of(self, node: str) -> tuple[str, str]:
+        found = None
+        if command := self._dialect.host_command(node):
+            found = self._dialect.parse_host((await self.engine.connection.ask_scheduler([command])).replies[0])
+        return found or (node, addresses.host(node))
 
     async def native(self, command: str, arguments: Sequence[str], timeout: float | None) -> CommandResult:
         # A file that the prefix sources must not take the arguments for its own.

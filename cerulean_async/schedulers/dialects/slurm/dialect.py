@@ -19,7 +19,7 @@ from cerulean_async.schedulers.dialects import (
     whole_number,
 )
 from cerulean_async.schedulers.dialects.slurm import accounts, history, listing, options, queues, script, submit
-from cerulean_async.terminals import shell_file
+from cerulean_async.terminals import quote, shell_file
 
 # Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
 _VARIABLES_READ_AS_OPTIONS = {
@@ -181,6 +181,13 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
             return super().launcher_command(spec)
         cpus = spec.resources.cpus_per_process  # In some versions, srun does not take this from the job.
         return f"srun --export=ALL --cpus-per-task={cpus}" if cpus else "srun --export=ALL"
+
+    def host_command(self, node: str) -> str:
+        return f"scontrol $cr_cluster show node {quote(node)}"
+
+    def parse_host(self, reply: Reply) -> tuple[str, str] | None:
+        found = re.search(r"\bNodeAddr=([\w.:-]+) NodeHostName=([\w.:-]+)", reply.stdout)
+        return (found[2], found[1]) if found else None
 
     def list_command(self) -> str:
         return listing.squeue_command('-u "$UID"')
