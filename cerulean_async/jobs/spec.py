@@ -162,11 +162,11 @@ def snapshot(description: object) -> JobSpec:
 def check_combinations(resources: ResourceSpec, time_limit: int | None) -> None:
     """Refuse a field that lacks another. That may be a default, and `time_limit` may also come from a native option."""
     if resources.gpu_type and not resources.gpus_per_node:
-        raise InvalidInputError("gpu_type", "needs gpus_per_node, which says how many")
+        raise InvalidInputError("gpu_type", "needs a number of GPUs too")
     if resources.max_requeues and not resources.requeue_on:
-        raise InvalidInputError("max_requeues", "needs requeue_on, which says on which exit codes")
+        raise InvalidInputError("max_requeues", "needs the exit codes on which to requeue too")
     if resources.warn_before and not time_limit:
-        raise InvalidInputError("warn_before", "needs a time limit; set time_reserved")
+        raise InvalidInputError("warn_before", "needs a time limit too")
     if resources.warn_before and time_limit and resources.warn_before >= time_limit:
         problem = f"must be shorter than the time limit, and {resources.warn_before} s is not under {time_limit} s"
         raise InvalidInputError("warn_before", problem)

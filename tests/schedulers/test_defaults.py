@@ -44,10 +44,10 @@ def test_a_native_option_wins_over_a_default_and_its_time_limit_counts_for_a_war
     [
         ({"warn_before": 60}, "warn_before: needs a time limit"),
         ({"warn_before": 120, "time_reserved": 60}, "warn_before: must be shorter"),
-        ({"gpu_type": "a100"}, "gpu_type: needs gpus_per_node"),
+        ({"gpu_type": "a100"}, "gpu_type: needs a number of GPUs"),
         ({"gpu_type": "a100:8", "gpus_per_node": 1}, "gpu_type: .* is not a model"),
         ({"memory": 1, "memory_per_cpu": 1}, "memory_per_cpu: cannot be set beside memory"),
-        ({"max_requeues": 3}, "max_requeues: needs requeue_on"),
+        ({"max_requeues": 3}, "max_requeues: needs the exit codes"),
         ({"requeue_on": [0]}, "requeue_on: must be from 1"),
         ({"requeue_on": [137]}, "requeue_on: 137 cannot be told from a death by a signal"),
         ({"requeue_on": 99}, "requeue_on: expected a list"),

@@ -260,3 +260,11 @@ async def test_a_command_that_holds_directives_gets_a_warning(cluster, scheduler
     assert len(warnings()) == 1
     infos = await side_by_side(scheduler.wait(plain), scheduler.wait(pasted))
     assert [info.outcome for info in infos] == [Outcome.SUCCEEDED] * 2
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_an_output_file_that_cannot_be_written_is_named(cluster, scheduler, tmp_path):
+    (job_id,) = await scheduler.submit_script(save(tmp_path, "#!/bin/sh\ntrue\n"), working_directory="/usr")
+    info = await scheduler.wait(job_id)
+    assert info.outcome is Outcome.START_FAILURE
+    assert f"/usr/slurm-{job_id}.out" in info.reason

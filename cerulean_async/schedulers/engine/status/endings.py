@@ -163,7 +163,7 @@ def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | Non
         if report.outcome is not Outcome.START_FAILURE:
             return report.outcome, report.reason
         if not events.launched:
-            return report.outcome, f"{report.reason}; {_RECORD_ADVICE}"
+            return report.outcome, f"{report.reason}; {_advice_on_start(known.entry)}"
     if receipt and receipt.cause in _NOTED_CAUSES:
         return _NOTED_CAUSES[receipt.cause], None
     if events.restarted:
@@ -176,6 +176,13 @@ def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | Non
     if receipt:
         return _from_receipt(known, receipt, report)
     return _from_report(events, report) if report else None
+
+
+def _advice_on_start(entry: TaskEntry) -> str:
+    """The scheduler needs the record's folder to start a job, and the output files if they lie elsewhere."""
+    files = [entry.output(stream) for stream in ("stdout", "stderr")] if entry.record.header.label else [entry.log]
+    own = " and ".join(dict.fromkeys(file for file in files if file and not file.startswith(f"{entry.folder}/")))
+    return f"check that the nodes can write {own}, as well as state_directory" if own else _RECORD_ADVICE
 
 
 def _died_of_cancel(known: EndingEvidence, receipt: Receipt | None, report: Row | None) -> bool:
