@@ -36,20 +36,21 @@ def trips(monkeypatch):
 async def test_active_jobs_cost_the_same_however_many_have_ended(cluster, scheduler, trips):
     running = await start_gated(cluster, scheduler)
 
-    async def lines_read(**options):
+    async def files_read(**options):
         trips.clear()
         jobs = await scheduler.list_jobs(**options)
         replies = [reply for kind, each in trips if kind == "ask_files" for reply in each]
-        return len(jobs), sum(reply.stdout.count("\n") for reply in replies)
+        # The lines of a file come behind a space, and any other line names a file or a folder.
+        return len(jobs), sum(not line.startswith(" ") for reply in replies for line in reply.stdout.splitlines())
 
-    before = await lines_read(active=True)
+    before = await files_read(active=True)
     await asyncio.gather(*(scheduler.run(cluster.job("true")) for _ in range(30)))
 
-    assert await lines_read(active=True) == before
+    assert await files_read(active=True) == before
     assert [info.job_id for info in await scheduler.list_jobs(active=True)] == [running]
-    count, lines = await lines_read()
+    count, files = await files_read()
     assert count == 31
-    assert lines > 20 * before[1] > 0
+    assert files > 20 * before[1] > 0
 
 
 @pytest.mark.on("direct")
@@ -130,3 +131,16 @@ async def test_1000_watchers_share_their_queries_and_see_a_requeue_after_an_outa
             *earlier, last = [info async for info in watcher]
             assert JobStatus.WAITING in {info.status for info in earlier}
             assert last.outcome is Outcome.CANCELLED
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_a_scripts_array_is_listed_and_found_under_its_own_indices(scheduler, tmp_path):
+    script = tmp_path / "array.sh"
+    script.write_text("#!/bin/bash\n#SBATCH --hold --array=3-9:3 --output=/dev/null\ntrue\n")
+    job_ids = await scheduler.submit_script(script, key="k")
+
+    assert [job_id.partition("_")[2] for job_id in job_ids] == ["3", "6", "9"]
+    assert [info.job_id for info in await scheduler.list_jobs(active=True)] == job_ids
+    assert (await scheduler.find("k")).job_id == job_ids[0]
+    listed = {info.job_id: info.key for info in await scheduler.list_jobs(active=True, foreign=True)}
+    assert [listed[job_id] for job_id in job_ids] == ["k"] * 3

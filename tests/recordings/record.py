@@ -23,6 +23,10 @@ _SACCT_IS_CURRENT = """
 states=$(sacct -nPX -j "$number" -o state,jobname) || exit 0
 [[ $states && ! $states =~ PENDING|RUNNING|REQUEUED|allocation ]]
 """
+# HTCondor's collector hears of a claim a little after the job has started.
+_COLLECTOR_IS_CURRENT = """
+(($(condor_status -af State | grep -cx Claimed) == $(condor_q -allusers -af JobStatus | grep -cx 2)))
+"""
 
 
 class Recorder:
@@ -55,7 +59,7 @@ class Recorder:
     async def record_jobs(self):
         await self.submit_all(jobs.waiting_and_running(self.kind))
         await self.look()
-        await self.ask("queues")
+        await self.ask_queues()
         await self.cancel_all()
         await self.look(" after cancel")
         self.save("waiting_and_running")
@@ -63,7 +67,7 @@ class Recorder:
         await self.submit_all(jobs.throttled_array(self.kind))
         await self.ask("cancel fifth task")
         await self.look()
-        await self.ask("queues")
+        await self.ask_queues()
         await self.cancel_all()
         await self.look(" after cancel")
         self.save("throttled_array")
@@ -112,6 +116,11 @@ class Recorder:
             await self.ask(f"listing{when}", f"history{when}")
         else:
             await self.ask(f"listing{when}", f"history{when}", f"history by id{when}")
+
+    async def ask_queues(self):
+        if self.kind == "condor":
+            await self.wait(next(iter(self.scenario.jobs.values())), _COLLECTOR_IS_CURRENT)
+        await self.ask("queues")
 
     async def cancel_all(self):
         if submitted := self.scenario.jobs.values():

@@ -92,7 +92,7 @@ class JobLister:
     async def first_job_of(self, record: Record) -> Observation | None:
         """The record's first task that has not been forgotten."""
         with contextlib.suppress(UnknownJobError):
-            first = await self._status.observe(JobRef(record.job_id(0, self._connection.dialect), record.tag))
+            first = await self._status.observe(JobRef(record.first_job_id(self._connection.dialect), record.tag))
             if first.entry:
                 return first
         return next(iter(await self.jobs_of([record])), None)

@@ -1,6 +1,7 @@
 """`list_jobs`, `queues` and `native`, and what a job's `JobInfo` says of its place in the queue."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -41,6 +42,19 @@ async def test_active_jobs_are_the_unfinished_ones(cluster, scheduler):
     await cluster.open_gate()
     await scheduler.wait(waiting)
     assert await scheduler.list_jobs(active=True) == []
+
+
+@pytest.mark.on(*(route for route in ONE_OF_EACH if route.startswith(("slurm", "condor", "gridengine"))))
+async def test_the_reason_tells_a_users_hold_from_a_dependency(cluster, scheduler):
+    parent = await scheduler.submit(cluster.job("true", hold=True))
+    await scheduler.submit(cluster.job("true", after=[parent]))
+    await scheduler.submit(cluster.job("true", after=[parent], hold=True))
+
+    async def are_said_to_be_held():
+        return [bool(re.search("[Hh][eo]ld", info.reason or "")) for info in await scheduler.list_jobs(active=True)]
+
+    # On Grid Engine, a dependency hides a hold.
+    await until(are_said_to_be_held, lambda held: held == [True, False, cluster.kind != "gridengine"])
 
 
 @pytest.mark.on(*BATCH_SYSTEMS)

@@ -31,7 +31,7 @@ FORMAT = (
     "ClusterId,ProcId,JobStatus,Cmd,JobBatchName,QDate,JobCurrentStartDate,EnteredCurrentStatus,RemoteHost,"
     "LastRemoteHost,ExitCode,ExitSignal,HoldReason,HoldReasonCode,HoldReasonSubCode,LastHoldReason,LastHoldReasonCode,"
     "LastHoldReasonSubCode,RemoveReason,RequestMemory,AllowedJobDuration,PeriodicRelease,DeferralTime,"
-    "LastRejMatchReason"
+    "LastRejMatchReason,CeruleanGated,CeruleanHeld"
 )
 _FACTORY_ATTRIBUTES = "TotalSubmitProcs,JobMaterializeNextProcId,JobMaterializePaused,JobMaterializePauseReason"
 _NEXT_DOCUMENT = "<!-- jobs -->"
@@ -45,6 +45,7 @@ _FACTORY_FINISHED = (2, 3)
 
 # The values of HoldReasonCode.
 _START_HOLDS = {6, 7, 8, 9, 10, 11, 13, 14, 19, 20, 22, 23, 24, 25, 32, 35, 43, 45, 48, 49}
+_SUBMITTED_ON_HOLD = 15
 _TIME_HOLDS = (46, 47)
 _POLICY_HOLDS = (3, 21, 26)  # The policy is the job's, the node's or the pool's.
 _OUT_OF_RESOURCES = 34
@@ -168,6 +169,9 @@ def _meaning_of(state: str, ad: dict[str, str], *, in_queue: bool) -> tuple[Phas
     why_held = ad.get(hold, "")
     outcome = _outcome_of_hold(code, whole_number(ad.get(f"{hold}SubCode")), why_held)
     if state == "Held":
+        if code == _SUBMITTED_ON_HOLD and ad.get("CeruleanGated") == "t":  # holds.py explains these attributes.
+            by_user = ad.get("CeruleanHeld") == "t"
+            why_held = "it is held by its user" if by_user else "it waits for its parents, or for its turn"
         may_be_released = code in DELIBERATE_HOLDS or ad.get("PeriodicRelease", "f") != "f"
         return (Phase.HELD, None, why_held) if may_be_released else (Phase.STUCK, outcome, why_held)
     if state == "Removed" and not in_queue:  # In the queue it is still being killed.
