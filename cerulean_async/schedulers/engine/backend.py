@@ -157,7 +157,7 @@ class EngineBackend(Backend):
 
     def watch(self, job_id: str) -> AsyncGenerator[JobInfo, None]:
         engine = self.engine
-        return watch.changes(engine.connection, engine.status, engine.waiter, self._ref(job_id))
+        return watch.changes(engine.connection, engine.waiter, self._ref(job_id))
 
     def follow(self, job_id: str, stream: str, offset: int, errors: str) -> AsyncGenerator[str, None]:
         return self.engine.follower.follow(self._ref(job_id).job, stream, offset, errors)

@@ -74,7 +74,7 @@ class JobControl:
         """Where the job stands. A listing may be a second old, so any but the expected status is confirmed."""
         observation = await self._status.observe(ref)
         if observation.status not in (expected, JobStatus.DONE):
-            await self._queue.fresh_listing()
+            self._queue.mark_changed()
             observation = await self._status.observe(ref)
         if observation.elsewhere and observation.status is not JobStatus.DONE:
             raise SetupError(f"the job cannot be reached from here: {observation.note}. Connect to that host.")
@@ -122,8 +122,6 @@ class JobControl:
         dialect = self._connection.dialect
         if error := dialect.error_of_control(await self._ask(dialect.release_command(list(dict.fromkeys(jobs))))):
             raise error
-        with contextlib.suppress(*TRANSIENT_ERRORS):  # The last listing must not be used again.
-            await self._queue.fresh_listing()
         return [None] * len(jobs)
 
     async def _signal(self, signals: list[_Signal]) -> Sequence[CeruleanError | None]:
@@ -155,4 +153,7 @@ class JobControl:
 
     async def _ask(self, command: str) -> Reply:
         root = (await self._connection.facts()).root
-        return (await self._connection.ask_scheduler([f"cr_root={quote(root)}\n{command}"])).replies[0]
+        try:
+            return (await self._connection.ask_scheduler([f"cr_root={quote(root)}\n{command}"])).replies[0]
+        finally:
+            self._queue.mark_changed()

@@ -80,6 +80,10 @@ class SchedulerQueue:
         is_recent = clock.now() - self._listed_at < _MAX_AGE
         return self._latest if is_recent and self._listed_at > self._changed_at else None
 
+    def mark_changed(self) -> None:
+        """Keep the listings that have begun by now from being used again."""
+        self._changed_at = clock.now()
+
     async def fresh_listing(self) -> Listing:
         """A listing that begins after this call."""
         await self._connection.facts()
@@ -107,5 +111,5 @@ class SchedulerQueue:
                 [first, self._connection.dialect.cancel_command(jobs) if jobs else "true"]
             )
         finally:
-            self._changed_at = clock.now()
+            self.mark_changed()
         self._connection.dialect.check_cancel(trip.replies[1])

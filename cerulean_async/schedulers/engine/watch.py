@@ -9,7 +9,7 @@ import attrs
 from cerulean_async.concurrency import clock
 from cerulean_async.jobs import JobInfo
 from cerulean_async.schedulers.engine.connection import Connection
-from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation, StatusReader
+from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation
 from cerulean_async.schedulers.engine.wait import Waiter, Watch
 
 MAX_UNREAD = 100
@@ -43,9 +43,7 @@ class _ChangeWatch(Watch):
         return not self.needs_record
 
 
-async def changes(
-    connection: Connection, _status: StatusReader, waiter: Waiter, ref: JobRef
-) -> AsyncGenerator[JobInfo, None]:
+async def changes(connection: Connection, waiter: Waiter, ref: JobRef) -> AsyncGenerator[JobInfo, None]:
     """The job now, at each change of its status or reason that a poll finds, and at its end."""
     future: asyncio.Future[Observation] = asyncio.get_running_loop().create_future()
     watch = _ChangeWatch(clock.now(), waiter=waiter, ref=ref, future=future, connection=connection)

@@ -45,7 +45,7 @@ class Cluster:
         return asyncio.create_task(wait())
 
     def watch(self, number):
-        return watch.changes(self, self, self._waiter, JobRef(JobId(str(number)), f"tag{number}"))
+        return watch.changes(self, self._waiter, JobRef(JobId(str(number)), f"tag{number}"))
 
     def end(self, number, *, in_journal=True):
         self.ended.add(number)

@@ -253,10 +253,6 @@ class TaskEntry:
     label: Label
     folder: str
 
-    def __attrs_post_init__(self) -> None:
-        if self.record.header.label:
-            object.__setattr__(self, "label", self.record.header.label)
-
     @property
     def name(self) -> TaskName:
         return self.record.tag, self.task

@@ -159,7 +159,8 @@ class _ReadOutput:
         events = parse_events(self._logs(f"jobs/{tag}/{task}.events"), folder, notes.get(task, ()))
         if f"@jobs/{tag}/{task}.events" in self._lines and not events.withdrawn_at:  # Its time was not noted.
             events.withdrawn_at = record.submitted_at or 1
-        return TaskEntry(record, task, events, parse_label(self._lines.get(f"jobs/{tag}/tasks:{task}", ())), folder)
+        label = record.header.label or parse_label(self._lines.get(f"jobs/{tag}/tasks:{task}", ()))
+        return TaskEntry(record, task, events, label, folder)
 
     def _parse_record(self, tag: str) -> bool:
         """Parse and keep the record, and return whether there is one."""
