@@ -266,4 +266,4 @@ def _checked_job(scheduler: Scheduler, job: object) -> JobDescription:
     for field, reason in _REFUSED_FIELDS.items():
         if getattr(job, field):
             raise InvalidInputError(f"job.{field}", f"must be left out: {reason}")
-    return JobDescription(**pool_support(scheduler).check(attrs.evolve(job, command="true")).set_fields)
+    return JobDescription(**pool_support(scheduler).check(attrs.evolve(job, command="true")).fields_to_repeat)

@@ -12,13 +12,15 @@ class BatchScript:
     text: str
     arguments: tuple[str, ...] = ()
     working_directory: str | None = None
+    default_requests: str = ""
+    """What the scheduler's own command would have read besides, in files on the cluster."""
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class ScriptSpec:
     """What a dialect has read in a batch script."""
 
-    text: str
+    source: BatchScript
     options: tuple[str, ...]
     """The words of its directives, with the scheduler's defaults written out."""
     passed_options: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -114,12 +114,19 @@ class JobSpec:
     """About how many characters the description holds."""
     set_fields: Mapping[str, Any]
     """The fields that the caller set. Keys are bound only to these, so that a field added later spoils none."""
+    declined: Collection[str] = ()
+    """Further fields that are to take no default, such as a `gpus_per_node` of 0."""
     written: "JobSpec | None" = None
     """The job as it was before the dialect read its native options into it, if that has happened."""
     unexpanded: bool = False
     """Whether its native options cannot be read until bash on the cluster has expanded them."""
     warnings: tuple[str, ...] = ()
     """What the caller is to be told about its native options, such as that one is ignored."""
+
+    @property
+    def fields_to_repeat(self) -> dict[str, Any]:
+        """The keywords of a `JobDescription` that means the same."""
+        return {**dict.fromkeys(self.declined, 0), **self.set_fields}
 
     @property
     def as_written(self) -> "JobSpec":
@@ -156,7 +163,8 @@ def snapshot(description: object) -> JobSpec:
     if resources.memory and resources.memory_per_cpu:
         raise InvalidInputError("memory_per_cpu", "cannot be set beside memory")
     rest = {field: value for field, value in fields.items() if field not in _RESOURCE_FIELDS}
-    return JobSpec(resources=resources, size=size, set_fields=fields, **rest)
+    declined = ("gpus_per_node",) if description.gpus_per_node == 0 else ()
+    return JobSpec(resources=resources, size=size, set_fields=fields, declined=declined, **rest)
 
 
 def check_combinations(resources: ResourceSpec, time_limit: int | None) -> None:

@@ -83,3 +83,15 @@ async def test_rerunnable_job_keeps_to_max_requeues_though_99_is_grid_engines_ow
     info = await scheduler.run(cluster.job("echo >>legs; exit 99", requeue_on=[99], max_requeues=1, rerunnable=True))
 
     assert (info.outcome, info.exit_code, await cluster.read("legs")) == (Outcome.FAILED, 99, "\n\n")
+
+
+@pytest.mark.on("condor+ssh", "gridengine+ssh")
+async def test_each_leg_adds_to_the_schedulers_own_files(cluster, scheduler):
+    command = "echo out $CERULEAN_REQUEUES; echo error $CERULEAN_REQUEUES >&2; ((CERULEAN_REQUEUES)) || exit 75"
+    pattern = {"condor": "output = out-$(Cluster)", "gridengine": "-o out-$JOB_ID"}[cluster.kind]
+    job = cluster.job(command, requeue_on=[75], system_err_file="errors", extra_scheduler_options=pattern)
+
+    info = await scheduler.run(job)
+
+    assert await cluster.read(info.stdout_file) == "out 0\nout 1\n"
+    assert await cluster.read("errors") == "error 0\nerror 1\n"

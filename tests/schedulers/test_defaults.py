@@ -19,6 +19,10 @@ def test_a_default_fills_only_what_the_job_leaves_unset():
 
 
 def test_a_default_type_of_gpu_holds_only_for_jobs_that_ask_for_one():
+    typed = ("--gres=gpu:v100:1", "--gpus=v100:1", "--gres=gpu:1,tmp:4", "--gpus=1")
+    found = [resources(defaults={"gpu_type": "a100"}, gpus_per_node=1, extra_scheduler_options=each) for each in typed]
+    assert [each.gpu_type for each in found] == [None, None, "a100", "a100"]
+    assert resources(defaults={"gpu_type": "a100", "gpus_per_node": 1}, gpus_per_node=0).gpus_per_node is None
     assert [resources(defaults={"gpu_type": "a100"}, gpus_per_node=n).gpu_type for n in (0, 1)] == [None, "a100"]
 
 

@@ -9,6 +9,7 @@ from cerulean_async import JobStateError, JobStatus, Outcome, SchedulerUnavailab
 from tests.kit.shims import Shims
 from tests.kit.tools import every_bash, use_bash
 from tests.kit.waiting import until
+from tests.kit.watching import record_folder, starts
 from tests.schedulers.contract.test_long_runs import LISTENER
 
 pytestmark = pytest.mark.on("direct")
@@ -23,6 +24,12 @@ COMMANDS = {
     "a substitution": 'text=$(./listen NAME); test -z "$text"',
     "a script of sh": "sh -c './listen NAME; true'; true",
     "a timed program": "/usr/bin/time timeout 600 ./listen NAME",
+    "a timed pipeline": "set -o pipefail; /usr/bin/time ./listen NAME | tee NAME.log",
+    "a log through tee": "exec > >(tee NAME.log); ./listen NAME & wait $! && echo still there",
+    "a loop that waits": "set -e; ./listen NAME & while kill -0 $!; do sleep 0.3; done",
+    "a trap in a comment": "trap true EXIT\n  # trap 'echo save' USR1\ntrap - USR1; ./listen NAME",
+    "a trap in a loop": "trap true EXIT; for s in USR1; do " + TRAPS.format("$s; done"),
+    "a trap on two lines": "trap true EXIT; " + TRAPS.format("\\\n USR1"),
     "a program in the background": "./listen NAME & wait $!",
     "a foreground beside a background": "./listen NAME.other & sleep 0.5; ./listen NAME && kill -0 $!",
     "a trap on EXIT": "trap 'touch NAME.left' EXIT; ./listen NAME --signal USR1",
@@ -65,6 +72,30 @@ async def test_program_that_handles_no_signal_dies_of_it_and_its_shell_goes_on(c
     await until(lambda: cluster.shell("pgrep -fx 'sleep 600' | xargs -r pwdx | grep -F $PWD || true"))
 
     assert (await signal_when_ready(cluster, scheduler, job_id, "n")).exit_code == 5
+
+
+async def test_warning_that_has_waited_for_setup_lets_the_program_install_its_handler(cluster, scheduler):
+    install_listener(cluster)
+    job = cluster.job("sleep 1 && ./listen n", setup="sleep 1", time_reserved=60, warn_before=59)
+
+    assert (await scheduler.run(job)).outcome is Outcome.SUCCEEDED
+    assert await cluster.read("n") == "SIGUSR1\n"
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_requests_that_a_job_has_yet_to_take_are_in_the_order_of_their_calls(cluster):
+    shims = Shims(cluster)
+    scheduler = shims.connect()
+    job_id = await scheduler.submit(cluster.gated_job())
+    await until(lambda: "\nsample " in (record_folder(cluster) / "0.events").read_text() if starts(cluster) else False)
+    await until(lambda: scheduler.get_status(job_id), lambda status: status is JobStatus.RUNNING)
+    shims.replace("scancel", "true")  # So the job is not told to look, as on HTCondor and Grid Engine.
+    names = ["USR2", "HUP", "USR1", "TERM", "INT"]
+
+    for name in names:
+        await scheduler.signal(job_id, name)
+
+    assert [path.suffix[1:] for path in sorted(record_folder(cluster).glob("0.signals/*"))] == names
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from cerulean_async import Outcome
 from tests.kit.private import private_cluster
 from tests.kit.shims import Shims
 from tests.kit.waiting import until
+from tests.kit.watching import record_folder
 from tests.schedulers.contract.test_usage import own_figures, work
 
 FORKS = """
@@ -56,6 +57,24 @@ async def test_shared_pages_count_once_and_a_child_that_nobody_waits_for_counts_
 
     assert shared.usage.peak_memory == pytest.approx(108, rel=0.15)
     assert left_behind.usage.cpu_time == pytest.approx((await own_figures(cluster, "orphan"))[0], rel=0.15)
+
+
+@pytest.mark.on("direct")
+async def test_child_that_ends_with_nobody_waiting_for_it_counts_beside_later_work(cluster, scheduler):
+    burner = shlex.quote(f"{work(1.5, 1, 'orphan')}; touch burnt; until [[ -e gate ]]; do sleep 0.5; done")
+    later = f"until [[ -e gate ]]; do sleep 0.5; done; sleep 2; {work(1.5, 1, 'later')}"
+    job_id = await scheduler.submit(
+        cluster.job(f"(bash -c {burner} &); {later}", environment={"PATH": "/usr/bin:/bin"})
+    )
+    await until(lambda: cluster.exists("burnt"))
+    events = record_folder(cluster) / "0.events"
+    samples = events.read_text().count("\nsample ")
+    await until(lambda: events.read_text().count("\nsample ") > samples + 1)
+    await cluster.open_gate()
+
+    usage = (await scheduler.wait(job_id)).usage
+
+    assert usage.cpu_time == pytest.approx((await own_figures(cluster, "orphan", "later"))[0], rel=0.15)
 
 
 @pytest.mark.slow

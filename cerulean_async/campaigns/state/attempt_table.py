@@ -69,7 +69,11 @@ def begin_submission(db: Connection, label: str, cluster: str, jobs: Sequence[Ta
             "WHERE number = ?",
             [cluster, task.number],
         )
-    text = json.dumps([attrs.asdict(job, filter=lambda _, value: bool(value)) for job in submission.descriptions])
+    # A count of 0 is kept, as it overrides the cluster's default.
+    fields = [
+        attrs.asdict(job, filter=lambda _, value: bool(value) or type(value) is int) for job in submission.descriptions
+    ]
+    text = json.dumps(fields)
     db.execute("INSERT INTO submissions VALUES (?, ?)", [key, text])
     return submission
 

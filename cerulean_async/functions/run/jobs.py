@@ -125,7 +125,7 @@ class MapJobs:
             groups.setdefault(chunk.avoided_nodes, []).append(chunk)
         key = self._folder.key
         for avoided, group in groups.items():
-            job_fields = snapshot(self.node_avoidance.job_without(avoided)).set_fields
+            job_fields = snapshot(self.node_avoidance.job_without(avoided)).fields_to_repeat
             submission = self._add_submission(job_fields, max_running, group)
             if key is None:
                 self.clean_ups = pool_support(self._scheduler).clean_ups()

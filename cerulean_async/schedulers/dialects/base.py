@@ -72,6 +72,8 @@ class Dialect(abc.ABC):
     """What it puts for a task's index in the name of an output file, if the job is no array."""
     names_files_in_folders: ClassVar[bool] = False
     """Whether a native option for an output file may name a folder, in which the file gets a default name."""
+    empties_files_on_restart: ClassVar[bool] = False
+    """Whether it cannot append to its output files. For a job with several runs, job.sh then opens them instead."""
     appended_to_task_files: ClassVar[str] = ""
     """What it adds to the names of the output files of an array's task, even to a name that it was given."""
     unsafe_in_paths: ClassVar[str] = ""
@@ -157,6 +159,10 @@ class Dialect(abc.ABC):
     def read_script(self, script: BatchScript) -> JobSpec:
         """Return the job that the scheduler's own command would make of a batch script."""
         raise InvalidInputError("script", f"{self.title} has no batch scripts; describe the job, and use submit")
+
+    def default_requests_command(self, script: BatchScript) -> str | None:
+        """Return bash that prints a script's `default_requests`, if `read_script` needs any."""
+        return None
 
     def fields_in_options(self, resources: ResourceSpec) -> Collection[str]:
         """Return the fields on which the job's native options have a say, and which therefore take no default."""

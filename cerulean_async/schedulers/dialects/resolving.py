@@ -40,7 +40,7 @@ def resolve(
 
 
 def _applicable(defaults: Mapping[str, Any], spec: JobSpec, dialect: Dialect) -> dict[str, Any]:
-    taken = {FIELD, *spec.set_fields, *dialect.fields_in_options(spec.resources)}
+    taken = {FIELD, *spec.set_fields, *spec.declined, *dialect.fields_in_options(spec.resources)}
     taken |= {field for group in _GROUPS if group & taken for field in group}
     applicable = {field: value for field, value in defaults.items() if field not in taken}
     if not (spec.resources.gpus_per_node or "gpus_per_node" in applicable):

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import re
 import secrets
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -127,9 +128,10 @@ class JobControl:
     async def _signal(self, signals: list[_Signal]) -> Sequence[CeruleanError | None]:
         """Put each request into its job's record, and then have the scheduler tell the jobs to look there."""
         requests, undo = Changes("login/request_signal.sh"), Changes("login/request_signal.sh")
+        now = time.time_ns()  # The job takes the requests in the order of their names.
         for number, (_, name, entry) in enumerate(signals):
             if entry:
-                file = f"{number:06}-{secrets.token_hex(8)}.{name}"
+                file = f"{now}-{number:06}-{secrets.token_hex(8)}.{name}"
                 requests.call("cr_request_signal", entry.record, entry.task, file)
                 undo.call("cr_take_back_signal", entry.record, entry.task, file)
         _, errors = await self._store.write(requests) if requests.records else ((), {})

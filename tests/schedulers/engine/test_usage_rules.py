@@ -9,33 +9,38 @@ from cerulean_async.schedulers.engine.record.events import parse_events
 from cerulean_async.schedulers.engine.status.usage import usage_of
 
 BEGUN = "start 1000 node 1; launched 1000 77 2 1 - batch"
-FINISHED = "exit 1100 0 -; used 1100 10000 15000 0 -; peak 1100 204800"
+FINISHED = "exit 1100 0 -; used 1100 10000 15000 0 - 0 0; peak 1100 204800"
 ENDED_AT = 1100
 
 CASES = {
     "it never began": ("start 1000 node 1; failed 1000 no folder", None),
     "a plain run": (f"{BEGUN}; {FINISHED}", (150, 100, 200, 0.75)),
-    "processes together": (f"{BEGUN}; sample 1050 5000 7000 409600 -; {FINISHED}", (150, 100, 400, 0.75)),
-    "no perl and no sample": (f"{BEGUN}; exit 1000 0 -; used 1000 10 4 0 -", (0.04, 0.1, None, 0.2)),
-    "no /proc": (f"{BEGUN}; exit 1100 0 -; used 1100 10000 - 0 -", (None, 100, None, None)),
+    "processes together": (f"{BEGUN}; sample 1050 5000 7000 409600 - 0 0; {FINISHED}", (150, 100, 400, 0.75)),
+    "no perl and no sample": (f"{BEGUN}; exit 1000 0 -; used 1000 10 4 0 - 0 0", (0.04, 0.1, None, 0.2)),
+    "no /proc": (f"{BEGUN}; exit 1100 0 -; used 1100 10000 - 0 - 0 0", (None, 100, None, None)),
     "the first release": ("start 1000 node 1; launched 1000; exit 1060 0 -", (None, 60, None, None)),
     "two legs": (
-        f"{BEGUN}; requeue 1050 75; used 1050 5000 3000 0 -; peak 1050 307200; {BEGUN}; {FINISHED}",
+        f"{BEGUN}; requeue 1050 75; used 1050 5000 3000 0 - 0 0; peak 1050 307200; {BEGUN}; {FINISHED}",
         (180, 150, 300, 0.6),
     ),
-    "killed soon after a sample": (f"{BEGUN}; sample 1095 9500 9000 102400 -", (90, 100, 100, 0.45)),
-    "killed long after a sample": (f"{BEGUN}; sample 1050 5000 4000 102400 -", (None, 100, None, None)),
+    "killed soon after a sample": (f"{BEGUN}; sample 1095 9500 9000 102400 - 0 0", (90, 100, 100, 0.45)),
+    "killed long after a sample": (f"{BEGUN}; sample 1050 5000 4000 102400 - 0 0", (None, 100, None, None)),
     "its shell was killed first": (
-        f"{BEGUN}; sample 1050 5000 4000 102400 -; exit 1100 143 TERM; used 1100 10000 2 0 -",
+        f"{BEGUN}; sample 1050 5000 4000 102400 - 0 0; exit 1100 143 TERM; used 1100 10000 2 0 - 0 0",
         (None, 100, 100, None),
+    ),
+    "orphans": (f"{BEGUN}; sample 1050 5000 100 0 - 3000 100; {FINISHED}", (180, 100, 200, 0.9)),
+    "orphans that may have used much more": (
+        f"{BEGUN}; sample 1050 5000 100 0 - 3000 4000; {FINISHED}",
+        (None, 100, 200, None),
     ),
     "other nodes": (f"start 1000 node 1; launched 1000 77 2 2 - batch; {FINISHED}", (None, 100, None, None)),
     "other nodes, in the accounts": (
         f"start 1000 node 1; launched 1000 77 2 2 - batch; {FINISHED}; accounted 1101 190.5",
         (190.5, 100, None, 0.953),
     ),
-    "steps that were never seen": (f"{BEGUN}; sample 1001 100 1 5000 unseen; {FINISHED}", (None, 100, None, None)),
-    "steps on this node": (f"{BEGUN}; sample 1001 100 1 409600 steps; {FINISHED}", (None, 100, 400, None)),
+    "steps that were never seen": (f"{BEGUN}; sample 1001 100 1 5000 unseen 0 0; {FINISHED}", (None, 100, None, None)),
+    "steps on this node": (f"{BEGUN}; sample 1001 100 1 409600 steps 0 0; {FINISHED}", (None, 100, 400, None)),
 }
 
 

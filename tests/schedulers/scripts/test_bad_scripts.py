@@ -268,3 +268,25 @@ async def test_an_output_file_that_cannot_be_written_is_named(cluster, scheduler
     info = await scheduler.wait(job_id)
     assert info.outcome is Outcome.START_FAILURE
     assert f"/usr/slurm-{job_id}.out" in info.reason
+
+
+@pytest.mark.daemon("sshd", "gridengine")
+async def test_grid_engines_default_requests_in_the_folder_hold_as_natively(tmp_path):
+    script = save(tmp_path, '#$ -N defaults\n./report; echo "$FOO"; echo error >&2\n')
+    async with open_site("gridengine") as cluster:
+        native, ours = Run(cluster, "native"), Run(cluster, "ours")
+        for run in (native, ours):
+            (run.folder / ".sge_request").write_text("# For this project\n-cwd -j y\n\n-v FOO=bar -N other")
+        await side_by_side(native.natively(script), ours.by(cluster.connect(), script))
+        assert [text for _, text in native.files.values()] == ["bar\nerror\n"]
+        assert differences(native, ours) == {}
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_slurm_takes_brackets_and_pbs_resources_and_a_futile_requeue_gets_a_warning(cluster, tmp_path, caplog):
+    script = save(tmp_path, "#!/bin/sh\n#SBATCH -H --array=[3-4]\n#PBS -l mem=300mb\nscontrol requeue $SLURM_JOB_ID\n")
+    scheduler = cluster.connect(job_defaults={"memory": 100, "time_reserved": 120})
+    job_ids = await scheduler.submit_script(script, working_directory=cluster.folder)
+    info = await scheduler.get_info(job_ids[-1])
+    assert (info.job_id[-2:], info.memory, info.time_reserved) == ("_4", 300, 120)
+    assert "#SBATCH --requeue" in caplog.text

@@ -67,6 +67,7 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     hooks = shell_file(__package__, "hooks.sh")
     gate = shell_file(__package__, "gate.sh")
     bound_to_host = True
+    empties_files_on_restart = True
 
     format_id = staticmethod(ads.format_id)
     list_command = staticmethod(ads.list_command)

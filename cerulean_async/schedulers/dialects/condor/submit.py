@@ -55,6 +55,7 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
     _check_gate_holds(submission, pool, pasted)
     # A name with macros that we could not expand is left to HTCondor, unless a field has named the job.
     keeps_name = "$" in pasted.get("batch_name", "") and submission.name == "cerulean"
+    opens_files = not wanted.has_several_runs  # Otherwise job.sh does, as HTCondor would empty them for each run.
     ours = {
         "executable": "job.sh",
         "arguments": "$(Cluster) $(Process)",
@@ -62,8 +63,8 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
         # job.sh itself enters the pasted directory and opens the pasted input, so HTCondor must not.
         "initialdir": submission.folder if "initialdir" in pasted else None,
         "input": "/dev/null" if "input" in pasted else None,
-        "output": render(submission.stdout, _MACROS) if wanted.system_out_file else "/dev/null",
-        "error": render(submission.stderr, _MACROS) if wanted.system_err_file else "log",
+        "output": render(submission.stdout, _MACROS) if wanted.system_out_file and opens_files else "/dev/null",
+        "error": render(submission.stderr, _MACROS) if wanted.system_err_file and opens_files else "log",
         "log": "userlog",
         "request_cpus": wanted.cpus_per_node if sets_cpus(wanted) else None,
         "request_memory": _memory(wanted, pasted),

@@ -8,4 +8,4 @@ from cerulean_async.terminals import join
 def read(script: BatchScript) -> JobSpec:
     common.read_directives(script, None, "a host with no batch system")
     start = common.interpreter_of(script) or ["bash"]
-    return common.script_job(script, ScriptSpec(text=script.text, options=()), start=join(start))
+    return common.script_job(script, ScriptSpec(source=script, options=()), start=join(start))

@@ -51,6 +51,7 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
 
     read_options = staticmethod(options.read)
     read_script = staticmethod(script.read)
+    default_requests_command = staticmethod(script.default_requests_command)
     history_commands = staticmethod(qstat.history_commands)
     queues_commands = staticmethod(queues.commands)
     parse_queues = staticmethod(queues.parse)

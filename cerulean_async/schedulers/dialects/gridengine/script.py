@@ -1,13 +1,14 @@
 """Reading a batch script as Grid Engine's qsub does."""
 
 import posixpath
+import re
 
 from cerulean_async.jobs import BatchScript, JobSpec, ScriptSpec
 from cerulean_async.schedulers.dialects import Placeholder, qsub_family
 from cerulean_async.schedulers.dialects.gridengine import options
 from cerulean_async.schedulers.dialects.options import script as common
 from cerulean_async.schedulers.dialects.qsub_family import QsubOption
-from cerulean_async.terminals import join, quote, shell_file
+from cerulean_async.terminals import join, quote, quote_path, shell_file
 
 _READ_HERE = ("-t", "-cwd", "-wd", "-i", "-S", "-o", "-e")
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
@@ -19,7 +20,7 @@ _IN_JOB = {
 
 def read(script: BatchScript) -> JobSpec:
     directives = common.read_directives(script, options.SYNTAX, "Grid Engine")
-    given = list(options.parse(directives.words))
+    given = [*_default_requests(script), *options.parse(directives.words)]
     cleared = max((place for place, option in enumerate(given) if option.flag == "-clear"), default=0)
     given = [QsubOption("-wd", (".",)) if option.flag == "-cwd" else option for option in given[cleared:]]
     values = qsub_family.last_values(given)
@@ -36,7 +37,7 @@ def read(script: BatchScript) -> JobSpec:
     # A shell can start job.sh, and so set up the environment that the script expects. Python, say, cannot.
     passed = ["-S", shell if posixpath.basename(shell) in _SHELLS else "/bin/bash"] if shell else []
     spec = ScriptSpec(
-        text=script.text,
+        source=script,
         options=qsub_family.words_of([*(option for option in given if option.flag not in _READ_HERE), *files]),
         passed_options=(*passed, "-t", array) if array else tuple(passed),
         indices=common.checked_indices(array, "-t", lowest=1) if array else None,
@@ -56,6 +57,25 @@ def read(script: BatchScript) -> JobSpec:
         setup=setup,
         warnings=directives.warnings,
     )
+
+
+def default_requests_command(script: BatchScript) -> str:
+    """Return bash that prints the site's and the user's default requests, a NUL, and those of the submit's folder."""
+    own = f"{quote_path(common.submit_directory(script))}/.sge_request"
+    show = 'cr_show() { if [[ -f $1 && -r $1 ]]; then head -c 65536 "$1"; echo; fi; }'
+    site = '"$SGE_ROOT/${SGE_CELL:-default}/common/sge_request"'
+    return (
+        f"{show}; cr_show {site}; cr_show ~/.sge_request; printf '\\0'; [[ {own} -ef ~/.sge_request ]] || cr_show {own}"
+    )
+
+
+def _default_requests(script: BatchScript) -> list[QsubOption]:
+    """qsub itself still reads the first two files. Of those, only the options count here that our submit overrides."""
+    general, own = (
+        options.parse(common.words_in(re.sub(r"(?m)^", "#$ ", text), options.SYNTAX))
+        for text in script.default_requests.partition("\0")[::2]
+    )
+    return [*(option for option in general if option.flag in (*_READ_HERE, "-j", "-N")), *own]
 
 
 def _output(path: str | None, flag: str, suffix: str) -> str:

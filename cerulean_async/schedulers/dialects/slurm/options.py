@@ -168,7 +168,11 @@ def fields_in(words: Sequence[str]) -> list[str]:
     """Return the fields that these options stand for."""
     options = [option for component in parse(words) for option in component]
     names = {"gpus" if name == "gres" and "gpu" in (value or "") else name for name, value in options}
-    return [field for field, own in _OPTIONS_BY_FIELD.items() if names & own]
+    fields = [field for field, own in _OPTIONS_BY_FIELD.items() if names & own]
+    gpus = (
+        f"gpu:{value}" if name in _GPU_OPTIONS else value for name, value in options if name in {"gres", *_GPU_OPTIONS}
+    )
+    return [*fields, "gpu_type"] if any(re.search(r"gpu:(?!\d+(,|$))", text or "") for text in gpus) else fields
 
 
 def time_limit_in(words: Sequence[str]) -> int | None:

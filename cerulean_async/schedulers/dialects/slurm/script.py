@@ -22,6 +22,11 @@ _PBS_OPTIONS = {
     "A": "account",
     "q": "partition",
 }
+_PBS_RESOURCES = {
+    "mem=": ("memory",),
+    "(nodes|select|ncpus|procs?)=": ("num_nodes", "mpi_processes_per_node", "cpus_per_process"),
+    "(gpus|accelerators?)=": ("gpus_per_node",),
+}
 _IN_JOB = {
     Placeholder.OWN_ID: '"$(printf %0{width}d "$SLURM_JOB_ID")"',
     Placeholder.NUMBER: '"$(printf %0{width}d "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}")"',
@@ -50,21 +55,28 @@ def read(script: BatchScript) -> JobSpec:
     if array:
         setup.append("export CERULEAN_ARRAY_INDEX=$SLURM_ARRAY_TASK_ID")
     spec = ScriptSpec(
-        text=script.text,
+        source=script,
         options=tuple(words),
         passed_options=(f"--array={array}",) if array else (),
         kept_lines=directives.also_read,
-        indices=common.checked_indices(array, "--array") if array else None,
+        indices=common.checked_indices(array.strip("[]"), "--array") if array else None,
     )
-    return common.script_job(
+    warnings = list(directives.warnings)
+    if re.search(r"^[^#\n]*\bscontrol +requeue", script.text, re.MULTILINE) and "requeue" not in values:
+        warnings.append(
+            f"{script.path} calls scontrol requeue, which Slurm will refuse unless it has #SBATCH --requeue"
+        )
+    job = common.script_job(
         script,
         spec,
         start=join(interpreter),
         directory=directory,
         variables={"SLURM_SUBMIT_DIR": folder},
         setup=setup,
-        warnings=directives.warnings,
+        warnings=warnings,
     )
+    asked = (fields for pattern, fields in _PBS_RESOURCES.items() if re.search(pattern, directives.also_read))
+    return attrs.evolve(job, declined=[field for fields in asked for field in fields])
 
 
 def _from_pbs(lines: str) -> Iterator[options.SbatchOption]:

@@ -28,7 +28,7 @@ def read(script: BatchScript) -> JobSpec:
     # The job runs in the home, but its files go to the folder of the submit, unless -d names another for both.
     files = [QsubOption(flag, (_output(values.get(flag), directory or folder),)) for flag in ("-o", "-e")]
     spec = ScriptSpec(
-        text=script.text,
+        source=script,
         options=qsub_family.words_of([*(option for option in given if option.flag not in _READ_HERE), *files]),
         passed_options=("-t", array) if array else (),
         indices=common.checked_indices(array, "-t") if array else None,

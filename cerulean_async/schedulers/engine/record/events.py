@@ -178,7 +178,7 @@ def _apply_to_run(events: Events, run: Run, kind: str, at: int, words: list[str]
             events.measured_runs = [*events.measured_runs, run]
             run.read_launch(words)
         case "exit" | "requeue":
-            run.ended_at, run.exit_code = at, int(words[0])
+            run.ended_at = at
         case "sample":
             run.last_sample = run.read_usage(words)
         case "used":

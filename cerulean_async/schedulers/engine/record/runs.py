@@ -9,6 +9,7 @@ class Reading:
 
     wall_time: float
     cpu_time: float | None
+    """Without that of the orphans."""
 
 
 @attrs.define
@@ -18,7 +19,6 @@ class Run:
     started_at: int
     ended_at: int | None = None
     """When the command returned, if job.sh lived to note that."""
-    exit_code: int | None = None
     cpus: int | None = None
     nodes: int = 1
     queue_name: str | None = None
@@ -29,6 +29,10 @@ class Run:
     last_sample: Reading | None = None
     at_end: Reading | None = None
     peak_kib: int = 0
+    orphans_cpu_time: float = 0
+    """What samples had seen of the processes that ended with nobody waiting for them."""
+    doubtful_cpu_time: float = 0
+    """The most that those can have used after their last sample."""
 
     @property
     def is_spread(self) -> bool:
@@ -45,8 +49,10 @@ class Run:
             self.starts_steps |= spread != "-"
 
     def read_usage(self, words: list[str]) -> Reading:
-        """Read `WALL CPU PEAK SPREAD`, and return the times."""
-        wall, cpu, peak, spread, *_ = words
+        """Read `WALL CPU PEAK SPREAD ORPHANS DOUBT`, and return the times."""
+        wall, cpu, peak, spread, orphans, doubt, *_ = words
+        self.orphans_cpu_time = max(self.orphans_cpu_time, int(orphans) / 100)
+        self.doubtful_cpu_time = max(self.doubtful_cpu_time, int(doubt) / 100)
         self.peak_kib = max(self.peak_kib, int(peak))
         self.starts_steps |= spread != "-"
         self.saw_steps |= spread == "steps"

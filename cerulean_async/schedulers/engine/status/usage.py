@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from cerulean_async.jobs import JobUsage
 from cerulean_async.schedulers.engine.record import Events, Run
 
-_COVERED = 0.85  # The last sample stands for a whole run if it came at least so far into it.
+_COVERED = 0.85  # A figure stands if it covers at least this share of the run.
+_NOISE = 0.1  # A sample also counts the wrapper's helpers, which nobody waits for.
 
 
 def usage_of(events: Events, ended_at: int | None, accounted_cpu_time: float | None = None) -> JobUsage | None:
@@ -44,12 +45,13 @@ def _wall_time(run: Run, ended_at: int | None) -> float | None:
 def _cpu_time(run: Run, wall_time: float | None) -> float | None:
     sampled = run.last_sample.cpu_time if run.last_sample else None
     counted = run.at_end.cpu_time if run.at_end else None
-    if counted is not None and counted >= (sampled or 0):
-        return counted
-    # The kernel's sum is missing, or lacks processes that were not waited for, as when a shell is killed.
-    if counted is not None and run.exit_code is not None and run.exit_code <= 128:
-        return sampled
-    return sampled if _is_covered(run, wall_time) else None
+    # The kernel's sum may be missing, or lack processes that were not waited for, as when a shell is killed.
+    if counted is None or counted < (sampled or 0) - _NOISE:
+        counted = sampled if _is_covered(run, wall_time) else None
+    if counted is None:
+        return None
+    seconds = counted + run.orphans_cpu_time
+    return seconds if seconds >= _COVERED * (seconds + run.doubtful_cpu_time) else None
 
 
 def _peak_memory(runs: Sequence[Run], walls: Sequence[float | None]) -> int | None:

@@ -16,7 +16,7 @@ import attrs
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.jobs import JobSpec
 from cerulean_async.jobs.environments import BATCH_ENVIRONMENTS
-from cerulean_async.schedulers.dialects import Dialect, Placeholder, fill, used_in
+from cerulean_async.schedulers.dialects import Dialect, Placeholder, fill, render, used_in
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record.format import Label
 from cerulean_async.schedulers.shell import shell_code
@@ -26,6 +26,7 @@ from cerulean_async.terminals import join, quote
 _LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]*)?")
 # These have the scheduler's daemons start programs, whose usage the job cannot count by itself.
 _STARTS_STEPS = re.compile(r"^[^#\n]*?(?<![\w.-])(srun|pbsdsh|qrsh)(?![\w./-])", re.MULTILINE)
+_IN_JOB = {Placeholder.NUMBER: "${CERULEAN_JOB_ID%%[!0-9]*}", Placeholder.INDEX: "${cr_task}"}
 # Jobs can be nested, so launch.sh is told the variables of every scheduler, and not only of the job's own.
 _SCHEDULER_VARIABLES = f"""\
 cr_marker_variables=({join(each.marker for each in BATCH_ENVIRONMENTS)})
@@ -164,9 +165,13 @@ def _task_line(
         "program": lone["program"].strip("'") if lone else "",
         "command": f"{command} {join(spec.arguments)}" if spec.arguments else command,
     }
-    if _STARTS_STEPS.search(f"{spec.setup}\n{command}\n{spec.script and spec.script.text}"):
+    if _STARTS_STEPS.search(f"{spec.setup}\n{command}\n{spec.script and spec.script.source.text}"):
         values["spreads"] = "steps"
     line = " ".join(f"cr_{name}={quote(value)}" for name, value in values.items())
+    if dialect.empties_files_on_restart and spec.resources.has_several_runs:
+        for name, own, system in (("stdout", stdout, files.out), ("stderr", stderr, files.err)):
+            if system and not own:
+                line += f" cr_{name}={render(system, _IN_JOB, quote)}"
     if position is not None:
         line += f"; export CERULEAN_ARRAY_INDEX={position}"
     if not dialect.is_batch_system:

@@ -6,7 +6,7 @@ import attrs
 
 from cerulean_async.concurrency import cooperatively, retry
 from cerulean_async.errors import InvalidInputError, SetupError
-from cerulean_async.jobs import JobSpec
+from cerulean_async.jobs import BatchScript, JobSpec
 from cerulean_async.schedulers.dialects import ProbeResult, parse_indices, resolve, split
 from cerulean_async.schedulers.dialects.qsub_family import file_in, plain_name
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
@@ -23,7 +23,7 @@ async def complete(connection: Connection, probe: ProbeResult, specs: Sequence[J
     completed = []
     expanded: dict[str, tuple[str, ...]] = {}
     async for given in cooperatively(specs):
-        spec = given
+        spec = await _with_default_requests(connection, given, given.script.source) if given.script else given
         if spec.unexpanded or probe.default_options:
             options = spec.resources.extra_scheduler_options or ""
             if options not in expanded:
@@ -38,6 +38,16 @@ async def complete(connection: Connection, probe: ProbeResult, specs: Sequence[J
             )
         completed.append(spec)
     return await _name_files_in_folders(connection, completed)
+
+
+async def _with_default_requests(connection: Connection, spec: JobSpec, script: BatchScript) -> JobSpec:
+    """The script's job, read again with what the scheduler's own command would have found in files on the cluster."""
+    dialect = connection.dialect
+    if not (command := dialect.default_requests_command(script)):
+        return spec
+    trip = await retry(lambda: connection.ask_scheduler([command]), connection.settings.submit_timeout)
+    script = attrs.evolve(script, default_requests=trip.replies[0].checked("head"))
+    return resolve(dialect, dialect.read_script(script), connection.settings.job_defaults)
 
 
 async def _expand(connection: Connection, options: str) -> tuple[str, ...]:

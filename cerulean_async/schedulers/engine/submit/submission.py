@@ -97,7 +97,14 @@ class SubmissionBuilder:
             settings = settings.replace("\n", f"\n{script.kept_lines}", 1)
         tasks = job_script.task_lines(plan.specs, plan.positions, dialect, facts, self._folder(record.tag))
         gate = job_script.gate_script(dialect, settings) if self._needs_gate(record) else ""
-        return [record.header.to_json(), settings, tasks, dependencies.parents, gate, script.text if script else ""]
+        return [
+            record.header.to_json(),
+            settings,
+            tasks,
+            dependencies.parents,
+            gate,
+            script.source.text if script else "",
+        ]
 
     def command(self, record: Record, dependencies: Dependencies) -> str:
         """The bash that asks the scheduler for a job that runs the record's job.sh."""

@@ -29,44 +29,46 @@ cr_print_code() {
 
 # cr_shell_traps PID succeeds if the shell has a trap for the signal $cr_number.
 # A shell may catch INT and TERM for its own ends, and with a trap on EXIT, bash catches every deadly signal, even
-# VTALRM. Then only its code can tell.
+# VTALRM. Then only its code can tell. A trap on a variable's signal counts.
 cr_shell_traps() {
-    local pid=$1 action=$'(\'[^\']*\'|"([^"\\]|\\\\.)*"|\\\\.|[^ \'"])+'
-    local pattern="trap +(-- +)?$action( +[[:alnum:]]+)* +(SIG)?($cr_name|$cr_number)([^[:alnum:]]|\$)"
+    local pid=$1 part=$'\'[^\']*\'|"([^"\\]|\\\\.)*"|\\\\.'
+    local action="($part|[^ '\"-])($part|[^ '\"])*" signal="(SIG)?($cr_name|$cr_number)([^[:alnum:]]|\$)|\"?[\$]"
+    local pattern="trap +(-- +)?$action( +[[:alnum:]]+)* +($signal)"
     cr_has_signal "$pid" Cgt "$cr_number" || return
     [[ $cr_name != INT && $cr_name != TERM ]] && ! cr_has_signal "$pid" Cgt "$(kill -l VTALRM)" && return
-    [[ $(cr_print_code "$pid") =~ $pattern ]]
+    # Comments are left out, and continued lines are joined.
+    [[ $(cr_print_code "$pid" | sed -e '/^[[:space:]]*#/d' -e :a -e '/\\$/N; s/\\\n/ /; ta') =~ $pattern ]]
 }
 
-# cr_find_receivers PID adds to $cr_receivers the process itself, or else those below it that are to get the signal.
+# cr_find_receivers PID adds to $cr_receivers the process itself, or else those below it that could get the signal.
 cr_find_receivers() {
-    local pid=$1 program child children='' foreground=''
+    local pid=$1 program child
     read -r -d '' program <"/proc/$pid/cmdline" || return
     program=${program##*/}
     case ${program#-} in
     time | timeout | flock) ;;
-    sh | bash | dash | ksh | zsh | csh | tcsh) ! cr_shell_traps "$pid" ;;
+    sh | bash | dash | ash | ksh | mksh | zsh | csh | tcsh) ! cr_shell_traps "$pid" ;;
     *) false ;;
     esac || { cr_receivers+=" $pid" && return; }
     # shellcheck disable=SC2013
-    for child in $(grep -l "^PPid:.$pid\$" /proc/[0-9]*/status); do
-        child=${child//[^0-9]/}
-        children+=" $child"
-        # What a script starts in the background ignores INT, which is 2.
-        cr_has_signal "$child" Ign 2 || foreground+=" $child"
-    done
-    for child in ${foreground:-$children}; do cr_find_receivers "$child"; done
+    for child in $(grep -l "^PPid:.$pid\$" /proc/[0-9]*/status); do cr_find_receivers "${child//[^0-9]/}"; done
 }
 
-# cr_signal_foreground NAME PID signals the command. It fails if no program runs at this moment.
-# If some programs of a pipeline handle the signal, the others are spared, as `tee` would die of it.
+# cr_signal_foreground NAME PID [PATIENT] signals the command. It fails if no program runs at this moment, or with
+# PATIENT if none has a handler yet.
+# Programs with a handler come first, as the others, such as `tee`, would die. Then those in the foreground do.
 cr_signal_foreground() {
-    local cr_name=$1 command=$2 cr_number cr_receivers='' handlers='' pid
+    local cr_name=$1 command=$2 patient=${3-} cr_number cr_receivers='' handlers='' front='' front_handlers='' pid
     cr_number=$(kill -l "$cr_name")
     if [[ -e /proc/$$/status ]]; then cr_find_receivers "$command"; else cr_receivers=$command; fi
     for pid in $cr_receivers; do
-        if cr_has_signal "$pid" 'Cgt|Blk' "$cr_number"; then handlers+=" $pid"; fi
+        # What a script starts in the background ignores INT, which is 2.
+        cr_has_signal "$pid" Ign 2 || front+=" $pid"
+        cr_has_signal "$pid" 'Cgt|Blk' "$cr_number" || continue
+        handlers+=" $pid"
+        [[ $front != *" $pid" ]] || front_handlers+=" $pid"
     done
+    [[ $handlers || -z $patient ]] || return
     # shellcheck disable=SC2086
-    [[ $cr_receivers ]] && kill -s "$cr_name" ${handlers:-$cr_receivers}
+    [[ $cr_receivers ]] && kill -s "$cr_name" ${front_handlers:-${handlers:-${front:-$cr_receivers}}}
 }

@@ -19,16 +19,22 @@ cr_take_requests() {
     for file in "${cr_requests[@]}"; do rm "$file" && cr_pending+=("${file##*.}"); done
 }
 
-# Sends the signals in $cr_pending, in order. They wait until setup is over, and until a program runs.
+# Sends the signals in $cr_pending, in order. They wait until a program runs.
+# One that has had to wait for the end of setup also gives the program 30 seconds to install a handler.
 cr_send_pending() {
-    local launched=$'\nlaunched [0-9]+ ([0-9]+) '
-    while ((${#cr_pending[@]})) && [[ $(<"$cr_events") =~ $launched ]]; do
-        cr_signal_foreground "${cr_pending[0]}" "${BASH_REMATCH[1]}" || return
-        cr_pending=("${cr_pending[@]:1}")
+    local launched=$'\nlaunched [0-9]+ ([0-9]+) ' patient=''
+    while ((${#cr_pending[@]})); do
+        if [[ ! $(<"$cr_events") =~ $launched ]]; then
+            cr_patient_until=$((cr_wall + 3000))
+            return
+        fi
+        ((cr_wall >= cr_patient_until)) || patient=1
+        cr_signal_foreground "${cr_pending[0]}" "${BASH_REMATCH[1]}" "$patient" || return
+        cr_pending=("${cr_pending[@]:1}") cr_patient_until=0 patient=''
     done
 }
 
-# Sets $cr_warn_at, a second early. The limit may yet be changed, so $cr_plan_at has this done again shortly before.
+# Sets $cr_warn_at, a second early. The limit may yet be extended, so $cr_plan_at has this done again shortly before.
 cr_plan_warning() {
     cr_time_left=''
     cr_find_time_left
@@ -69,7 +75,7 @@ cr_wait_for_turn() {
 }
 
 cr_run_monitor() {
-    local LC_ALL=C cr_pending=() cr_warn_at=''
+    local LC_ALL=C cr_pending=() cr_warn_at='' cr_patient_until=0
     [[ -z $cr_warn_before ]] || cr_plan_warning
     # A request may have come before there was anybody to be woken.
     cr_take_requests

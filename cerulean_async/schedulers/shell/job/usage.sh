@@ -2,11 +2,15 @@
 # Measuring what the command uses, from Linux's /proc. Times are in hundredths of a second, and memory in KiB.
 #
 # The kernel adds up the CPU time of all processes that were waited for, and keeps the peak memory of the largest.
-# Samples give the rest: the memory of several processes together, and the usage of a job that is killed outright.
+# Samples give the rest: the memory of several processes together, the time of orphans, and the usage of a job that is
+# killed outright.
 
 cr_wall_base=0 cr_cpu_base=0 cr_cpu=''
 # The sum of the resident sizes at the last exact count, the peak so far, and how far the job's work has spread.
 cr_counted=0 cr_peak=0 cr_spread=-
+# The processes of the last sample, and when that was. The CPU time of those that have ended with nobody waiting for
+# them, as far as it was sampled, and the most that they can have used besides.
+cr_processes='' cr_sampled_at=0 cr_orphaned=0 cr_doubt=0
 
 # Sets $cr_wall to the time since cr_begin_measuring.
 cr_read_wall() {
@@ -30,20 +34,21 @@ cr_begin_measuring() {
     cr_wall_base=$cr_wall cr_cpu_base=${cr_cpu:-0} cr_seconds_before=$SECONDS
 }
 
-# cr_sample looks at the job's processes, and updates $cr_cpu, $cr_peak and $cr_spread.
+# cr_sample looks at the job's processes, and updates the figures. It fails if a busy one ends meanwhile, as that could
+# count twice.
 # Pages that processes share must count once. That takes the kernel some time, so it is done only when their resident
 # sizes have grown beyond $cr_counted.
 cr_sample() {
-    local found cpu memory spread
+    local found cpu memory spread lost busy
     found=$(exec awk -v wrapper=$$ -v group="${cr_child:-$$}" -v monitor="${cr_monitor-}" -v counted="$cr_counted" \
-        -v step="$cr_step_pattern" '
+        -v step="$cr_step_pattern" -v before="$cr_processes" '
         function read_stat(file,    line, word, pid) {
             if ((getline line < file) > 0 && match(line, /\(.*\) /)) {
                 pid = substr(line, 1, RSTART - 2)
                 name[pid] = substr(line, RSTART + 1, RLENGTH - 3)
                 split(substr(line, RSTART + RLENGTH), word, " ")
                 state[pid] = word[1]; parent[pid] = word[2]; leader[pid] = word[3]
-                ticks[pid] = word[14] + word[15] + (pid == wrapper ? 0 : word[12] + word[13])
+                own[pid] = pid == wrapper ? 0 : word[12] + word[13]; reaped[pid] = word[14] + word[15]
             }
             close(file)
             return pid
@@ -67,19 +72,39 @@ cr_sample() {
             }
             return ours[pid]
         }
+        function count_lost(    count, entries, i, part) {
+            count = split(before, entries, ",")
+            for (i = 1; i <= count; i++) {
+                if (split(entries[i], part, ":") != 4) continue
+                if (is_ours(part[1])) lost -= reaped[part[1]] - part[3]
+                else { lost += part[2] + part[3]; busy += part[4] == "R" }
+            }
+            if (lost < 10) lost = busy = 0
+        }
+        function is_steady(    pid, earlier, change) {
+            for (pid in resident) {
+                earlier = reaped[pid]
+                read_stat("/proc/" pid "/stat")
+                change += reaped[pid] - earlier
+            }
+            return change < 10
+        }
         BEGIN {
             self = read_stat("/proc/self/stat")
             if (monitor == "") monitor = parent[self]
             for (i = 1; i < ARGC; i++) pids[i] = read_stat(ARGV[i])
             for (i = 1; i < ARGC; i++) {
                 if (!is_ours(pid = pids[i])) continue
-                cpu += ticks[pid]
+                cpu += own[pid] + reaped[pid]
+                now = now sprintf("%s:%.0f:%.0f:%s,", pid, own[pid], reaped[pid], state[pid])
                 if (name[pid] ~ /^(srun|pbsdsh|qrsh|docker)$/) has_starter = 1
                 if (state[pid] == "Z") continue
                 read_sizes("/proc/" pid "/status")
                 total += resident[pid] = size["VmRSS:"]
                 if (memory < size["VmHWM:"]) memory = size["VmHWM:"]
             }
+            count_lost()
+            if (!is_steady()) exit 1
             if (total > 1.05 * counted && total > 1.1 * memory) {
                 for (pid in resident) {
                     read_sizes("/proc/" pid "/smaps_rollup")
@@ -88,12 +113,14 @@ cr_sample() {
                 if (memory < together) memory = together
                 counted = total
             }
-            printf "%.0f %.0f %.0f %s", cpu, memory, counted, has_steps ? "steps" : has_starter ? "unseen" : "-"
+            spread = has_steps ? "steps" : has_starter ? "unseen" : "-"
+            printf "%.0f %.0f %.0f %s %.0f %d %s", cpu, memory, counted, spread, lost, busy, now
         }' /proc/[0-9]*/stat 2>/dev/null) || return
     # shellcheck disable=SC2086
     set -- $found
-    cpu=$1 memory=$2 cr_counted=$3 spread=$4
-    ((cpu - cr_cpu_base <= cr_cpu)) || cr_cpu=$((cpu - cr_cpu_base))
+    cpu=$1 memory=$2 cr_counted=$3 spread=$4 lost=$5 busy=$6 cr_processes=$7
+    cr_cpu=$((cpu - cr_cpu_base)) cr_orphaned=$((cr_orphaned + lost))
+    cr_doubt=$((cr_doubt + busy * (cr_wall - cr_sampled_at))) cr_sampled_at=$cr_wall
     ((memory <= cr_peak)) || cr_peak=$memory
     [[ $cr_spread == steps || $spread == - ]] || cr_spread=$spread
 }
@@ -102,18 +129,19 @@ cr_sample() {
 cr_note_usage() {
     local kind=$1
     cr_clock
-    cr_append "$cr_events" "$kind $cr_now $cr_wall ${cr_cpu:--} $cr_peak $cr_spread" 2>/dev/null
+    cr_append "$cr_events" "$kind $cr_now $cr_wall ${cr_cpu:--} $cr_peak $cr_spread $cr_orphaned $cr_doubt" 2>/dev/null
 }
 
 # Takes a sample, and notes it if it tells enough that is new. A week's run thus writes about 200 lines.
 cr_sample_and_note() {
-    local spread=$cr_spread
+    local spread=$cr_spread orphaned=$cr_orphaned
     cr_read_wall
     local is_due=$((cr_wall >= ${cr_noted_wall:=0} * 21 / 20 && cr_wall >= cr_noted_wall + 200))
     # Processes can stop sharing pages without growing, so those are counted afresh now and then.
     ((!is_due)) || cr_counted=0
     [[ $cr_cpu ]] && cr_sample || return
-    if ((is_due || cr_peak > ${cr_noted_peak:=0} * 21 / 20)) || [[ $cr_spread != "$spread" ]]; then
+    local is_news=$((cr_peak > ${cr_noted_peak:=0} * 21 / 20 || cr_orphaned > orphaned * 21 / 20))
+    if ((is_due || is_news)) || [[ $cr_spread != "$spread" ]]; then
         cr_note_usage sample
         cr_noted_wall=$cr_wall cr_noted_peak=$cr_peak
     fi
