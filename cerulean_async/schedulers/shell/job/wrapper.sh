@@ -148,8 +148,9 @@ cr_claim_task
 [[ $cr_requeue_on ]] && cr_count_requeues
 [[ $cr_has_parents ]] && cr_check_parents
 cr_run
-exec 4>&-
 cr_end_measuring
+# The monitor ends only now, or its own CPU time would have been counted.
+exec 4>&-
 [[ $cr_cause != timeout ]] || echo "cerulean: the job went over its time limit of $cr_time_limit s, and was stopped" >&2
 cr_write_receipt
 [[ -z $cr_child ]] || cr_end_leftovers 2>/dev/null
