@@ -11,6 +11,7 @@ import click
 from click.core import ParameterSource
 
 from cerulean_async.cli.options import parse_duration, together
+from cerulean_async.errors import InvalidInputError
 from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs import Fallback, JobDescription, units
 from cerulean_async.schedulers.scheduler import Scheduler
@@ -176,7 +177,12 @@ class JobRequest:
         if remote := self.remote_script:
             start = "" if remote.startswith("~/") else directory or ""
             script = RemotePath(scheduler.terminal, posixpath.join(start, remote))
-        return await scheduler.submit_script(script, self.words, working_directory=directory, key=self.key)
+        try:
+            return await scheduler.submit_script(script, self.words, working_directory=directory, key=self.key)
+        except InvalidInputError as error:
+            if remote and error.field == "script":
+                raise InvalidInputError("remote_script", error.problem) from None
+            raise
 
 
 def _working_directory(scheduler: Scheduler, given: str | None) -> str | None:

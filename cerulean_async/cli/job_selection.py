@@ -2,6 +2,7 @@
 
 import asyncio
 import fnmatch
+import re
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ from cerulean_async.jobs import JobInfo
 from cerulean_async.schedulers.scheduler import Scheduler
 
 T = TypeVar("T")
+
+_TASK = re.compile(r"(\d+)(?:_\d+|\[\d+\].*|\.[1-9]\d*)")  # The id of an array's task, but for HTCondor's first.
 
 ids_and_keys = options.together(
     click.argument("ids", nargs=-1, metavar="[JOB]..."),
@@ -54,6 +57,10 @@ async def resolve(scheduler: Scheduler, ids: tuple[str, ...], keys: tuple[str, .
     for key in keys:
         if not (job := await scheduler.find(key)):
             raise UnknownJobError(f"no job has the key {key!r}")
+        if array := _TASK.fullmatch(job.job_id):
+            output.note(
+                f"The key {key!r} names only the first task of its array. For all of them, give the id {array[1]}."
+            )
         job_ids.append(job.job_id)
     return list(dict.fromkeys(job_ids))
 

@@ -42,13 +42,20 @@ class ConnectionOptions:
 
 
 def open_scheduler(destination: "Destination | None" = None) -> "Scheduler":
-    """Return the scheduler for `destination`, or else the one that the command line names. The caller closes it."""
+    """Return the scheduler for `destination`, or else the one that the command line names. The caller closes it.
+
+    A prefix or state directory that is exported beside CERULEAN_ON belongs to that cluster alone.
+    """
     from cerulean_async.schedulers.routes import read_settings  # It is imported late so that `--help` is quick.
 
     options = ConnectionOptions.current()
+    is_another = destination is not None and options.url not in (None, destination.name)
     destination = destination or _chosen_destination(options.url)
     keywords = options.given() | read_settings(destination.route, options.settings)
     keywords.pop("url", None)
+    if is_another:
+        for name in {"prefix", "state_directory"} - options.typed:
+            keywords.pop(name, None)
     if destination.route.transport == "ssh" and prompt.is_possible():
         keywords["prompt"] = prompt.ask
     return destination.connect(keywords)

@@ -34,7 +34,9 @@ class RemotePath:
 
     def __init__(self, terminal: Terminal, path: StrPath) -> None:
         if not isinstance(terminal, Terminal):
-            raise WrongTypeError("terminal", "a terminal, such as scheduler.terminal", terminal)
+            raise WrongTypeError(
+                "terminal", "the terminal of an async scheduler (for others, use blocking.RemotePath)", terminal
+            )
         text = _text(path, "path")
         self._terminal = terminal
         self._path = PurePosixPath(text)

@@ -125,7 +125,7 @@ def _errors_under(place: str) -> Iterator[None]:
     try:
         yield
     except InvalidInputError as error:
-        raise InvalidInputError(place + error.field.replace("job_defaults", "job", 1), error.problem) from None
+        raise InvalidInputError(place + error.field.replace("job_defaults.", "job.", 1), error.problem) from None
 
 
 def _entries(tables: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -20,7 +20,8 @@ async def read_script(script: Path | RemotePath) -> str:
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
         if not error.errno:  # A refused login is a PermissionError too.
             raise
-        raise InvalidInputError("script", f"{script} cannot be read: {error.strerror}") from error
+        where = " on the cluster" if isinstance(script, RemotePath) else ""
+        raise InvalidInputError("script", f"{script} cannot be read{where}: {error.strerror}") from error
     if data is None or len(data) > _MAX_BYTES:
         raise InvalidInputError("script", f"{script} is larger than 1 MiB; upload its data as a file")
     if b"\0" in data:

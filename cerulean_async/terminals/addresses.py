@@ -14,6 +14,6 @@ def host(value: str) -> str:
 
 
 def port(value: int) -> int:
-    if checks.count(value, "port") > 65535:
-        raise InvalidInputError("port", f"must be at most 65535, not {value}")
+    if checks.count(value, "port", least=-(2**31)) not in range(1, 65536):
+        raise InvalidInputError("port", f"must be from 1 to 65535, not {value}")
     return int(value)

@@ -71,9 +71,14 @@ async def test_a_wrong_add_saves_nothing(shell, words, cause):
 
 
 async def test_listing_checks_every_entry(shell):
-    shell.cluster_file.write_text('[clusters.a]\nurl = "direct"\n[clusters.b]\nurl = "direct"\nprefx = ""')
+    shell.cluster_file.write_text(
+        '[clusters.z]\n[clusters.a]\nurl = "direct"\n[clusters.b]\nurl = "direct"\nprefx = ""'
+    )
     message = f"{shell.cluster_file}: clusters.b.prefx: is not a known key; did you mean 'prefix'?"
-    assert message in (await shell("clusters", code=2)).stderr
+    result = await shell("clusters", code=2)
+    assert message in result.stderr
+    assert "clusters.z.url: is required" in result.stderr
+    assert result.stdout.splitlines()[1].split() == ["a", "direct"]
 
 
 async def test_the_tab_key_in_bash_completes_subcommands_options_clusters_and_files(shell, folder):

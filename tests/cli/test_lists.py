@@ -82,7 +82,8 @@ async def test_all_clusters_are_asked_side_by_side_and_one_that_fails_stops_no_o
         for name in ("one", "two"):
             await shell("run", "--on", name, "--name", f"on-{name}", "true")
         save(port, one=meeting("one", "two"), two=meeting("two", "one"))  # Neither answers until both are asked.
-        result = await shell("status", "--all-clusters", code=1, env={"CERULEAN_ON": "one"})
+        variables = {"CERULEAN_ON": "one", "CERULEAN_STATE_DIRECTORY": str(folder / "one")}
+        result = await shell("status", "--all-clusters", code=1, env=variables)
         as_json = json.loads((await shell("status", "--all-clusters", "--json", "-n", "on-two", code=1)).stdout)
         queues = await shell("queues", "--all-clusters", "--json", code=1)
     rows = [line.split() for line in result.stdout.splitlines()]

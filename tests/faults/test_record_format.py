@@ -96,7 +96,7 @@ async def test_key_whose_record_is_gone_does_not_run_the_job_again(cluster, sche
         (rb"(?s).*", b"\xff\x00\xfe junk", (Outcome.LOST, None)),
         (rb"(exit \d+) 3 - \.\n", rb"\1 0", (Outcome.LOST, None)),
         (rb"(exit \d+) 3", rb"\1 x", (Outcome.LOST, None)),
-        (rb"launched \d+ \.", b"laun\x00\x00", (Outcome.FAILED, 3)),
+        (rb"launched .* \.", b"laun\x00\x00", (Outcome.FAILED, 3)),
         (rb"start \d+", b"start x", (Outcome.FAILED, 3)),
         (rb"\Z", b'\nend 1 SUCCEEDED {"exit_co', (Outcome.FAILED, 3)),
         (rb"\Z", b"\nnovelty 1 from a later release .\n", (Outcome.FAILED, 3)),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import socket
 
 
@@ -43,8 +44,11 @@ class Server:
 
 
 async def _serve(handler, reader, writer):
-    with contextlib.suppress(ConnectionError):
+    try:
         await handler(reader, writer)
+    except OSError as error:  # The client may leave at any moment, as a forward's first check does.
+        if not isinstance(error, ConnectionError) and error.errno != errno.ENOTCONN:
+            raise
 
 
 async def _echo(reader, writer):

@@ -9,7 +9,7 @@ from cerulean_async import JobStateError, JobStatus, Outcome, SchedulerUnavailab
 from tests.kit.shims import Shims
 from tests.kit.tools import every_bash, use_bash
 from tests.kit.waiting import until
-from tests.kit.watching import record_folder, starts
+from tests.kit.watching import record_folder
 from tests.schedulers.contract.test_long_runs import LISTENER
 
 pytestmark = pytest.mark.on("direct")
@@ -86,8 +86,9 @@ async def test_warning_that_has_waited_for_setup_lets_the_program_install_its_ha
 async def test_requests_that_a_job_has_yet_to_take_are_in_the_order_of_their_calls(cluster):
     shims = Shims(cluster)
     scheduler = shims.connect()
-    job_id = await scheduler.submit(cluster.gated_job())
-    await until(lambda: "\nsample " in (record_folder(cluster) / "0.events").read_text() if starts(cluster) else False)
+    # Its size gets a sample noted, which shows that the monitor has made its first look for requests.
+    job_id = await scheduler.submit(cluster.job("python3 -c", "import time; held = b'x' * 2**25; time.sleep(600)"))
+    await until(lambda: any("\nsample " in log.read_text() for log in record_folder(cluster).glob("0.events")))
     await until(lambda: scheduler.get_status(job_id), lambda status: status is JobStatus.RUNNING)
     shims.replace("scancel", "true")  # So the job is not told to look, as on HTCondor and Grid Engine.
     names = ["USR2", "HUP", "USR1", "TERM", "INT"]

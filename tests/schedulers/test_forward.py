@@ -99,7 +99,7 @@ async def test_the_port_follows_a_job_that_has_moved_between_two_polls(tmp_path,
 
 async def test_a_bad_port_and_an_unknown_job_are_named(tmp_path):
     async with LocalTerminal() as terminal, DirectScheduler(terminal, state_directory=tmp_path) as scheduler:
-        with pytest.raises(InvalidInputError, match="port: must be at most 65535"):
+        with pytest.raises(InvalidInputError, match="port: must be from 1 to 65535"):
             scheduler.forward("1", 65536)
         with pytest.raises(UnknownJobError):
             await ask_job(scheduler, "1", 80)

@@ -173,6 +173,7 @@ def test_the_file_as_editors_save_it(cluster_file, saved):
         ('default = "ALPHA"\n' + ALPHA, "default", "did you mean 'alpha'?"),
         ('default = "alpha."\n' + ALPHA, "default", "did you mean 'alpha'?"),
         ('default = "ａｌｐｈａ"\n' + ALPHA, "default", "the choices are alpha"),
+        (ALPHA + "[clusters.alpha.job_defaults]", "clusters.alpha.job_defaults", "did you mean 'job'?"),
         ("default = true\n" + ALPHA, "default", "expected a string"),
         (ALPHA + 'default = "alpha"', "clusters.alpha.default", "at the top of the file"),
         (ALPHA.replace("clusters", "cluster"), "cluster", "did you mean 'clusters'?"),

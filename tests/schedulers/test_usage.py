@@ -9,7 +9,6 @@ from cerulean_async import Outcome
 from tests.kit.private import private_cluster
 from tests.kit.shims import Shims
 from tests.kit.waiting import until
-from tests.kit.watching import record_folder
 from tests.schedulers.contract.test_usage import own_figures, work
 
 FORKS = """
@@ -61,18 +60,12 @@ async def test_shared_pages_count_once_and_a_child_that_nobody_waits_for_counts_
 
 @pytest.mark.on("direct")
 async def test_child_that_ends_with_nobody_waiting_for_it_counts_beside_later_work(cluster, scheduler):
-    burner = shlex.quote(f"{work(1.5, 1, 'orphan')}; touch burnt; until [[ -e gate ]]; do sleep 0.5; done")
-    later = f"until [[ -e gate ]]; do sleep 0.5; done; sleep 2; {work(1.5, 1, 'later')}"
-    job_id = await scheduler.submit(
-        cluster.job(f"(bash -c {burner} &); {later}", environment={"PATH": "/usr/bin:/bin"})
-    )
-    await until(lambda: cluster.exists("burnt"))
-    events = record_folder(cluster) / "0.events"
-    samples = events.read_text().count("\nsample ")
-    await until(lambda: events.read_text().count("\nsample ") > samples + 1)
-    await cluster.open_gate()
+    # The orphan rests before it ends, and so does the command before it goes on. So samples see all of its work.
+    burner = shlex.quote(f"{work(1.5, 1, 'orphan')}; sleep 3; touch burnt")
+    later = f"until [[ -e burnt ]]; do sleep 0.5; done; sleep 2; {work(1.5, 1, 'later')}"
+    job = cluster.job(f"(bash -c {burner} &); {later}", environment={"PATH": "/usr/bin:/bin"})
 
-    usage = (await scheduler.wait(job_id)).usage
+    usage = (await scheduler.run(job)).usage
 
     assert usage.cpu_time == pytest.approx((await own_figures(cluster, "orphan", "later"))[0], rel=0.15)
 
@@ -80,8 +73,9 @@ async def test_child_that_ends_with_nobody_waiting_for_it_counts_beside_later_wo
 @pytest.mark.slow
 @pytest.mark.on("gridengine+ssh")
 async def test_job_that_is_killed_outright_has_the_usage_of_its_last_sample(cluster, scheduler):
-    code = "import time; held = b'x' * (120 << 20)\nwhile time.process_time() < 1: pass\ntime.sleep(600)"
-    info = await scheduler.run(cluster.job("python3 -S -c", code, time_reserved=35))
+    code = "import time; held = b'x' * (120 << 20)\nwhile time.process_time() < 2: pass\ntime.sleep(600)"
+    info = await scheduler.run(cluster.job("python3 -S -c", code, time_reserved=24))
 
     assert info.outcome is Outcome.TIMEOUT
-    assert (info.usage.cpu_time, info.usage.peak_memory, info.usage.wall_time) == pytest.approx((1, 128, 35), rel=0.15)
+    assert 1 <= info.usage.cpu_time <= 2.2  # The last second may be missing.
+    assert (info.usage.peak_memory, info.usage.wall_time) == pytest.approx((128, 25), rel=0.15)

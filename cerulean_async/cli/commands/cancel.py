@@ -55,7 +55,7 @@ async def cancel(
             job_ids = await job_selection.resolve(scheduler, ids, keys)
         elif jobs := job_selection.named(await scheduler.list_jobs(active=True, foreign=foreign), names):
             if not yes and sys.stdin and sys.stdin.isatty():
-                await _ask_first(jobs, (await scheduler.describe()).host)
+                await _ask_first(jobs, options.ConnectionOptions.current().url or (await scheduler.describe()).host)
             job_ids = [job.job_id for job in jobs]  # Only these were agreed to, whatever has been submitted since.
         else:
             output.note("No unfinished job has that name." if names else "No jobs are active.")

@@ -27,14 +27,23 @@ def clusters(context: click.Context, as_json: bool) -> None:
     if context.invoked_subcommand:
         return
     saved = SavedClusters.load()
-    entries = [_as_json(saved, name) for name in saved.names]
+    entries, faults = [], []
+    for name in saved.names:
+        try:
+            entries.append(_as_json(saved, name))
+        except InvalidInputError as error:
+            faults.append(error)
     if as_json:
         output.print_json(entries)
     elif entries:
         click.echo(tables.table([_row(entry) for entry in entries], tables.terminal_width()))
         output.note(f"They are saved in {saved.path}")
-    else:
+    elif not faults:
         output.note(f"No cluster is saved in {saved.path}. Add one with: cerulean clusters add NAME URL")
+    for fault in faults[:-1]:
+        output.note(errors.explain(fault))
+    if faults:
+        raise faults[-1]
 
 
 @clusters.command()
@@ -70,6 +79,7 @@ def add(context: click.Context, /, name: str, url: str, as_default: bool, as_jso
     settings = _row(described)["SETTINGS"]
     click.echo(printable(f"Saved {name} in {path}") + (f", with {settings}" if settings else ""))
     click.echo("It is the default." if saved.default == name else f"Use it with: --on {name}")
+    output.note(f"To check that it can also run jobs: cerulean --on {name} doctor")
 
 
 def _entry(url: str, job: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """Cancelling jobs, and withdrawing those that have not started."""
 
+import asyncio
 import collections
 import contextlib
 from collections.abc import Sequence
 
 from cerulean_async.concurrency import Batcher
-from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, RecordError, SetupError
+from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, RecordError, SetupError, UnknownJobError
 from cerulean_async.jobs import JobStatus
 from cerulean_async.schedulers.dialects import WHOLE, JobId, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import Changes, RecordStore, TaskEntry, tasks_by_record
-from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
+from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader, refs_of
 from cerulean_async.terminals import quote
 
 
@@ -38,11 +39,18 @@ class Canceller:
             if not row or row.phase is Phase.ENDED:
                 raise
             observation = Observation(ref.job, row.status, row, in_queue=True)
+        if observation.array:  # Each task's record must show the cancel.
+            await asyncio.gather(*map(self._cancel_task, refs_of(observation.array, self._connection.dialect)))
+            return
         if not _may_be_alive(observation):
             return
         if observation.elsewhere and observation.status is JobStatus.RUNNING:
             raise SetupError(f"the job cannot be cancelled from here: {observation.note}. Connect to that host.")
         await self._cancels.call(observation)
+
+    async def _cancel_task(self, ref: JobRef) -> None:
+        with contextlib.suppress(UnknownJobError):  # It has been forgotten.
+            await self.cancel(ref)
 
     async def cancel_without_record(self, job_ids: Sequence[str]) -> None:
         """Cancel those of the jobs that the queue shows with a tag of ours."""

@@ -1,21 +1,29 @@
 """Holding, releasing and signalling jobs."""
 
+import asyncio
 import collections
 import contextlib
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from cerulean_async.concurrency import Batcher
-from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, JobStateError, RecordError, SetupError
+from cerulean_async.errors import (
+    TRANSIENT_ERRORS,
+    CeruleanError,
+    JobStateError,
+    RecordError,
+    SetupError,
+    UnknownJobError,
+)
 from cerulean_async.jobs import JobStatus
 from cerulean_async.schedulers.dialects import JobId, Phase, Reply
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
-from cerulean_async.schedulers.engine.record import Changes, RecordStore, TaskEntry
-from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
+from cerulean_async.schedulers.engine.record import Changes, Record, RecordStore, TaskEntry
+from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader, refs_of
 from cerulean_async.terminals import quote
 
 _WAKING_SIGNAL = "URG"  # It does no harm to a process that gets it by the way.
@@ -44,6 +52,9 @@ class JobControl:
 
     async def hold(self, ref: JobRef) -> None:
         observation = await self._observe(ref, JobStatus.WAITING)
+        if observation.array:
+            await self._for_tasks(observation, observation.array, JobStatus.WAITING, self.hold)
+            return
         if observation.status is not JobStatus.WAITING:
             raise self._wrong_state(observation, "only a waiting job can be held")
         self._check_gate(observation)
@@ -51,6 +62,10 @@ class JobControl:
 
     async def release(self, ref: JobRef) -> None:
         observation = await self._observe(ref, JobStatus.WAITING)
+        if observation.array:
+            with contextlib.suppress(JobStateError):
+                await self._for_tasks(observation, observation.array, JobStatus.WAITING, self.release)
+            return
         reason = (observation.row and observation.row.reason) or ""
         if observation.status is JobStatus.WAITING and not re.search(self._connection.dialect.site_holds, reason):
             self._check_gate(observation)
@@ -58,6 +73,11 @@ class JobControl:
 
     async def signal(self, ref: JobRef, name: str) -> None:
         observation = await self._observe(ref, JobStatus.RUNNING)
+        if observation.array:
+            await self._for_tasks(
+                observation, observation.array, JobStatus.RUNNING, lambda task: self.signal(task, name)
+            )
+            return
         entry = observation.entry
         has_returned = entry is not None and (entry.events.receipt is not None or entry.events.requeued)
         if observation.status is not JobStatus.RUNNING or has_returned:
@@ -70,6 +90,18 @@ class JobControl:
                 "be asked for one, as it was submitted by other means or by version 0.1"
             )
         await self._signals.call(_Signal(observation.job, name, entry if takes_requests else None))
+
+    async def _for_tasks(
+        self, whole: Observation, array: Record, status: JobStatus, action: Callable[[JobRef], Awaitable[None]]
+    ) -> None:
+        """Act on those tasks of an array whose state allows it. It is an error only if none does."""
+        refs = refs_of(array, self._connection.dialect)
+        errors = [error for error in await asyncio.gather(*map(action, refs), return_exceptions=True) if error]
+        for error in errors:
+            if not isinstance(error, JobStateError | UnknownJobError):
+                raise error
+        if len(errors) == array.header.count:
+            raise JobStateError(f"no task of the array {whole.job.number} is {status.name.lower()}")
 
     async def _observe(self, ref: JobRef, expected: JobStatus) -> Observation:
         """Where the job stands. A listing may be a second old, so any but the expected status is confirmed."""

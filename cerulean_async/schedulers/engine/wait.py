@@ -136,7 +136,7 @@ class Waiter:
                     await self._poll(now)
                     outage_pauses.reset()
             except TRANSIENT_ERRORS as error:
-                log.warning("Still waiting for %d jobs: %s", len(self._watches), error)
+                log.warning("Still waiting for %d jobs: %s", len({watch.ref.job for watch in self._watches}), error)
                 await asyncio.sleep(outage_pauses.next())
             await self._pause()
 

@@ -24,10 +24,15 @@ CASES = {
         (180, 150, 300, 0.6),
     ),
     "killed soon after a sample": (f"{BEGUN}; sample 1095 9500 9000 102400 - 0 0", (90, 100, 100, 0.45)),
-    "killed long after a sample": (f"{BEGUN}; sample 1050 5000 4000 102400 - 0 0", (None, 100, None, None)),
+    "killed after a long rest": (f"{BEGUN}; sample 1050 5000 4000 102400 - 0 0", (40, 100, 100, 0.2)),
+    "killed before samples could keep up": (
+        f"{BEGUN.replace('1000', '1095')}; sample 1096 100 100 102400 - 0 0",
+        (None, 5, None, None),
+    ),
+    "killed with no sample": (BEGUN, (None, 100, None, None)),
     "its shell was killed first": (
         f"{BEGUN}; sample 1050 5000 4000 102400 - 0 0; exit 1100 143 TERM; used 1100 10000 2 0 - 0 0",
-        (None, 100, 100, None),
+        (40, 100, 100, 0.2),
     ),
     "orphans": (f"{BEGUN}; sample 1050 5000 100 0 - 3000 100; {FINISHED}", (180, 100, 200, 0.9)),
     "orphans that may have used much more": (

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import cerulean_async
-from cerulean_async import InvalidInputError, JobStatus, KeyConflictError, Outcome, RemotePath
+from cerulean_async import InvalidInputError, JobStatus, KeyConflictError, Outcome, RemotePath, SubmitRefusedError
 from tests.kit.shims import SUBMIT, Shims
 from tests.kit.waiting import until
 from tests.schedulers.scripts.comparing import Run, differences, on, open_site, side_by_side
@@ -290,3 +290,9 @@ async def test_slurm_takes_brackets_and_pbs_resources_and_a_futile_requeue_gets_
     info = await scheduler.get_info(job_ids[-1])
     assert (info.job_id[-2:], info.memory, info.time_reserved) == ("_4", 300, 120)
     assert "#SBATCH --requeue" in caplog.text
+
+
+@pytest.mark.on(*ROUTES)
+async def test_a_missing_folder_is_refused(cluster, scheduler, tmp_path):
+    with pytest.raises(SubmitRefusedError, match=r"working directory .*/typo is missing"):
+        await scheduler.submit_script(save(tmp_path, "#!/bin/sh\ntrue\n"), working_directory=cluster.folder / "typo")

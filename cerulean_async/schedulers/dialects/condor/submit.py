@@ -55,6 +55,7 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
     _check_gate_holds(submission, pool, pasted)
     # A name with macros that we could not expand is left to HTCondor, unless a field has named the job.
     keeps_name = "$" in pasted.get("batch_name", "") and submission.name == "cerulean"
+    memory = _memory(wanted, pasted)
     opens_files = not wanted.has_several_runs  # Otherwise job.sh does, as HTCondor would empty them for each run.
     ours = {
         "executable": "job.sh",
@@ -67,7 +68,7 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
         "error": render(submission.stderr, _MACROS) if wanted.system_err_file and opens_files else "log",
         "log": "userlog",
         "request_cpus": wanted.cpus_per_node if sets_cpus(wanted) else None,
-        "request_memory": _memory(wanted, pasted),
+        "request_memory": f"{memory}M" if isinstance(memory, int) else memory,  # A site may insist on the unit.
         "request_gpus": wanted.gpus_per_node,
         "require_gpus": wanted.gpu_type and f'regexp("{_pattern(wanted.gpu_type)}", DeviceName, "i")',
         "accounting_group": wanted.account,
@@ -102,13 +103,13 @@ def _check_gate_holds(submission: Submission, pool: CondorPool, pasted: Mapping[
         )
 
 
-def _memory(wanted: ResourceSpec, pasted: Mapping[str, str]) -> str | None:
+def _memory(wanted: ResourceSpec, pasted: Mapping[str, str]) -> int | str | None:
     """Return the megabytes. They are an expression only if the count of CPUs is the caller's."""
     if not wanted.memory_per_cpu:
-        return str(wanted.memory) if wanted.memory else None
+        return wanted.memory
     if "cpus_per_process" in options.fields_in(pasted) and not sets_cpus(wanted):
         return f"RequestCpus * {wanted.memory_per_cpu}"
-    return str(wanted.cpus_per_node * wanted.memory_per_cpu)
+    return wanted.cpus_per_node * wanted.memory_per_cpu
 
 
 def _pattern(text: str) -> str:

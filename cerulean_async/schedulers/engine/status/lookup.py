@@ -124,6 +124,7 @@ class BatchLookup:
             presumed=decision.presumed,
             miss=decision.miss,
             error=decision.error,
+            array=lookup.array,
             accounted_cpu_time=lookup.evidence.accounted_cpu_time,
         )
         if entry and not decision.row and not decision.in_queue:

@@ -56,6 +56,8 @@ class Observation:
     """Set if this check counts towards that absence."""
     error: CeruleanError | None = None
     """Why the scheduler could not say how a job that has left the queue ended."""
+    array: Record | None = None
+    """Set if the id is that of a whole array of ours. `entry` is then `None`."""
     accounted_cpu_time: float | None = None
     """What this check has found in the scheduler's accounts."""
 

@@ -4,16 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import TypeVar
 
+import attrs
+
 from cerulean_async.concurrency import Batcher, cooperatively
-from cerulean_async.errors import CeruleanError, SchedulerUnavailableError
-from cerulean_async.schedulers.dialects import Answer
+from cerulean_async.errors import CeruleanError, SchedulerUnavailableError, UnknownJobError
+from cerulean_async.jobs import JobStatus, Outcome
+from cerulean_async.schedulers.dialects import Answer, JobId
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue
-from cerulean_async.schedulers.engine.record import RecordStore
+from cerulean_async.schedulers.engine.record import Record, RecordStore
 from cerulean_async.schedulers.engine.status import effects, history, rules
 from cerulean_async.schedulers.engine.status.evidence import Decision, RuleSettings
 from cerulean_async.schedulers.engine.status.lookup import BatchLookup, LookupResult
-from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
+from cerulean_async.schedulers.engine.status.observation import JobRef, Observation, refs_of
 from cerulean_async.schedulers.engine.status.records import JobLookup, evidence_from_listing
 
 Caller = TypeVar("Caller")
@@ -100,9 +103,32 @@ class StatusReader:
             results = await batch.run(lookups, fresh=fresh)
             del batch, lookups
             async for (caller, _), result in cooperatively(zip(chunk, results, strict=True)):
-                if result:
+                if isinstance(result, Observation) and result.array and not result.row:
+                    if fresh:
+                        whole = self._by_tasks(result.job, result.array, listing)
+                        yield caller, self._connection.tasks.start(whole, expected=CeruleanError)
+                elif result:
                     yield caller, result
             del results
+
+    async def _by_tasks(self, job: JobId, array: Record, listing: Listing) -> Observation:
+        """Where an array stands that has no live row: as its least finished task does, or else its first failure."""
+        tasks = []
+        async for _, result in self._from_listing(
+            enumerate(refs_of(array, self._connection.dialect)), listing, fresh=True
+        ):
+            found = await result if isinstance(result, asyncio.Future) else result
+            if isinstance(found, Observation):
+                tasks.append(found)
+            elif not isinstance(found, UnknownJobError):  # Otherwise the task has been forgotten.
+                raise found
+        if not tasks:
+            raise UnknownJobError(f"all tasks of the array {job.number} have been forgotten")
+        task = min(tasks, key=_progress)
+        whole = attrs.evolve(job, server=task.job.server)
+        return Observation(
+            whole, task.status, ending=task.ending, presumed=task.presumed, error=task.error, array=array
+        )
 
     def _rule_settings(self) -> RuleSettings:
         dialect = self._connection.dialect
@@ -113,3 +139,8 @@ class StatusReader:
             trusts_receipts=dialect.trusts_receipts,
             accounts_cpu_time=dialect.accounts_cpu_time,
         )
+
+
+def _progress(task: Observation) -> tuple[bool, bool, bool, int]:
+    has_succeeded = task.ending is not None and task.ending.outcome is Outcome.SUCCEEDED
+    return task.status is not JobStatus.RUNNING, task.status is JobStatus.DONE, has_succeeded, task.job.index or 0

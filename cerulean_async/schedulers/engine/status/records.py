@@ -6,10 +6,10 @@ import attrs
 
 from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import CeruleanError, RecordError
-from cerulean_async.jobs import Outcome
+from cerulean_async.jobs import JobStatus, Outcome
 from cerulean_async.schedulers.dialects import Dialect, Phase, Row
 from cerulean_async.schedulers.engine.queue import Listing
-from cerulean_async.schedulers.engine.record import NO_TAG, Miss, RecordStore, TaskAddress, TaskEntry, TaskName
+from cerulean_async.schedulers.engine.record import NO_TAG, Miss, Record, RecordStore, TaskAddress, TaskEntry, TaskName
 from cerulean_async.schedulers.engine.status.evidence import Evidence, RuleSettings
 from cerulean_async.schedulers.engine.status.observation import JobRef, Observation
 
@@ -21,6 +21,8 @@ class JobLookup:
     ref: JobRef
     evidence: Evidence
     answer: Observation | CeruleanError | None = None
+    array: Record | None = None
+    """The record, if the id is that of a whole array."""
 
 
 def evidence_from_listing(listing: Listing, ref: JobRef, settings: RuleSettings, fresh: bool) -> Evidence:
@@ -78,8 +80,12 @@ class RecordReader:
                 evidence.misses = self._unwritten.get(entry.name, entry.misses)
                 evidence.row = evidence.row or self._cancelled_rest(lookup.ref, entry)
                 lookup = self.on_record.setdefault(entry.name, lookup)
-            elif not evidence.row:
-                evidence.row = self._least_finished_task(lookup)
+            else:
+                evidence.row = evidence.row or self._least_finished_task(lookup)
+                if entry and self._is_whole_array(entry.record, lookup.ref):
+                    lookup.array = entry.record
+                    if not (evidence.row and evidence.row.alive):  # Its tasks will tell, in place of the rules.
+                        lookup.answer = Observation(lookup.ref.job, JobStatus.DONE, array=entry.record)
             merged.append(lookup)
         return merged
 
@@ -97,6 +103,13 @@ class RecordReader:
             record.owner = job.number + job.server
         in_range = record.has_job and record.has_task(entry.task) and not entry.events.forgotten
         return in_range and record.job_id(entry.task, self._dialect) == lookup.ref.job
+
+    def _is_whole_array(self, record: Record, ref: JobRef) -> bool:
+        """Whether the caller has named the record's array by its number alone, which no newer job has."""
+        if ref.job.index is not None or ref.tag or not (record.is_array and record.has_job):
+            return False
+        is_newest = self._listing.tags_of(ref.job.number) <= {record.tag}
+        return is_newest and record.first_job_id(self._dialect).number == ref.job.number
 
     def _cancelled_rest(self, ref: JobRef, entry: TaskEntry) -> Row | None:
         if entry.events.started_at or self._listing.flaw_for(ref.job.number):

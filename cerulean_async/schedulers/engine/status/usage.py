@@ -7,6 +7,7 @@ from cerulean_async.jobs import JobUsage
 from cerulean_async.schedulers.engine.record import Events, Run
 
 _COVERED = 0.85  # A figure stands if it covers at least this share of the run.
+_LONG_RUN = 20  # From then on, samples are a twentieth of the time apart at most, and any growth is noted.
 _NOISE = 0.1  # A sample also counts the wrapper's helpers, which nobody waits for.
 
 
@@ -63,7 +64,10 @@ def _peak_memory(runs: Sequence[Run], walls: Sequence[float | None]) -> int | No
 
 
 def _is_covered(run: Run, wall_time: float | None) -> bool:
-    return bool(run.last_sample and wall_time and run.last_sample.wall_time >= _COVERED * wall_time)
+    """Whether the last sample on record can stand for the whole run."""
+    if not run.last_sample or not wall_time:
+        return False
+    return wall_time >= _LONG_RUN or run.last_sample.wall_time >= _COVERED * wall_time
 
 
 def _total(values: Iterable[float | None]) -> float | None:

@@ -69,7 +69,13 @@ class DependencyResolver:
         return unfinished
 
     async def _observe_parents(self, job_ids: Sequence[str]) -> list[Observation]:
-        refs = [JobRef(self._connection.dialect.parse_id(job_id, "after")) for job_id in job_ids]
+        """An array's own id stands for all of its tasks."""
+        dialect = self._connection.dialect
+        named = await self._observe([JobRef(dialect.parse_id(job_id, "after")) for job_id in job_ids])
+        tasks = await self._observe([ref for each in named if each.array for ref in refs_of(each.array, dialect)])
+        return [*(each for each in named if not each.array), *tasks]
+
+    async def _observe(self, refs: Sequence[JobRef]) -> list[Observation]:
         if len(refs) <= _MANY_PARENTS:
             return await asyncio.gather(*map(self._status.observe, refs))
         parents = []

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import attrs
 
 from cerulean_async.files.refresh import refresh_script
-from cerulean_async.jobs import JobSpec
+from cerulean_async.jobs import JobSpec, ScriptSpec
 from cerulean_async.jobs.environments import BATCH_ENVIRONMENTS
 from cerulean_async.schedulers.dialects import Dialect, Placeholder, fill, render, used_in
 from cerulean_async.schedulers.engine.connection import ClusterFacts
@@ -129,6 +129,18 @@ def prepare_system_files(spec: JobSpec, files: SystemFiles, facts: ClusterFacts)
         if not used_in(path) and not (spec.resources.append_output or spec.script):
             lines.append(f"[[ ! -f {quote(path)} ]] || true >{quote(path)}\n")
     return "".join(lines)
+
+
+def submit_script(script: ScriptSpec, command: str, facts: ClusterFacts) -> str:
+    """Return bash that runs a batch script's submit command, if the folder is there in which it would be typed.
+
+    The script is made executable, as it may start itself again, as in `srun "$0"`.
+    """
+    folder = facts.absolute(script.source.working_directory or "~")
+    refuse = f"echo {quote(f'the working directory {folder} is missing')} >&2; false"
+    return (
+        f"{refresh_script([folder])}if [[ -d {quote(folder)} ]]; then\nchmod u+x script\n{command}\nelse {refuse}; fi"
+    )
 
 
 def task_lines(

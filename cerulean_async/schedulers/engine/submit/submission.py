@@ -131,9 +131,8 @@ class SubmissionBuilder:
         # If the client runs inside a job, a batch job must not inherit its allocation. A Direct job must keep to it.
         if self._dialect.is_batch_system:
             command = job_script.forget_allocation() + command
-        if spec.script:  # A script may start itself again, as in `srun "$0"`.
-            command = f"chmod u+x script\n{command}"
-        return job_script.prepare_system_files(spec, self._system_files, self._facts) + command
+        command = job_script.prepare_system_files(spec, self._system_files, self._facts) + command
+        return job_script.submit_script(spec.script, command, self._facts) if spec.script else command
 
     def _folder(self, tag: str) -> str:
         return f"{self._facts.root}/jobs/{tag}"

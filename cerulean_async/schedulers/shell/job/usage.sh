@@ -132,19 +132,24 @@ cr_note_usage() {
     cr_append "$cr_events" "$kind $cr_now $cr_wall ${cr_cpu:--} $cr_peak $cr_spread $cr_orphaned $cr_doubt" 2>/dev/null
 }
 
-# Takes a sample, and notes it if it tells enough that is new. A week's run thus writes about 200 lines.
+# cr_has_grown NOW BEFORE LEAST succeeds if a figure has grown by a twentieth, and by at least LEAST.
+cr_has_grown() {
+    local now=$1 before=$2 least=$3
+    ((now - before >= least && now - before >= before / 20))
+}
+
+# Takes a sample, and notes it if a figure has grown. So an idle job writes nothing, and a busy week about 250 lines.
 cr_sample_and_note() {
-    local spread=$cr_spread orphaned=$cr_orphaned
+    local spread=$cr_spread
     cr_read_wall
-    local is_due=$((cr_wall >= ${cr_noted_wall:=0} * 21 / 20 && cr_wall >= cr_noted_wall + 200))
     # Processes can stop sharing pages without growing, so those are counted afresh now and then.
-    ((!is_due)) || cr_counted=0
+    if cr_has_grown "$cr_wall" "${cr_recounted_at:=0}" 200; then cr_counted=0 cr_recounted_at=$cr_wall; fi
     [[ $cr_cpu ]] && cr_sample || return
-    local is_news=$((cr_peak > ${cr_noted_peak:=0} * 21 / 20 || cr_orphaned > orphaned * 21 / 20))
-    if ((is_due || is_news)) || [[ $cr_spread != "$spread" ]]; then
-        cr_note_usage sample
-        cr_noted_wall=$cr_wall cr_noted_peak=$cr_peak
-    fi
+    cr_has_grown "$cr_cpu" "${cr_noted_cpu:=0}" 100 || cr_has_grown "$cr_peak" "${cr_noted_peak:=0}" 8192 ||
+        cr_has_grown "$cr_orphaned" "${cr_noted_orphaned:=0}" 10 || [[ $cr_spread != "$spread" ]] || return
+    cr_noted_cpu=$cr_cpu cr_noted_peak=$cr_peak cr_noted_orphaned=$cr_orphaned
+    # The command may have ended during the sample, and a client may have read its figures already.
+    [[ $(<"$cr_events") == *$'\nused '* ]] || cr_note_usage sample
 }
 
 # Takes the figures of a command that has just ended. What it has left running is not in the kernel's sum yet.
