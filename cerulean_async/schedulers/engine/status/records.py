@@ -106,7 +106,7 @@ class RecordReader:
 
     def _is_whole_array(self, record: Record, ref: JobRef) -> bool:
         """Whether the caller has named the record's array by its number alone, which no newer job has."""
-        if ref.job.index is not None or ref.tag or not (record.is_array and record.has_job):
+        if ref.job.index is not None or ref.tag not in (None, record.tag) or not (record.is_array and record.has_job):
             return False
         is_newest = self._listing.tags_of(ref.job.number) <= {record.tag}
         return is_newest and record.first_job_id(self._dialect).number == ref.job.number
