@@ -140,10 +140,12 @@ def snapshot(description: object) -> JobSpec:
     fields: dict[str, Any] = {}
     for field, check in _CHECKS.items():
         value = getattr(description, field)
+        if value is None or (type(value) is type(unset := getattr(_UNSET, field)) and value == unset):
+            continue
         if isinstance(value, Iterator):  # It is replaced by a list, or a second submit would find it used up.
             value = list(value)
             setattr(description, field, value)
-        checked = None if value is None else check(value, field)
+        checked = check(value, field)
         if checked:  # An empty value, 0 and False all count as unset.
             fields[field] = Fallback(checked) if isinstance(value, Fallback) else checked
     if "command" not in fields:
@@ -342,4 +344,5 @@ _CHECKS: dict[str, Callable[[object, str], Any]] = {
     "notify_email": _matching(r"\w[\w.%+'=-]*(@[\w.-]+)?", "a mail address"),
     "extra_scheduler_options": _lines,
 }
+_UNSET = JobDescription()
 _RESOURCE_FIELDS = frozenset(attrs.fields_dict(ResourceSpec))

@@ -32,7 +32,7 @@ def resolve(
     if defaults and not spec.unexpanded:
         spec = _with_resources(spec, _applicable(defaults, spec, dialect))
     if not spec.unexpanded:
-        check_combinations(spec.resources, dialect.time_limit(spec.resources))
+        check_combinations(spec.resources, spec.resources.warn_before and dialect.time_limit(spec.resources))
     dialect.check(spec)
     if warnings := _about_directives(written):
         spec = attrs.evolve(spec, warnings=(*spec.warnings, *warnings))
