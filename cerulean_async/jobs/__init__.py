@@ -4,20 +4,16 @@ A caller writes a `JobDescription`, a submit freezes it into a `JobSpec`, and a 
 """
 
 from cerulean_async.jobs.description import Fallback, JobDescription, StrPath
+from cerulean_async.jobs.fields import DEFAULT_FIELDS, MAX_LIST_SIZE, check_arguments, check_defaults, check_passable
 from cerulean_async.jobs.hostlist import expand_hostlist
 from cerulean_async.jobs.info import JobInfo, JobStatus, JobUsage, Outcome
 from cerulean_async.jobs.queues import QueueInfo
 from cerulean_async.jobs.script import BatchScript, ScriptSpec
 from cerulean_async.jobs.spec import (
-    DEFAULT_FIELDS,
     DEFAULT_MAX_REQUEUES,
-    MAX_LIST_SIZE,
     JobSpec,
     ResourceSpec,
-    check_arguments,
     check_combinations,
-    check_defaults,
-    check_passable,
     fingerprint,
     snapshot,
 )

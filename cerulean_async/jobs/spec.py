@@ -1,37 +1,20 @@
-"""Checks a `JobDescription`, field by field and as a whole, and freezes it into the `JobSpec` that is submitted."""
+"""Checks a `JobDescription` as a whole, and freezes it into the `JobSpec` that is submitted."""
 
 import hashlib
 import json
-import math
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.jobs import checks, units
-from cerulean_async.jobs.code import check_takes_arguments, code, shell_command
+from cerulean_async.jobs.code import check_takes_arguments
 from cerulean_async.jobs.description import Fallback, JobDescription
+from cerulean_async.jobs.fields import CHECKS, check_command_line_sizes
 from cerulean_async.jobs.script import ScriptSpec
 
-MAX_LIST_SIZE = 127 * 1024
-"""The most bytes in a list of names that a scheduler gets as one argument. It leaves room for the option's name."""
-
 DEFAULT_MAX_REQUEUES = 100
-DEFAULT_FIELDS = (
-    "queue_name", "account", "time_reserved", "num_nodes", "mpi_processes_per_node", "cpus_per_process",
-    "gpus_per_node", "gpu_type", "memory", "memory_per_cpu", "include_nodes", "exclude_nodes", "notify_email",
-    "extra_scheduler_options",
-)  # fmt: skip
-"""The fields for which a scheduler can have defaults."""
-
 _MAX_DESCRIPTION_SIZE = 2**20
-# A word is one argument or one variable. Linux passes a program at most 128 KiB in each, and by default 2 MiB in all,
-# of which 64 KiB are left here for the login environment. Each word also costs a pointer and a NUL.
-_MAX_WORD_SIZE = 2**17 - 1
-_MAX_SIZE_OF_ALL_WORDS = 2**21 - 2**16
-_WORD_OVERHEAD = 9
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -138,7 +121,7 @@ def snapshot(description: object) -> JobSpec:
     if not isinstance(description, JobDescription):
         raise WrongTypeError("description", "a JobDescription", description)
     fields: dict[str, Any] = {}
-    for field, check in _CHECKS.items():
+    for field, check in CHECKS.items():
         value = getattr(description, field)
         if value is None or (type(value) is type(unset := getattr(_UNSET, field)) and value == unset):
             continue
@@ -156,7 +139,7 @@ def snapshot(description: object) -> JobSpec:
     if size > _MAX_DESCRIPTION_SIZE:
         largest = max(fields, key=lambda field: _character_count(fields[field]))
         raise InvalidInputError(largest, "makes the description larger than 1 MiB; upload the data as a file")
-    _check_command_line_sizes(fields)
+    check_command_line_sizes(fields)
     resources = ResourceSpec(**{field: value for field, value in fields.items() if field in _RESOURCE_FIELDS})
     if both := set(resources.include_nodes) & set(resources.exclude_nodes):
         raise InvalidInputError("exclude_nodes", f"{min(both)} is in include_nodes too")
@@ -182,19 +165,6 @@ def check_combinations(resources: ResourceSpec, time_limit: int | None) -> None:
         raise InvalidInputError("warn_before", problem)
 
 
-def check_defaults(defaults: object, field: str) -> dict[str, Any]:
-    """Check a scheduler's defaults for the resources of its jobs. An error's field is as in `job_defaults.memory`."""
-    if not isinstance(defaults, Mapping):
-        raise WrongTypeError(field, "a dict", defaults)
-    for name in defaults:
-        if name not in DEFAULT_FIELDS:
-            raise InvalidInputError(f"{field}.{name}", f"is none of the resources: {', '.join(DEFAULT_FIELDS)}")
-    checked = {name: _CHECKS[name](value, f"{field}.{name}") for name, value in defaults.items() if value is not None}
-    if "memory" in checked and "memory_per_cpu" in checked:
-        raise InvalidInputError(f"{field}.memory_per_cpu", "cannot be set beside memory")
-    return {name: value for name, value in checked.items() if value}
-
-
 def fingerprint(specs: Iterable[JobSpec]) -> str:
     """Return the digest to which a key is bound. Records hold it, so the way it is made must never change."""
     digest = hashlib.sha256()
@@ -211,138 +181,5 @@ def _character_count(value: object) -> int:
     return len(value) if isinstance(value, str) else 0
 
 
-def _check_command_line_sizes(fields: Mapping[str, Any]) -> None:
-    """Refuse what would only fail later, with "Argument list too long"."""
-    variables = [f"{name}={value}" for name, value in fields.get("environment", {}).items()]
-    words = {"arguments": fields.get("arguments", ()), "environment": variables}
-    sizes = {field: _encoded_size("".join(each)) + _WORD_OVERHEAD * len(each) for field, each in words.items()}
-    if sum(sizes.values()) > _MAX_SIZE_OF_ALL_WORDS:
-        largest = max(sizes, key=sizes.__getitem__)
-        raise InvalidInputError(
-            largest,
-            f"{len(words[largest]):,} are more than fit in the 2 MiB that a program can be given; upload a file",
-        )
-    for field in ("include_nodes", "exclude_nodes"):
-        if _encoded_size(",".join(fields.get(field, ()))) > MAX_LIST_SIZE:
-            raise InvalidInputError(field, f"is longer than the {MAX_LIST_SIZE // 1024} KiB that a scheduler is given")
-
-
-def _encoded_size(text: str) -> int:
-    return len(text.encode(errors="surrogateescape"))
-
-
-def _refuse_set(value: object, field: str) -> object:
-    if isinstance(value, set | frozenset):
-        raise InvalidInputError(field, "is a set, whose order changes from run to run; give a list")
-    return value
-
-
-def check_passable(word: str, field: str) -> None:
-    """Refuse an argument or a variable that is too long to be passed to a program."""
-    if _encoded_size(word) > _MAX_WORD_SIZE:
-        raise InvalidInputError(field, "is longer than the 128 KiB that a program can be given; upload it as a file")
-
-
-def check_arguments(arguments: tuple[str, ...]) -> None:
-    """Refuse more or longer arguments than a program can be given."""
-    _check_command_line_sizes({"arguments": _arguments(arguments, "arguments")})
-
-
-def _arguments(value: object, field: str) -> tuple[str, ...]:
-    arguments = checks.words(_refuse_set(value, field), field)
-    for position, argument in enumerate(arguments):
-        check_passable(argument, f"{field}[{position}]")
-    return arguments
-
-
-def _environment(value: object, field: str) -> dict[str, str]:
-    if not isinstance(value, Mapping):
-        raise WrongTypeError(field, "a dict", value)
-    variables = {}
-    for name, content in value.items():
-        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            shown = re.sub("(?s)=.+", "=...", name) if isinstance(name, str) else name  # The value may be a secret.
-            raise InvalidInputError(field, f"{shown!r} is not a valid variable name")
-        variables[name] = checks.word(content, f"{field}[{name!r}]")
-        check_passable(f"{name}={variables[name]}", f"{field}[{name!r}]")
-    return variables
-
-
-def _lines(value: object, field: str) -> str:
-    """Accept code as one string, or as a list of lines."""
-    lines = [value] if isinstance(value, str) else checks.items(_refuse_set(value, field), field)
-    return code("\n".join(checks.text(line, field) for line in lines), field).strip()
-
-
-def _matching(pattern: str, kind: str) -> Callable[[object, str], str]:
-    """Return a check of a name. A scheduler parses names again, so `pattern` must allow nothing special to any."""
-
-    def check(value: object, field: str) -> str:
-        name = checks.text(value, field)
-        if not re.fullmatch(pattern, name) or len(name) > 255:
-            raise InvalidInputError(field, f"{name[:80]!r} is not {kind}")
-        return name
-
-    return check
-
-
-def _list_of(check: Callable[[object, str], str]) -> Callable[[object, str], tuple[str, ...]]:
-    """Return a check of a list, which drops repeated items."""
-
-    def check_each(value: object, field: str) -> tuple[str, ...]:
-        names = dict.fromkeys(check(item, field) for item in checks.items(value, field))
-        # A set has another order in the next process, where the same key must still fit, so it is sorted.
-        return tuple(sorted(names) if isinstance(value, set | frozenset) else names)
-
-    return check_each
-
-
-def _whole_seconds(value: object, field: str) -> int:
-    return math.ceil(units.seconds(value, field))
-
-
-def _exit_codes(value: object, field: str) -> tuple[int, ...]:
-    """Accept codes that a command can choose. Those above 128 stand for the signal that ended it."""
-    codes = sorted({checks.count(code, field) for code in checks.items(value, field)})
-    if codes and codes[-1] > 128:
-        raise InvalidInputError(field, f"{codes[-1]} cannot be told from a death by a signal; use a code up to 128")
-    return tuple(codes)
-
-
-# The check of each field of `JobDescription`.
-_CHECKS: dict[str, Callable[[object, str], Any]] = {
-    "name": checks.text,
-    "command": shell_command,
-    "arguments": _arguments,
-    "environment": _environment,
-    "working_directory": checks.path,
-    "setup": _lines,
-    "stdin_file": checks.path,
-    "stdout_file": checks.path,
-    "stderr_file": checks.path,
-    "system_out_file": checks.path,
-    "system_err_file": checks.path,
-    "queue_name": _matching(r"[\w*@][\w.,@*+-]*", "a queue's name"),
-    "account": _matching(r"\w[\w.:/@+-]*", "an account's name"),
-    "time_reserved": _whole_seconds,
-    "num_nodes": checks.count,
-    "mpi_processes_per_node": checks.count,
-    "cpus_per_process": checks.count,
-    "gpus_per_node": lambda value, field: checks.count(value, field, least=0),
-    "gpu_type": _matching(r"\w[\w.+-]*( [\w.+-]+)*", "a model of GPU"),
-    "memory": units.megabytes,
-    "memory_per_cpu": units.megabytes,
-    "launcher": _matching("mpirun|srun", '"mpirun" or "srun"'),
-    "include_nodes": _list_of(_matching(r"\w[\w.-]*", "a host's name")),
-    "exclude_nodes": _list_of(_matching(r"\w[\w.-]*", "a host's name")),
-    "after": _list_of(checks.filled),
-    "rerunnable": checks.flag,
-    "hold": checks.flag,
-    "warn_before": _whole_seconds,
-    "requeue_on": _exit_codes,
-    "max_requeues": checks.count,
-    "notify_email": _matching(r"\w[\w.%+'=-]*(@[\w.-]+)?", "a mail address"),
-    "extra_scheduler_options": _lines,
-}
 _UNSET = JobDescription()
 _RESOURCE_FIELDS = frozenset(attrs.fields_dict(ResourceSpec))

@@ -37,7 +37,8 @@ cr_begin_measuring() {
 # cr_sample looks at the job's processes, and updates the figures. It fails if a busy one ends meanwhile, as that could
 # count twice.
 # Pages that processes share must count once. That takes the kernel some time, so it is done only when their resident
-# sizes have grown beyond $cr_counted.
+# sizes have grown beyond $cr_counted. A child with just its parent's sizes is left out, as after vfork it has the very
+# same memory.
 cr_sample() {
     local found cpu memory spread lost busy
     found=$(exec awk -v wrapper=$$ -v group="${cr_child:-$$}" -v monitor="${cr_monitor-}" -v counted="$cr_counted" \
@@ -47,7 +48,7 @@ cr_sample() {
                 pid = substr(line, 1, RSTART - 2)
                 name[pid] = substr(line, RSTART + 1, RLENGTH - 3)
                 split(substr(line, RSTART + RLENGTH), word, " ")
-                state[pid] = word[1]; parent[pid] = word[2]; leader[pid] = word[3]
+                state[pid] = word[1]; parent[pid] = word[2]; leader[pid] = word[3]; pages[pid] = word[21] " " word[22]
                 own[pid] = pid == wrapper ? 0 : word[12] + word[13]; reaped[pid] = word[14] + word[15]
             }
             close(file)
@@ -98,7 +99,7 @@ cr_sample() {
                 cpu += own[pid] + reaped[pid]
                 now = now sprintf("%s:%.0f:%.0f:%s,", pid, own[pid], reaped[pid], state[pid])
                 if (name[pid] ~ /^(srun|pbsdsh|qrsh|docker)$/) has_starter = 1
-                if (state[pid] == "Z") continue
+                if (state[pid] == "Z" || (pid != wrapper && pages[pid] == pages[parent[pid]])) continue
                 read_sizes("/proc/" pid "/status")
                 total += resident[pid] = size["VmRSS:"]
                 if (memory < size["VmHWM:"]) memory = size["VmHWM:"]
