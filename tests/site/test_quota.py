@@ -3,6 +3,8 @@
 import pytest
 
 from cerulean_async import Outcome, RecordError
+from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
+from cerulean_async.schedulers.engine.submit.job_script import job_script
 from tests.kit.site import HOMES
 from tests.kit.watching import left_the_queue
 
@@ -26,7 +28,8 @@ async def full(site):
 async def test_submit_that_runs_out_of_room_at_any_point_leaves_its_key_usable(full):
     cluster, leave = full
     scheduler, errors = cluster.connect(), []
-    for pages in (0, *range(3, 10)):  # The first few all go to job.sh.
+    least = len(job_script(Slurm())) // 4096  # So many pages all go to job.sh.
+    for pages in (0, *range(least, least + 7)):
         job, key, job_id = cluster.job("true", name=f"job{pages}", **HOLD), f"key{pages}", None
         await leave(pages)
         try:
