@@ -14,6 +14,7 @@ import pytest
 
 from cerulean_async import ConnectionLostError, LocalTerminal, OpenSshTerminal, SetupError, SshTerminal
 from cerulean_async.terminals.forwarding import check
+from cerulean_async.terminals.remote.master_tunnel import MasterTunnel
 from tests.kit import testbed
 from tests.kit.cancelling import Call, both_ways
 from tests.kit.processes import holdings
@@ -119,6 +120,27 @@ async def test_the_port_survives_a_cut_and_an_outage_with_one_login_for_all_clie
         assert await asyncio.gather(*(ask(port) for _ in range(10))) == [b"hello"] * 10
         await terminal.run("true")
         assert relay.connections == 2
+
+
+async def test_a_client_that_arrives_as_the_master_dies_is_served_by_the_next_login(sshd, server, monkeypatch):
+    connect, connections = MasterTunnel._connect, []
+
+    async def noting(*arguments):
+        await connect(*arguments)
+        connections.append(arguments)
+
+    async with (
+        users_master(sshd) as master,
+        server.serving(),
+        OpenSshTerminal(sshd.alias, ssh_config=sshd.ssh_config) as terminal,
+        terminal.forward(server.port) as port,
+    ):
+        monkeypatch.setattr(MasterTunnel, "_connect", noting)
+        master.send_signal(signal.SIGSTOP)
+        answer = asyncio.ensure_future(ask(port))
+        await until(lambda: connections)
+        master.kill()
+        assert await answer == b"hello"
 
 
 async def test_the_users_master_is_left_as_it_was_with_its_own_forward(sshd, server, temporary):

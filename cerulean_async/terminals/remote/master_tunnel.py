@@ -48,7 +48,7 @@ class Master(Protocol):
 
 
 class MasterTunnel(Tunnel):
-    """Connections through a ControlMaster, at no more cost than that of a local socket."""
+    """Connections through a ControlMaster, at no more cost than that of two local sockets."""
 
     def __init__(self, master: Master, where: str, host: str, port: int) -> None:
         super().__init__(host, port)
@@ -91,17 +91,29 @@ class MasterTunnel(Tunnel):
         connection = socket.socket(socket.AF_UNIX)
         try:
             connection.setblocking(False)
-            await self._connect(connection)
+            await self._connect(connection, self._path)
+            await self._confirm_master()
             return Streams.of(*await asyncio.open_unix_connection(sock=connection))
         except BaseException:
             connection.close()
             raise
 
-    async def _connect(self, connection: socket.socket) -> None:
+    async def _confirm_master(self) -> None:
+        """Wait for the master's greeting. One that is exiting still takes connections, but greets and serves none."""
+        with socket.socket(socket.AF_UNIX) as control:
+            control.setblocking(False)
+            await self._connect(control, self._master.socket.replace("%%", "%"))
+            with contextlib.suppress(ConnectionError):
+                if await asyncio.get_running_loop().sock_recv(control, 1024):
+                    return
+        await self._master.is_running()
+        raise self._lost()
+
+    async def _connect(self, connection: socket.socket, path: str) -> None:
         """asyncio would take a full backlog for a connection that is under way, and return an unconnected socket."""
         while True:
             try:
-                return connection.connect(self._path)
+                return connection.connect(path)
             except BlockingIOError:
                 await asyncio.sleep(_PAUSE_WHILE_BACKLOG_IS_FULL)
             except OSError:
