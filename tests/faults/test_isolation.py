@@ -73,7 +73,9 @@ async def test_reader_of_the_record_that_is_killed_is_ridden_out(cluster, monkey
     shims.restore("awk")
     scheduler = cluster.connect()
     job_id = await start_gated(cluster, scheduler, then="exit 3")
-    shims.replace("awk", '[[ $* != *getline* ]] || ! mkdir "$here/killed" 2>/dev/null || kill -KILL $$; real "$@"')
+    # The job runs awk too, to measure its usage. Only the reader's program has this function.
+    is_reader = "[[ $* == *show_labels* ]]"
+    shims.replace("awk", f'{is_reader} && mkdir "$here/killed" 2>/dev/null && kill -KILL $$; real "$@"')
 
     await cluster.open_gate()
     await left_the_queue(cluster, job_id)
