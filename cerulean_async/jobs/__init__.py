@@ -3,6 +3,7 @@
 A caller writes a `JobDescription`, a submit freezes it into a `JobSpec`, and a `JobInfo` says how the job stands.
 """
 
+from cerulean_async.jobs.defaults import with_defaults
 from cerulean_async.jobs.description import Fallback, JobDescription, StrPath
 from cerulean_async.jobs.fields import DEFAULT_FIELDS, MAX_LIST_SIZE, check_arguments, check_defaults, check_passable
 from cerulean_async.jobs.hostlist import expand_hostlist
@@ -41,4 +42,5 @@ __all__ = [
     "expand_hostlist",
     "fingerprint",
     "snapshot",
+    "with_defaults",
 ]

@@ -25,6 +25,7 @@ from cerulean_async.jobs import (
     check_combinations,
     fingerprint,
     snapshot,
+    with_defaults,
 )
 from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Settings
 from cerulean_async.terminals import CommandResult, Terminal
@@ -119,7 +120,7 @@ class FakeBackend(Backend):
             )
 
     def check(self, description: JobDescription) -> JobSpec:
-        spec = self._with_defaults(snapshot(description))
+        spec = with_defaults(snapshot(description), self.settings.job_defaults)
         # Native options are not read, and may hold a time limit of any length.
         unread_limit = sys.maxsize if spec.resources.extra_scheduler_options else None
         check_combinations(spec.resources, spec.resources.time_reserved or unread_limit)
@@ -129,12 +130,6 @@ class FakeBackend(Backend):
         fields = {name: getattr(description, name) for name in attrs.fields_dict(JobDescription)}
         fields |= {name: copy.copy(value) for name, value in fields.items() if isinstance(value, list | dict | set)}
         return _DescribedSpec(**attrs.asdict(spec, recurse=False), description=JobDescription(**fields))
-
-    def _with_defaults(self, spec: JobSpec) -> JobSpec:
-        """A default for `gpu_type` is left out. Nothing would show it, and it would be refused with no GPU."""
-        taken = {*spec.set_fields, "gpu_type", *(["memory"] if spec.resources.memory_per_cpu else [])}
-        defaults = {field: value for field, value in self.settings.job_defaults.items() if field not in taken}
-        return attrs.evolve(spec, resources=attrs.evolve(spec.resources, **defaults))
 
     async def submit(self, spec: JobSpec, key: str | None) -> str:
         return (await self.submit_many([spec], key, None))[0]
@@ -153,7 +148,8 @@ class FakeBackend(Backend):
         description = JobDescription(
             name=name, command=script.text, arguments=list(script.arguments), working_directory=script.working_directory
         )
-        return self._submit([Request(self._with_defaults(spec), description)], key, fingerprint([spec]), None)
+        request = Request(with_defaults(spec, self.settings.job_defaults), description)
+        return self._submit([request], key, fingerprint([spec]), None)
 
     def _submit(self, requests: list[Request], key: str | None, digest: str, max_running: int | None) -> list[str]:
         """It never awaits, so a cancelled call has either made no job or returned its id."""

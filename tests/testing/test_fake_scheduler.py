@@ -84,6 +84,10 @@ async def test_a_field_that_needs_another_may_get_it_from_the_defaults_or_the_op
     site = FakeScheduler(job_defaults={"time_reserved": 600, "queue_name": "short", "gpu_type": "a100"})
     info = await site.get_info(await site.submit(job(warn_before=60, queue_name="long")))
     assert (info.time_reserved, info.queue_name) == (600, "long")
+    with_gpus = FakeScheduler(job_defaults={"gpus_per_node": 4})
+    await with_gpus.submit(job(gpu_type="a100"))
+    with pytest.raises(InvalidInputError, match="gpu_type"):
+        await with_gpus.submit(job(gpu_type="a100", gpus_per_node=0))
 
 
 async def test_jobs_with_equal_resources_share_an_array_and_keep_their_order(fake):

@@ -6,12 +6,10 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.jobs import JobSpec, check_combinations
+from cerulean_async.jobs import JobSpec, check_combinations, with_defaults
 from cerulean_async.schedulers.dialects.base import Dialect
 from cerulean_async.schedulers.dialects.options.directives import FIELD, prefix_of
 
-# A job that sets one field of a group takes no default for the others.
-_GROUPS = ({"memory", "memory_per_cpu"}, {"include_nodes", "exclude_nodes"})
 _COMMENT = re.compile(r"^[ \t]*(#.*)", re.MULTILINE)
 
 
@@ -24,32 +22,19 @@ def resolve(
     """
     spec = written
     if FIELD in defaults and not (spec.resources.extra_scheduler_options or spec.script):
-        spec = _with_resources(spec, {FIELD: defaults[FIELD]})
+        spec = attrs.evolve(spec, resources=attrs.evolve(spec.resources, extra_scheduler_options=defaults[FIELD]))
     if spec.script:
         spec = dialect.interpret_script(spec, tuple(words or ()))
     else:
         spec = dialect.interpret(spec) if words is None else dialect.interpret_words(spec, tuple(words))
     if defaults and not spec.unexpanded:
-        spec = _with_resources(spec, _applicable(defaults, spec, dialect))
+        spec = with_defaults(spec, defaults, [FIELD, *dialect.fields_in_options(spec.resources)])
     if not spec.unexpanded:
         check_combinations(spec.resources, spec.resources.warn_before and dialect.time_limit(spec.resources))
     dialect.check(spec)
     if warnings := _about_directives(written):
         spec = attrs.evolve(spec, warnings=(*spec.warnings, *warnings))
     return spec if spec is written else attrs.evolve(spec, written=written)
-
-
-def _applicable(defaults: Mapping[str, Any], spec: JobSpec, dialect: Dialect) -> dict[str, Any]:
-    taken = {FIELD, *spec.set_fields, *spec.declined, *dialect.fields_in_options(spec.resources)}
-    taken |= {field for group in _GROUPS if group & taken for field in group}
-    applicable = {field: value for field, value in defaults.items() if field not in taken}
-    if not (spec.resources.gpus_per_node or "gpus_per_node" in applicable):
-        applicable.pop("gpu_type", None)
-    return applicable
-
-
-def _with_resources(spec: JobSpec, values: Mapping[str, Any]) -> JobSpec:
-    return attrs.evolve(spec, resources=attrs.evolve(spec.resources, **values))
 
 
 def _about_directives(spec: JobSpec) -> tuple[str, ...]:
