@@ -4,11 +4,11 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
-from cerulean_async.cli.output import one_line, wrapped
+from cerulean_async.cli.output import note, one_line, wrapped
 from cerulean_async.errors import (
     CeruleanError,
     Hint,
@@ -41,6 +41,14 @@ class CommandError(click.ClickException):
     def __init__(self, message: object, exit_code: int = WORK_FAILED) -> None:
         super().__init__(wrapped(one_line(message), len("Error: "), sys.stderr))
         self.exit_code = exit_code  # type: ignore[misc]
+
+
+def report_and_raise(failures: Sequence[BaseException]) -> None:
+    """Print all errors but the last, and raise that one, so that it decides the exit code."""
+    for error in failures[:-1]:
+        note(explain(error))
+    if failures:
+        raise failures[-1]
 
 
 @contextlib.contextmanager

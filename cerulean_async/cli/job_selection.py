@@ -78,11 +78,7 @@ async def for_each(
         report(results)
     # An outage gives every job the same error, which is shown once.
     failures = {str(answer): answer for answer in answers.values() if isinstance(answer, BaseException)}
-    if failures:
-        *others, last = failures.values()
-        for error in others:
-            output.note(errors.explain(error))
-        raise last
+    errors.report_and_raise(list(failures.values()))
 
 
 async def change_each(

@@ -40,10 +40,7 @@ def clusters(context: click.Context, as_json: bool) -> None:
         output.note(f"They are saved in {saved.path}")
     elif not faults:
         output.note(f"No cluster is saved in {saved.path}. Add one with: cerulean clusters add NAME URL")
-    for fault in faults[:-1]:
-        output.note(errors.explain(fault))
-    if faults:
-        raise faults[-1]
+    errors.report_and_raise(faults)
 
 
 @clusters.command()

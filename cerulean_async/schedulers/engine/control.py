@@ -79,8 +79,7 @@ class JobControl:
             )
             return
         entry = observation.entry
-        has_returned = entry is not None and (entry.events.receipt is not None or entry.events.requeued)
-        if observation.status is not JobStatus.RUNNING or has_returned:
+        if observation.status is not JobStatus.RUNNING or (entry and entry.events.has_returned):
             raise self._wrong_state(observation, "only a running job can be sent a signal")
         takes_requests = entry is not None and entry.record.version > 1
         dialect = self._connection.dialect
@@ -115,8 +114,7 @@ class JobControl:
 
     def _wrong_state(self, observation: Observation, rule: str) -> JobStateError:
         state = {JobStatus.WAITING: "is waiting", JobStatus.RUNNING: "is running"}.get(observation.status, "has ended")
-        events = observation.entry and observation.entry.events
-        if observation.status is JobStatus.RUNNING and events and (events.receipt or events.requeued):
+        if observation.status is JobStatus.RUNNING and observation.entry and observation.entry.events.has_returned:
             state = "is being wound up"
         return JobStateError(f"job {self._connection.dialect.format_id(observation.job)} {state}, and {rule}")
 

@@ -128,6 +128,11 @@ class Events:
     damaged: bool = False
 
     @property
+    def has_returned(self) -> bool:
+        """Whether the last run's command has returned, to end the job or to ask for another leg."""
+        return self.receipt is not None or self.requeued
+
+    @property
     def ended_by_removal(self) -> bool:
         """Whether the scheduler took a cancel, and nothing shows that the command had returned by itself."""
         return self.removed and not self.returned_before_cancel and not (self.receipt and self.receipt.clean)

@@ -243,7 +243,7 @@ def _presumed(events: Events, receipt: Receipt | None, report: Row | None) -> _C
         return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _from_exit_code(events, receipt)
     if report and report.outcome is not Outcome.LOST:
         return _from_report(events, report) or _never_reached_record(report)
-    if events.receipt or events.requeued:
+    if events.has_returned:
         return Outcome.LOST, "it left the queue between two runs, and neither the scheduler nor its record says why"
     if events.started_at or events.damaged:
         return Outcome.LOST, "it left the queue, and neither the scheduler nor its record says how it ended"

@@ -103,9 +103,8 @@ def system_files(specs: Sequence[JobSpec], position: int | None, dialect: Dialec
     """Return a submission's files, with the placeholders filled that can be. `position` is its place in a list."""
     spec = specs[0]
     values: dict[Placeholder, object] = {Placeholder.NAME: native_name(spec), Placeholder.USER: facts.probe.user}
-    if len(specs) == 1 and not (
-        spec.script and spec.script.indices
-    ):  # In an array, the scheduler fills in each task's index.
+    is_array = len(specs) > 1 or (spec.script and spec.script.indices)
+    if not is_array:  # In an array, the scheduler fills in each task's index.
         values[Placeholder.INDEX] = dialect.index_outside_arrays if position is None else position
         values[Placeholder.INDEX_FROM_ONE] = dialect.index_outside_arrays if position is None else position + 1
     out, err = (
