@@ -42,7 +42,9 @@ nav:
   - cluster.md
   - forwarding.md
   - files.md
+  - environments.md
   - functions.md
+  - dask.md
   - campaigns.md
   - command.md
   - blocking.md

@@ -75,7 +75,7 @@ class CleanUps(Protocol):
 
 
 class PoolSupport(Protocol):
-    """What a `FunctionPool` needs of a scheduler, besides its public methods."""
+    """What a `FunctionPool` or a `DaskCluster` needs of a scheduler, besides its public methods."""
 
     settings: Settings
 
@@ -84,6 +84,9 @@ class PoolSupport(Protocol):
 
     def clean_ups(self) -> CleanUps:
         """Those of the running event loop."""
+
+    def cancel_script(self, job_ids: Sequence[str]) -> str:
+        """Bash with which a job can try to take these out of the queue. The scheduler must have connected."""
 
 
 class Backend(PoolSupport, Protocol):

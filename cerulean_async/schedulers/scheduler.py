@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import numbers
 import signal as signals
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -210,7 +210,7 @@ class Scheduler:
             async for info in endings:
                 yield info
 
-    async def watch(self, job_id: str) -> AsyncIterator[JobInfo]:
+    async def watch(self, job_id: str) -> AsyncGenerator[JobInfo, None]:
         """The job as it is now, and again at each change of its status or reason. It ends with the job.
 
         Like `wait`, it rides out lost links and scheduler outages.

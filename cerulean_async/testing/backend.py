@@ -94,6 +94,9 @@ class FakeBackend(Backend):
     def clean_ups(self) -> CleanUps:
         refuse("FunctionPool")
 
+    def cancel_script(self, job_ids: Sequence[str]) -> str:
+        refuse("DaskCluster")
+
     async def native(self, command: str, arguments: Sequence[str], timeout: float | None) -> CommandResult:
         refuse("native")
 

@@ -86,7 +86,7 @@ async def _output_files(scheduler: Scheduler, job_id: str, request: job_options.
             "stdout": fields["stdout_file"] or fields["system_out_file"],
             "stderr": fields["stderr_file"] or fields["system_err_file"],
         }
-    async with contextlib.aclosing(scheduler.watch(job_id)) as changes:  # type: ignore[type-var]
+    async with contextlib.aclosing(scheduler.watch(job_id)) as changes:
         async for job in changes:
             if job.stdout_file:  # A name that holds the node's is known only once the job runs.
                 break

@@ -54,6 +54,13 @@ class EngineBackend(Backend):
     def clean_ups(self) -> CleanUps:
         return self.engine.clean_ups
 
+    def cancel_script(self, job_ids: Sequence[str]) -> str:
+        dialect = self.engine.connection.dialect
+        if not job_ids or not dialect.is_batch_system:
+            return ""
+        cancel = dialect.cancel_command([dialect.parse_id(job_id) for job_id in job_ids])
+        return f"{prefix_script(self.settings.prefix)}{dialect.preamble}\n{cancel}"
+
     def supports(self, name: str) -> bool:
         return name not in self._dialect.unsupported()
 

@@ -1,0 +1,141 @@
+"""Carries out a `WorkerPlan`: it submits, watches and ends the workers' jobs."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from cerulean_async.concurrency import SupervisedTasks, clock, wait_for_event
+from cerulean_async.dask.errors import ending_of, log_of
+from cerulean_async.dask.folder import ClusterFolder
+from cerulean_async.dask.jobs import ClusterJobs
+from cerulean_async.dask.options import ClusterOptions
+from cerulean_async.dask.plan import START_TIMEOUT, WorkerJob, WorkerPlan
+from cerulean_async.dask.scheduler_job import SchedulerJob
+from cerulean_async.errors import CeruleanError, SetupError, SubmitRefusedError
+from cerulean_async.jobs import JobInfo, JobStatus
+from cerulean_async.log import log
+from cerulean_async.schedulers.scheduler import Scheduler, pool_support
+
+_CHECK_IN_INTERVAL = 1
+_HANDOVER_TIMEOUT = 60
+
+
+class Workers:
+    """The worker jobs of one cluster."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        options: ClusterOptions,
+        folder: ClusterFolder,
+        jobs: ClusterJobs,
+        dask: SchedulerJob,
+    ) -> None:
+        self.plan = WorkerPlan(options.workers_per_job)
+        self.wake = asyncio.Event()
+        """Set it after a change to the plan."""
+        self.last_failure: CeruleanError | None = None
+        """Why the last job that could not start could not."""
+        self._scheduler = scheduler
+        self._options = options
+        self._folder = folder
+        self._jobs = jobs
+        self._dask = dask
+        self._tasks = SupervisedTasks(self.wake.set)
+        self._watchers: dict[WorkerJob, asyncio.Task[None]] = {}
+        self._being_ended: set[WorkerJob] = set()
+        self._endings: dict[WorkerJob, JobInfo | CeruleanError] = {}
+
+    async def keep_up(self, on_check_in: Callable[[], Awaitable[None]]) -> None:
+        """Follow the plan until cancelled, or until no worker can be started. Outages are waited out."""
+        is_reachable = True
+        try:
+            while not self._tasks.error:
+                try:
+                    await self._take_stock()
+                    await on_check_in()
+                except OSError as error:
+                    if is_reachable:
+                        log.warning("Dask's scheduler is out of reach; going on when it answers again: %s", error)
+                    is_reachable = False
+                else:
+                    is_reachable = True
+                    if self.last_failure and self.plan.is_hopeless:
+                        raise self.last_failure
+                    self._act()
+                await wait_for_event(self.wake, _CHECK_IN_INTERVAL)
+            raise self._tasks.error
+        finally:
+            await self._tasks.aclose()
+
+    async def _take_stock(self) -> None:
+        # Only an answer from after a job's end shows whether its workers ever arrived.
+        endings = dict(self._endings)
+        job_ids = [job_id for job in self.plan.jobs if job not in endings and (job_id := self._jobs.ids.get(job.name))]
+        cancel_script = pool_support(self._scheduler).cancel_script(job_ids)
+        answer = await self._dask.check_in(
+            [job.name for job in self.plan.jobs if job.arrived_at is None], cancel_script
+        )
+        self.plan.observe(answer.workers, answer.ages, clock.now())
+        for job, ending in endings.items():
+            await self._report(job, ending)
+            self.plan.remove(job, clock.now())
+            del self._endings[job], self._watchers[job]
+
+    def _act(self) -> None:
+        now = clock.now()
+        for job in self.plan.take_submits(now):
+            self._watchers[job] = self._tasks.start(self._submit_and_watch(job))
+        for job in [*self.plan.leaving(now), *(job for job in self.plan.jobs if job.is_overdue(now))]:
+            if job not in self._being_ended and job not in self._endings:
+                self._being_ended.add(job)
+                self._tasks.start(self._end(job))
+
+    async def _submit_and_watch(self, job: WorkerJob) -> None:
+        options = {**self._options.worker_options, "scheduler_ip": self._dask.address_for_workers}
+        description = self._folder.job(
+            self._options.job, "worker", {"job": job.name, "names": job.workers, "options": options}
+        )
+        try:
+            job_id = await self._jobs.submit(job.name, description)
+        except SubmitRefusedError as error:
+            self._endings[job] = error
+        else:
+            async with contextlib.aclosing(self._scheduler.watch(job_id)) as changes:
+                async for info in changes:
+                    job.time_limit = info.time_reserved or self._options.time_limit
+                    is_running = info.status is JobStatus.RUNNING
+                    job.seen_running_at = (job.seen_running_at or clock.now()) if is_running else None
+            self._endings[job] = info
+        self._jobs.ids.pop(job.name, None)
+
+    async def _end(self, job: WorkerJob) -> None:
+        """End a job that is leaving or overdue. Workers that are connected first hand over their results."""
+        if watcher := self._watchers.get(job):
+            watcher.cancel()
+            await asyncio.wait([watcher])
+        if job.arrived_at is not None:
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(_HANDOVER_TIMEOUT):
+                    await self._dask.comm.retire_workers(names=job.workers, close_workers=True)
+        job_id = self._jobs.ids.get(job.name)
+        await self._jobs.end(job.name)
+        self._being_ended.remove(job)
+        if job_id and not job.is_leaving:
+            problem = f"Dask's worker, job {job_id}, has not connected after running for {START_TIMEOUT} s."
+            self._endings[job] = SetupError(problem + await log_of(self._scheduler, await self._scheduler.wait(job_id)))
+        elif job not in self._endings:
+            self.plan.remove(job, clock.now())
+            self._watchers.pop(job, None)
+
+    async def _report(self, job: WorkerJob, ending: JobInfo | CeruleanError) -> None:
+        if job.is_leaving:
+            return
+        if isinstance(ending, JobInfo):
+            words = f"Dask's worker, job {ending.job_id}, {ending_of(ending)}"
+            if job.arrived_at is not None:
+                log.warning("%s, and is replaced", words)
+                return
+            ending = SetupError(f"{words} before it had connected.{await log_of(self._scheduler, ending)}")
+        self.last_failure = ending
+        log.warning("%s", ending)
