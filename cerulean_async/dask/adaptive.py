@@ -31,7 +31,8 @@ class JobAdaptive(Adaptive):
         return set(map(job_of, self.cluster.observed))
 
     async def safe_target(self) -> int:
-        return math.ceil(await super().safe_target() / self._workers_per_job)
+        workers: int = await super().safe_target()
+        return math.ceil(workers / self._workers_per_job)
 
     async def workers_to_close(self, target: int) -> list[str]:
         idle = collections.Counter(map(job_of, await super().workers_to_close(target * self._workers_per_job)))

@@ -18,7 +18,6 @@ from distributed.deploy import Adaptive, Cluster
 from distributed.exceptions import WorkerStartTimeoutError
 from distributed.objects import SchedulerInfo
 from distributed.utils import LoopRunner, NoOpAwaitable
-from tornado.ioloop import IOLoop
 
 from cerulean_async.concurrency import clock, wait_shielded
 from cerulean_async.dask import options
@@ -59,6 +58,8 @@ class DaskCluster(Cluster):
         asynchronous: As in Dask: the cluster belongs to the running event loop, and starts when it is awaited.
     """
 
+    status: Status
+    scheduler_info: dict[str, Any]
     _workers: Workers
 
     def __init__(
@@ -112,7 +113,7 @@ class DaskCluster(Cluster):
     # Starting and closing.
 
     @property
-    def loop(self) -> IOLoop | None:
+    def loop(self) -> Any:
         if not self._has_loop:
             self._start_in_thread()
         return super().loop
