@@ -3,6 +3,7 @@
 Each of these keeps its `__module__` for ever: stored pickles name it, and so does the key of a map that uses it.
 """
 
+from cerulean_async.environments.building import python_environment
 from cerulean_async.errors import (
     CeruleanError,
     ConnectionLostError,
@@ -87,4 +88,5 @@ __all__ = [
     "connect",
     "copy",
     "current_job",
+    "python_environment",
 ]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from cerulean_async.blocking.calls import Caller
@@ -26,8 +27,11 @@ class FunctionPool(Wrapper[AsyncPool]):
         python: StrPath | None = None,
         job: JobDescription | None = None,
         max_running: int | None = None,
+        requirements: Iterable[str] | Path = (),
     ) -> None:
-        self._inner = AsyncPool(unwrap(scheduler), python=python, job=job, max_running=max_running)
+        self._inner = AsyncPool(
+            unwrap(scheduler), python=python, job=job, max_running=max_running, requirements=requirements
+        )
 
     map_unordered = iterator_method(AsyncPool.map_unordered)
     forget = method(AsyncPool.forget)

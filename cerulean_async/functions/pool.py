@@ -11,6 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, overload
 import attrs
 
 from cerulean_async.concurrency import cooperatively, retry, wait_shielded
+from cerulean_async.environments import LazyEnvironment, ensure_environment, read_requirements
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.functions.plan.chunks import MAX_JOBS, ItemResult, default_chunk_size
 from cerulean_async.functions.progress import ProgressCallback
@@ -49,6 +50,8 @@ class FunctionPool:
         job: What each job asks for, and its `setup`, `environment` and `working_directory`.
         max_running: How many jobs of one map, and how many calls of `run`, work at once. The default is no limit,
             and with `DirectScheduler` as many as its machine has cores for.
+        requirements: Packages for `python_environment`. On first use the pool builds that environment from `python`,
+            after the job's `setup`, and then runs in it.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class FunctionPool:
         python: StrPath | None = None,
         job: JobDescription | None = None,
         max_running: int | None = None,
+        requirements: Iterable[str] | Path = (),
     ) -> None:
         if not isinstance(scheduler, Scheduler):
             raise WrongTypeError("scheduler", "a Scheduler", scheduler)
@@ -69,6 +73,7 @@ class FunctionPool:
         check_takes_arguments(self._python, "python")
         self._job = _checked_job(scheduler, JobDescription() if job is None else job)
         self._max_running = None if max_running is None else checks.count(max_running, "max_running")
+        self._environment = _environment(scheduler, requirements, self._python, self._job)
         self._run_slots: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     def __repr__(self) -> str:
@@ -222,13 +227,21 @@ class FunctionPool:
                 len(listed), limit, on_one_machine=isinstance(self._scheduler, DirectScheduler)
             )
         options = calls.MapOptions(
-            job=self._job, python=self._python, max_running=limit, retries=retries, return_exceptions=return_exceptions
+            job=self._job,
+            python=await self._interpreter(),
+            max_running=limit,
+            retries=retries,
+            return_exceptions=return_exceptions,
         )
         work = calls.MapInput(function, listed, arguments)
         batches = calls.run_map(self._scheduler, work, options, chunk_size=chunk_size, key=key, progress=progress)
         async with contextlib.aclosing(batches):
             async for batch in batches:
                 yield batch
+
+    async def _interpreter(self) -> str:
+        """Bash code that starts Python on a node. With `requirements`, the first call builds the environment."""
+        return shell_command(await self._environment.python(), "python") if self._environment else self._python
 
     async def _running_limit(self) -> int | None:
         """How many jobs may run at once. With no batch system the default is the cores, or jobs would swamp them."""
@@ -252,6 +265,16 @@ class FunctionPool:
 async def _import_calls() -> None:
     """Import the rest on first use, so that the package loads quickly, and in a thread, so that the loop goes on."""
     await asyncio.to_thread(importlib.import_module, "cerulean_async.functions.run.calls")
+
+
+def _environment(
+    scheduler: Scheduler, requirements: Iterable[str] | Path, python: str, job: JobDescription
+) -> LazyEnvironment | None:
+    if not (wanted := read_requirements(requirements)):
+        return None
+    assert job.setup is None or isinstance(job.setup, str)
+    folder = None if job.working_directory is None else str(job.working_directory)
+    return LazyEnvironment(lambda: ensure_environment(scheduler, wanted, python, job.setup, working_directory=folder))
 
 
 def _check_callable(function: object) -> None:

@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# The folder of one environment. Each function takes that folder, and the name of the caller's build in it.
+#
+#   build-X/       A virtual environment. It stays where it was made, as its scripts hold its path.
+#   lock/build-X   A link whose text is build-X. It is there while that build is under way, and its builder touches lock/.
+#   env            The same link, once the build is whole.
+#
+# A folder can be renamed to `lock` only while that is missing or empty, so there is one builder at a time. Moving the
+# link publishes the build and frees the lock in one step. A builder whose link has been taken away cannot publish.
+
+# cr_is_ready FOLDER
+cr_is_ready() {
+    cr_refresh "$1/env/bin/python"
+    [[ -e $1/env/bin/python ]]
+}
+
+# cr_holds FOLDER BUILD
+cr_holds() {
+    cr_refresh "$1/lock"
+    [[ -L $1/lock/$2 ]]
+}
+
+# cr_claim FOLDER BUILD PATIENCE prints ready, claimed or busy. It frees a lock that has been idle for PATIENCE seconds.
+cr_claim() {
+    local folder=$1 build=$2 patience=$3 draft=$1/claim-$2 holders now touched others other
+    cr_is_ready "$folder" && echo ready && return
+    # A builder that has failed may remove the empty folder just now.
+    mkdir -p "$draft" 2>/dev/null || mkdir -p "$draft" || return
+    [[ -L $draft/$build ]] || ln -s "$build" "$draft/$build" || return
+    cr_refresh "$folder/lock"
+    holders=("$folder"/lock/build-*)
+    # Both times come from the file system, so the clocks of the hosts do not matter.
+    if now=$(stat -c %Y "$draft") && touched=$(stat -c %Y "$folder/lock" 2>/dev/null); then
+        ((now - touched <= patience)) || rm -f "${holders[@]}"
+    fi
+    mv -T "$draft" "$folder/lock" 2>/dev/null || rm -rf "$draft"
+    # A build that is listed before the lock is seen to be ours, and is not published, has been given up.
+    others=("$folder"/build-*)
+    cr_holds "$folder" "$build" || { echo busy && return; }
+    cr_is_ready "$folder" && cr_release "$folder" "$build" && echo ready && return
+    for other in "${others[@]}"; do
+        [[ $other == "$folder/$build" ]] || printf '%s\n' "${other##*/}"
+    done
+    mkdir -p "$folder/$build/work" && echo claimed
+}
+
+# cr_remove FOLDER BUILD OTHER... removes builds that have been given up.
+cr_remove() {
+    cd "$1" && shift 2 && rm -rf -- "$@"
+    return 0
+}
+
+# cr_touch FOLDER BUILD shows that the builder is alive.
+cr_touch() {
+    ! cr_holds "$1" "$2" || touch -c "$1/lock"
+}
+
+# cr_publish FOLDER BUILD prints ready, or busy if the lock has been taken away.
+cr_publish() {
+    local folder=$1 build=$2
+    if cr_holds "$folder" "$build"; then
+        rm -rf "$folder/$build/work"
+        mv -T "$folder/lock/$build" "$folder/env" || ! cr_holds "$folder" "$build" || return
+        rmdir "$folder/lock" 2>/dev/null
+    fi
+    if cr_is_ready "$folder"; then echo ready; else echo busy; fi
+}
+
+# cr_release FOLDER BUILD removes a build, unless it is published. It prints held if the lock was still this build's.
+cr_release() {
+    local folder=$1 build=$2
+    ! cr_holds "$folder" "$build" || echo held
+    rm -f "$folder/lock/$build"
+    cr_reopen "$folder"
+    [[ $(readlink "$folder/env") == "$build" ]] || rm -rf "${folder:?}/$build" "$folder/claim-$build"
+    rmdir "$folder/lock" "$folder" 2>/dev/null
+    return 0
+}

@@ -1,0 +1,1 @@
+"""Programs that run in another Python: `install.py` on the login node, and `download.py` on this machine."""

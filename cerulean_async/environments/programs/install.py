@@ -1,0 +1,189 @@
+"""What the cluster's Python runs on the login node: it describes itself, or installs packages in a new environment.
+
+It arrives on standard input, followed by a call of `main`. It must run on Python 3.6, with the standard library alone.
+"""
+
+import glob
+import hashlib
+import json
+import os
+import platform
+import re
+import sys
+import sysconfig
+from typing import Any, Dict, List, Optional, Tuple  # noqa: UP035
+
+# ruff: noqa: UP006, UP045
+
+ANSWER = "cerulean-answer:"
+_CONTACT_TIMEOUT = 5
+_NETWORK_FAILURE = re.compile(
+    "after connection broken|Max retries exceeded|Could not fetch URL|Read timed out|Could not resolve host"
+    "|Failed to connect|connection-error|Connection (refused|timed out)"
+)
+
+
+def main(request: str) -> None:
+    arguments = json.loads(request)
+    step = describe if arguments.pop("step") == "describe" else install
+    answer = step(**arguments)
+    print("\n" + ANSWER + json.dumps(answer))
+
+
+def describe(root: str, digest: str) -> Dict[str, Any]:
+    """The facts that decide which wheels fit, and the name and state of the environment for them."""
+    try:
+        libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (ValueError, OSError):
+        libc = ""
+    system = sysconfig.get_platform()
+    identity = json.dumps([digest, os.path.realpath(sys.executable), sys.version, system, libc])
+    name = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    return {
+        "name": name,
+        # If NFS hides an environment that is new, the claim finds it.
+        "ready": _is_ready(os.path.join(root, name)),
+        "executable": sys.executable,
+        "system": system,
+        "libc": libc,
+        "abi": sysconfig.get_config_var("SOABI") or "",
+        "has_pip": bundled_pip() is not None,
+        "markers": {
+            "implementation_name": sys.implementation.name,
+            "implementation_version": ".".join(map(str, sys.implementation.version[:3])),
+            "os_name": os.name,
+            "platform_machine": platform.machine(),
+            "platform_python_implementation": platform.python_implementation(),
+            "platform_release": platform.release(),
+            "platform_system": platform.system(),
+            "platform_version": platform.version(),
+            "python_full_version": ".".join(map(str, sys.version_info[:3])),
+            "python_version": ".".join(map(str, sys.version_info[:2])),
+            "sys_platform": sys.platform,
+        },
+    }
+
+
+def _is_ready(folder: str) -> bool:
+    """Opening the folder makes NFS look again, so that one which another host has removed does not count."""
+    try:
+        os.close(os.open(folder, os.O_RDONLY))
+    except OSError:
+        return False
+    return os.path.exists(os.path.join(folder, "env", "bin", "python"))
+
+
+def bundled_pip() -> Optional[str]:
+    """The wheel of pip from which `venv` would install it, if this Python has one."""
+    folders = [os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")]
+    folders += filter(None, [sysconfig.get_config_var("WHEEL_PKG_DIR")])
+    wheels = [wheel for folder in folders for wheel in sorted(glob.glob(glob.escape(folder) + "/pip-*.whl"))]
+    return wheels[-1] if wheels else None
+
+
+def install(build: str, files: Dict[str, str], options: List[str], fetched: bool, has_pip: bool) -> Dict[str, str]:
+    """Make `build` an environment. The result is `installed`, `failed`, or `offline` if no index can be reached."""
+    import venv
+
+    os.nice(10)
+    work = os.path.join(build, "work")
+    os.chdir(work)
+    for name, text in files.items():
+        with open(name, "w", encoding="utf-8") as file:
+            file.write(text)
+    venv.create(build, symlinks=True)
+    # On PYTHONPATH, pip would find packages that the environment then lacks.
+    os.environ.pop("PYTHONPATH", None)
+    os.environ.update(TMPDIR=work, GIT_TERMINAL_PROMPT="0", PYTHONIOENCODING="utf-8")
+    for name, value in (("MAKEFLAGS", "-j2"), ("MAX_JOBS", "2"), ("CMAKE_BUILD_PARALLEL_LEVEL", "2")):
+        os.environ.setdefault(name, value)
+    if not files["requirements.txt"]:
+        return {"result": "installed", "output": ""}
+    archive = (bundled_pip() if has_pip else None) or os.path.join(work, "pip.zip")
+    pip = [os.path.join(build, "bin", "python"), os.path.join(archive, "pip")]
+    indexes: List[str] = []
+    if fetched:
+        os.environ["PIP_CONFIG_FILE"] = os.devnull
+        options = ["--isolated", "--no-index", "--find-links", "wheels", "--pre"]
+    else:
+        settings = _read_settings(_run([*pip, "config", "list"])[1])
+        indexes, links = _sources(settings, files["requirements.txt"])
+        problem = _try_to_reach(indexes + links, settings.get("proxy"))
+        if problem:
+            return {"result": "offline", "output": problem}
+        if any(re.match("https?://[^/]+@", url) for url in indexes + links):
+            # To build a package, pip starts another pip with these URLs on its command line, which all can see.
+            options = [*options, "--only-binary", ":all:"]
+    command = [*pip, "install", "-r", "requirements.txt", "-c", "constraints.txt", *options]
+    command += ["--prefer-binary", "--retries", "2", "--timeout", "30", "--progress-bar", "off", "--no-input"]
+    command += ["--no-cache-dir", "--no-compile", "--disable-pip-version-check", "--no-warn-script-location"]
+    # These overrule a configuration that sends packages elsewhere.
+    command += ["--no-user", "--target=", "--prefix", build, "--root", "/"]
+    code, output = _run(command)
+    if code == 0:
+        return {"result": "installed", "output": ""}
+    if code < 0:
+        output += f"\npip was killed by signal {-code}, perhaps for a limit on the login node's memory or CPU time"
+    is_offline = not fetched and (not indexes or _NETWORK_FAILURE.search(output))
+    return {"result": "offline" if is_offline else "failed", "output": output}
+
+
+def _run(command: List[str]) -> Tuple[int, str]:
+    import subprocess
+
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    return done.returncode, done.stdout[-100000:].decode("utf-8", "replace")
+
+
+def _read_settings(listing: str) -> Dict[str, str]:
+    """The settings for `pip install`, from what `pip config list` prints. Later sections overrule earlier ones."""
+    settings = {}
+    for section in ("global", "install", ":env:"):
+        for name, value in re.findall("^" + section + r"\.([\w-]+)=.(.*).$", listing, re.MULTILINE):
+            settings[name] = value.replace("\\n", " ")
+    return settings
+
+
+def _sources(settings: Dict[str, str], requirements: str) -> Tuple[List[str], List[str]]:
+    """The indexes and the pages of links in which pip will look."""
+
+    def listed(option: str) -> List[str]:
+        in_file = re.findall("^--" + option + " '?([^'\n]+)", requirements, re.MULTILINE)
+        return settings.get(option, "").split() + in_file
+
+    if settings.get("no-index", "").lower() in ("1", "true", "yes", "on") or "--no-index\n" in requirements:
+        return [], listed("find-links")
+    return ["https://pypi.org/simple/", *listed("index-url")][-1:] + listed("extra-index-url"), listed("find-links")
+
+
+def _try_to_reach(urls: List[str], proxy: Optional[str]) -> Optional[str]:
+    """Why one of the URLs gives no answer, or `None`. pip itself would try for minutes behind a silent firewall."""
+    import threading
+    import time
+    import urllib.error
+    import urllib.request
+
+    problems = {re.sub("://[^/]+@", "://", url): "no answer" for url in urls if re.match("https?://", url)}
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None)
+    )
+
+    def contact(url: str) -> None:
+        problem = ""
+        try:
+            opener.open(urllib.request.Request(url, method="HEAD")).close()
+        except urllib.error.HTTPError as error:
+            # A proxy answers so for a host that it cannot reach, or may not.
+            problem = str(error) if error.code in (407, 502, 503, 504) else ""
+        except Exception as error:
+            # pip has certificates of its own, so that is for it to judge.
+            problem = "" if "CERTIFICATE_VERIFY_FAILED" in str(error) else str(getattr(error, "reason", error))
+        problems[url] = problem
+
+    threads = [threading.Thread(target=contact, args=(url,), daemon=True) for url in problems]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + _CONTACT_TIMEOUT
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+    return next((f"{url}: {problem}" for url, problem in list(problems.items()) if problem), None)
