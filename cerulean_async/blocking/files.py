@@ -1,13 +1,14 @@
 """The blocking counterparts of `RemotePath` and `copy`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 
 from cerulean_async.blocking.terminal import BlockingTerminal
 from cerulean_async.blocking.wrapping import Wrapper, call, iterator_method, method, plain_method, unwrap, wrap_as
 from cerulean_async.files import copying
 from cerulean_async.files.path import RemotePath as AsyncPath
+from cerulean_async.files.result import CopyResult
 from cerulean_async.jobs import StrPath
 
 
@@ -119,7 +120,27 @@ class RemotePath(Wrapper[AsyncPath]):
 
 
 def copy(
-    source: StrPath | RemotePath, target: StrPath | RemotePath, *, progress: Callable[[int, int], object] | None = None
-) -> None:
+    source: StrPath | RemotePath,
+    target: StrPath | RemotePath,
+    *,
+    exclude: str | Iterable[str] = (),
+    gitignore: bool = False,
+    skip_unchanged: bool = False,
+    delete: bool = False,
+    overwrite: bool = True,
+    dry_run: bool = False,
+    progress: Callable[[int, int], object] | None = None,
+) -> CopyResult:
     """Copy a file or a tree, as `cerulean_async.copy` does. `progress` is called in this thread."""
-    call(copying.copy, source, target, progress=progress)
+    return call(
+        copying.copy,
+        source,
+        target,
+        exclude=exclude,
+        gitignore=gitignore,
+        skip_unchanged=skip_unchanged,
+        delete=delete,
+        overwrite=overwrite,
+        dry_run=dry_run,
+        progress=progress,
+    )

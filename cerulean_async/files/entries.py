@@ -6,6 +6,7 @@ A copy is a series of pieces: a `FileEntry` for each file, folder and link, pare
 import enum
 import secrets
 import tarfile
+from collections.abc import Mapping
 from typing import NamedTuple
 
 BATCH_SIZE = 2**20  # About this many bytes are read or written at a time. Less than this needs no stream.
@@ -35,6 +36,22 @@ class FileEntry(NamedTuple):
 
 
 Piece = FileEntry | bytes
+
+Parts = tuple[str, ...]
+"""A place below the thing that is copied, which itself has no parts."""
+
+Choice = Mapping[Parts, int]
+"""The places that a transfer takes, depth first and with all their folders, and the time that each had when listed.
+
+A copy gets that time, so a file that has changed since it was listed will not pass for unchanged later.
+"""
+
+
+class Moved(NamedTuple):
+    """The files and links that a transfer has put in place, and their bytes. A lone file's name is empty."""
+
+    names: list[str]
+    size: int
 
 
 def staging_name() -> str:

@@ -19,7 +19,6 @@ from cerulean_async.jobs import StrPath, checks
 from cerulean_async.terminals import Terminal, join, quote, quote_path, skipping_dead_shells
 
 _TIMEOUT = 60
-_TREE_TIMEOUT = 3600  # A large tree on a parallel file system takes its time.
 
 
 @functools.total_ordering
@@ -201,7 +200,9 @@ class RemotePath:
     async def glob(self, pattern: str) -> AsyncIterator[Self]:
         """What matches, in one round trip. `**` stands for any depth, and does not follow symbolic links."""
         wanted = patterns.GlobPattern(pattern)
-        output = await self._call("cd", "2>/dev/null || exit 0; _glob .", join(wanted.steps), timeout=_TREE_TIMEOUT)
+        output = await self._call(
+            "cd", "2>/dev/null || exit 0; _glob .", join(wanted.steps), timeout=streams.TREE_TIMEOUT
+        )
         seen = set()
         async for name in cooperatively(_names(output)):
             if name not in seen and wanted.matches(name):
@@ -247,7 +248,7 @@ class RemotePath:
     async def rmtree(self, missing_ok: bool = False) -> None:
         """Remove a folder and all in it. It follows no symbolic link, and refuses the home and the root."""
         with contextlib.suppress(FileNotFoundError) if missing_ok else contextlib.nullcontext():
-            await self._call("_rmtree", timeout=_TREE_TIMEOUT)
+            await self._call("_rmtree", timeout=streams.TREE_TIMEOUT)
 
     def _with_path(self, path: StrPath) -> Self:
         return type(self)(self._terminal, path)

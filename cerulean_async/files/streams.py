@@ -14,6 +14,7 @@ from cerulean_async.terminals import Exchange, Terminal, transport_of
 T = TypeVar("T")
 
 STALL_DEADLINE = 300  # A transfer that makes no progress for this many seconds fails.
+TREE_TIMEOUT = 3600  # A large tree on a parallel file system takes its time.
 
 
 class Stream:

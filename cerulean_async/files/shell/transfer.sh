@@ -4,12 +4,19 @@
 # A stream starts with a line: "tree", before a tar archive, or "file", before the bytes themselves.
 # A file that changed while it was read is sent once more at the end, so that the client can tell if it only grew.
 # What arrives is put together in a staging folder beside the target, and renamed once it is known to be whole.
-unset TAR_OPTIONS BLOCK_SIZE LS_BLOCK_SIZE
+# If `chosen` is set, a tree is only those of its names that are on standard input.
+unset TAR_OPTIONS BLOCK_SIZE LS_BLOCK_SIZE chosen
 set -o pipefail
 
 # Finds what a copy takes: no pipes, sockets or devices, and nothing that another copy is still writing.
 _find_members() {
     find . -name '.cerulean-part-*' -prune -o \( -type f -o -type d -o -type l \) "$@"
+}
+
+# Passes on those of the names on standard input that are still there.
+_still_there() {
+    # shellcheck disable=SC2016
+    xargs -0 sh -c 'for name do if [ -e "$name" ] || [ -h "$name" ]; then printf "%s\0" "$name"; fi; done' sh
 }
 
 # Runs a command, and holds its errors back until it ends. find and tar write theirs word by word, and would mix them.
@@ -53,13 +60,18 @@ _split_tar_messages() {
 
 # Writes the current folder as an archive, and sets `changed`.
 _pack() {
-    # tar does not open a file that seems empty, so NFS would not learn that another host has filled it.
-    _find_members -type f -size 0 -exec head -c 1 {} + &>/dev/null
+    local members=(_still_there)
+    if [[ ! $chosen ]]; then
+        # tar does not open a file that seems empty, so NFS would not learn that another host has filled it.
+        _find_members -type f -size 0 -exec head -c 1 {} + &>/dev/null
+        members=(_find_members -ignore_readdir_race -print0)
+        [[ $OSTYPE != darwin* ]] || members=(_find_members -print0)
+    fi
     if [[ $OSTYPE == darwin* ]]; then
         changed=()
-        _find_members -print0 | COPYFILE_DISABLE=1 tar -cf - --format gnutar --no-recursion --null -T -
+        "${members[@]}" | COPYFILE_DISABLE=1 tar -cf - --format gnutar --no-recursion --null -T -
     else
-        _archive _find_members -ignore_readdir_race -print0
+        _archive "${members[@]}"
     fi
 }
 
@@ -249,6 +261,7 @@ _duplicate_tree() {
     while IFS= read -r -d '' name; do
         [[ ! -f $source/$name ]] || _check_copy "$staging/item/$name" "$name" <"$source/$name"
     done <"$staging/changed"
+    (_announce "$staging/item" measure && find . ! -type d -print0) || exit
     touch -r "$source" "$staging/item" # BSD tar sets no time on a folder that was there.
     _merge "$staging/item" "$target" ''
 }
@@ -265,7 +278,8 @@ _duplicate_file() {
     touch -r /dev/stdin "$staging/item" && chmod "$mode" "$staging/item" && _move "$staging/item" "$target"
 }
 
-# _duplicate SOURCE TARGET STAGING_NAME copies within this machine.
+# _duplicate SOURCE TARGET STAGING_NAME copies within this machine. It prints the first line of a stream, and lines
+# of progress. For a tree, that first line then comes again with the size of the copy, and the names follow.
 _duplicate() {
     local source=$1 destination=$2 staging_name=$3
     if [[ -d $source ]]; then

@@ -9,11 +9,10 @@ import posixpath
 import tarfile
 import zlib
 from collections.abc import Generator, Iterable
-from datetime import UTC, datetime, timedelta
 
 from cerulean_async.files.entries import FileEntry, FileKind, Piece
 from cerulean_async.files.os_errors import os_error, rewritten_error, shrank_error
-from cerulean_async.files.scripts import decode_name, parse_stat
+from cerulean_async.files.scripts import decode_name, parse_stat, touch_time
 
 _BLOCK = tarfile.BLOCKSIZE
 _LONGEST_NAME = 2**16
@@ -44,8 +43,7 @@ class ArchiveEncoder:
 
     def _header(self, entry: FileEntry) -> bytes:
         if not entry.parts and entry.kind is FileKind.FILE:
-            time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=entry.mtime)
-            return f"file {entry.size} {entry.mode:o} {time:%Y%m%d%H%M.%S}\n".encode()
+            return f"file {entry.size} {entry.mode:o} {touch_time(entry.mtime)}\n".encode()
         self._is_tree = True
         info = tarfile.TarInfo("/".join(("item", *entry.parts)))
         info.type = entry.kind.value

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
 from cerulean_async.files.disk import in_thread, walk
-from cerulean_async.files.entries import BATCH_SIZE, FileEntry, FileKind, Piece
+from cerulean_async.files.entries import BATCH_SIZE, Choice, FileEntry, FileKind, Parts, Piece
 from cerulean_async.files.os_errors import os_error, rewritten_error, shrank_error
 
 _ENTRY_WEIGHT = 1024  # An entry counts as this many bytes of a batch, so that empty files fill one too.
@@ -17,9 +17,9 @@ _ENTRY_WEIGHT = 1024  # An entry counts as this many bytes of a batch, so that e
 class DiskSource:
     """The `CopySource` for a local path. It reads in a thread, a batch at a time."""
 
-    def __init__(self, path: str, *, measure: bool) -> None:
+    def __init__(self, path: str, *, measure: bool, choice: Choice | None = None) -> None:
         self.total = 0
-        self._pieces = self._generate(path, measure)
+        self._pieces = self._generate(path, measure, choice)
 
     async def read(self) -> list[Piece]:
         return await in_thread(self._batch)
@@ -37,19 +37,37 @@ class DiskSource:
                 break
         return batch
 
-    def _generate(self, root: str, measure: bool) -> Generator[Piece, None, None]:
+    def _generate(self, root: str, measure: bool, choice: Choice | None) -> Generator[Piece, None, None]:
         mode = os.stat(root).st_mode
         if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
             raise os_error(errno.EINVAL, root, "Not a regular file")
         if measure:
             self.total = sum(status.st_size for _, _, status in walk(root) if stat.S_ISREG(status.st_mode))
-        for path, parts, status in walk(root):
+        for path, parts, status in walk(root) if choice is None else _chosen(root, choice):
             if stat.S_ISREG(status.st_mode):
                 yield from _read_file(path, parts)
             elif stat.S_ISDIR(status.st_mode):
                 yield _entry(parts, FileKind.FOLDER, status)
             elif stat.S_ISLNK(status.st_mode):
                 yield _entry(parts, FileKind.SYMLINK, status)._replace(link=os.readlink(path).replace(os.sep, "/"))
+
+
+def _chosen(root: str, choice: Choice) -> Iterator[tuple[str, Parts, os.stat_result]]:
+    """Like `walk`, for these places only. Those that have gone since they were listed are passed over."""
+    folders = set()
+    for parts in choice:
+        if parts and parts[:-1] not in folders:
+            continue
+        path = os.path.join(root, *parts)
+        try:
+            status = os.stat(path, follow_symlinks=not parts)
+        except FileNotFoundError:
+            if parts:
+                continue
+            raise
+        if stat.S_ISDIR(status.st_mode):
+            folders.add(parts)
+        yield path, parts, status
 
 
 def _entry(parts: tuple[str, ...], kind: FileKind, status: os.stat_result) -> FileEntry:

@@ -1,12 +1,12 @@
 """The ends of a copy that are behind a terminal: the client's half of shell/transfer.sh."""
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Self
 
 from cerulean_async.concurrency import clock
-from cerulean_async.files.entries import BATCH_SIZE, Piece, staging_name
-from cerulean_async.files.scripts import script
+from cerulean_async.files.entries import BATCH_SIZE, Choice, Moved, Piece, staging_name
+from cerulean_async.files.scripts import decode_name, name_list, script
 from cerulean_async.files.streams import STALL_DEADLINE, Stream, Upload
 from cerulean_async.files.transfer.archive import ArchiveDecoder, ArchiveEncoder, announced_size
 from cerulean_async.terminals import Terminal
@@ -25,9 +25,9 @@ class RemoteSource:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, terminal: Terminal, path: str, *, measure: bool) -> AsyncIterator[Self]:
-        code = script("transfer.sh", "_send", path, rest="measure" if measure else "")
-        async with Stream.open(terminal, code, b"", path) as stream:
+    async def open(cls, terminal: Terminal, path: str, *, measure: bool, choice: Choice | None) -> AsyncIterator[Self]:
+        code = script("transfer.sh", _for_choice("_send", choice), path, rest="measure" if measure else "")
+        async with Stream.open(terminal, code, name_list(choice or ()), path) as stream:
             yield cls(stream)
 
     @property
@@ -71,7 +71,9 @@ class RemoteSink:
         await self._upload.finish()
 
 
-async def copy_within(terminal: Terminal, source: str, target: str, report: ReportProgress, *, measure: bool) -> None:
+async def copy_within(
+    terminal: Terminal, source: str, target: str, report: ReportProgress, *, measure: bool, choice: Choice | None
+) -> Moved:
     """Copy between two paths of one machine, so that the data never crosses the link."""
     total = 0
     if measure:  # This is a request of its own, so that nothing has begun if the first report raises.
@@ -79,25 +81,37 @@ async def copy_within(terminal: Terminal, source: str, target: str, report: Repo
         async with Stream.open(terminal, code, b"", source) as stream:
             total = announced_size(b"".join(await stream.read_all()))
         await report(0, total)
-    code = script("transfer.sh", "_duplicate", source, target, rest=staging_name())
-    async with Stream.open(terminal, code, b"", source) as stream, contextlib.aclosing(_lines(stream)) as lines:
-        await anext(lines, None)  # The first line shows that the source is there, so later errors are the target's.
-        stream.path = target
+    code = script("transfer.sh", _for_choice("_duplicate", choice), source, target, rest=staging_name())
+    async with Stream.open(terminal, code, name_list(choice or ()), source) as stream:
+        first, rest = await _line(stream, b"")
+        stream.path = target  # The first line shows that the source is there, so later errors are the target's.
         staged = 0
         last_progress = clock.now()
-        async for kilobytes in lines:
-            if kilobytes and int(kilobytes) * 1024 != staged:
-                staged = int(kilobytes) * 1024
+        line, rest = await _line(stream, rest)
+        while line is not None and not line.startswith(b"tree"):
+            if line and int(line) * 1024 != staged:
+                staged = int(line) * 1024
                 last_progress = clock.now()
-                await report(min(staged, max(total - 1, 0)), total)  # The total would mean that the copy is in place.
+                # The total would mean that the copy is in place.
+                await report(min(staged, max(total - 1, 0)) if measure else staged, total)
             elif clock.now() - last_progress > STALL_DEADLINE:
                 raise stream.stalled_error()
+            line, rest = await _line(stream, rest)
+        listed = decode_name(b"".join([rest, *await stream.read_all()]))
     await report(total, total)
+    names = [name.removeprefix("./") for name in listed.split("\0")[:-1]] if line else [""]
+    return Moved(names, announced_size(line or first or b""))
 
 
-async def _lines(stream: Stream) -> AsyncGenerator[bytes, None]:
-    rest = b""
-    while data := await stream.read():
-        *lines, rest = (rest + data).split(b"\n")
-        for line in lines:
-            yield line
+def _for_choice(function: str, choice: Choice | None) -> str:
+    return function if choice is None else f"chosen=yes; {function}"
+
+
+async def _line(stream: Stream, begun: bytes) -> tuple[bytes | None, bytes]:
+    """The next line, or `None` once the script has succeeded, and what has been read beyond it."""
+    while b"\n" not in begun:
+        if not (data := await stream.read()):
+            return None, b""
+        begun += data
+    line, _, rest = begun.partition(b"\n")
+    return line, rest

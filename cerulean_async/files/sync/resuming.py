@@ -1,0 +1,91 @@
+"""Sending one large file by way of a part, which a cut leaves for the next copy to take up.
+
+The part is named after the file, its size and its time, so all who write it write the same bytes. It is trusted only
+if its checksum is that of the start of the source, and gets the file's name only when it is whole.
+"""
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable
+
+import attrs
+
+from cerulean_async.files.os_errors import rewritten_error, shrank_error
+from cerulean_async.files.sync.remote_side import RemoteSide
+from cerulean_async.files.sync.side import PART_UNIT, Item, Removal, Side
+from cerulean_async.terminals import skipping_dead_shells
+
+_STEP_WITHIN = 256 * PART_UNIT  # Within one machine, each request copies this much.
+
+
+@attrs.frozen
+class LargeFile:
+    """A file to send, and its paths on both sides."""
+
+    sender: Side
+    receiver: Side
+    item: Item
+    source: str
+    part: str
+    target: str
+
+    async def send(self, found: int, report: Callable[[int], Awaitable[None]]) -> int:
+        """Put the file in place, and return how many bytes that took. `found` is the size of its part, if any."""
+        size = self.item.size
+        start = found - found % PART_UNIT
+        if found > size or (start and not await self._starts_alike(self.part, start)):
+            await self._discard()
+            start = 0
+        try:
+            await skipping_dead_shells(lambda: self._fill(start, report))
+            await self._check_source()
+            await self.receiver.finish_part(self.part, self.target, self.item)
+        except FileNotFoundError:
+            # Another copy of the same file may have finished the part meanwhile.
+            if not await self._starts_alike(self.target, size + 1):
+                raise
+            await self.receiver.finish_part(self.target, self.target, self.item)
+        return size - start
+
+    async def _fill(self, start: int, report: Callable[[int], Awaitable[None]]) -> None:
+        sender, receiver, size = self.sender, self.receiver, self.item.size
+        sending, receiving = (side.terminal if isinstance(side, RemoteSide) else None for side in (sender, receiver))
+        if isinstance(receiver, RemoteSide) and sending is receiving:
+            for offset in range(start, size, _STEP_WITHIN):
+                await report(offset)
+                await receiver.extend_part(self.source, self.part, offset, min(offset + _STEP_WITHIN, size))
+            return
+        reading, writing = sender.read_range(self.source, start, size), receiver.write_part(self.part, start)
+        async with contextlib.AsyncExitStack() as exits:
+            if id(sending) < id(receiving):  # Shells are taken in one order, as in every transfer.
+                batches = await exits.enter_async_context(reading)
+                write = await exits.enter_async_context(writing)
+            else:
+                write = await exits.enter_async_context(writing)
+                batches = await exits.enter_async_context(reading)
+            async for data in batches:
+                await write(data)
+                start += len(data)
+                await report(start)
+
+    async def _check_source(self) -> None:
+        """The file may have grown since it was listed, but must not have changed otherwise."""
+        item = self.item
+        version = await self.sender.version(self.source)
+        if version == (item.size, item.mtime_ns, item.ctime_ns):
+            return
+        shrank = version[0] < item.size
+        if shrank or not await self._starts_alike(self.part, item.size):
+            await self._discard()
+            raise shrank_error(self.source) if shrank else rewritten_error(self.source)
+
+    async def _starts_alike(self, copy: str, size: int) -> bool:
+        try:
+            checksum = await self.receiver.checksum(copy, size)
+        except FileNotFoundError:
+            return False
+        return checksum == await self.sender.checksum(self.source, size)
+
+    async def _discard(self) -> None:
+        folder, name = os.path.split(self.part)
+        await self.receiver.remove(folder, Removal([(name,)], [], [], []))
