@@ -25,6 +25,7 @@ from cerulean_async.errors import (
 )
 from cerulean_async.files.copying import copy
 from cerulean_async.files.path import RemotePath
+from cerulean_async.files.result import CopyResult
 from cerulean_async.functions.errors import RemoteError, RemoteTraceback, WorkerDiedError
 from cerulean_async.functions.pool import FunctionPool
 from cerulean_async.functions.progress import MapProgress
@@ -48,6 +49,7 @@ __all__ = [
     "CommandResult",
     "CondorScheduler",
     "ConnectionLostError",
+    "CopyResult",
     "CurrentJob",
     "DeadlineError",
     "DirectScheduler",

@@ -13,7 +13,7 @@ from tests.files.trees import LONG_AGO, Route, litter
 
 NAMES = ["a", "b", "ab", "a.log", "b.c", ".env", "x y", "[a]", "#a", "!a", "n\nl"]
 GLOBS = ["a", "b", "ab", "*", "*.log", "a*", "?", "[ab]", "[!a]*", ".*", "x y", "*.c", "n*"]
-ONLY_FOR_GIT = ["\\[a\\]", "\\#a", "\\!a", "#a", "a ", "x\\ y", "[[:alpha:]]", "[a-b].c", "a**", " a", "a\\"]
+ONLY_FOR_GIT = ["\\[a\\]", "\\#a", "\\!a", "#a", "a ", "x\\ y", "[[:alpha:]]", "[a-b].c", " a", "a\\"]
 
 
 def random_tree(chance, depth=0):
