@@ -2,6 +2,7 @@
 
 from cerulean_async.blocking.campaign import Campaign
 from cerulean_async.blocking.environments import python_environment
+from cerulean_async.blocking.executor.executor import ClusterExecutor
 from cerulean_async.blocking.files import RemotePath, copy
 from cerulean_async.blocking.pool import FunctionPool
 from cerulean_async.blocking.scheduler import BlockingScheduler, connect
@@ -11,6 +12,7 @@ __all__ = [
     "BlockingScheduler",
     "BlockingTerminal",
     "Campaign",
+    "ClusterExecutor",
     "FunctionPool",
     "RemotePath",
     "connect",

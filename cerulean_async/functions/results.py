@@ -70,7 +70,8 @@ class ResultDecoder:
             return ItemResult(position, self._load_exception(chunk, position, content), failed=True)
         try:
             return ItemResult(position, self._unpickle(content))
-        except Exception as error:
+        except BaseException as raised:  # No Ctrl-C reaches this thread, so it came from the result's own code.
+            error = raised if isinstance(raised, Exception) else RemoteError(type(raised).__name__, str(raised))
             error.add_note(f"Item {position} succeeded in job {chunk.job_id}, but its result cannot be loaded here.")
             return ItemResult(position, error, failed=True)
 

@@ -10,6 +10,7 @@ cd "$(dirname "$0")"
 extras=(slurmdbd mariadb-server tcsh libpam-oath openssl procps)
 extras+=(pypy3) # A Python of another version than the client's, for FunctionPool to refuse.
 extras+=(busybox acl) # Other sites' tools and folders; see tests/kit/tools.py.
+extras+=(libpython3.11-testsuite) # CPython's tests of executors, for ClusterExecutor.
 
 case ${1:-} in
 up)

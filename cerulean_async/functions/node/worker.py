@@ -140,20 +140,54 @@ def _load(folder: str, offset: int) -> tuple[Callable[[Any], Any], list[Any]]:
     # Each load gives classes new methods. The function is loaded last, so that the methods share its globals.
     with open(os.path.join(folder, "function"), "rb") as file:
         function, classes = pickle.load(file)
+    _note_classes(classes)
+    return function, items
+
+
+def _note_classes(classes: dict[str, type]) -> None:
     _callers_classes.update(classes)
     _names_of_classes.update({id(kind): name for name, kind in classes.items()})
-    return function, items
+
+
+def call_captured(spans: list[tuple[int, int]]) -> Any:
+    """The function of a map of separate calls. Each span is the offset and size of a piece of the call's pickles.
+
+    A call is loaded only now, so one that cannot be loaded fails alone. `packing/captured.py` has the format.
+    """
+    with open(os.path.join(sys.argv[1], "items"), "rb") as file:
+        pickles = io.BytesIO()
+        for offset, size in spans:
+            file.seek(offset)
+            pickles.write(file.read(size))
+    pickles.seek(0)
+    with pickles:
+        unpickler = pickle.Unpickler(pickles)
+        function = unpickler.load()
+        count, names = unpickler.load()
+        args = [unpickler.load() for _ in range(count)]
+        kwargs = {name: unpickler.load() for name in names}
+        _note_classes(unpickler.load())
+    return function(*args, **kwargs)
+
+
+def call_with_each(function: Callable[..., Any], *argument_lists: tuple[Any, ...]) -> list[Any]:
+    """Make several calls as one."""
+    return [_awaited(function(*arguments)) for arguments in argument_lists]
+
+
+def _awaited(result: object) -> object:
+    if isinstance(result, types.CoroutineType):
+        import asyncio  # It is slow to import, and most jobs never need it.
+
+        return asyncio.run(result)
+    return result
 
 
 def _call(function: Callable[[Any], Any], item: object) -> tuple[bytes, list[bytes]]:
     """Call the function on one item, and return the kind and content of the frame that tells the result."""
     pid = os.getpid()  # A child that the function forks must neither answer nor go on to the other items.
     try:
-        result = function(item)
-        if isinstance(result, types.CoroutineType):
-            import asyncio  # It is slow to import, and most jobs never need it.
-
-            result = asyncio.run(result)
+        result = _awaited(function(item))
     except BaseException as error:
         if os.getpid() != pid:
             raise

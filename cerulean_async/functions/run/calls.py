@@ -5,7 +5,7 @@ import contextlib
 import shutil
 import tempfile
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import attrs
 
 from cerulean_async.concurrency import retry
 from cerulean_async.functions.node.command import worker_command
+from cerulean_async.functions.packing.captured import CapturedCall, pack_calls
 from cerulean_async.functions.packing.pack import MapInput, PackedMap, pack
 from cerulean_async.functions.plan.chunks import ItemResult
 from cerulean_async.functions.progress import MapProgress, ProgressCallback, progress_reporter
@@ -23,7 +24,7 @@ from cerulean_async.functions.storage.folder import MapFolder
 from cerulean_async.jobs import Fallback, JobDescription
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
-__all__ = ["MapInput", "MapOptions", "forget_map", "run_map"]
+__all__ = ["MapInput", "MapOptions", "forget_map", "run_calls", "run_map"]
 
 
 async def run_map(
@@ -37,10 +38,10 @@ async def run_map(
 ) -> AsyncGenerator[list[ItemResult], None]:
     """Pack the function and the items, run them, and yield the results in batches, reporting progress on the way."""
     name = work.function_name
-    job = attrs.evolve(options.job, name=options.job.name or Fallback(name), command=worker_command(options.python))
+    job = _worker_job(options, name)
     state = MapProgress(done=0, failed=0, total=len(work.items))
     async with (
-        _pack_in_temporary_folder(work, chunk_size, keyed=key is not None) as packed,
+        _pack_in_temporary_folder(lambda path: pack(work, path, chunk_size, keyed=key is not None)) as packed,
         progress_reporter(progress, job.name or name) as report,
     ):
         await report(state)
@@ -53,8 +54,24 @@ async def run_map(
                 yield batch
 
 
+async def run_calls(
+    scheduler: Scheduler, calls: Sequence[CapturedCall], options: MapOptions
+) -> AsyncGenerator[list[ItemResult], None]:
+    """Run each call in a job of its own, as the items of one map, and yield the results in batches."""
+    options = attrs.evolve(options, job=_worker_job(options, calls[0].name))
+    async with _pack_in_temporary_folder(lambda path: pack_calls(calls, path)) as packed:
+        run = MapRun(scheduler, await _locate_folder(scheduler, None), packed, options)
+        async with contextlib.aclosing(run.results()) as batches:
+            async for batch in batches:
+                yield batch
+
+
+def _worker_job(options: MapOptions, name: str) -> JobDescription:
+    return attrs.evolve(options.job, name=options.job.name or Fallback(name), command=worker_command(options.python))
+
+
 @contextlib.asynccontextmanager
-async def _pack_in_temporary_folder(work: MapInput, chunk_size: int, *, keyed: bool) -> AsyncIterator[PackedMap]:
+async def _pack_in_temporary_folder(write: Callable[[Path], PackedMap]) -> AsyncIterator[PackedMap]:
     path = Path(tempfile.mkdtemp(prefix="cerulean-"))
     in_use = threading.Lock()  # The thread of a cancelled call goes on, and could write during the removal.
 
@@ -63,7 +80,7 @@ async def _pack_in_temporary_folder(work: MapInput, chunk_size: int, *, keyed: b
             return step()
 
     try:
-        yield await asyncio.to_thread(with_lock, lambda: pack(work, path, chunk_size, keyed=keyed))
+        yield await asyncio.to_thread(with_lock, lambda: write(path))
     finally:
         removal = asyncio.get_running_loop().run_in_executor(
             None, with_lock, lambda: shutil.rmtree(path, ignore_errors=True)

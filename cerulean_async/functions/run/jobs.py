@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -68,7 +68,15 @@ class MapSubmission:
 class MapJobs:
     """Submits a job for each chunk and watches it, in the background. It notes what it learns on the `Chunk`."""
 
-    def __init__(self, scheduler: Scheduler, folder: MapFolder, manifest: Manifest, job: JobDescription) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        folder: MapFolder,
+        manifest: Manifest,
+        job: JobDescription,
+        on_job: Callable[[range, str], object] | None = None,
+    ) -> None:
+        self._on_job = on_job
         self._scheduler = scheduler
         self._folder = folder
         self._manifest = manifest
@@ -188,6 +196,8 @@ class MapJobs:
             if job_id and not chunk.job_id:
                 chunk.job_id = job_id
                 self.background.start(self._watch(chunk, job_id))
+                if self._on_job:
+                    self._on_job(chunk.items, job_id)
         if isinstance(failure, RecordError) and any(chunk.job_id for chunk in self.chunks):
             raise failure
         return failure

@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 import attrs
 
@@ -35,6 +35,8 @@ class MapOptions:
     max_running: int | None
     retries: int
     return_exceptions: bool
+    on_job: Callable[[range, str], object] | None = None
+    """Is told the items and the id of each job that is submitted."""
 
 
 class MapRun:
@@ -51,7 +53,7 @@ class MapRun:
         self._grace_period = pool_support(scheduler).settings.grace_period
         self._reader = ResultReader(folder, packed.classes)
         self._items = ItemTable(packed.manifest.count)
-        self._jobs = MapJobs(scheduler, folder, packed.manifest, options.job)
+        self._jobs = MapJobs(scheduler, folder, packed.manifest, options.job, options.on_job)
         self._started_at = self._next_read_at = clock.now()
         self._an_item_failed = False
         self._finished_earlier = False
@@ -62,6 +64,7 @@ class MapRun:
             async with contextlib.aclosing(self._run()) as batches:
                 async for batch in batches:
                     accepted = self._items.accept(batch)
+                    batch.clear()  # The generators below would keep these results alive until the next ones come.
                     if accepted:
                         yield [result for result in accepted if self._options.return_exceptions or not result.failed]
                     if failures := [result for result in accepted if result.failed]:
