@@ -32,7 +32,7 @@ from cerulean_async import (
 )
 from tests.functions.kit import BARE_PYTHON, gated_from, map_folders, note, once_each, pass_gate, runs
 from tests.kit.shims import Shims
-from tests.kit.waiting import is_empty, until
+from tests.kit.waiting import until
 
 PATIENCE = 120
 
@@ -68,9 +68,9 @@ def results(submitted):
     return [future.result(PATIENCE) for future in submitted]
 
 
-def after_collecting(reference):
+def is_collected(reference):
     gc.collect()
-    return reference()
+    return reference() is None
 
 
 def test_it_is_exported_twice_and_is_an_executor():
@@ -221,7 +221,7 @@ async def test_a_quick_result_passes_a_slow_call_and_is_not_kept_alive(cluster, 
     assert next(futures.as_completed([slow, quick], PATIENCE)) is quick
     result = weakref.ref(quick.result())
     del quick
-    await until(lambda: after_collecting(result), is_empty, timeout=20)
+    await until(lambda: is_collected(result), timeout=20)
     assert not slow.done()
 
 
@@ -314,7 +314,7 @@ async def test_a_dropped_executor_finishes_its_calls_and_closes_its_connection(c
     assert dropped() is None
     assert await asyncio.wrap_future(future) == 1
     del future
-    await until(lambda: after_collecting(scheduler), is_empty, timeout=30)
+    await until(lambda: is_collected(scheduler), timeout=30)
 
 
 @pytest.mark.on("slurm+ssh")
