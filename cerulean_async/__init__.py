@@ -13,11 +13,8 @@ else:
     def __getattr__(name):
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("cerulean-async")
-        if name == "ClusterExecutor":
-            return importlib.import_module("cerulean_async.blocking").ClusterExecutor
         exports = importlib.import_module("cerulean_async.exports")
-        loaded = {export: value for export, value in vars(exports).items() if export in exports.__all__}
-        globals().update(loaded, __all__=exports.__all__)
+        globals().update({export: getattr(exports, export) for export in exports.__all__}, __all__=exports.__all__)
         if name not in globals():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return globals()[name]

@@ -3,8 +3,7 @@
 Each of these keeps its `__module__` for ever: stored pickles name it, and so does the key of a map that uses it.
 """
 
-from typing import TYPE_CHECKING
-
+from cerulean_async.blocking import ClusterExecutor
 from cerulean_async.environments.building import python_environment
 from cerulean_async.errors import (
     CeruleanError,
@@ -44,9 +43,6 @@ from cerulean_async.schedulers.kinds import (
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.schedulers.urls import connect
 from cerulean_async.terminals import CommandResult, LocalTerminal, OpenSshTerminal, SshTerminal, Terminal
-
-if TYPE_CHECKING:  # `__init__.py` loads it only when it is asked for, as it brings the whole blocking API along.
-    from cerulean_async.blocking import ClusterExecutor
 
 __all__ = [
     "CeruleanError",

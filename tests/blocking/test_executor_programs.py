@@ -1,9 +1,7 @@
-"""Whole programs that use `ClusterExecutor`: the interpreter's exit, Ctrl-C, a fork, and what an import loads."""
+"""Whole programs that use `ClusterExecutor`: the interpreter's exit, Ctrl-C, and a fork."""
 
 import asyncio
 import signal
-import subprocess
-import sys
 import textwrap
 
 import pytest
@@ -85,8 +83,3 @@ async def test_a_forked_child_can_use_it_and_leaves_the_parents_calls_alone(clus
     """
     with executor_program(cluster, code) as process:
         assert await ending(process) == (0, "1\napple\n", "")
-
-
-def test_the_other_exports_do_not_load_it():
-    code = "import sys; from cerulean_async import connect; print('cerulean_async.blocking' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
