@@ -186,6 +186,11 @@ def _slack(value: Mapping[str, str | None] | None) -> dict[str, str] | None:
     return given if len(given) == 2 else None
 
 
+def _requirements(value: str | os.PathLike[str] | Iterable[str]) -> str | tuple[str, ...]:
+    """One text names a file, and a list holds the requirements themselves."""
+    return nonblank_text(value) if isinstance(value, str | os.PathLike) else nonblank_texts(value)
+
+
 def _init_from_given_only(cls: type, fields: list[Any]) -> list[Any]:
     """An attrs field transformer that makes `_given` the only `init` field.
 
@@ -213,6 +218,7 @@ class Properties:
     log_level: str = attrs.field(default="INFO", converter=_log_level)
     slack: dict[str, str] | None = attrs.field(default=None, converter=_slack, repr=False)
     notify: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts, repr=False)
+    requirements: str | tuple[str, ...] = attrs.field(default=(), converter=_requirements, repr=False)
     _given: dict[str, Any] = attrs.field(factory=dict, alias="_given", eq=frozenset, repr=False)
     """The keys that were given, with their values. Only these override, even where a value is the default."""
 
@@ -229,6 +235,12 @@ class Properties:
 
     def __or__(self, other: "Properties") -> "Properties":
         return Properties(**self._given | other._given)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("requirements",))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
 
 
 def is_given(properties: Properties, key: str) -> bool:

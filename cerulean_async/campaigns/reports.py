@@ -95,7 +95,7 @@ class Event:
     kind: str
     """Of a task: `submitted`, `started`, `succeeded`, `skipped`, `retrying`, `moved`, `failed` or `cancelled`.
 
-    Otherwise: `stage_started`, `stage_ended`, `cluster_down`, `cluster_up`, `queue_full`, `warning` or
+    Otherwise: `stage_started`, `stage_ended`, `building`, `cluster_down`, `cluster_up`, `queue_full`, `warning` or
     `stopped`. Later versions may add kinds.
     """
     message: str

@@ -3,10 +3,10 @@
 import asyncio
 import platform
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from cerulean_async.concurrency import retry, wait_shielded
+from cerulean_async.concurrency import retry
 from cerulean_async.environments import folder
 from cerulean_async.environments.installing import Installer
 from cerulean_async.environments.interpreter import HOW_TO_CHOOSE, Interpreter, PythonFacts
@@ -19,7 +19,6 @@ from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 _MAX_CUTS = 3
-_RELEASE_WAIT = 5
 
 
 async def python_environment(
@@ -61,10 +60,12 @@ async def ensure_environment(
     *,
     working_directory: str | None = None,
     for_pickles: bool = True,
+    on_missing: Callable[[], object] = lambda: None,
 ) -> PurePosixPath:
     """As `python_environment`, with checked arguments. `setup` and `python` start in `working_directory`, if it exists.
 
     With `for_pickles` it raises `SetupError`, before it builds, if `python` has another minor version than ours.
+    `on_missing` is called before the environment is built or waited for.
     """
     settings = pool_support(scheduler).settings
     recipe = await asyncio.to_thread(make_recipe, requirements)
@@ -84,6 +85,7 @@ async def ensure_environment(
             f"{ours}, and pickled code needs the same minor version. {HOW_TO_CHOOSE}."
         )
     if not facts.ready:
+        on_missing()
         await _build_or_wait(scheduler, interpreter, facts, recipe, root / facts.name)
     return root / facts.name / "env/bin/python"
 
@@ -105,9 +107,7 @@ async def _build_or_wait(
                 return
             held_lock = await build.release()
         except BaseException:
-            clean_ups = pool_support(scheduler).clean_ups()
-            if not clean_ups.closed:
-                await wait_shielded(clean_ups.start(build.release_quietly()), _RELEASE_WAIT)
+            await build.abandon()
             raise
         if failure and held_lock:
             cuts += 1
@@ -119,11 +119,13 @@ async def _build_or_wait(
             patience *= 4
 
 
-async def _fill(build: folder.Build, installer: Installer) -> Exception | None:
+async def _fill(build: folder.Build, installer: Installer) -> CeruleanError | None:
     """What went wrong, if anything. That does not count if another builder has removed the folder meanwhile."""
     try:
         async with build.keeping_lock():
             await installer.install()
-    except (CeruleanError, OSError) as error:
+    except CeruleanError as error:
         return error
+    except OSError as error:
+        return SetupError(f"the files for the environment could not be copied: {error}")
     return None

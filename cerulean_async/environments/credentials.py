@@ -16,5 +16,5 @@ def without_logins(text: str) -> str:
 
 
 def has_credentials(text: str) -> bool:
-    """Whether a web address in the text has a user or a password. An SSH user, as in `git@host`, is no secret."""
-    return bool(re.search(r"https?://[^/\s]+@", text, re.IGNORECASE))
+    """Whether a web address in the text has a user, a password or a query. The `git@` of an SSH URL is no secret."""
+    return bool(re.search(r"https?://([^/\s]+@|\S+\?)", text, re.IGNORECASE))

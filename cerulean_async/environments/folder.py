@@ -6,8 +6,8 @@ import secrets
 from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
 
-from cerulean_async.concurrency import Attempts, Backoff, OwnedTasks, retry
-from cerulean_async.errors import CeruleanError, RecordError
+from cerulean_async.concurrency import Attempts, Backoff, OwnedTasks, retry, wait_shielded
+from cerulean_async.errors import CeruleanError, ClosedError, RecordError
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
@@ -18,6 +18,7 @@ PATIENCE = 30
 TOUCH_INTERVAL = 3
 
 _REMOVAL_TIMEOUT = 3600
+_RELEASE_WAIT = 5
 
 
 class Build:
@@ -27,6 +28,7 @@ class Build:
         self.path = folder / f"build-{secrets.token_hex(4)}"
         self._scheduler = scheduler
         self._settings = pool_support(scheduler).settings
+        self._clean_ups = pool_support(scheduler).clean_ups()
         self._given_up: list[str] = []
 
     async def claim(self, patience: float) -> bool:
@@ -62,8 +64,12 @@ class Build:
         """Give up the lock, and remove the build unless it is published. `False` if the lock had been taken away."""
         return await self._retried("cr_release", timeout=_REMOVAL_TIMEOUT) == ["held"]
 
-    async def release_quietly(self) -> None:
-        """One try. If it fails, the next builder cleans up."""
+    async def abandon(self) -> None:
+        """Release the build for a caller that is leaving. If that fails, the next builder cleans up."""
+        if not self._clean_ups.closed:
+            await wait_shielded(self._clean_ups.start(self._release_quietly()), _RELEASE_WAIT)
+
+    async def _release_quietly(self) -> None:
         with contextlib.suppress(CeruleanError):
             await self._call("cr_release", timeout=_REMOVAL_TIMEOUT)
 
@@ -78,6 +84,8 @@ class Build:
 
     async def _call(self, function: str, *words: str, timeout: float | None = None) -> list[str]:
         """The words that a function of folder.sh prints. Only a call with a `timeout` of its own may be slow."""
+        if self._clean_ups.closed:  # A request would open a connection that nobody closes.
+            raise ClosedError
         script = refresh_script() + shell_file(str(__package__), "folder.sh")
         script += join([function, str(self.path.parent), self.path.name, *words])
         code, stdout, stderr = await transport_of(self._scheduler.terminal).request(

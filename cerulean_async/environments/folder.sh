@@ -20,10 +20,14 @@ cr_holds() {
     [[ -L $1/lock/$2 ]]
 }
 
-# cr_claim FOLDER BUILD PATIENCE prints ready, claimed or busy. It frees a lock that has been idle for PATIENCE seconds.
+# cr_claim FOLDER BUILD PATIENCE prints ready or busy, or else the builds that have been given up, and claimed.
+# It frees a lock that has been idle for PATIENCE seconds.
 cr_claim() {
-    local folder=$1 build=$2 patience=$3 draft=$1/claim-$2 holders now touched others other
+    local folder=$1 build=$2 patience=$3 root=${1%/*} draft=$1/claim-$2 holders now touched others other published
     cr_is_ready "$folder" && echo ready && return
+    # Others must not change the code that jobs run. The modes are set, as a default ACL overrides the umask.
+    # shellcheck disable=SC2174
+    [[ -d $root ]] || { mkdir -p -m 700 "${root%/*}/" "$root" && chmod 700 "$root"; } || return
     # A builder that has failed may remove the empty folder just now.
     mkdir -p "$draft" 2>/dev/null || mkdir -p "$draft" || return
     [[ -L $draft/$build ]] || ln -s "$build" "$draft/$build" || return
@@ -38,8 +42,9 @@ cr_claim() {
     others=("$folder"/build-*)
     cr_holds "$folder" "$build" || { echo busy && return; }
     cr_is_ready "$folder" && cr_release "$folder" "$build" && echo ready && return
+    published=$(readlink "$folder/env")
     for other in "${others[@]}"; do
-        [[ $other == "$folder/$build" ]] || printf '%s\n' "${other##*/}"
+        [[ $other == "$folder/$build" || $other == "$folder/$published" ]] || printf '%s\n' "${other##*/}"
     done
     mkdir -p "$folder/$build/work" && echo claimed
 }

@@ -64,9 +64,7 @@ class Installer:
                 )
             log.info("Sending the wheels to %s, and installing them", where)
             await copy(local / "wheels", self._work / "wheels")
-            there = await self._interpreter.install(
-                self._build, recipe.files_for_fetched(), [], fetched=True, has_pip=facts.has_pip
-            )
+            there = await self._interpreter.install(self._build, recipe.files_for_fetched(), [], fetched=True)
         if there.result != "installed":
             raise self._error(f"the requirements could not be installed for {facts.version} on {where}", there)
 
@@ -81,9 +79,7 @@ class Installer:
     async def _install_from_index(self, preferred: Mapping[str, str]) -> PipResult:
         # A version that is only preferred is not worth compiling on a login node.
         options = ["--only-binary", ",".join(preferred)] if preferred else []
-        return await self._interpreter.install(
-            self._build, self._recipe.files(preferred), options, fetched=False, has_pip=self._facts.has_pip
-        )
+        return await self._interpreter.install(self._build, self._recipe.files(preferred), options, fetched=False)
 
     async def _dropping_preferences(self, run_pip: Callable[[Mapping[str, str]], Awaitable[PipResult]]) -> PipResult:
         """Run pip with the preferred versions, and again without each that it names as the cause of a conflict."""

@@ -75,11 +75,9 @@ class Interpreter:
         return PythonFacts(**await self._call(timeout, step="describe", root=str(root), digest=digest))
 
     async def install(
-        self, build: PurePosixPath, files: Mapping[str, str], options: Sequence[str], *, fetched: bool, has_pip: bool
+        self, build: PurePosixPath, files: Mapping[str, str], options: Sequence[str], *, fetched: bool
     ) -> PipResult:
-        answer = await self._call(
-            None, step="install", build=str(build), files=files, options=options, fetched=fetched, has_pip=has_pip
-        )
+        answer = await self._call(None, step="install", build=str(build), files=files, options=options, fetched=fetched)
         return PipResult(**answer)
 
     async def _call(self, timeout: float | None, **request: object) -> Any:

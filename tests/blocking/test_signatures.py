@@ -61,7 +61,7 @@ def test_each_class_has_the_members_and_parameters_of_the_async_one(original, co
     assert differences(original, counterpart) == []
 
 
-@pytest.mark.parametrize("name", ["connect", "copy", "RemotePath", "FunctionPool"])
+@pytest.mark.parametrize("name", ["connect", "copy", "python_environment", "RemotePath", "FunctionPool"])
 def test_functions_and_constructors_have_the_parameters_of_the_async_ones(name):
     assert parameters(getattr(blocking, name)) == parameters(getattr(cerulean_async, name))
 

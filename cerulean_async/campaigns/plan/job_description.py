@@ -2,13 +2,14 @@
 
 import posixpath
 import re
+from pathlib import PurePosixPath
 from typing import Any
 
 import attrs
 
 from cerulean_async.campaigns.model import Cluster, Resources, Stage, destination_of, host_of
 from cerulean_async.campaigns.plan.stages import StagePlan
-from cerulean_async.campaigns.plan.templates import fill, shell_template
+from cerulean_async.campaigns.plan.templates import fill, placeholders, shell_template
 from cerulean_async.campaigns.policy import RetryHistory, max_seconds, raised_limit
 from cerulean_async.campaigns.values import Params, encode
 from cerulean_async.jobs import JobDescription
@@ -80,16 +81,24 @@ def excluded_nodes(cluster: Cluster, failed: list[str]) -> list[str]:
 
 
 def describe(
-    plan: StagePlan, cluster: Cluster, params: Params, resources: Resources, history: RetryHistory
+    plan: StagePlan,
+    cluster: Cluster,
+    params: Params,
+    resources: Resources,
+    history: RetryHistory,
+    python: PurePosixPath | None = None,
 ) -> JobDescription:
-    """Return a task's job, without its log files. The command gets the parameters as JSON on standard input."""
+    """Return a task's job, without its log files. The command gets the parameters as JSON on standard input.
+
+    `python` is the interpreter that has the stage's `requirements`.
+    """
     stage = plan.stage
     factor = plan.properties.exp_backoff_factor
     seconds = int(resources.time.total_seconds()) if resources.time else None
     return JobDescription(
         name=stage.name,
         command=f"exec <<<{quote(encode(params))}\n{_command(plan, params)}",
-        setup=_setup(plan, cluster, params),
+        setup=_setup(plan, cluster, params, python),
         environment={name: fill(value, params) for name, value in stage.environment.items()},
         working_directory=working_directory(plan, cluster),
         queue_name=resources.partition or cluster.partition,
@@ -137,9 +146,17 @@ def readable_command(plan: StagePlan, params: Params) -> str:
     return fill(plan.stage.command or "", params).strip()
 
 
-def _setup(plan: StagePlan, cluster: Cluster, params: Params) -> str:
+def setup_for_building(plan: StagePlan, cluster: Cluster) -> str:
+    """Return what runs before the stage's environment is built. All tasks share that, so no parameter has a say."""
+    own = plan.stage.setup or ""
+    return "\n".join(filter(None, [cluster.setup, "" if placeholders(own) else shell_template(own).render({})]))
+
+
+def _setup(plan: StagePlan, cluster: Cluster, params: Params, python: PurePosixPath | None) -> str:
     lines = [cluster.setup or "", shell_template(plan.stage.setup or "").render(params)]
     if environment := plan.properties.conda_env:
         name = quote_path(environment) if environment.startswith("~/") else quote(environment)
         lines += [f"cerulean_conda_env={name}", shell_file(__package__, "conda.sh")]
+    if python:
+        lines.append(f'export VIRTUAL_ENV={quote(str(python.parents[1]))} PATH={quote(str(python.parent))}:"$PATH"')
     return "\n".join(filter(None, lines))

@@ -9,6 +9,7 @@ import attrs
 from cerulean_async.campaigns.model import Cluster, Properties, Stage
 from cerulean_async.campaigns.plan import parameters, templates, transfers
 from cerulean_async.campaigns.reports import Event
+from cerulean_async.environments import Requirements, read_requirements
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs.spelling import suggestion
 
@@ -34,6 +35,19 @@ class StagePlan:
         return {
             name: key for key, template in _templates(self.stage) for name in templates.placeholders(template or "")
         }
+
+    def requirements(self) -> Requirements:
+        """Return the packages that the stage's tasks need. This blocks."""
+        given = self.properties.requirements
+        if given and self.properties.conda_env:
+            problem = "cannot be given together with conda_env, whose packages it would hide"
+            raise InvalidInputError("requirements", f"{problem}; to use only conda's Python, activate it in setup")
+        if not isinstance(given, str):
+            return read_requirements(given, folder=self.directory)
+        if not (path := parameters.local_path(self.directory, given)).exists():
+            missing = "a URL names no file here" if "://" in given else f"there is no file {path}"
+            raise InvalidInputError("requirements", f"{missing}; packages go in a list, as in [numpy, scipy]")
+        return read_requirements(path.absolute())
 
     def missing_inputs(self) -> list[Path]:
         """Return the parameter files and uploads that do not exist. This blocks."""

@@ -25,6 +25,7 @@ def expand_campaign(plans: list[stages.StagePlan]) -> dict[str, PlannedTasks]:
             tasks[plan.name] = expand_stage(plan, room=parameters.MAX_TASKS - sum(map(len, tasks.values())))
         with errors_under(f"{plan.label}.properties"):
             notifications.addresses(plan.properties)
+            plan.requirements()
         if plan.name in tasks:
             checks.check_resources(plan, params=decode(next(iter(tasks[plan.name].values()))))
     return tasks

@@ -2,13 +2,15 @@
 
 import asyncio
 
+from cerulean_async.campaigns.plan import job_description
 from cerulean_async.campaigns.policy import Attempt, Preferences, Window
-from cerulean_async.campaigns.reports import Task
+from cerulean_async.campaigns.reports import Event, Task
 from cerulean_async.campaigns.run import files, lost_jobs, monitoring, submitting
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table
 from cerulean_async.concurrency import Backoff, SupervisedTasks, clock, wait_for_event
+from cerulean_async.environments import ensure_environment
 from cerulean_async.schedulers.kinds import DirectScheduler
 
 
@@ -54,11 +56,28 @@ class ClusterRun:
     async def _prepare(self) -> None:
         """Send the uploads, and open the window. A plain host has no queue, so it gets what its processors hold."""
         await self._files.upload()
+        await self._prepare_environment()
         slots = None
         if isinstance(self.session.scheduler, DirectScheduler):
             processors = (await self.session.scheduler.terminal.run("getconf _NPROCESSORS_ONLN")).stdout
             slots = max(1, int(processors or 1) // (self._progress.plan.stage.resources.cpus or 1))
         self.window.open(alone=len(self._progress.plan.clusters) == 1, slots=slots)
+
+    async def _prepare_environment(self) -> None:
+        """Find or build the environment for the stage's `requirements`. Its `setup` may need the uploads."""
+        plan, session = self._progress.plan, self.session
+        if not (wanted := await asyncio.to_thread(plan.requirements)):
+            return
+        building = Event("building", f"building a Python environment on {session.name}", plan.name, session.name)
+        self.submitter.python = await ensure_environment(
+            session.scheduler,
+            wanted,
+            "python3",
+            job_description.setup_for_building(plan, session.cluster),
+            working_directory=job_description.working_directory(plan, session.cluster),
+            for_pickles=False,
+            on_missing=lambda: self._progress.emit(building),
+        )
 
     async def _keep_window_full(self) -> None:
         """Submit tasks whenever there is room. After an outage or a full queue, pause for longer each time."""

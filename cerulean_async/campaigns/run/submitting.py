@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from pathlib import PurePosixPath
 
 import attrs
 
@@ -41,6 +42,8 @@ class TaskSubmitter:
     _window: Window
     _files: StageFiles
     _follow: Callable[[Attempt], None]
+    python: PurePosixPath | None = attrs.field(init=False, default=None)
+    """The interpreter on this cluster that has the stage's `requirements`. It is set before the first `submit`."""
     refusals: dict[ResourceSpec, str] = attrs.field(init=False, factory=dict)
     """The resources that this cluster has refused, and why. It is not asked for them again in this stage."""
     _has_reported_full_queue: bool = attrs.field(init=False, default=False)
@@ -80,7 +83,7 @@ class TaskSubmitter:
         for task, own_sizes in zip(tasks, sizes, strict=True):
             history = preferences[task.number].history
             resources = resources_for(plan.stage, own_sizes)
-            job = describe(plan, session.cluster, task.params, resources, history)
+            job = describe(plan, session.cluster, task.params, resources, history, self.python)
             folder = log_folder(plan, session.cluster, task.params, session.state_directory, session.database.label)
             job.stdout_file = f"{folder}/{task.number}.{task.attempts + 1}.stdout"
             job.stderr_file = f"{folder}/{task.number}.{task.attempts + 1}.stderr"

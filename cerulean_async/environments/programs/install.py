@@ -5,6 +5,7 @@ It arrives on standard input, followed by a call of `main`. It must run on Pytho
 
 import glob
 import hashlib
+import importlib.util
 import json
 import os
 import platform
@@ -47,7 +48,7 @@ def describe(root: str, digest: str) -> Dict[str, Any]:
         "system": system,
         "libc": libc,
         "abi": sysconfig.get_config_var("SOABI") or "",
-        "has_pip": bundled_pip() is not None,
+        "has_pip": find_pip() is not None,
         "markers": {
             "implementation_name": sys.implementation.name,
             "implementation_version": ".".join(map(str, sys.implementation.version[:3])),
@@ -73,6 +74,16 @@ def _is_ready(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, "env", "bin", "python"))
 
 
+def find_pip() -> Optional[str]:
+    """What another Python can run to be this one's pip, without seeing the packages beside it."""
+    spec = importlib.util.find_spec("pip")
+    runner = os.path.join(os.path.dirname(spec.origin), "__pip-runner__.py") if spec and spec.origin else ""
+    if os.path.isfile(runner):  # pip has it from 22.3 on. It starts sooner than a wheel, which holds no compiled code.
+        return runner
+    wheel = bundled_pip()
+    return wheel and os.path.join(wheel, "pip")
+
+
 def bundled_pip() -> Optional[str]:
     """The wheel of pip from which `venv` would install it, if this Python has one."""
     folders = [os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")]
@@ -81,7 +92,7 @@ def bundled_pip() -> Optional[str]:
     return wheels[-1] if wheels else None
 
 
-def install(build: str, files: Dict[str, str], options: List[str], fetched: bool, has_pip: bool) -> Dict[str, str]:
+def install(build: str, files: Dict[str, str], options: List[str], fetched: bool) -> Dict[str, str]:
     """Make `build` an environment. The result is `installed`, `failed`, or `offline` if no index can be reached."""
     import venv
 
@@ -99,8 +110,7 @@ def install(build: str, files: Dict[str, str], options: List[str], fetched: bool
         os.environ.setdefault(name, value)
     if not files["requirements.txt"]:
         return {"result": "installed", "output": ""}
-    archive = (bundled_pip() if has_pip else None) or os.path.join(work, "pip.zip")
-    pip = [os.path.join(build, "bin", "python"), os.path.join(archive, "pip")]
+    pip = [os.path.join(build, "bin", "python"), find_pip() or os.path.join(work, "pip.zip", "pip")]
     indexes: List[str] = []
     if fetched:
         os.environ["PIP_CONFIG_FILE"] = os.devnull
@@ -108,7 +118,7 @@ def install(build: str, files: Dict[str, str], options: List[str], fetched: bool
     else:
         settings = _read_settings(_run([*pip, "config", "list"])[1])
         indexes, links = _sources(settings, files["requirements.txt"])
-        problem = _try_to_reach(indexes + links, settings.get("proxy"))
+        problem = _try_to_reach(indexes + links, settings.get("proxy")) if indexes + links else "pip has no-index set"
         if problem:
             return {"result": "offline", "output": problem}
         if any(re.match("https?://[^/]+@", url) for url in indexes + links):
