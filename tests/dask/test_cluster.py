@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import ssl
 import subprocess
 import sys
 import textwrap
@@ -15,11 +14,11 @@ from pathlib import Path
 
 import pytest
 from distributed import Client, Security
-from distributed.comm import connect
 
 from cerulean_async import JobStatus, Outcome
 from cerulean_async.dask import ClusterEndedError
 from cerulean_async.dask.certificate import new_certificate
+from tests.kit.tls import is_served
 from tests.kit.waiting import is_empty, until
 
 pytestmark = pytest.mark.on("direct")
@@ -77,20 +76,11 @@ async def test_no_port_serves_anybody_without_the_certificate(cluster, new_clust
         await dask.wait_for_workers(1)
         ((address, worker),) = dask.scheduler_info["workers"].items()
         other = new_certificate("another cluster")
-        strangers = [
-            Security(tls_ca_file=dask.security.tls_ca_file, tls_client_cert=other.public, tls_client_key=other.key),
-            None,
-        ]
+        stranger = Security(
+            tls_ca_file=dask.security.tls_ca_file, tls_client_cert=other.public, tls_client_key=other.key
+        )
         for target in (dask.scheduler_address, address, worker["nanny"]):
-            await (await connect(target, **dask.security.get_connection_args("client"))).close()
-            for security in strangers:
-                context = (
-                    security.get_connection_args("client")["ssl_context"]
-                    if security
-                    else ssl._create_unverified_context()
-                )
-                with pytest.raises(OSError, match=r"connect|handshake"):
-                    await connect(target, timeout=0.5, ssl_context=context)
+            assert [await is_served(target, each) for each in (dask.security, stranger, None)] == [True, False, False]
 
         servers = [
             await client.run_on_scheduler(

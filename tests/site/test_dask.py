@@ -1,20 +1,19 @@
-"""A Dask cluster on the compute nodes, driven from this machine, which they cannot reach. Nor can they reach an index."""
+"""A Dask cluster on the compute nodes, which can reach neither this machine nor an index."""
 
 import asyncio
 import collections
 import os
-import ssl
 import time
 from concurrent.futures import CancelledError
 
 import optuna
 import pytest
 from distributed import Client
-from distributed.comm import connect
 
 from cerulean_async import JobDescription, JobStatus
 from cerulean_async.dask import DaskCluster
 from tests.kit.relay import Relay
+from tests.kit.tls import is_served
 from tests.kit.waiting import is_empty, until
 
 pytestmark = pytest.mark.parametrize("login1", ["home"], indirect=True)
@@ -74,7 +73,7 @@ async def test_a_study_waits_in_the_queue_once_and_rides_out_a_killed_worker_and
         await dask.wait_for_workers(4)
         async with Client(dask, asynchronous=True) as client:
             done = await study(client)
-            own, *workers = jobs = await scheduler.list_jobs()
+            _, *workers = jobs = await scheduler.list_jobs()
             assert set(done) == {job.job_id for job in workers}
             assert [(job.started_at - job.submitted_at).total_seconds() >= 4 for job in jobs] == [True] * 5
             assert {node for job in jobs for node in job.nodes} == {"node1", "node2"}
@@ -94,8 +93,7 @@ async def test_a_study_waits_in_the_queue_once_and_rides_out_a_killed_worker_and
             assert await client.submit(pow, 2, 11) == 2048
         assert (await running(), relay.connections) == (before, 2)
 
-        with pytest.raises(OSError, match=r"connect|handshake"):
-            await connect(dask.scheduler_address, timeout=3, ssl_context=ssl._create_unverified_context())
+        assert [await is_served(dask.scheduler_address, each) for each in (dask.security, None)] == [True, False]
     assert await scheduler.list_jobs(active=True) == []
 
     # To the cluster, a client that never gets through again is the same as one that is killed.
