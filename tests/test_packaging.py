@@ -104,5 +104,5 @@ def test_the_manuals_install_commands_work_in_a_clone(repository, tmp_path):
     pip = f"{sys.executable} -m pip --python {tmp_path}/bin/python install --no-compile"
     for line in shell_lines(ROOT / "docs/index.md", "pip install"):
         run("sh", "-c", line.replace("pip install", pip), cwd=repository)
-    run(tmp_path / "bin/python", "-c", "import apprise, cerulean_async", cwd=tmp_path)
+    run(tmp_path / "bin/python", "-c", "import apprise, cerulean_async.dask", cwd=tmp_path)
     assert "campaign" in run(tmp_path / "bin/cerulean", "--help")
