@@ -287,6 +287,20 @@ async def test_signal_that_comes_together_with_cont_arrives_and_does_not_end_the
     assert await wrapper.wait() == 0
 
 
+@every_bash
+@pytest.mark.on("torque", name=["USR1", "TERM"])
+async def test_signal_at_the_moment_that_the_command_ends_does_not_hang_the_job(cluster, start_by_hand, bash, name):
+    # On one CPU, and as a batch process, the wrapper mostly wakes only after both the signal and the exit.
+    slow_wrapper = f"taskset -cp {min(os.sched_getaffinity(0))} $PPID; chrt -bp 0 $PPID"
+    last_act = f"taskset -c {min(os.sched_getaffinity(0))} sh -c 'sleep 0.1; kill -{name} $PPID; exit 3'"
+    wrapper = await start_by_hand(bash, f"{slow_wrapper}; : >program; : >worker; exec {last_act}")
+
+    await until(lambda: wrapper.returncode is not None, timeout=30)
+
+    receipts = re.findall(r"^exit \d+ (.*) \.$", (record_folder(cluster) / "0.events").read_text(), re.MULTILINE)
+    assert receipts[0] in {"USR1": ["3 -", "138 -", "255 unknown"], "TERM": ["3 -", "3 TERM", "143 TERM"]}[name]
+
+
 @pytest.mark.on("torque")
 async def test_kill_to_the_wrapper_s_process_group_ends_the_command(start_by_hand):
     wrapper = await start_by_hand("bash", "./listen worker & exec ./listen program")

@@ -73,6 +73,7 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
     {
         "receipt of 0": (evidence(f"{BEGUN}; exit 0 -"), ("SUCCEEDED", 0)),
         "receipt of 3": (evidence(f"{BEGUN}; exit 3 -"), ("FAILED", 3)),
+        "an exit code that bash lost": (evidence(f"{BEGUN}; exit 255 unknown"), ("FAILED", None)),
         "report alone": (evidence(BEGUN, row=ended("SUCCEEDED", 0)), ("SUCCEEDED", 0)),
         "accounts alone": (evidence(BEGUN, history=[ended("FAILED", 137)]), ("FAILED", 137)),
         "0 after the time limit": (evidence(f"{BEGUN}; exit 0 TERM", row=ended("TIMEOUT")), ("TIMEOUT", None)),

@@ -23,6 +23,7 @@ _KILLED = (137, 143)  # SIGKILL and SIGTERM.
 _WITHOUT_CAUSE = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.LOST)
 _INTERRUPTIONS = (Outcome.NODE_FAILURE, Outcome.PREEMPTED)
 _NOTED_CAUSES = {"timeout": Outcome.TIMEOUT, "preempted": Outcome.PREEMPTED}
+_CODE_UNKNOWN = "unknown"  # The cause in a receipt whose code is not the command's.
 _CAUSES = {
     Outcome.CANCELLED: "it was cancelled",
     Outcome.TIMEOUT: "it went over its time limit",
@@ -201,6 +202,8 @@ def _died_of_cancel(known: EndingEvidence, receipt: Receipt | None, report: Row 
 
 def _from_receipt(known: EndingEvidence, receipt: Receipt, report: Row | None) -> _Cause | None:
     events = known.entry.events
+    if receipt.cause == _CODE_UNKNOWN:
+        return Outcome.FAILED, "it ended at the very moment that a signal came, which made bash lose its exit code"
     if not report and (receipt.cause or (receipt.code in _KILLED and known.is_batch_system)):
         return None  # The scheduler may yet say why.
     if report and receipt.cause and not (events.launched and _exited_by_itself(receipt, report)):
@@ -264,7 +267,7 @@ def _ending_of(cause: _Cause, known: EndingEvidence, receipt: Receipt | None, re
     if outcome in (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED) or events.withdrawn_at:
         exit_code = None
     elif receipt:
-        exit_code = receipt.code if events.launched else None
+        exit_code = receipt.code if events.launched and receipt.cause != _CODE_UNKNOWN else None
     elif report and not events.restarted and not (events.cancelled_at and report.exit_code == _DECLINED):
         exit_code = report.exit_code
     else:

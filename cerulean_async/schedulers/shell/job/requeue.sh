@@ -4,7 +4,7 @@
 
 # Returns only if the job is to end here. The receipt follows then, and voids any `requeue`.
 cr_requeue_if_asked() {
-    [[ " $cr_requeue_on " == *" $cr_code "* ]] || return
+    [[ " $cr_requeue_on " == *" $cr_code "* && $cr_cause != unknown ]] || return
     # A job that is being stopped stays stopped, whatever its exit code.
     [[ -z $cr_cause ]] || cr_was_warning || return
     cr_cause='' cr_no_rerun=1 cr_complaint=''

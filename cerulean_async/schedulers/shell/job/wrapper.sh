@@ -74,6 +74,16 @@ cr_launch() {
         launch "$cr_task" "$cr_signals_before_launch" "$cr_events" 4>&- 7>&- 8>&1 9>&2 </dev/null &>/dev/null
 }
 
+# Succeeds if the command has ended, but bash takes it to be running. That happens when a signal interrupts `wait` just
+# after it has collected the exit code. Another `wait` would never return.
+cr_is_exit_code_lost() {
+    local found
+    ! kill -0 "$cr_child" 2>/dev/null || return
+    # A signal may end this subshell, and a setuid command refuses the kill with other words.
+    until found=$(LC_ALL=C && { kill -0 "$cr_child" 2>&1; jobs -rp; }); do :; done
+    [[ $found == *'No such process'*$'\n'$cr_child ]]
+}
+
 # Runs the command, and sets $cr_code to its exit code.
 cr_run() {
     local cr_signals_before_launch=$cr_early_signals cr_signal
@@ -97,6 +107,10 @@ cr_run() {
         cr_interrupted=
         wait "$cr_child" 2>/dev/null
         cr_code=$?
+        if ((cr_code > 128)) && cr_is_exit_code_lost; then
+            if [[ $cr_cause ]]; then cr_code=143; else cr_code=255 cr_cause=unknown; fi
+            return
+        fi
         # After two signals, `wait` may return once more though nothing has happened.
         if ((cr_code > 128)) && kill -0 "$cr_child" 2>/dev/null; then cr_interrupted=1; fi
     done
