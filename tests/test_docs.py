@@ -42,9 +42,10 @@ def examples(page, wanted):
     return [code for language, title, code in blocks(page) if language == wanted and not title]
 
 
+# One page runs many jobs, one after the other, and the other builds a large environment.
+SLOW = dict.fromkeys(["command", "dask"], (pytest.mark.slow, pytest.mark.timeout(900)))
 CASES = [
-    # The manual of the command runs many jobs, one after the other.
-    pytest.param(page, language, id=f"{page.name}-{language}", marks=pytest.mark.slow if page.stem == "command" else ())
+    pytest.param(page, language, id=f"{page.name}-{language}", marks=SLOW.get(page.stem, ()))
     for page in PAGES
     for language in ("python", "bash")
     if examples(page, language)

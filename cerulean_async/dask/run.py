@@ -78,7 +78,11 @@ class ClusterRun:
             return options.python
         # Dask warns if any of these has another version than here.
         packages = ["distributed", *required_packages, *(["bokeh"] if options.dashboard else [])]
-        built = await ensure_environment(self._scheduler, options.requirements.adding(packages), options.python, setup)
+        requirements = options.requirements.adding(packages)
+        folder = options.job.working_directory
+        built = await ensure_environment(
+            self._scheduler, requirements, options.python, setup, working_directory=str(folder) if folder else None
+        )
         return shell_command(built, "python")
 
     async def _python3_has_dask(self) -> bool:

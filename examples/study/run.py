@@ -26,7 +26,7 @@ with connect(url) as scheduler:
     pushed = copy(HERE, there, exclude=[".git", "__pycache__", "/results"], skip_unchanged=True)
     print("Sent:", *pushed.sent)
 
-    job = JobDescription(working_directory=there, memory="700M", time_reserved=600)
+    job = JobDescription(working_directory=folder, memory="700M", time_reserved=600)
     with (
         DaskCluster(url, job=job, scheduler_job=job, requirements=HERE / "requirements.txt") as cluster,
         Client(cluster) as client,

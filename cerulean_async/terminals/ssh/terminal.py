@@ -96,8 +96,7 @@ def _key_files(client_keys: Sequence[StrPath] | _Default) -> list[str] | None:
 
 def _load_asyncssh() -> None:
     """Import asyncssh, without its warnings about ciphers that we do not use. It is too slow for the event loop."""
-    from cryptography.utils import CryptographyDeprecationWarning
-
     # `catch_warnings` would, from this thread, undo or outlast the program's own filters.
-    warnings.filterwarnings("ignore", category=CryptographyDeprecationWarning, module=r"asyncssh\.")
+    # The category is a built-in one, as scikit-learn sends all filters to its workers, which may lack cryptography.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"asyncssh\.")
     importlib.import_module("cerulean_async.terminals.ssh.login")
