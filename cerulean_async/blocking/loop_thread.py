@@ -78,8 +78,13 @@ class LoopThread:
         self._thread.join()
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:  # On closing, it has the connections closed.
+        runner = asyncio.Runner(loop_factory=lambda: self._loop)
+        try:
             runner.run(self._serve())
+        finally:
+            # This has the connections closed. Its last step starts a thread, which Python 3.12 refuses at the exit.
+            with contextlib.suppress(RuntimeError):
+                runner.close()
 
     async def _serve(self) -> None:
         await self._stopping.wait()
@@ -104,7 +109,10 @@ class _DaemonThreads(ThreadPoolExecutor):
                 except BaseException as error:
                     future.set_exception(error)
 
-        threading.Thread(target=run, name="cerulean:worker", daemon=True).start()
+        try:
+            threading.Thread(target=run, name="cerulean:worker", daemon=True).start()
+        except RuntimeError:  # Python 3.12 starts no thread at the exit, but the work must still be finished.
+            run()
         return future
 
 

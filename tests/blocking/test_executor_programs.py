@@ -37,6 +37,23 @@ async def test_the_exit_waits_for_calls_and_their_callbacks(cluster, last):
     assert map_folders(cluster) == []
 
 
+@pytest.mark.on("direct")
+async def test_the_exit_needs_no_new_thread(cluster):
+    """Python 3.12 refuses to start one then."""
+    code = """
+        future = executor.submit(gated)
+        future.add_done_callback(lambda future: print(future.result()))
+        while not future.running():
+            time.sleep(0.05)
+        def refuse(thread):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+        threading.Thread.start = refuse
+        open(f"{folder}/gate", "w").close()
+    """
+    with executor_program(cluster, code) as process:
+        assert await ending(process) == (0, "apple\n", "")
+
+
 @pytest.mark.on("direct", place=["block", "shutdown", "exit"])
 async def test_ctrl_c_cancels_all_jobs(cluster, scheduler, place):
     submit = """
