@@ -30,6 +30,7 @@ from cerulean_async import (
     WorkerDiedError,
     blocking,
 )
+from tests.environments.kit import serving_index
 from tests.functions.kit import BARE_PYTHON, gated_from, map_folders, note, once_each, pass_gate, runs
 from tests.kit.shims import Shims
 from tests.kit.waiting import until
@@ -336,3 +337,14 @@ def test_a_failed_connect_reaches_the_futures(tmp_path):
     with ClusterExecutor("slurm+ssh://localhost", connect_options=options) as executor:
         submitted = [executor.submit(abs, item) for item in range(2)]
     assert all(isinstance(future.exception(0), ConnectionError) for future in submitted)
+
+
+@pytest.mark.on("direct")
+def test_requirements_are_built_first_and_a_failed_build_reaches_the_futures(cluster, tmp_path):
+    with serving_index(tmp_path / "index") as index:
+        index.add("apple", "1.5")
+        options = {"connect_options": cluster.options, "job": JobDescription(setup=index.setup)}
+        with ClusterExecutor(cluster.url, requirements=["apple==1.5"], **options) as executor:
+            assert executor.submit(lambda: __import__("apple").VERSION).result(PATIENCE) == "1.5"
+        with ClusterExecutor(cluster.url, requirements=["apple==1.5"], python="/no/python", **options) as executor:
+            assert isinstance(executor.submit(abs, 1).exception(PATIENCE), SetupError)
