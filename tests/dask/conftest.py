@@ -11,7 +11,7 @@ from cerulean_async.dask import DaskCluster
 
 @pytest.fixture
 def new_cluster(cluster):
-    """Its jobs run this program's own Python, so the route must be a local one."""
+    """Unless `python` is given, its jobs run this program's own, which only a local route can reach."""
 
     def make(*, job=None, **options):
         job = JobDescription(**{"working_directory": cluster.folder, **(job or {})})

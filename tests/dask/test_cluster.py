@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from distributed import Client, Security
 
-from cerulean_async import JobStatus, Outcome
+from cerulean_async import JobStatus, Outcome, python_environment
 from cerulean_async.dask import ClusterEndedError
 from cerulean_async.dask.certificate import new_certificate
 from tests.kit.tls import is_served
@@ -232,3 +232,16 @@ async def test_running_and_queued_jobs_end_after_the_client_is_killed(cluster, s
     assert (await scheduler.get_info(queued.job_id)).outcome is Outcome.CANCELLED
     assert "No client has been heard from for 5 s" in await cluster.read(own.stderr_file)
     assert folders(cluster) == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.on("condor+ssh", "gridengine+ssh", "torque+ssh")
+async def test_other_schedulers_run_it_over_ssh(cluster, scheduler, new_cluster):
+    # The account's own state directory outlasts the test, so the three share one build.
+    python = await python_environment(cluster.connect(state_directory="~/.cerulean"), ["distributed", "numpy"])
+    async with new_cluster(python=python) as dask, Client(dask, asynchronous=True) as client:
+        dask.scale(1)
+        job_id = await client.submit(os.getenv, "CERULEAN_JOB_ID")
+        assert (await scheduler.get_info(job_id)).name == "dask-worker"
+    assert await scheduler.list_jobs(active=True) == folders(cluster) == []

@@ -24,7 +24,7 @@ JOB = JobDescription(memory="700M", extra_scheduler_options="--begin=now+5")
 
 @pytest.fixture
 def relay(site):
-    with Relay(site.port + 2, ssh_config=site.ssh_config, host="login1") as relay:
+    with Relay(site.port, ssh_config=site.ssh_config, host="site") as relay:
         yield relay
 
 
