@@ -236,6 +236,7 @@ async def test_running_and_queued_jobs_end_after_the_client_is_killed(cluster, s
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning")  # Python's micro version differs.
 @pytest.mark.on("condor+ssh", "gridengine+ssh", "torque+ssh")
 async def test_other_schedulers_run_it_over_ssh(cluster, scheduler, new_cluster):
     # The account's own state directory outlasts the test, so the three share one build.
