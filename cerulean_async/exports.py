@@ -25,6 +25,7 @@ from cerulean_async.errors import (
     UnknownJobError,
 )
 from cerulean_async.files.copying import copy
+from cerulean_async.files.open_file import RemoteFile
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.result import CopyResult
 from cerulean_async.functions.errors import RemoteError, RemoteTraceback, WorkerDiedError
@@ -76,6 +77,7 @@ __all__ = [
     "QueueInfo",
     "RecordError",
     "RemoteError",
+    "RemoteFile",
     "RemotePath",
     "RemoteTraceback",
     "Scheduler",

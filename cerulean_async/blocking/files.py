@@ -1,14 +1,18 @@
 """The blocking counterparts of `RemotePath` and `copy`."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from pathlib import PurePosixPath
+from typing import IO, Any, overload
 
+from cerulean_async.blocking.open_file import open_file
 from cerulean_async.blocking.terminal import BlockingTerminal
 from cerulean_async.blocking.wrapping import Wrapper, call, iterator_method, method, plain_method, unwrap, wrap_as
 from cerulean_async.files import copying
+from cerulean_async.files.open_file import BinaryMode, TextMode
 from cerulean_async.files.path import RemotePath as AsyncPath
 from cerulean_async.files.result import CopyResult
+from cerulean_async.files.walking import Walk
 from cerulean_async.jobs import StrPath
 
 
@@ -95,7 +99,29 @@ class RemotePath(Wrapper[AsyncPath]):
     rmdir = method(AsyncPath.rmdir)
     rmtree = method(AsyncPath.rmtree)
 
-    # The rest are written out, as their parameters have other types than the async ones.
+    # The rest are written out, as they take or give other types than the async ones.
+
+    @overload
+    def open(
+        self, mode: TextMode = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
+    ) -> IO[str]: ...
+    @overload
+    def open(self, mode: BinaryMode) -> IO[bytes]: ...
+    def open(
+        self, mode: str = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
+    ) -> IO[Any]:
+        """An ordinary file object, which reads or writes in pieces. Unlike `write_bytes`, it writes in place."""
+        return open_file(self._inner, mode, encoding, errors, newline)
+
+    def walk(
+        self, top_down: bool = True, on_error: Callable[[OSError], object] | None = None, follow_symlinks: bool = False
+    ) -> Generator[tuple["RemotePath", list[str], list[str]], None, None]:
+        """Each folder of the tree, as pathlib's `walk` gives it. `on_error` is called in this thread."""
+        walk = Walk(self._inner.terminal, str(self), top_down, on_error, follow_symlinks)
+        while not walk.is_over:
+            call(walk.fetch)
+            for place, folders, others in walk.ready():
+                yield _wrap(self._inner.joinpath(*place)), folders, others
 
     def is_relative_to(self, other: "StrPath | RemotePath") -> bool:
         return self._inner.is_relative_to(unwrap(other))

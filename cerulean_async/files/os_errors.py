@@ -32,6 +32,7 @@ _ERRNOS = {
     "Too many links": errno.EMLINK,
     "Invalid argument": errno.EINVAL,
     "Not a regular file": errno.EINVAL,
+    "The file was replaced while it was open": errno.ESTALE,
     _REWRITTEN: errno.EIO,
 }
 # A tool's message ends in one of those. `_fail` in common.sh puts a name before it, between two NULs.

@@ -9,12 +9,14 @@ import posixpath
 import stat
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import PurePath, PurePosixPath
-from typing import Self
+from typing import Any, Self, overload
 
 from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.files import entries, patterns, streams
+from cerulean_async.files.open_file import BinaryMode, RemoteFile, TextMode
 from cerulean_async.files.scripts import decode_name, parse_stat, run_script, script
+from cerulean_async.files.walking import Walk
 from cerulean_async.jobs import StrPath, checks
 from cerulean_async.terminals import Terminal, join, quote, quote_path, skipping_dead_shells
 
@@ -193,6 +195,18 @@ class RemotePath:
         await self.write_bytes(data.replace("\n", newline or "\n").encode(encoding or "utf-8", errors or "strict"))
         return len(data)
 
+    @overload
+    def open(
+        self, mode: TextMode = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
+    ) -> RemoteFile[str]: ...
+    @overload
+    def open(self, mode: BinaryMode) -> RemoteFile[bytes]: ...
+    def open(
+        self, mode: str = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
+    ) -> RemoteFile[Any]:
+        """The file, for `async with`, to read or write in pieces. Unlike `write_bytes`, this writes in place."""
+        return RemoteFile(self._terminal, str(self), mode, encoding, errors, newline)
+
     async def iterdir(self) -> AsyncIterator[Self]:
         async for name in cooperatively(_names(await self._call("_list"))):
             yield self / name
@@ -211,6 +225,19 @@ class RemotePath:
 
     def rglob(self, pattern: str) -> AsyncIterator[Self]:
         return self.glob(f"**/{checks.text(pattern, 'pattern')}")
+
+    async def walk(
+        self, top_down: bool = True, on_error: Callable[[OSError], object] | None = None, follow_symlinks: bool = False
+    ) -> AsyncIterator[tuple[Self, list[str], list[str]]]:
+        """Each folder of the tree, with the names of its folders and its other names, as pathlib's `walk` gives them.
+
+        A round trip lists up to some 20,000 names ahead. As in pathlib, errors go to `on_error` or are passed over.
+        """
+        walk = Walk(self._terminal, str(self), top_down, on_error, follow_symlinks)
+        while not walk.is_over:
+            await walk.fetch()
+            async for place, folders, others in cooperatively(walk.ready()):
+                yield self.joinpath(*place), folders, others
 
     async def mkdir(self, mode: int = 0o777, parents: bool = False, exist_ok: bool = False) -> None:
         await self._call("_mkdir", str(_mode(mode)), _flag(parents), _flag(exist_ok))

@@ -45,6 +45,11 @@ def decode_name(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
 
 
+def as_remote_name(name: str) -> str:
+    """A local name as a cluster would list it. They differ where Python takes this machine's names for ASCII."""
+    return name if name.isascii() else decode_name(encode(name))
+
+
 def parse_time(field: bytes) -> int:
     """The nanoseconds of a time that `stat` has printed. BusyBox prints whole seconds."""
     return int(field.replace(b".", b"")) if b"." in field else int(field) * 10**9

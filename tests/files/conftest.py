@@ -2,6 +2,7 @@ import pytest
 
 from cerulean_async import LocalTerminal, RemotePath
 from tests.files.trees import Route
+from tests.kit import testbed
 from tests.terminals.kinds import new_terminal
 
 
@@ -21,3 +22,11 @@ async def route(request, terminal):
 @pytest.fixture
 def remote(terminal, folder):
     return RemotePath(terminal, folder)
+
+
+@pytest.fixture
+async def user():
+    """A terminal of an ordinary user, for whom modes count."""
+    testbed.need("sshd")
+    async with new_terminal("ssh") as terminal:
+        yield terminal

@@ -1,45 +1,30 @@
 """Copies into read-only, shared, full and deep folders, and with BusyBox's tools."""
 
-import contextlib
 import errno
 import os
-import pwd
 import stat
 import subprocess
 
 import pytest
 
 from cerulean_async import LocalTerminal, RemotePath, SetupError, copy
-from tests.files.trees import AWKWARD_NAMES, LONG_AGO, Route, describe, hand_over, litter, make_tree, noise, texts
-from tests.kit import testbed
+from tests.files.trees import (
+    AWKWARD_NAMES,
+    LONG_AGO,
+    Route,
+    copy_as,
+    describe,
+    hand_over,
+    litter,
+    make_tree,
+    noise,
+    texts,
+)
 from tests.kit.disks import small_disk
 from tests.kit.tools import use_busybox
 from tests.kit.waiting import until
-from tests.terminals.kinds import new_terminal
 
 routes = pytest.mark.parametrize("way", ["up", "down", "within"])
-
-
-@pytest.fixture
-async def user():
-    """A terminal of an ordinary user, for whom modes count."""
-    testbed.need("sshd")
-    async with new_terminal("ssh") as terminal:
-        yield terminal
-
-
-async def copy_as(user, way, source, target):
-    """A download is made by a client that has become that user too."""
-    account = pwd.getpwuid(int((await user.run("id -u")).stdout))
-    with contextlib.ExitStack() as stack:
-        if way == "down":
-            for call, value, before in (
-                (os.setresgid, account.pw_gid, os.getresgid()),
-                (os.setresuid, account.pw_uid, os.getresuid()),
-            ):
-                call(value, value, -1)
-                stack.callback(call, *before)
-        await copy(*Route(way, user, None)(source, target))
 
 
 @routes

@@ -1,10 +1,12 @@
 """Trees to copy, and ways to compare them."""
 
+import contextlib
 import os
+import pwd
 import random
 import stat
 
-from cerulean_async import RemotePath
+from cerulean_async import RemotePath, copy
 
 AWKWARD_NAMES = [
     "two words",
@@ -35,6 +37,13 @@ def make_tree(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
+    return root
+
+
+def old_tree(root, files):
+    """A tree whose files were written so long ago that no copy waits for their second to pass."""
+    for path in make_tree(root, files).rglob("*"):
+        os.utime(path, (LONG_AGO, LONG_AGO))
     return root
 
 
@@ -93,3 +102,17 @@ class Route:
     def __call__(self, source, target):
         ends = (self._source, source), (self._target, target)
         return [RemotePath(terminal, path) if terminal else path for terminal, path in ends]
+
+
+async def copy_as(user, way, source, target, **options):
+    """Where the client reads or writes, it has become that user too."""
+    account = pwd.getpwuid(int((await user.run("id -u")).stdout))
+    with contextlib.ExitStack() as stack:
+        if way != "within":
+            for call, value, before in (
+                (os.setresgid, account.pw_gid, os.getresgid()),
+                (os.setresuid, account.pw_uid, os.getresuid()),
+            ):
+                call(value, value, -1)
+                stack.callback(call, *before)
+        return await copy(*Route(way, user, None)(source, target), **options)

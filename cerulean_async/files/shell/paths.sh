@@ -127,3 +127,34 @@ _rename() {
         rm -f "$to" && _move "$from" "$to"
     fi
 }
+
+# _list_levels TOP lists the folders below TOP that are on standard input, and those below them, breadth first, until
+# it has done a round trip's worth. For each it prints its name, its error or nothing, all names in it, an empty one,
+# the folders with a "d" before them or, for a link, an "l", and another empty one. A NUL ends each.
+_list_levels() {
+    local top=$1 queue=() next=0 budget=20000 folder names child error
+    cd "$top" || exit
+    while IFS= read -r -d '' folder; do queue[${#queue[@]}]=$folder; done
+    while ((next < ${#queue[@]} && budget > 0)); do
+        folder=${queue[next++]}
+        if [[ -d $folder && -x $folder ]] && { true <"$folder"; } 2>/dev/null; then
+            names=("$folder"/*)
+            printf '%s\0' "$folder" '' "${names[@]}" ''
+            for child in "$folder"/*/; do
+                child=${child%/}
+                if [[ -L $child ]]; then
+                    printf 'l%s\0' "$child"
+                else
+                    printf 'd%s\0' "$child"
+                    queue[${#queue[@]}]=$child
+                fi
+            done
+            printf '\0'
+            budget=$((budget - ${#names[@]}))
+        else
+            error=$({ cd "$folder" && true <.; } 2>&1)
+            printf '%s\0' "$folder" "${error:-: No such file or directory}" '' ''
+        fi
+        budget=$((budget - 10))
+    done
+}

@@ -35,8 +35,10 @@ _list_batch() {
         errors=$(find "${batch[@]}" -mindepth 1 -exec sh -c "$describe" sh "${record_format[@]}" {} + \
             -type d \( "${stops[@]}" \) -prune -exec printf 'stopped %s//\n' {} + 2>&1 >&3)
     } 3>&1 && return
-    # What is deleted meanwhile is no error. Anything else is, as is a failure without a word.
-    if [[ ! $errors ]] || grep -v ': No such file or directory$' <<<"$errors" >&2; then exit 1; fi
+    # A name that is not there is no error. Anything else is, as is a failure without a word.
+    [[ $errors ]] || exit 1
+    printf '%s\n' "$errors" | grep -Ev '\./.*: (No such file or directory|Not a directory)$' >&2
+    ((PIPESTATUS[1] == 1)) || exit 1
 }
 
 # _survey PATH [-o TEST PATTERN]... describes PATH, and lists the folders below it that are on standard input.
@@ -52,7 +54,8 @@ _survey() {
         stat "${record_format[@]}" . || exit
         while IFS= read -r -d '' folder; do
             cr_reopen "$folder"
-            ! _is_folder "$folder" || batch[${#batch[@]}]=$folder
+            # One that seems to be missing is left to find, as a test cannot tell that from a fault of the disk.
+            [[ -L $folder ]] || batch[${#batch[@]}]=$folder
             ((${#batch[@]} < 100)) || { _list_batch; batch=(); }
         done
         _list_batch
@@ -95,7 +98,7 @@ _set_times() {
     local root=$1 line
     cd "$root" || exit
     while IFS= read -r -d '' line; do
-        ! _is_folder "${line#* }" || TZ=UTC0 touch -t "${line%% *}" "${line#* }" || exit
+        ! _is_folder "${line#* }" || TZ=UTC0 touch -c -t "${line%% *}" "${line#* }" || exit
     done
 }
 
@@ -119,6 +122,7 @@ _write_part() {
     local part=$1 start=$2 fields
     [[ ! -L $part && (! -e $part || -f $part) ]] || _fail 'Not a regular file'
     [[ ! -e $part || -w $part ]] || chmod u+w "$part" || exit
+    ((start == 0)) || _must_exist "$part"
     umask 077
     exec 7<>"$part" || exit
     fields=$(_describe <&7) || exit
@@ -134,10 +138,20 @@ _extend_part() {
     (set +o pipefail && _read_range "$source" "$start" "$end") | _write_part "$part" "$start"
 }
 
-# _finish_part PART TARGET SIZE MODE TIME puts PART in its place, if it is whole.
+# _finish_part PART OWN TARGET SIZE MODE TIME puts PART in its place, if it is whole.
+# It first takes the name OWN, as another copy could begin a new PART between the check and the rename.
 _finish_part() {
-    local part=$1 target=$2 size=$3 mode=$4 time=$5
-    [[ -f $part && ! -L $part ]] && (($(wc -c <"$part") == size)) || _fail 'No such file or directory'
-    chmod "$mode" "$part" && TZ=UTC0 touch -t "$time" "$part" || exit
-    [[ $part == "$target" ]] || { ! _is_folder "$target" || _fail 'Is a directory' && _move "$part" "$target"; }
+    local part=$1 own=$2 target=$3 size=$4 mode=$5 time=$6
+    ! _is_folder "$target" || _fail 'Is a directory'
+    _move "$part" "$own" || exit
+    if [[ ! -f $own || -L $own || $(wc -c <"$own") -ne $size ]]; then
+        rm -f "$own"
+        _fail 'No such file or directory'
+    fi
+    _set_metadata "$own" "$mode" "$time" && _move "$own" "$target"
+}
+
+_set_metadata() {
+    local file=$1 mode=$2 time=$3
+    chmod "$mode" "$file" && TZ=UTC0 touch -c -t "$time" "$file"
 }

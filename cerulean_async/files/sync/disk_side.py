@@ -69,20 +69,29 @@ class DiskSide:
 
             yield write
 
-    async def finish_part(self, part: str, target: str, item: Item) -> None:
+    async def finish_part(self, part: str, own: str, target: str, item: Item) -> None:
         def finish() -> None:
-            status = os.lstat(part)
+            os.replace(part, own)
+            status = os.lstat(own)
             if not stat.S_ISREG(status.st_mode) or status.st_size != item.size:
+                os.unlink(own)
                 raise os_error(errno.ENOENT, part)
-            os.utime(part, (item.mtime, item.mtime))
-            os.chmod(part, item.mode & 0o777)
-            os.replace(part, target)
+            _set_metadata(own, item)
+            os.replace(own, target)
 
         with errors_naming(lambda: target):
             await in_thread(finish)
 
+    async def set_metadata(self, path: str, item: Item) -> None:
+        await in_thread(lambda: _set_metadata(path, item))
 
-def holds_home(folder: str) -> bool:
+
+def _set_metadata(path: str, item: Item) -> None:
+    os.utime(path, (item.mtime, item.mtime))
+    os.chmod(path, item.mode & 0o777)
+
+
+def _holds_home(folder: str) -> bool:
     """Whether the folder is the home, or one above it such as the root."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     is_root = os.path.samefile(folder, os.path.join(folder, os.pardir))
@@ -97,7 +106,7 @@ def _survey(path: str, folders: Sequence[Parts]) -> Listing:
         except FileNotFoundError:
             os.stat(os.path.dirname(listing.real))
     if () in listing.items and listing.items[()].is_folder:
-        listing.holds_home = holds_home(listing.real)
+        listing.holds_home = _holds_home(listing.real)
         for folder in folders:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 if _is_folder(os.path.join(listing.real, *folder)):
@@ -172,7 +181,8 @@ async def _opened(path: str, mode: str, start: int) -> AsyncIterator[BinaryIO]:
         if mode == "rb":
             file: BinaryIO = exits.enter_context(open(path, "rb"))  # noqa: SIM115
         else:
-            file = exits.enter_context(open(path, "r+b", opener=_open_part))  # noqa: SIM115
+            opener = functools.partial(_open_part, create=not start)
+            file = exits.enter_context(open(path, "r+b", opener=opener))  # noqa: SIM115
             if os.fstat(file.fileno()).st_size < start:
                 raise os_error(errno.ENOENT, path)
         file.seek(start)
@@ -184,10 +194,10 @@ async def _opened(path: str, mode: str, start: int) -> AsyncIterator[BinaryIO]:
         await in_thread(exits.close)
 
 
-def _open_part(path: str, flags: int) -> int:
+def _open_part(path: str, flags: int, *, create: bool) -> int:
     with contextlib.suppress(FileNotFoundError):
         if not stat.S_ISREG(mode := os.lstat(path).st_mode):
             raise os_error(errno.EINVAL, path, "Not a regular file")
-        if not mode & stat.S_IWUSR:  # It got its mode just before a cut.
+        if not mode & stat.S_IWUSR:
             os.chmod(path, 0o600)
-    return os.open(path, flags | os.O_CREAT, 0o600)
+    return os.open(path, flags | os.O_CREAT if create else flags, 0o600)

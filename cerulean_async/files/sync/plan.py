@@ -12,6 +12,7 @@ import attrs
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.files.entries import STAGING_PREFIX, Choice, Parts
 from cerulean_async.files.os_errors import os_error
+from cerulean_async.files.scripts import as_remote_name
 from cerulean_async.files.sync.scanning import Tree
 from cerulean_async.files.sync.side import SECOND, Item, Removal
 from cerulean_async.terminals import encode
@@ -242,7 +243,7 @@ def _choose_removals(
 
 
 def _folded(parts: Parts) -> str:
-    return unicodedata.normalize("NFD", "/".join(parts)).casefold()
+    return unicodedata.normalize("NFD", as_remote_name("/".join(parts))).casefold()
 
 
 def _part_prefix(parts: Parts, target: Tree) -> str:

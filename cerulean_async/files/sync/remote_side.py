@@ -66,14 +66,20 @@ class RemoteSide:
         code = script("sync.sh", "_extend_part", source, part, rest=f"{start} {end}")
         await run_script(self.terminal, code, part, timeout=STALL_DEADLINE)
 
-    async def finish_part(self, part: str, target: str, item: Item) -> None:
-        words = f"{item.size} {item.mode & 0o777:o} {touch_time(item.mtime)}"
-        code = script("sync.sh", "_finish_part", part, target, rest=words)
+    async def finish_part(self, part: str, own: str, target: str, item: Item) -> None:
+        code = script("sync.sh", "_finish_part", part, own, target, rest=f"{item.size} {_metadata(item)}")
         await run_script(self.terminal, code, target, timeout=STALL_DEADLINE)
+
+    async def set_metadata(self, path: str, item: Item) -> None:
+        await self._call("_set_metadata", path, rest=_metadata(item))
 
     async def _call(self, function: str, path: str, *, rest: str = "", stdin: bytes = b"") -> bytes:
         code = script("sync.sh", function, path, rest=rest)
         return await run_script(self.terminal, code, path, stdin=stdin, timeout=TREE_TIMEOUT)
+
+
+def _metadata(item: Item) -> str:
+    return f"{item.mode & 0o777:o} {touch_time(item.mtime)}"
 
 
 async def _batches(stream: Stream) -> AsyncGenerator[bytes, None]:

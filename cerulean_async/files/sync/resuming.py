@@ -5,7 +5,9 @@ if its checksum is that of the start of the source, and gets the file's name onl
 """
 
 import contextlib
+import functools
 import os
+import secrets
 from collections.abc import Awaitable, Callable
 
 import attrs
@@ -15,6 +17,7 @@ from cerulean_async.files.sync.remote_side import RemoteSide
 from cerulean_async.files.sync.side import PART_UNIT, Item, Removal, Side
 from cerulean_async.terminals import skipping_dead_shells
 
+_ATTEMPTS = 3
 _STEP_WITHIN = 256 * PART_UNIT  # Within one machine, each request copies this much.
 
 
@@ -36,15 +39,21 @@ class LargeFile:
         if found > size or (start and not await self._starts_alike(self.part, start)):
             await self._discard()
             start = 0
-        try:
-            await skipping_dead_shells(lambda: self._fill(start, report))
-            await self._check_source()
-            await self.receiver.finish_part(self.part, self.target, self.item)
-        except FileNotFoundError:
-            # Another copy of the same file may have finished the part meanwhile.
-            if not await self._starts_alike(self.target, size + 1):
-                raise
-            await self.receiver.finish_part(self.target, self.target, self.item)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                await skipping_dead_shells(functools.partial(self._fill, start, report))
+                await self._check_source()
+                own = self.part.rpartition("-")[0] + "-" + secrets.token_hex(8)
+                await self.receiver.finish_part(self.part, own, self.target, self.item)
+                break
+            except FileNotFoundError:
+                # Another copy has taken the part away. Mostly it has finished it, and our writes have changed its time.
+                if await self._starts_alike(self.target, size + 1):
+                    await self.receiver.set_metadata(self.target, self.item)
+                    break
+                if not attempts_left:
+                    raise
+                start = 0
         return size - start
 
     async def _fill(self, start: int, report: Callable[[int], Awaitable[None]]) -> None:

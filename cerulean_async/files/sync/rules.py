@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.files.entries import Parts
 from cerulean_async.files.os_errors import os_error
+from cerulean_async.files.scripts import as_remote_name
 
 # pathspec lets a pattern match all below a folder too, which is wrong once "!" has taken that folder back. With this
 # last step on both the pattern and the path, only the path itself can match.
@@ -49,7 +50,7 @@ class Rules:
                     raise ValueError("it would match nothing; the top of the tree is a leading slash, as in /build")
                 if "\n" in line.rstrip("\r\n"):
                     raise ValueError("it has several lines; give a list of patterns")
-                self._own += _parse(line.rstrip("\r\n"))
+                self._own += _parse(as_remote_name(line).rstrip("\r\n"))
             except ValueError as error:
                 raise InvalidInputError(f"exclude[{position}]", f"cannot use {line!r}: {error}") from None
 
@@ -88,7 +89,8 @@ class Rules:
 def _verdict(patterns: Sequence[_Pattern], parts: Parts, is_folder: bool) -> bool | None:
     """What the last pattern that matches says, if any does."""
     if patterns:
-        name, path = parts[-1] + _END, "/".join(parts) + _END
+        path = as_remote_name("/".join(parts)) + _END
+        name = path[path.rfind("/", 0, -len(_END)) + 1 :]
         for _, regex, excludes, only_folders, anchored in reversed(patterns):
             if (is_folder or not only_folders) and regex.match(path if anchored else name):
                 return excludes

@@ -103,5 +103,11 @@ class Side(Protocol):
     def write_part(self, part: str, start: int) -> contextlib.AbstractAsyncContextManager[Write]:
         """Write a file from `start` on. It raises `FileNotFoundError` unless the bytes before that are there."""
 
-    async def finish_part(self, part: str, target: str, item: Item) -> None:
-        """Give a part the item's mode and time, and rename it. It raises `FileNotFoundError` unless that is whole."""
+    async def finish_part(self, part: str, own: str, target: str, item: Item) -> None:
+        """Rename a part to `own`, where no other copy looks, and then to `target` with the item's mode and time.
+
+        Unless it is whole, it is removed instead, and this raises `FileNotFoundError`.
+        """
+
+    async def set_metadata(self, path: str, item: Item) -> None:
+        """Give a file the item's mode and time."""
