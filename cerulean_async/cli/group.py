@@ -21,6 +21,7 @@ _COMMANDS = {
     "signal": ("commands.signal", "Send a signal to running jobs."),
     "forward": ("commands.forward", "Open a local port that leads to a job's node."),
     "prune": ("commands.prune", "Remove the records and default output of old jobs."),
+    "copy": ("commands.copy", "Copy files to, from or between clusters."),
     "queues": ("commands.queues", "Show the queues, with their limits and load."),
     "clusters": ("commands.clusters", "List the saved clusters, or add one."),
     "doctor": ("commands.doctor", "Check that a cluster is ready for jobs."),
