@@ -1,10 +1,11 @@
-"""Copies beside rsync at a 50 ms round trip, and the client's memory for a 1 GB file. It needs the testbed's sshd.
+"""Copies beside rsync at a 50 ms round trip, and a 1 GB copy's memory and repeat. It needs the testbed's sshd.
 
-    python -m benchmarks.files [--repeats 3] [--terminal openssh] [--no-memory]
+    python -m benchmarks.files [--repeats 3] [--terminal openssh] [--only small large edit memory cut]
 
 Both tools go through the same relay, to a new target each time, and the checksums of every copy are compared. rsync
 must log in for each copy, so ours is timed in both ways: with its login, and on an open terminal. It exits with 1
-unless ours, with its login, is no slower than rsync, and the client stays under 150 MB.
+unless ours, with its login, is no slower than rsync, the client stays under 150 MB, and the repeat of a copy that was
+cut at 90% sends at most 15% of it.
 """
 
 import argparse
@@ -18,12 +19,14 @@ import sys
 import time
 from typing import NamedTuple
 
-from cerulean_async import OpenSshTerminal, RemotePath, SshTerminal, copy
+from cerulean_async import ConnectionLostError, OpenSshTerminal, RemotePath, SshTerminal, copy
 from tests.kit import testbed
-from tests.kit.relay import ALIAS, relay_process
+from tests.kit.relay import ALIAS, Relay, relay_process
 
 DELAY = 0.025
 MAX_MEGABYTES = 150
+GIGABYTE = 2**30
+MAX_REPEATED = 0.15
 DIRECTIONS = ("up", "down")
 TERMINALS = {"ssh": SshTerminal, "openssh": OpenSshTerminal}
 
@@ -64,6 +67,55 @@ def large_file(ssh_config, *, repeats=3, terminal=SshTerminal):
         return {way: _race(source, way, ssh_config, repeats, terminal) for way in DIRECTIONS}
 
 
+def one_edit(ssh_config, *, repeats=3, terminal=SshTerminal):
+    """5,000 files in 500 folders, of which one is not at the target yet: a `Timing` for each direction."""
+    with testbed.shared_folder() as folder:
+        source, target = folder / "source", folder / "target"
+        for number in range(5000):
+            (path := source / str(number % 20) / str(number % 500) / f"{number}.py").parent.mkdir(0o777, True, True)
+            path.write_bytes(os.urandom(1024))
+            os.utime(path, (10**9, 10**9))
+
+        async def first_copy():
+            async with terminal(ALIAS, ssh_config=ssh_config) as link:
+                await copy(source, RemotePath(link, target))
+
+        asyncio.run(first_copy())
+        (target / "0/0/0.py").unlink()
+        return {way: _race(source, way, ssh_config, repeats, terminal, edited="0/0/0.py") for way in DIRECTIONS}
+
+
+def repeat_after_cut(*, files=1, terminal=SshTerminal):
+    """1 GB in so many files, cut at 90%: the bytes that cross the link when it is repeated, for each direction."""
+
+    async def cut_and_repeat(way, relay):
+        async with terminal(relay.alias, ssh_config=relay.ssh_config) as link:
+            ends = (source, RemotePath(link, target)) if way == "up" else (RemotePath(link, source), target)
+            relay.cut_after(GIGABYTE * 9 // 10, way)
+            try:
+                await copy(*ends, skip_unchanged=True)
+            except ConnectionLostError:
+                before = relay.passed[way]
+                await copy(*ends, skip_unchanged=True)
+                return relay.passed[way] - before
+        raise RuntimeError("the copy was not cut")
+
+    repeated = {}
+    with testbed.shared_folder() as folder, Relay() as relay:
+        source, target = folder / "source", folder / "target"
+        if files == 1:
+            _random_file(folder, 1024)
+        else:
+            source.mkdir()
+            for number in range(files):
+                (source / str(number)).write_bytes(os.urandom(GIGABYTE // files))
+        expected = _checksums(source)
+        for way in DIRECTIONS:
+            repeated[way] = asyncio.run(cut_and_repeat(way, relay))
+            _check_and_remove(target, expected)
+    return repeated
+
+
 def peak_memory(ssh_config, *, terminal=SshTerminal):
     """One file of 1 GB: the peak megabytes of a new process that copies it, for each direction."""
     peaks = {}
@@ -77,29 +129,33 @@ def peak_memory(ssh_config, *, terminal=SshTerminal):
     return peaks
 
 
-def _race(source, way, ssh_config, repeats, terminal):
+def _race(source, way, ssh_config, repeats, terminal, edited=None):
+    """With `edited`, the target has all but that file, and both tools skip, exclude and delete."""
     target, expected = source.with_name("target"), _checksums(source)
+    options = {"exclude": [".git", "*.pyc"], "skip_unchanged": True, "delete": True} if edited else {}
+    flags = ["--exclude=.git", "--exclude=*.pyc", "--delete"] if edited else []
 
     async def ours(logged_in):
         async with terminal(ALIAS, ssh_config=ssh_config) as link:
             if logged_in:
                 await link.run("true")
             began = time.perf_counter()
-            await (copy(source, RemotePath(link, target)) if way == "up" else copy(RemotePath(link, source), target))
+            ends = (source, RemotePath(link, target)) if way == "up" else (RemotePath(link, source), target)
+            await copy(*ends, **options)
             return time.perf_counter() - began
 
     def rsync():
         origin = f"{source}/" if source.is_dir() else source
         ends = [origin, f"{ALIAS}:{target}"] if way == "up" else [f"{ALIAS}:{origin}", target]
         began = time.perf_counter()
-        subprocess.run(["rsync", "-rlpt", "-e", f"ssh -F {ssh_config}", *ends], check=True)
+        subprocess.run(["rsync", "-rlpt", *flags, "-e", f"ssh -F {ssh_config}", *ends], check=True)
         return time.perf_counter() - began
 
     runs = {lambda: asyncio.run(ours(False)): [], lambda: asyncio.run(ours(True)): [], rsync: []}
     for _ in range(repeats):  # In turns, so that other load on the machine hits all alike.
         for run, seconds in runs.items():
             seconds.append(run())
-            _check_and_remove(target, expected)
+            _check_and_remove(target, expected, edited)
     return Timing(*map(statistics.median, runs.values()))
 
 
@@ -117,9 +173,10 @@ def _checksums(path):
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _check_and_remove(target, expected):
+def _check_and_remove(target, expected, only=None):
     if _checksums(target) != expected:
         raise RuntimeError(f"{target} differs from its source")
+    target = target / only if only else target
     shutil.rmtree(target) if target.is_dir() else target.unlink()
 
 
@@ -127,19 +184,30 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--terminal", choices=TERMINALS, default="ssh")
+    parts = ["small", "large", "edit", "memory", "cut"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--memory", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
     terminal, met = TERMINALS[options.terminal], True
+    races = {
+        "small": ("1,000 files of 4 KB", small_files),
+        "large": ("100 MB", large_file),
+        "edit": ("1 of 5,000 files", one_edit),
+    }
     with relay_process(DELAY) as ssh_config:
         print(f"{'':26}{'with login':>12}{'open':>10}{'rsync':>10}{'ratio':>8}")
-        for label, measure in (("1,000 files of 4 KB", small_files), ("100 MB", large_file)):
+        for label, measure in (races[name] for name in races if name in options.only):
             for way, (cold, warm, rsync) in measure(ssh_config, repeats=options.repeats, terminal=terminal).items():
                 print(f"{f'{label}, {way}':26}{cold:10.2f} s{warm:8.2f} s{rsync:8.2f} s{cold / rsync:8.2f}", flush=True)
                 met &= cold <= rsync
-        if options.memory:
+        if options.memory and "memory" in options.only:
             for way, megabytes in peak_memory(ssh_config, terminal=terminal).items():
                 print(f"1 GB, {way}: the client peaks at {megabytes:.0f} MB")
                 met &= megabytes < MAX_MEGABYTES
+    for files in (1, 256) if "cut" in options.only else ():
+        for way, size in repeat_after_cut(files=files, terminal=terminal).items():
+            print(f"1 GB in {files} files, {way}, cut at 90%: the repeat sends {size:,} bytes, {size / GIGABYTE:.1%}")
+            met &= size <= MAX_REPEATED * GIGABYTE
     return 0 if met else 1
 
 
