@@ -61,6 +61,7 @@ class Installer:
                     f"the requirements could not be fetched for {facts.version} on {facts.system}, "
                     f"{facts.libc or 'without glibc'}. They are fetched here, and only as wheels, because {why}",
                     here,
+                    "\nIf a package has no wheel, make one with `pip wheel --no-deps`, and list that file.",
                 )
             log.info("Sending the wheels to %s, and installing them", where)
             await copy(local / "wheels", self._work / "wheels")
@@ -99,12 +100,12 @@ class Installer:
             )
         return done
 
-    def _error(self, problem: str, done: PipResult) -> SetupError:
+    def _error(self, problem: str, done: PipResult, advice: str = "") -> SetupError:
         words = _words(done.output)
         message = f"{problem}. pip said:\n{words}"
         if pinned := [pin for pin in self._recipe.pinned if pin in words]:
             message += f"\n{', '.join(pinned)} is what is installed here. To get another version, ask for one."
-        return SetupError(message)
+        return SetupError(message + advice)
 
 
 def _words(output: str) -> str:

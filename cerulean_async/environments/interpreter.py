@@ -25,7 +25,7 @@ trap - ERR
 # Without this, a random.py in the working directory would take the place of Python's own.
 _FIRST_LINES = """import sys
 sys.path[:] = filter(None, sys.path)
-if sys.version_info < (3, 6): sys.exit("this is Python %d.%d, but 3.6 or later is needed" % sys.version_info[:2])
+if sys.version_info < (3, 8): sys.exit("this is Python %d.%d, but 3.8 or later is needed" % sys.version_info[:2])
 """
 
 

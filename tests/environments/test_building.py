@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from cerulean_async import FunctionPool, InvalidInputError, JobDescription, SetupError, python_environment
+from cerulean_async import FunctionPool, InvalidInputError, JobDescription, RecordError, SetupError, python_environment
 from cerulean_async.environments import ensure_environment, fetching, read_requirements
 from cerulean_async.environments.interpreter import PythonFacts
 from cerulean_async.terminals import transport_of
@@ -149,6 +149,20 @@ async def test_credentials_stay_on_this_machine_and_out_of_messages(cluster, sch
     assert "s3cret" not in f"{raised.value} {caplog.text} {sent}"
     monkeypatch.setenv("TOKEN", "renewed")
     assert await python_environment(scheduler, [option, "tinyapp"]) == python
+
+
+async def test_an_environment_that_was_removed_or_lost_its_build_is_built_again(cluster, scheduler):
+    python = await python_environment(scheduler, [])
+    for removal in ("rm -r state/environments", "rm -r state/environments/*/build-*"):
+        await cluster.shell(removal)
+        assert await python_environment(scheduler, []) == python
+        assert await versions(scheduler, python) == {}
+
+
+async def test_a_state_directory_that_cannot_be_written_is_named(cluster, scheduler):
+    await cluster.shell("mkdir -p state/environments; chmod 500 state/environments")
+    with pytest.raises(RecordError, match=r"state/environments/\w+ cannot be written.*Permission denied"):
+        await python_environment(scheduler, [])
 
 
 async def test_a_python_or_a_setup_that_does_not_do_says_why(cluster, scheduler):

@@ -1,6 +1,6 @@
 """What the cluster's Python runs on the login node: it describes itself, or installs packages in a new environment.
 
-It arrives on standard input, followed by a call of `main`. It must run on Python 3.6, with the standard library alone.
+It arrives on standard input, followed by a call of `main`. It must run on Python 3.8, with the standard library alone.
 """
 
 import glob
@@ -85,11 +85,11 @@ def find_pip() -> Optional[str]:
 
 
 def bundled_pip() -> Optional[str]:
-    """The wheel of pip from which `venv` would install it, if this Python has one."""
+    """The wheel of pip from which `venv` would install it, unless that is too old for today's wheels."""
     folders = [os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")]
     folders += filter(None, [sysconfig.get_config_var("WHEEL_PKG_DIR")])
     wheels = [wheel for folder in folders for wheel in sorted(glob.glob(glob.escape(folder) + "/pip-*.whl"))]
-    return wheels[-1] if wheels else None
+    return next((wheel for wheel in wheels[::-1] if not re.match(r"pip-(\d|1\d|20)\.", os.path.basename(wheel))), None)
 
 
 def install(build: str, files: Dict[str, str], options: List[str], fetched: bool) -> Dict[str, str]:
