@@ -272,9 +272,9 @@ def _environment(
 ) -> LazyEnvironment | None:
     if not (wanted := read_requirements(requirements)):
         return None
-    assert job.setup is None or isinstance(job.setup, str)
+    setup = None if job.setup is None else str(job.setup)  # The job's check has joined the lines.
     folder = None if job.working_directory is None else str(job.working_directory)
-    return LazyEnvironment(lambda: ensure_environment(scheduler, wanted, python, job.setup, working_directory=folder))
+    return LazyEnvironment(lambda: ensure_environment(scheduler, wanted, python, setup, working_directory=folder))
 
 
 def _check_callable(function: object) -> None:
