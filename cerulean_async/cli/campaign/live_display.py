@@ -14,7 +14,13 @@ from cerulean_async.concurrency import clock
 
 _REFRESH_INTERVAL = 0.5
 # The styles of the events that stay on the screen, and of those of which only the latest few are shown.
-_LASTING_EVENTS = {"warning": "yellow", "queue_full": "yellow", "cluster_down": "yellow", "cluster_up": "dim"}
+_LASTING_EVENTS = {
+    "warning": "yellow",
+    "queue_full": "yellow",
+    "cluster_down": "yellow",
+    "cluster_up": "dim",
+    "building": "dim",
+}
 _RECENT_EVENTS = {"failed": "red", "retrying": "yellow", "moved": "dim"}
 _RECENT_LINES = 3
 

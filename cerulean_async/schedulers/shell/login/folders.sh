@@ -8,7 +8,7 @@ cr_is_ours() {
     for entry in "$directory"/* "$directory"/.[!.]* "$directory"/..?*; do
         [[ -e $entry || -L $entry ]] || continue
         case ${entry##*/} in
-        v1 | functions | campaign-logs) ;;
+        v1 | functions | environments | dask | campaign-logs) ;;
         *) return 1 ;;
         esac
     done
@@ -19,7 +19,7 @@ cr_list_folders() {
     local directory=$1 folder
     cr_folders=()
     if cr_is_ours "$directory"; then cr_folders=("$directory"); fi
-    for folder in "$directory"/{v1,v1/*,v1/*/{keys,ids,jobs},functions}; do
+    for folder in "$directory"/{v1,v1/*,v1/*/{keys,ids,jobs},functions,environments,dask}; do
         if [[ -d $folder && -O $folder ]]; then cr_folders+=("$folder"); fi
     done
 }
