@@ -136,7 +136,7 @@ _list_levels() {
     cd "$top" || exit
     while IFS= read -r -d '' folder; do queue[${#queue[@]}]=$folder; done
     while ((next < ${#queue[@]} && budget > 0)); do
-        folder=${queue[next++]}
+        folder=${queue[next]} next=$((next + 1))
         if [[ -d $folder && -x $folder ]] && { true <"$folder"; } 2>/dev/null; then
             names=("$folder"/*)
             printf '%s\0' "$folder" '' "${names[@]}" ''
