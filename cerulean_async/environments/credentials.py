@@ -2,7 +2,9 @@
 
 import re
 
-_USER = re.compile(r"(?<=://)[^/\s]+@")
+# After the colon comes no port, so this is a password. pip would end the host's name at its /, ? or #.
+_BROKEN_LOGIN = re.compile(r"(?<=://)[^/\s:@\[]+:(?!\d+/)[^/?#\s@]*[/?#]\S*@")
+_USER = re.compile(rf"{_BROKEN_LOGIN.pattern}|(?<=://)[^/\s]+@")
 _QUERY = re.compile(r"""((?:://|url: /|': /)[^\s?]*\?)[^\s#'")]+""")
 
 
@@ -13,6 +15,10 @@ def redact(text: str) -> str:
 
 def without_logins(text: str) -> str:
     return _USER.sub("****@", text)
+
+
+def has_broken_login(text: str) -> bool:
+    return bool(_BROKEN_LOGIN.search(text))
 
 
 def has_credentials(text: str) -> bool:

@@ -20,10 +20,19 @@ cr_holds() {
     [[ -L $1/lock/$2 ]]
 }
 
+# cr_try_lock FOLDER BUILD fails if nobody has the lock afterwards.
+cr_try_lock() {
+    local holders
+    mv -f "$1/claim-$2/lock" "$1/" && return
+    cr_refresh "$1/lock"
+    holders=("$1"/lock/build-*)
+    [[ -L ${holders[0]} ]]
+}
+
 # cr_claim FOLDER BUILD PATIENCE prints ready or busy, or else the builds that have been given up, and claimed.
 # It frees a lock that has been idle for PATIENCE seconds.
 cr_claim() {
-    local folder=$1 build=$2 patience=$3 root=${1%/*} draft=$1/claim-$2 holders now touched others other published
+    local folder=$1 build=$2 patience=$3 root=${1%/*} draft=$1/claim-$2/lock holders now touched code others other published
     cr_is_ready "$folder" && echo ready && return
     # Others must not change the code that jobs run. The modes are set, as a default ACL overrides the umask.
     # shellcheck disable=SC2174
@@ -34,15 +43,20 @@ cr_claim() {
     cr_refresh "$folder/lock"
     holders=("$folder"/lock/build-*)
     # Both times come from the file system, so the clocks of the hosts do not matter.
-    if now=$(stat -c %Y "$draft") && touched=$(stat -c %Y "$folder/lock" 2>/dev/null); then
+    if now=$(date -r "$draft" +%s) && touched=$(date -r "$folder/lock" +%s 2>/dev/null); then
         ((now - touched <= patience)) || rm -f "${holders[@]}"
     fi
-    mv -T "$draft" "$folder/lock" 2>/dev/null || rm -rf "$draft"
+    # The holder may have left just after the first try. If nobody has the lock twice, waiting will not help.
+    cr_try_lock "$folder" "$build" 2>/dev/null || cr_try_lock "$folder" "$build"
+    code=$?
+    rm -rf "${draft%/*}"
+    ((code == 0)) || return "$code"
     # A build that is listed before the lock is seen to be ours, and is not published, has been given up.
     others=("$folder"/build-*)
     cr_holds "$folder" "$build" || { echo busy && return; }
-    cr_is_ready "$folder" && cr_release "$folder" "$build" && echo ready && return
     published=$(readlink "$folder/env")
+    cr_is_ready "$folder" && cr_release "$folder" "$build" && echo ready && return
+    [[ ! $published ]] || rm -f "$folder/env" || return # It leads to no interpreter.
     for other in "${others[@]}"; do
         [[ $other == "$folder/$build" || $other == "$folder/$published" ]] || printf '%s\n' "${other##*/}"
     done
@@ -65,7 +79,7 @@ cr_publish() {
     local folder=$1 build=$2
     if cr_holds "$folder" "$build"; then
         rm -rf "$folder/$build/work"
-        mv -T "$folder/lock/$build" "$folder/env" || ! cr_holds "$folder" "$build" || return
+        mv "$folder/lock/$build" "$folder/env" || ! cr_holds "$folder" "$build" || return
         rmdir "$folder/lock" 2>/dev/null
     fi
     if cr_is_ready "$folder"; then echo ready; else echo busy; fi

@@ -36,6 +36,7 @@ class Installer:
         local = Path(tempfile.mkdtemp(prefix="cerulean-"))
         try:
             await self._install(local)
+            await self._interpreter.check_built(self._build, self._facts)
         finally:
             with anyio.CancelScope(shield=True):
                 await asyncio.to_thread(shutil.rmtree, local, ignore_errors=True)
@@ -101,7 +102,11 @@ class Installer:
         return done
 
     def _error(self, problem: str, done: PipResult, advice: str = "") -> SetupError:
-        words = _words(done.output)
+        # The file that pip has read is not the user's, so its line numbers would mislead.
+        output = done.output
+        for number, package in enumerate(self._recipe.requirements.packages, 1):
+            output = output.replace(f"-r requirements.txt (line {number})", package.name)
+        words = _words(output)
         message = f"{problem}. pip said:\n{words}"
         if pinned := [pin for pin in self._recipe.pinned if pin in words]:
             message += f"\n{', '.join(pinned)} is what is installed here. To get another version, ask for one."

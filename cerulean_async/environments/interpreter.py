@@ -80,16 +80,29 @@ class Interpreter:
         answer = await self._call(None, step="install", build=str(build), files=files, options=options, fetched=fetched)
         return PipResult(**answer)
 
-    async def _call(self, timeout: float | None, **request: object) -> Any:
+    async def check_built(self, build: PurePosixPath, facts: PythonFacts) -> None:
+        """Raise `SetupError` unless the build's interpreter, started as a job starts it, is the Python that made it."""
+        program = "import sys; print('Python %d.%d.%d' % sys.version_info[:3])"
+        _, stdout, stderr = await self._run(quote(str(build / "bin/python")), program, None)
+        expected = f"Python {facts.markers['python_full_version']}"
+        if f"{expected}\n".encode() not in stdout:
+            said = redact((stdout + stderr).decode(errors="replace")).strip()[-500:]
+            raise SetupError(
+                f"`{redact(self.python)}` on {self.where} is {expected}, but its path {facts.executable} does not "
+                f"start that Python, as when it is inside a container ({said}). {HOW_TO_CHOOSE}."
+            )
+
+    async def _run(self, python: str, program: str, timeout: float | None) -> tuple[int, bytes, bytes]:
         """All goes over standard input, so that other accounts see none of it in the list of processes."""
-        source = resources.files(f"{__package__}.programs").joinpath("install.py").read_text()
-        program = f"{_FIRST_LINES}exec({source!r})\nmain({json.dumps(request)!r})\n"
         # The folder may be one that only the first job makes.
         script = f"cd {quote_path(self.working_directory)} 2>/dev/null\n" if self.working_directory else ""
-        script += f"cr_setup={quote(self.setup or '')}\n{_RUN_SETUP}{self.python} -"
-        code, stdout, stderr = await transport_of(self.terminal).request(
-            script, program.encode(), timeout=timeout, reserved=False
-        )
+        script += f"cr_setup={quote(self.setup or '')}\n{_RUN_SETUP}{python} -"
+        return await transport_of(self.terminal).request(script, program.encode(), timeout=timeout, reserved=False)
+
+    async def _call(self, timeout: float | None, **request: object) -> Any:
+        source = resources.files(f"{__package__}.programs").joinpath("install.py").read_text()
+        program = f"{_FIRST_LINES}exec({source!r})\nmain({json.dumps(request)!r})\n"
+        code, stdout, stderr = await self._run(self.python, program, timeout)
         if _ANSWER in stdout:
             return json.loads(stdout.rpartition(_ANSWER)[2].splitlines()[0])
         said = redact(stderr.decode(errors="replace")).strip()[-1500:] or "it printed no error"

@@ -10,10 +10,11 @@ from urllib.parse import unquote, urlsplit
 
 import attrs
 
-from cerulean_async.environments.credentials import has_credentials, redact
+from cerulean_async.environments.credentials import has_broken_login, has_credentials, redact
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.jobs import checks
 
+_FIELD = "requirements"
 _SHORT_OPTIONS = {
     "-r": "--requirement",
     "-c": "--constraint",
@@ -29,7 +30,8 @@ _HASH = re.compile(r"\s--hash[=\s]\s*(\w+:[0-9a-fA-F]+)(?=\s|$)")
 _WHEEL = re.compile(r"(?P<place>.+\.whl(?:[?#]\S*)?)(?P<extras>\[[^\]]*\])?(?:\s*;(?P<marker>.*))?")
 _NO_FOLDERS = (
     "a project's folder cannot be installed from here. Build a wheel with `pip wheel --no-deps .` and list that file, "
-    "or list only the project's dependencies: a FunctionPool sends your own modules by itself"
+    "or list only the project's dependencies: a FunctionPool sends your own modules by itself. "
+    "`uv export` takes --no-emit-project, and `pip freeze` takes --exclude-editable"
 )
 
 
@@ -70,8 +72,8 @@ class Requirements:
     constraints: tuple[Package, ...] = ()
     options: tuple[tuple[str, ...], ...] = attrs.field(default=(), repr=False)
     """Each is a long option of pip, and its value if it takes one."""
-    has_local_source: bool = False
-    """Whether an option names a folder on this machine."""
+    local_sources: tuple[Path, ...] = ()
+    """The folders on this machine that options name."""
 
     def __bool__(self) -> bool:
         return bool(self.packages)
@@ -83,22 +85,22 @@ class Requirements:
         return attrs.evolve(self, packages=(*self.packages, *added.values()))
 
 
-def read_requirements(value: Iterable[str] | Path, field: str = "requirements", folder: Path = Path()) -> Requirements:
+def read_requirements(value: Iterable[str] | Path, folder: Path = Path()) -> Requirements:
     """Check a list or the `Path` of a requirements file. It sends nothing, and is quick.
 
     Relative paths in a list start at `folder`, and those in a file at the file's folder.
     """
-    reader = _Reader(field)
+    reader = _Reader()
     if isinstance(value, os.PathLike):
-        reader.read_file(folder / Path(value).expanduser(), "", as_constraints=False)
+        reader.read_file(folder / os.path.expanduser(value), "", as_constraints=False)
     elif isinstance(value, str):
-        raise WrongTypeError(field, 'a list such as ["numpy"], or a file as Path("requirements.txt")', value)
+        raise WrongTypeError(_FIELD, 'a list such as ["numpy"], or a file as Path("requirements.txt")', value)
     else:
-        for position, item in enumerate(checks.items(value, field)):
-            for _, line in _logical_lines(checks.filled(item, f"{field}[{position}]")):
+        for position, item in enumerate(checks.items(value, _FIELD)):
+            for _, line in _logical_lines(checks.filled(item, f"{_FIELD}[{position}]")):
                 reader.read_line(line, f"item {position + 1}: ", folder, as_constraints=False)
     return Requirements(
-        tuple(reader.packages), tuple(reader.constraints), tuple(reader.options), reader.has_local_source
+        tuple(reader.packages), tuple(reader.constraints), tuple(reader.options), tuple(reader.local_sources)
     )
 
 
@@ -109,21 +111,18 @@ class _BadLineError(Exception):
 class _Reader:
     """Collects the lines of a list or a file, and of the files that these include."""
 
-    def __init__(self, field: str) -> None:
+    def __init__(self) -> None:
         self.packages: list[Package] = []
         self.constraints: list[Package] = []
         self.options: list[tuple[str, ...]] = []
-        self.has_local_source = False
-        self._field = field
+        self.local_sources: list[Path] = []
         self._open_files: list[str] = []
 
     def read_file(self, path: Path, where: str, *, as_constraints: bool) -> None:
         if os.path.realpath(path) in self._open_files:
-            raise InvalidInputError(self._field, f"{where}{path} includes itself")
+            raise InvalidInputError(_FIELD, f"{where}{path} includes itself")
         if path.suffix in (".toml", ".yml", ".yaml") or path.name in ("uv.lock", "poetry.lock", "Pipfile.lock"):
-            raise InvalidInputError(
-                self._field, f"{where}{path} is not in pip's format; export a requirements.txt from it"
-            )
+            raise InvalidInputError(_FIELD, f"{where}{path} is not in pip's format; export a requirements.txt from it")
         try:
             data = path.read_bytes()
             # PowerShell's `>` writes UTF-16.
@@ -131,7 +130,7 @@ class _Reader:
                 "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig", "replace"
             )
         except OSError as error:
-            raise InvalidInputError(self._field, f"{where}{path} cannot be read: {error.strerror}") from None
+            raise InvalidInputError(_FIELD, f"{where}{path} cannot be read: {error.strerror}") from None
         self._open_files.append(os.path.realpath(path))
         for number, line in _logical_lines(text):
             self.read_line(line, f"{path}, line {number}: ", path.parent, as_constraints=as_constraints)
@@ -142,13 +141,15 @@ class _Reader:
             if "\0" in line or "\ufffd" in line:
                 raise _BadLineError("this is not UTF-8; save the file in that encoding")
             expanded = re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, line)
+            if has_broken_login(expanded):
+                raise _BadLineError("in a password, write / as %2F, ? as %3F and # as %23")
             if expanded.startswith("-"):
                 for option in _options(expanded):
                     self._take_option(option, where, folder)
             else:
                 (self.constraints if as_constraints else self.packages).append(_package(expanded, folder))
         except _BadLineError as error:
-            raise InvalidInputError(self._field, f"{where}`{redact(line)[:200]}`: {redact(str(error))}") from None
+            raise InvalidInputError(_FIELD, f"{where}`{redact(line)[:200]}`: {redact(str(error))}") from None
 
     def _take_option(self, option: tuple[str, ...], where: str, folder: Path) -> None:
         name, value = option[0], option[-1]
@@ -159,8 +160,8 @@ class _Reader:
             self.read_file(path, where, as_constraints=name == "--constraint")
         elif name == "--editable":
             raise _BadLineError(_NO_FOLDERS if path else "nothing on the cluster is editable; write `NAME @ URL`")
-        elif name in _SOURCES and path and path.exists():
-            self.has_local_source = True
+        elif name in _SOURCES and path and os.path.exists(path):
+            self.local_sources.append(path.resolve())
             self.options.append((name, path.resolve().as_uri()))
         elif name in _SOURCES and path and not value.startswith(("/", "file:")):
             raise _BadLineError(f"{path} does not exist; a folder on the cluster needs its absolute path")
@@ -207,7 +208,10 @@ def _options(line: str) -> Iterator[tuple[str, ...]]:
 def _local_path(place: str, folder: Path) -> Path | None:
     """The path that a path or a `file:` URL names, or `None` for any other URL."""
     if place.startswith("file:"):
-        return folder / unquote(urlsplit(place).path)
+        try:
+            return folder / unquote(urlsplit(place).path)
+        except ValueError as error:
+            raise _BadLineError(str(error)) from None
     return None if "://" in place else folder / os.path.expanduser(place)
 
 
@@ -229,12 +233,12 @@ def _package(line: str, folder: Path) -> Package:
     if has_credentials(url) and "+" in url.partition(":")[0]:
         raise _BadLineError("git would show this password to other accounts; use git+ssh, or a credential helper")
     wheel = _local_path(url, folder) if url else None
+    if wheel and not os.path.exists(wheel):
+        # `pip freeze` writes such lines for what conda has installed.
+        advice = "; `pip list --format=freeze` writes versions in place of paths" if "file:" in text else ""
+        raise _BadLineError(f"{wheel} does not exist on this machine{advice}")
     if wheel and wheel.suffix != ".whl":
-        raise _BadLineError(
-            _NO_FOLDERS if wheel.exists() else f"{wheel} does not exist; `pip list --format=freeze` writes versions"
-        )
-    if wheel and not wheel.is_file():
-        raise _BadLineError(f"{wheel} does not exist on this machine")
+        raise _BadLineError(_NO_FOLDERS)
     return Package(
         name=canonicalize_name(parsed.name),
         extras=tuple(sorted(parsed.extras)),

@@ -6,6 +6,7 @@ import json
 import shlex
 from collections.abc import Iterable, Mapping
 from importlib import metadata
+from pathlib import Path
 
 import attrs
 
@@ -28,13 +29,13 @@ class Recipe:
     @property
     def must_fetch_here(self) -> bool:
         """Whether the sources are on this machine, or take credentials, which never leave it."""
-        return self.requirements.has_local_source or has_credentials("".join(self.files({}).values()))
+        return bool(self.requirements.local_sources) or has_credentials("".join(self.files({}).values()))
 
     def files(self, preferred: Mapping[str, str]) -> dict[str, str]:
         """The two files that pip reads, by name."""
         wanted = self.requirements
         constraints = [package.line for package in wanted.constraints] + [f"{n}=={v}" for n, v in preferred.items()]
-        lines = [*map(shlex.join, wanted.options), *(package.line for package in wanted.packages)]
+        lines = [*(package.line for package in wanted.packages), *map(shlex.join, wanted.options)]
         return {"requirements.txt": _text(lines), "constraints.txt": _text(constraints)}
 
     def files_for_fetched(self) -> dict[str, str]:
@@ -66,6 +67,7 @@ def make_recipe(wanted: Requirements) -> Recipe:
         sorted({_identity(package) for package in wanted.constraints}),
         [without_logins(shlex.join(option)) for option in wanted.options],
         preferred,
+        _wheels_in_local_sources(wanted),
     ]
     digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()
     return Recipe(wanted, tuple(name + version for name, version in pins.items()), preferred, digest)
@@ -123,10 +125,24 @@ def _public_version(found: metadata.Distribution) -> str | None:
 
 def _identity(package: Package) -> str:
     """A new password does not change it, but a wheel that has been rebuilt does."""
-    if not package.wheel:
-        return without_logins(package.line)
-    with package.wheel.open("rb") as file:
-        return f"{package.line} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+    return f"{package.line} {_checksum(package.wheel)}" if package.wheel else without_logins(package.line)
+
+
+def _wheels_in_local_sources(wanted: Requirements) -> list[str]:
+    """The checksums of the listed packages' wheels in folders here, which are often rebuilt with the same version."""
+    from packaging.utils import canonicalize_name
+
+    names = {package.name for package in wanted.packages}
+    wheels = [wheel for source in wanted.local_sources for wheel in source.glob("*.whl")]
+    return sorted(_checksum(wheel) for wheel in wheels if canonicalize_name(wheel.name.partition("-")[0]) in names)
+
+
+def _checksum(wheel: Path) -> str:
+    try:
+        with wheel.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InvalidInputError("requirements", f"{wheel} cannot be read: {error.strerror}") from None
 
 
 def _text(lines: Iterable[str]) -> str:

@@ -240,7 +240,7 @@ class FunctionPool:
                 yield batch
 
     async def _interpreter(self) -> str:
-        """Bash code that starts Python on a node. With `requirements`, the first call builds the environment."""
+        """Bash code that starts Python on a node. With `requirements`, it builds the environment if that is missing."""
         return shell_command(await self._environment.python(), "python") if self._environment else self._python
 
     async def _running_limit(self) -> int | None:
@@ -274,7 +274,9 @@ def _environment(
         return None
     setup = None if job.setup is None else str(job.setup)  # The job's check has joined the lines.
     folder = None if job.working_directory is None else str(job.working_directory)
-    return LazyEnvironment(lambda: ensure_environment(scheduler, wanted, python, setup, working_directory=folder))
+    return LazyEnvironment(
+        scheduler, lambda: ensure_environment(scheduler, wanted, python, setup, working_directory=folder)
+    )
 
 
 def _check_callable(function: object) -> None:

@@ -50,6 +50,8 @@ class Index(http.server.ThreadingHTTPServer):
         self.setup = pip_setup(self.url)
         self.login = None
         """The `user:password` that it asks for."""
+        self.status = None
+        """The error with which it answers every request."""
         self.downloads = Counter()
         """How many have begun, by the name of the package."""
         self.open = threading.Event()
@@ -62,7 +64,11 @@ class Index(http.server.ThreadingHTTPServer):
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         index, name = self.server, self.path.strip("/").rpartition("/")[2]
-        if index.login and self.headers["Authorization"] != f"Basic {base64.b64encode(index.login.encode()).decode()}":
+        if index.status:
+            self.answer(index.status)
+        elif (
+            index.login and self.headers["Authorization"] != f"Basic {base64.b64encode(index.login.encode()).decode()}"
+        ):
             self.answer(401)
         elif name.endswith(".whl"):
             index.downloads[name.partition("-")[0]] += 1
@@ -71,6 +77,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         else:
             links = "".join(f'<a href="/{path.name}">{path.name}</a>' for path in index.folder.glob(f"{name}-*.whl"))
             self.answer(200 if links else 404, f"<!DOCTYPE html>{links}".encode())
+
+    def do_HEAD(self):
+        self.answer(self.server.status or 404)
 
     def answer(self, code, body=b"", kind="text/html"):
         with contextlib.suppress(ConnectionError):

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import platform
 import sys
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from cerulean_async.environments import ensure_environment, fetching, read_requi
 from cerulean_async.environments.interpreter import PythonFacts
 from cerulean_async.terminals import transport_of
 from cerulean_async.testing import FakeScheduler
-from tests.environments.kit import WHOLE, contents, make_wheel, versions
+from tests.environments.kit import WHOLE, contents, make_wheel, serving_index, versions
 
 pytestmark = pytest.mark.on("direct+ssh")
 
@@ -69,6 +70,29 @@ async def test_wheels_are_fetched_here_if_the_cluster_reaches_no_index(
     assert not list(Path(python).parents[1].rglob("*.whl"))
 
 
+async def test_wheels_are_fetched_here_if_a_firewall_answers_in_place_of_the_index(scheduler, index, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "cerulean_async")
+    with serving_index(tmp_path / "blocked") as blocked:
+        blocked.status = 403
+        python = await python_environment(scheduler, ["tinylib"], setup=blocked.setup)
+    assert await versions(scheduler, python) == {"tinylib": "1.0"}
+    assert "403: Forbidden" in caplog.text
+
+
+async def test_what_a_failed_install_has_written_does_not_count_in_the_next(cluster, scheduler, index):
+    """The site's wheel is damaged after its metadata, so pip stops there, as it would if it were killed."""
+    await cluster.shell("mkdir -m 777 wheels")
+    with zipfile.ZipFile(index.add("tinylib")) as whole:
+        damaged = cluster.folder / "wheels" / Path(whole.filename).name
+        with zipfile.ZipFile(damaged, "w") as wheel:
+            for name in reversed(whole.namelist()):
+                wheel.writestr(name, whole.read(name))
+    damaged.write_bytes(damaged.read_bytes().replace(b"def main", b"bad data"))
+    setup = [index.setup, f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={damaged.parent}"]
+    python = await python_environment(scheduler, ["tinylib"], setup=setup)
+    assert (await scheduler.terminal.run(python.with_name("tinylib"))).stdout == "1.0\n"
+
+
 @pytest.mark.parametrize("ensurepip", [True, False])
 async def test_a_python_without_pip_will_do_and_a_wheel_from_here_is_sent(
     cluster, scheduler, index, tmp_path, ensurepip
@@ -118,6 +142,9 @@ async def test_what_cannot_be_resolved_gives_pips_words_and_leaves_nothing(
         await python_environment(scheduler, ["tinyapp"], setup=index.setup)
     with pytest.raises(SetupError, match=r"(?s)could not be fetched for CPython.*refused.*No matching distribution"):
         await python_environment(scheduler, ["tinylib==9"], setup=offline)
+    index.add("picky", requires=["tinylib>1"])
+    with pytest.raises(SetupError, match=r"Cannot install picky.* and tinylib==1.0 because"):
+        await python_environment(scheduler, ["--pre", "tinylib==1.0", "picky"], setup=index.setup)
     assert contents(cluster) == []
 
 
@@ -153,10 +180,26 @@ async def test_credentials_stay_on_this_machine_and_out_of_messages(cluster, sch
 
 async def test_an_environment_that_was_removed_or_lost_its_build_is_built_again(cluster, scheduler):
     python = await python_environment(scheduler, [])
-    for removal in ("rm -r state/environments", "rm -r state/environments/*/build-*"):
+    for removal in ("rm -r state/environments", "rm -r state/environments/*/build-*", "rm state/*/*/env/bin/python"):
         await cluster.shell(removal)
         assert await python_environment(scheduler, []) == python
         assert await versions(scheduler, python) == {}
+
+
+async def test_a_python_that_its_path_does_not_start_is_refused(cluster, scheduler):
+    """As in a container, the path exists only while the command runs."""
+    link = cluster.folder / "python3"
+    inside = f'inside() {{ ln -s /usr/bin/python3 {link}; {link} "$@"; rm {link}; }}'
+    with pytest.raises(SetupError, match=r"`inside` on .* does not start that Python.*No such file"):
+        await python_environment(scheduler, [], python="inside", setup=inside)
+    assert contents(cluster) == []
+
+
+async def test_an_environment_does_not_depend_on_a_link_that_its_caller_has_not_named(cluster, scheduler):
+    await cluster.shell("ln -s /usr/bin/python3 default")
+    await python_environment(scheduler, [], python=cluster.folder / "default")
+    await cluster.shell("ln -sf /bin/false default")
+    assert await versions(scheduler, await python_environment(scheduler, [], python="/usr/bin/python3")) == {}
 
 
 async def test_a_state_directory_that_cannot_be_written_is_named(cluster, scheduler):

@@ -40,6 +40,16 @@ async def test_a_build_that_fails_stops_the_campaign_before_any_job(cluster, ind
     assert [task.attempts for task in await sweep.tasks()] == [0]
 
 
+@pytest.mark.on("direct+ssh")
+async def test_a_task_whose_environment_is_gone_does_not_run_in_another_python(cluster, index, tmp_path):
+    setup = f"{index.setup}; rm -f {cluster.folder}/state/environments/*/env"
+    clusters = site(cluster, setup=setup)
+    sweep = campaign(tmp_path, stage(1, "python3 -c pass"), clusters=clusters, requirements=["tinylib"], max_retries=0)
+    assert kinds([event async for event in sweep.events()])["failed"] == 1
+    [log] = (cluster.folder / "state/campaign-logs").glob("*/*.stderr")
+    assert "env/bin/python is missing" in log.read_text()
+
+
 @pytest.mark.parametrize(
     ("properties", "problem"),
     [

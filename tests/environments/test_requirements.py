@@ -1,6 +1,7 @@
 """Reading requirements, and giving them the versions that are installed here."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -62,18 +63,21 @@ def test_a_file_is_read_as_pip_reads_it(tmp_path, encoding, newline):
         ("--pre",),
         ("--find-links", (tmp_path / "more/wheels").as_uri()),
     )
-    assert read.has_local_source
+    assert read.local_sources == (tmp_path / "more/wheels",)
 
 
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("-e .", "Build a wheel"),
+        ("-e .", "--no-emit-project"),
         (".[dev]", "Build a wheel"),
         ("libs/mine", "Build a wheel"),
         ("mine-1.0.tar.gz", "Build a wheel"),
         ("-e git+https://host.example/x.git#egg=x", "nothing on the cluster is editable"),
         ("numpy @ file:///croot/numpy_17/work", "pip list --format=freeze"),
+        ("six @ file:///conda/work/six-1.16.0-py3-none-any.whl#sha256=aa", "pip list --format=freeze"),
+        ("numpy @ file:///C:/b/abs_1/croot/numpy_17/work", "pip list --format=freeze"),
+        (f"numpy @ file:///{'x' * 300}/work", "pip list --format=freeze"),
         ("gone-1.0-py3-none-any.whl", "does not exist on this machine"),
         ("numpy=1.26=py311_0", "where conda writes ="),
         ("numpy scipy", "not a requirement"),
@@ -91,6 +95,8 @@ def test_a_file_is_read_as_pip_reads_it(tmp_path, encoding, newline):
         ("-i https://${NO_SUCH_TOKEN}@host.example", "NO_SUCH_TOKEN is not set"),
         ("https://me:s3cret@host.example/x.zip?token=s3cret", "needs the name of its package"),
         ("x @ git+https://s3cret@host.example/x.git", "use git+ssh"),
+        ("-i https://me:s3cret/s3cret@host.example/simple", "write / as %2F"),
+        ("x @ file://[host/x.whl", "Invalid IPv6"),
         ("x y @ https://me:s3cret@host.example/x.zip", "not a requirement"),
         ("n\0u\0m\0", "not UTF-8"),
     ],
@@ -102,7 +108,10 @@ def test_a_bad_line_is_named_with_its_file_and_number(tmp_path, line, problem):
     assert "s3cret" not in str(raised.value)
 
 
-@pytest.mark.parametrize("value", ["numpy", "requirements.txt", b"numpy", {"numpy": "1"}, None, [1], [""], ["a\0"]])
+@pytest.mark.parametrize(
+    "value",
+    ["numpy", "requirements.txt", b"numpy", {"numpy": "1"}, None, [1], [""], ["a\0"], Path("~no-such-user/r.txt")],
+)
 def test_only_a_list_of_texts_or_a_path_will_do(value):
     with pytest.raises(InvalidInputError, match=r"^requirements"):
         read_requirements(value)
@@ -150,12 +159,27 @@ def test_the_digest_follows_the_content_and_not_its_spelling(install_here, tmp_p
     assert len(digests) == 2
 
 
+def test_a_folder_here_counts_with_the_wheels_of_the_listed_packages(tmp_path):
+    wheel = make_wheel(tmp_path, "my_tool")
+    first = recipe(f"-f {tmp_path}", "my-tool").digest
+    make_wheel(tmp_path, "unlisted")
+    assert recipe(f"-f {tmp_path}", "my-tool").digest == first
+    make_wheel(tmp_path, "my_tool", note="rebuilt")
+    assert recipe(f"-f {tmp_path}", "my-tool").digest != first
+
+    wanted = read_requirements([str(wheel)])
+    wheel.unlink()
+    with pytest.raises(InvalidInputError, match=r"my_tool-1.0.*cannot be read: No such file"):
+        make_recipe(wanted)
+
+
 def test_credentials_are_not_shown():
     url = "https://me:p@ss@host.example/a-1-py3-none-any.whl?token=abc"
     assert (
         redact(f"for {url} (url: /a?token=abc)")
         == "for https://****@host.example/a-1-py3-none-any.whl?**** (url: /a?****)"
     )
+    assert lines(read_requirements(["x @ git+https://host.example:8443/x.git@v1"]))[0].endswith(":8443/x.git@v1")
     assert "p@ss" not in repr(recipe(url, "-i https://me:p@ss@host.example"))
 
 

@@ -6,8 +6,9 @@ import signal
 
 import pytest
 
-from cerulean_async import CeruleanError, FunctionPool, JobDescription, SetupError, python_environment
+from cerulean_async import CeruleanError, FunctionPool, JobDescription, RecordError, SetupError, python_environment
 from cerulean_async.environments import LazyEnvironment, folder
+from cerulean_async.testing import FakeScheduler
 from tests.environments.kit import WHOLE, contents, start_client, versions
 from tests.kit.cancelling import Call
 from tests.kit.relay import Relay
@@ -89,6 +90,14 @@ async def test_only_a_living_holder_of_the_lock_keeps_it_and_publishes(cluster, 
     assert contents(cluster) == [WHOLE]
 
 
+async def test_a_lock_that_nobody_has_or_can_take_is_not_waited_for(cluster, scheduler):
+    place = cluster.folder / "state/environments/one"
+    await cluster.shell(f"mkdir -p {place}/lock; touch {place}/lock/.DS_Store")
+    with pytest.raises(RecordError, match=r"one/lock.*not empty"):
+        await folder.Build(scheduler, place).claim(30)
+    assert contents(cluster) == [["lock"]]
+
+
 @pytest.mark.on("direct+ssh", way=["scope", "task"])
 async def test_a_cancelled_build_leaves_nothing(cluster, scheduler, index, offline, way):
     """One is cancelled while the cluster installs, and the other while this machine fetches."""
@@ -131,6 +140,23 @@ async def test_the_calls_of_a_pool_share_one_failure(cluster, scheduler):
     assert await cluster.read("tries") == "\n\n"
 
 
+async def test_a_pool_keeps_its_environment_until_that_is_removed(cluster, scheduler, index, install_here):
+    def version():
+        import tinylib
+
+        return tinylib.VERSION
+
+    index.add("tinylib", "2.0")
+    install_here("tinylib", "1.0")
+    pool = FunctionPool(scheduler, job=JobDescription(setup=index.setup), requirements=["tinylib"])
+    assert await pool.run(version) == "1.0"
+    await cluster.shell("rm -r state/environments")
+    assert await asyncio.gather(pool.run(version), pool.run(version)) == ["1.0", "1.0"]
+    install_here("tinylib", "2.0")
+    assert await pool.run(version) == "1.0"
+    assert index.downloads == {"tinylib": 2}
+
+
 async def test_the_next_caller_builds_if_the_first_is_cancelled():
     begun = []
 
@@ -139,10 +165,10 @@ async def test_the_next_caller_builds_if_the_first_is_cancelled():
         await begun[-1].wait()
         return "path"
 
-    lazy = LazyEnvironment(ensure)
-    first, second = asyncio.create_task(lazy.python()), asyncio.create_task(lazy.python())
+    lazy = LazyEnvironment(FakeScheduler(), ensure)
+    first, second, third = (asyncio.create_task(lazy.python()) for _ in range(3))
     await until(lambda: begun)
     first.cancel()
     await until(lambda: len(begun) == 2)
     begun[1].set()
-    assert [await second, await lazy.python(), len(begun)] == ["path", "path", 2]
+    assert [await second, await third, len(begun)] == ["path", "path", 2]

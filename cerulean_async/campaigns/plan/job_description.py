@@ -158,5 +158,8 @@ def _setup(plan: StagePlan, cluster: Cluster, params: Params, python: PurePosixP
         name = quote_path(environment) if environment.startswith("~/") else quote(environment)
         lines += [f"cerulean_conda_env={name}", shell_file(__package__, "conda.sh")]
     if python:
+        # Without this check, the task would find another Python further down its PATH.
+        missing = quote(f"requirements: {python} is missing or does not start on this node")
+        lines.append(f"[[ -x {quote(str(python))} ]] || {{ echo {missing} >&2; false; }}")
         lines.append(f'export VIRTUAL_ENV={quote(str(python.parents[1]))} PATH={quote(str(python.parent))}:"$PATH"')
     return "\n".join(filter(None, lines))

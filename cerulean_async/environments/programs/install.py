@@ -38,7 +38,9 @@ def describe(root: str, digest: str) -> Dict[str, Any]:
     except (ValueError, OSError):
         libc = ""
     system = sysconfig.get_platform()
-    identity = json.dumps([digest, os.path.realpath(sys.executable), sys.version, system, libc])
+    # The environment links to this path, which may be a link that is later pointed at another Python.
+    base = getattr(sys, "_base_executable", sys.executable)
+    identity = json.dumps([digest, base, os.path.realpath(base), sys.version, system, libc])
     name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     return {
         "name": name,
@@ -94,6 +96,7 @@ def bundled_pip() -> Optional[str]:
 
 def install(build: str, files: Dict[str, str], options: List[str], fetched: bool) -> Dict[str, str]:
     """Make `build` an environment. The result is `installed`, `failed`, or `offline` if no index can be reached."""
+    import shutil
     import venv
 
     os.nice(10)
@@ -102,6 +105,9 @@ def install(build: str, files: Dict[str, str], options: List[str], fetched: bool
     for name, text in files.items():
         with open(name, "w", encoding="utf-8") as file:
             file.write(text)
+    # pip would take a package that an earlier try has written in part for installed.
+    for library in glob.glob(glob.escape(build) + "/lib*/*/site-packages"):
+        shutil.rmtree(library, ignore_errors=True)
     venv.create(build, symlinks=True)
     # On PYTHONPATH, pip would find packages that the environment then lacks.
     os.environ.pop("PYTHONPATH", None)
@@ -112,15 +118,18 @@ def install(build: str, files: Dict[str, str], options: List[str], fetched: bool
         return {"result": "installed", "output": ""}
     pip = [os.path.join(build, "bin", "python"), find_pip() or os.path.join(work, "pip.zip", "pip")]
     indexes: List[str] = []
+    refusal = None
     if fetched:
         os.environ["PIP_CONFIG_FILE"] = os.devnull
         options = ["--isolated", "--no-index", "--find-links", "wheels", "--pre"]
     else:
         settings = _read_settings(_run([*pip, "config", "list"])[1])
         indexes, links = _sources(settings, files["requirements.txt"])
-        problem = _try_to_reach(indexes + links, settings.get("proxy")) if indexes + links else "pip has no-index set"
-        if problem:
-            return {"result": "offline", "output": problem}
+        if not indexes + links:
+            return {"result": "offline", "output": "pip has no-index set"}
+        silence, refusal = _try_to_reach(indexes + links, settings.get("proxy"))
+        if silence:
+            return {"result": "offline", "output": silence}
         if any(re.match("https?://[^/]+@", url) for url in indexes + links):
             # To build a package, pip starts another pip with these URLs on its command line, which all can see.
             options = [*options, "--only-binary", ":all:"]
@@ -134,7 +143,9 @@ def install(build: str, files: Dict[str, str], options: List[str], fetched: bool
         return {"result": "installed", "output": ""}
     if code < 0:
         output += f"\npip was killed by signal {-code}, perhaps for a limit on the login node's memory or CPU time"
-    is_offline = not fetched and (not indexes or _NETWORK_FAILURE.search(output))
+    if refusal:  # pip keeps quiet about it, and says that there is no such package.
+        output += f"\n{refusal}"
+    is_offline = not fetched and (not indexes or refusal or _NETWORK_FAILURE.search(output))
     return {"result": "offline" if is_offline else "failed", "output": output}
 
 
@@ -166,14 +177,18 @@ def _sources(settings: Dict[str, str], requirements: str) -> Tuple[List[str], Li
     return ["https://pypi.org/simple/", *listed("index-url")][-1:] + listed("extra-index-url"), listed("find-links")
 
 
-def _try_to_reach(urls: List[str], proxy: Optional[str]) -> Optional[str]:
-    """Why one of the URLs gives no answer, or `None`. pip itself would try for minutes behind a silent firewall."""
+def _try_to_reach(urls: List[str], proxy: Optional[str]) -> Tuple[Optional[str], Optional[str]]:
+    """Why one of the URLs gives no answer, and why one refuses. pip would try for minutes behind a silent firewall.
+
+    An index that refuses is still worth a try, as some refuse only to list their packages.
+    """
     import threading
     import time
     import urllib.error
     import urllib.request
 
     problems = {re.sub("://[^/]+@", "://", url): "no answer" for url in urls if re.match("https?://", url)}
+    refusals = []
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None)
     )
@@ -185,6 +200,8 @@ def _try_to_reach(urls: List[str], proxy: Optional[str]) -> Optional[str]:
         except urllib.error.HTTPError as error:
             # A proxy answers so for a host that it cannot reach, or may not.
             problem = str(error) if error.code in (407, 502, 503, 504) else ""
+            if error.code in (403, 500):
+                refusals.append(f"{url}: {error}")
         except Exception as error:
             # pip has certificates of its own, so that is for it to judge.
             problem = "" if "CERTIFICATE_VERIFY_FAILED" in str(error) else str(getattr(error, "reason", error))
@@ -196,4 +213,5 @@ def _try_to_reach(urls: List[str], proxy: Optional[str]) -> Optional[str]:
     deadline = time.monotonic() + _CONTACT_TIMEOUT
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
-    return next((f"{url}: {problem}" for url, problem in list(problems.items()) if problem), None)
+    silences = (f"{url}: {problem}" for url, problem in list(problems.items()) if problem)
+    return next(silences, None), min(refusals, default=None)
