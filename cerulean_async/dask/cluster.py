@@ -19,13 +19,15 @@ from distributed.exceptions import WorkerStartTimeoutError
 from distributed.objects import SchedulerInfo
 from distributed.utils import LoopRunner, NoOpAwaitable
 
+from cerulean_async.blocking.wrapping import with_async_prompt
 from cerulean_async.concurrency import clock, wait_shielded
 from cerulean_async.dask import options
-from cerulean_async.dask.adaptive import JobAdaptive
+from cerulean_async.dask.adaptive import JobAdaptive, adaptive_keywords
 from cerulean_async.dask.certificate import new_certificate
 from cerulean_async.dask.errors import ClusterEndedError
 from cerulean_async.dask.plan import WorkerPlan
 from cerulean_async.dask.run import ClusterRun
+from cerulean_async.dask.sizes import UNITS, JobSize
 from cerulean_async.dask.workers import Workers
 from cerulean_async.environments import read_requirements
 from cerulean_async.errors import InvalidInputError, WrongTypeError
@@ -53,7 +55,7 @@ class DaskCluster(Cluster):
         requirements: Packages for `python_environment`, to which Dask is added.
         dashboard: Whether to serve Dask's dashboard, which every account on the cluster can then see.
         client_timeout: All jobs end by themselves after so many seconds without this program or another client.
-        connect_options: Further keywords of `connect`.
+        connect_options: Further keywords of `connect`. A `prompt` may be a plain function.
         worker_options: Further keywords of each `distributed.Nanny`, such as `interface` or `resources`.
         asynchronous: As in Dask: the cluster belongs to the running event loop, and starts when it is awaited.
     """
@@ -78,7 +80,7 @@ class DaskCluster(Cluster):
     ) -> None:
         if not isinstance(connect_options, Mapping):
             raise WrongTypeError("connect_options", "a dictionary", connect_options)
-        scheduler = connect(cluster, **connect_options)
+        scheduler = connect(cluster, **with_async_prompt(connect_options))
         worker_job = options.checked_worker_job(scheduler, job)
         own_job = options.checked_scheduler_job(scheduler, scheduler_job, worker_job)
         checked = options.ClusterOptions(
@@ -100,7 +102,7 @@ class DaskCluster(Cluster):
         self._certificate = new_certificate(self.name)
         self.security = self._certificate.security()
         self._run = ClusterRun(scheduler, checked, self.name)
-        self._workers_per_job = checked.workers_per_job
+        self._job_size = JobSize.of(worker_job)
         self._dashboard_port: int | None = None
         self._has_loop = asynchronous
         self._life: asyncio.Task[None] | None = None
@@ -153,7 +155,7 @@ class DaskCluster(Cluster):
         try:
             dask, self._workers = await self._run.start(self._certificate)
             self.scheduler_comm, self._dashboard_port = dask.comm, dask.dashboard_port
-            await self._note_workers()
+            self.scheduler_info = SchedulerInfo(await self.scheduler_comm.identity())
             self._set_status(Status.running)
             tasks = [
                 asyncio.create_task(self._workers.keep_up(self._note_workers)),
@@ -169,9 +171,12 @@ class DaskCluster(Cluster):
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._run.aclose(str(self._error or "The cluster was closed."))
-            await super()._close()
-            self._set_status(Status.closed)
+            try:
+                await self._run.aclose(str(self._error or "The cluster was closed."))
+            finally:
+                self.scheduler_info["workers"] = {}
+                await super()._close()
+                self._set_status(Status.closed)
 
     def _set_status(self, status: Status) -> None:
         self.status = status
@@ -181,8 +186,9 @@ class DaskCluster(Cluster):
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def _note_workers(self) -> None:
-        if not isinstance(self.scheduler_info, SchedulerInfo) or self.observed != self._workers.plan.connected:
+    async def _note_workers(self, addresses: Collection[str]) -> None:
+        # A worker that is restarted keeps its name, and gets another address.
+        if set(addresses) != set(self.scheduler_info["workers"]):
             self.scheduler_info = SchedulerInfo(await self.scheduler_comm.identity(n_workers=-1))
         self._notify()
 
@@ -235,11 +241,19 @@ class DaskCluster(Cluster):
 
     # Workers.
 
-    def scale(self, n: int) -> Any:
-        """Keep `n` workers, rounded up to whole jobs. It does not wait for them."""
-        count = checks.count(n, "n", least=0)
+    def scale(
+        self, n: int | None = None, *, jobs: int | None = None, cores: int | None = None, memory: str | None = None
+    ) -> Any:
+        """Keep `n` workers, or so many jobs, cores or so much memory, rounded up to whole jobs. It does not wait."""
+        counts = {} if n is None else {"n": checks.count(n, "n", least=0)}
+        for unit, amount in zip(UNITS, (jobs, cores, memory), strict=True):
+            if amount is not None:
+                counts[unit] = self._job_size.workers_for(amount, unit, unit)
+        if not counts:
+            raise TypeError("scale() needs a number of workers, or jobs, cores or memory")
+        argument, count = max(counts.items(), key=lambda item: item[1])
         if count > _MAX_WORKERS:
-            raise InvalidInputError("n", f"is more than the {_MAX_WORKERS:,} workers that a cluster can have")
+            raise InvalidInputError(argument, f"is more than the {_MAX_WORKERS:,} workers that a cluster can have")
         return self._change_plan(lambda plan: plan.scale(count, clock.now()))
 
     def scale_down(self, workers: Collection[str]) -> Any:
@@ -247,9 +261,15 @@ class DaskCluster(Cluster):
         return self._change_plan(lambda plan: plan.drop(workers, clock.now()))
 
     def adapt(self, Adaptive: type[Adaptive] | None = None, **kwargs: Any) -> Adaptive:
-        """Scale with the work at hand. It takes the keywords of `distributed.Adaptive`, such as `maximum`."""
-        by_jobs = functools.partial(JobAdaptive, workers_per_job=self._workers_per_job)
-        return super().adapt(Adaptive or by_jobs, **kwargs)
+        """Scale with the work at hand. It takes the keywords of `distributed.Adaptive`, such as `maximum`.
+
+        That and `minimum` count workers. `maximum_jobs`, `maximum_cores`, `maximum_memory` and the like work too.
+        """
+        keywords = adaptive_keywords(kwargs, self._job_size, Adaptive or JobAdaptive)
+        if self.status in (Status.closing, Status.closed):
+            self._raise_why_not_running()
+        by_jobs = functools.partial(JobAdaptive, workers_per_job=self._job_size.workers)
+        return super().adapt(Adaptive or by_jobs, **keywords)
 
     def _change_plan(self, change: Callable[[WorkerPlan], None]) -> Any:
         def apply() -> None:

@@ -20,6 +20,7 @@ class ClusterJobs:
     async def submit(self, name: str, job: JobDescription) -> str:
         """Outages and a full queue are waited out."""
         self.ids[name] = None
+        pool_support(self._scheduler).clean_ups().cancel_on_close(self._key(name), [0])
         job_id = self.ids[name] = await retry(
             lambda: self._scheduler.submit(job, key=self._key(name)),
             on=(QueueFullError, SubmitUnsettledError, *TRANSIENT_ERRORS),
@@ -35,7 +36,12 @@ class ClusterJobs:
             )
             for job_id in await asyncio.shield(cancelling):
                 await self._scheduler.wait(job_id)
-            self.ids.pop(name, None)
+            self.forget(name)
+
+    def forget(self, name: str) -> None:
+        """The job has ended, or was refused."""
+        self.ids.pop(name, None)
+        pool_support(self._scheduler).clean_ups().keep_on_close(self._key(name))
 
     def _key(self, name: str) -> str:
         return f"dask-{self._cluster_name}-{name}"

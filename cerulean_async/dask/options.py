@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from cerulean_async.dask.sizes import JobSize
 from cerulean_async.environments import Requirements
 from cerulean_async.errors import InvalidInputError, WrongTypeError, locate
 from cerulean_async.jobs import Fallback, JobDescription, JobSpec
@@ -71,11 +72,10 @@ def checked_worker_options(options: object, job: JobSpec) -> dict[str, Any]:
         own = json.loads(json.dumps(dict(options)))
     except (TypeError, ValueError) as error:
         raise InvalidInputError("worker_options", f"must hold only what JSON can: {error}") from None
-    resources = job.resources
-    megabytes = resources.memory or (resources.memory_per_cpu or 0) * resources.cpus_per_node
+    size = JobSize.of(job)
     return {
-        "nthreads": resources.cpus_per_process or 1,
-        "memory_limit": megabytes * 2**20 // resources.processes or "auto",
+        "nthreads": job.resources.cpus_per_process or 1,
+        "memory_limit": size.megabytes * 2**20 // size.workers or "auto",
         "death_timeout": 120,
         **own,
     }

@@ -64,8 +64,6 @@ class WorkerPlan:
 
     def __init__(self, workers_per_job: int) -> None:
         self.jobs: list[WorkerJob] = []
-        self.connected: set[str] = set()
-        """The names of the workers that Dask's scheduler has."""
         self._workers_per_job = workers_per_job
         self._wanted = 0
         self._numbers = itertools.count(1)
@@ -95,9 +93,8 @@ class WorkerPlan:
                 self._wanted -= job in counted
                 job.is_leaving = True
 
-    def observe(self, connected: Collection[str], ages: Mapping[str, float], now: float) -> None:
+    def observe(self, ages: Mapping[str, float], now: float) -> None:
         """Take in the scheduler's answer. `ages` says for how long each job has run whose workers have arrived."""
-        self.connected = set(connected)
         for job in self.jobs:
             if job.arrived_at is None and job.name in ages:
                 job.arrived_at, job.started_at = now, now - ages[job.name]

@@ -27,7 +27,7 @@ class CheckIn(NamedTuple):
     address: str
     """The address at which the login node has reached it."""
     workers: Collection[str]
-    """The names of those that are connected."""
+    """The addresses of those that are connected."""
     ages: Mapping[str, float]
     """For how long each job has run whose workers have ever arrived."""
 

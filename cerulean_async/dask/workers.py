@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from cerulean_async.concurrency import SupervisedTasks, clock, wait_for_event
 from cerulean_async.dask.errors import ending_of, log_of
@@ -44,16 +44,19 @@ class Workers:
         self._tasks = SupervisedTasks(self.wake.set)
         self._watchers: dict[WorkerJob, asyncio.Task[None]] = {}
         self._being_ended: set[WorkerJob] = set()
-        self._endings: dict[WorkerJob, JobInfo | CeruleanError] = {}
+        self._endings: dict[WorkerJob, JobInfo | CeruleanError | None] = {}
+        """A job's watcher, or else its `_end`, adds it as its last step. Only `_take_stock` then forgets the job."""
 
-    async def keep_up(self, on_check_in: Callable[[], Awaitable[None]]) -> None:
-        """Follow the plan until cancelled, or until no worker can be started. Outages are waited out."""
+    async def keep_up(self, on_check_in: Callable[[Collection[str]], Awaitable[None]]) -> None:
+        """Follow the plan until cancelled, or until no worker can be started. Outages are waited out.
+
+        `on_check_in` is given the addresses of the workers that are connected.
+        """
         is_reachable = True
         try:
             while not self._tasks.error:
                 try:
-                    await self._take_stock()
-                    await on_check_in()
+                    await on_check_in(await self._take_stock())
                 except OSError as error:
                     if is_reachable:
                         log.warning("Dask's scheduler is out of reach; going on when it answers again: %s", error)
@@ -68,7 +71,7 @@ class Workers:
         finally:
             await self._tasks.aclose()
 
-    async def _take_stock(self) -> None:
+    async def _take_stock(self) -> Collection[str]:
         # Only an answer from after a job's end shows whether its workers ever arrived.
         endings = dict(self._endings)
         job_ids = [job_id for job in self.plan.jobs if job not in endings and (job_id := self._jobs.ids.get(job.name))]
@@ -76,11 +79,15 @@ class Workers:
         answer = await self._dask.check_in(
             [job.name for job in self.plan.jobs if job.arrived_at is None], cancel_script
         )
-        self.plan.observe(answer.workers, answer.ages, clock.now())
+        self.plan.observe(answer.ages, clock.now())
         for job, ending in endings.items():
-            await self._report(job, ending)
+            if ending and not job.is_leaving:
+                await self._report(job, ending)
             self.plan.remove(job, clock.now())
-            del self._endings[job], self._watchers[job]
+            del self._endings[job]
+            self._watchers.pop(job, None)
+            self._being_ended.discard(job)
+        return answer.workers
 
     def _act(self) -> None:
         now = clock.now()
@@ -89,6 +96,8 @@ class Workers:
         for job in [*self.plan.leaving(now), *(job for job in self.plan.jobs if job.is_overdue(now))]:
             if job not in self._being_ended and job not in self._endings:
                 self._being_ended.add(job)
+                if watcher := self._watchers.get(job):
+                    watcher.cancel()
                 self._tasks.start(self._end(job))
 
     async def _submit_and_watch(self, job: WorkerJob) -> None:
@@ -107,12 +116,11 @@ class Workers:
                     is_running = info.status is JobStatus.RUNNING
                     job.seen_running_at = (job.seen_running_at or clock.now()) if is_running else None
             self._endings[job] = info
-        self._jobs.ids.pop(job.name, None)
+        self._jobs.forget(job.name)
 
     async def _end(self, job: WorkerJob) -> None:
         """End a job that is leaving or overdue. Workers that are connected first hand over their results."""
         if watcher := self._watchers.get(job):
-            watcher.cancel()
             await asyncio.wait([watcher])
         if job.arrived_at is not None:
             with contextlib.suppress(OSError):
@@ -120,17 +128,13 @@ class Workers:
                     await self._dask.comm.retire_workers(names=job.workers, close_workers=True)
         job_id = self._jobs.ids.get(job.name)
         await self._jobs.end(job.name)
-        self._being_ended.remove(job)
+        ending = None
         if job_id and not job.is_leaving:
             problem = f"Dask's worker, job {job_id}, has not connected after running for {START_TIMEOUT} s."
-            self._endings[job] = SetupError(problem + await log_of(self._scheduler, await self._scheduler.wait(job_id)))
-        elif job not in self._endings:
-            self.plan.remove(job, clock.now())
-            self._watchers.pop(job, None)
+            ending = SetupError(problem + await log_of(self._scheduler, await self._scheduler.wait(job_id)))
+        self._endings[job] = ending
 
     async def _report(self, job: WorkerJob, ending: JobInfo | CeruleanError) -> None:
-        if job.is_leaving:
-            return
         if isinstance(ending, JobInfo):
             words = f"Dask's worker, job {ending.job_id}, {ending_of(ending)}"
             if job.arrived_at is not None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -15,8 +16,8 @@ from pathlib import Path
 import pytest
 from distributed import Client, Security
 
-from cerulean_async import JobStatus, Outcome, python_environment
-from cerulean_async.dask import ClusterEndedError
+from cerulean_async import JobDescription, JobStatus, Outcome, python_environment
+from cerulean_async.dask import ClusterEndedError, DaskCluster, workers
 from cerulean_async.dask.certificate import new_certificate
 from tests.kit.tls import is_served
 from tests.kit.waiting import is_empty, until
@@ -42,7 +43,9 @@ def folders(cluster):
 @pytest.mark.on("direct", "slurm")
 async def test_tasks_run_in_jobs_of_the_given_shape_and_none_is_left(cluster, scheduler, new_cluster):
     Path(cluster.folder, "only_in_the_project.py").write_text("ANSWER = 42")
-    job = {"mpi_processes_per_node": 2, "environment": {"COLOUR": "it's $blue"}}
+    # Keys that the user has set up for other Dask clusters must not be mixed with this one's certificate.
+    keys = {f"DASK_DISTRIBUTED__COMM__TLS__{role}__KEY": "/other.pem" for role in ("SCHEDULER", "WORKER", "CLIENT")}
+    job = {"mpi_processes_per_node": 2, "environment": {"COLOUR": "it's $blue", **keys}}
     if cluster.kind == "slurm":
         job["memory"] = "1000M"
 
@@ -54,20 +57,22 @@ async def test_tasks_run_in_jobs_of_the_given_shape_and_none_is_left(cluster, sc
         return only_in_the_project.ANSWER, nested, os.environ["COLOUR"], os.environ["CERULEAN_JOB_ID"]
 
     async with new_cluster(job=job, worker_options={"resources": {"licence": 1}}) as dask:
-        dask.scale(1)
+        dask.scale(jobs=1)
         await dask.wait_for_workers(2)
         async with Client(dask, asynchronous=True) as client:
             answer = await client.submit(look, resources={"licence": 1})
         own, worker = await scheduler.list_jobs()
-        workers = dask.scheduler_info["workers"].values()
+        shapes = list(dask.scheduler_info["workers"].values())
 
     assert answer == (42, 2, "it's $blue", worker.job_id)
     assert (own.name, worker.name) == ("dask-scheduler", "dask-worker")
-    assert [each["nthreads"] for each in workers] == [1, 1]
-    assert cluster.kind == "direct" or [each["memory_limit"] for each in workers] == [500 * 2**20] * 2
+    assert [each["nthreads"] for each in shapes] == [1, 1]
+    assert cluster.kind == "direct" or [each["memory_limit"] for each in shapes] == [500 * 2**20] * 2
     assert await scheduler.list_jobs(active=True) == folders(cluster) == []
-    with pytest.raises(ClusterEndedError, match="closed"):
-        dask.scale(1)
+    assert "workers=0" in repr(dask)
+    for call in (lambda: dask.scale(1), dask.adapt):
+        with pytest.raises(ClusterEndedError, match="closed"):
+            call()
 
 
 async def test_no_port_serves_anybody_without_the_certificate(cluster, new_cluster):
@@ -108,16 +113,25 @@ async def test_dashboard_is_forwarded_if_asked_for_with_a_warning(new_cluster):
         assert await asyncio.to_thread(http_status, port, "/status") == 200
 
 
-async def test_killed_worker_and_cancelled_job_are_replaced_and_scaling_down_keeps_results(scheduler, new_cluster):
+async def test_killed_worker_and_cancelled_job_are_replaced_and_scaling_down_keeps_results(
+    scheduler, new_cluster, monkeypatch
+):
     def where():
         return os.environ["CERULEAN_JOB_ID"], os.getpid()
 
     async with new_cluster() as dask, Client(dask, asynchronous=True) as client:
         dask.scale(1)
         job_id, process = await client.submit(where, pure=False)
-        os.kill(process, signal.SIGKILL)
-        same_job, other_process = await client.submit(where, pure=False)
+        await dask.wait_for_workers(1)
+        with monkeypatch.context() as patch:  # The cluster misses the moment at which the worker is away.
+            patch.setattr(workers, "_CHECK_IN_INTERVAL", 100)
+            await dask.scale(1)
+            os.kill(process, signal.SIGKILL)
+            same_job, other_process = await client.submit(where, pure=False)
         assert (same_job, other_process != process) == (job_id, True)
+        await dask.scale(1)
+        addresses = set(await client.nthreads())
+        await until(lambda: set(dask.scheduler_info["workers"]) == addresses)
 
         await scheduler.cancel(job_id)
         await scheduler.wait(job_id)
@@ -135,8 +149,12 @@ async def test_killed_worker_and_cancelled_job_are_replaced_and_scaling_down_kee
 
 async def test_adapt_starts_workers_for_work_and_ends_them_afterwards(scheduler, new_cluster):
     async with new_cluster(job={"mpi_processes_per_node": 2}) as dask, Client(dask, asynchronous=True) as client:
-        dask.adapt(maximum=2, interval="200ms")
-        assert await client.submit(pow, 2, 10) == 1024
+        dask.adapt(maximum_jobs=1, interval="200ms")
+        futures = client.map(abs, range(50))
+        await dask.wait_for_workers(2)
+        assert await client.gather(futures) == list(range(50))
+        await client.retire_workers(names=["1-1"], close_workers=True)  # What is left of the job must end too.
+        del futures
         await until(lambda: scheduler.list_jobs(active=True), lambda jobs: len(jobs) == 1)
         assert (len(await scheduler.list_jobs()), dask.workers) == (2, set())
 
@@ -196,6 +214,25 @@ async def test_program_without_async_ends_quietly_and_leaves_no_job(cluster, sch
     assert await program.communicate() == (b"1024\n", b"")
     assert [job.status for job in await scheduler.list_jobs()] == [JobStatus.DONE] * 2
     assert folders(cluster) == []
+
+
+@pytest.mark.on("slurm+ssh")
+async def test_loop_that_shuts_down_cancels_the_jobs_of_a_cluster_that_was_not_closed(cluster, scheduler):
+    async def main():
+        held = JobDescription(hold=True)
+        dask = DaskCluster(cluster.url, scheduler_job=held, python="unused", connect_options=cluster.options)
+        starting = asyncio.ensure_future(dask)
+        await asyncio.to_thread(is_queued.wait)
+        return starting
+
+    is_queued = threading.Event()
+    program = asyncio.create_task(asyncio.to_thread(asyncio.run, main()))
+    try:
+        (job,) = await until(scheduler.list_jobs)
+    finally:
+        is_queued.set()
+        await program
+    assert (await until(lambda: scheduler.get_info(job.job_id), lambda info: info.outcome)).outcome is Outcome.CANCELLED
 
 
 @pytest.mark.on("slurm")

@@ -9,9 +9,11 @@ import pytest
 from distributed import Client
 
 from cerulean_async import InvalidInputError, JobDescription, Outcome, SetupError, SubmitRefusedError
-from cerulean_async.dask import ClusterEndedError, DaskCluster, options, plan, scheduler_job
+from cerulean_async.dask import ClusterEndedError, DaskCluster, options, plan, scheduler_job, workers
+from cerulean_async.dask.errors import log_of
 from cerulean_async.schedulers.urls import connect
 from tests.kit import testbed
+from tests.kit.sshd import private_sshd
 from tests.kit.waiting import until
 
 on_direct = pytest.mark.on("direct")
@@ -65,7 +67,12 @@ async def test_worker_that_cannot_connect_raises_its_log(new_cluster):
 
 @on_direct
 async def test_worker_that_hangs_is_ended_and_raises_its_log(new_cluster, monkeypatch):
+    async def over_a_slow_link(*arguments):
+        await asyncio.sleep(2)  # The cluster checks in meanwhile.
+        return await log_of(*arguments)
+
     monkeypatch.setattr(plan, "START_TIMEOUT", 2)
+    monkeypatch.setattr(workers, "log_of", over_a_slow_link)
     async with new_cluster(job={"setup": "echo mounting >&2; sleep 200"}, **PLAIN_SCHEDULER) as dask:
         dask.scale(1)
         with pytest.raises(SetupError, match=r"(?s)has not connected after running.*mounting"):
@@ -136,12 +143,21 @@ def test_scheduler_asks_for_one_cpu_and_no_gpu_whatever_the_workers_and_the_defa
         "slurm", job_defaults={"gpus_per_node": 4, "gpu_type": "a100", "cpus_per_process": 32, "num_nodes": 2}
     )
     job = JobDescription(account="lab", setup="module load python", memory="64G", time_reserved=600, queue_name="gpu")
-    workers = options.checked_worker_job(scheduler, job)
-    own = options.checked_scheduler_job(scheduler, None, workers)
-    assert (workers.resources.gpus_per_node, workers.resources.cpus_per_node, workers.resources.nodes) == (4, 32, 1)
+    each = options.checked_worker_job(scheduler, job)
+    own = options.checked_scheduler_job(scheduler, None, each)
+    assert (each.resources.gpus_per_node, each.resources.cpus_per_node, each.resources.nodes) == (4, 32, 1)
     assert (own.resources.gpus_per_node, own.resources.cpus_per_node, own.resources.nodes) == (None, 1, 1)
     assert (own.setup, own.resources.account) == ("module load python", "lab")
     assert (own.resources.memory, own.resources.time_reserved, own.resources.queue_name) == (None, None, None)
+
+
+@pytest.mark.daemon("sshd")
+def test_login_can_ask_a_plain_prompt():
+    with private_sshd(one_time_code=True) as sshd:
+        options = {"ssh_config": sshd.ssh_config, "prompt": lambda question: sshd.next_code()}
+        with pytest.raises(SetupError, match="exited with code 7"):
+            DaskCluster(f"direct+ssh://{sshd.alias}", python="bash -c 'exit 7'", connect_options=options)
+        assert sshd.logins == 1
 
 
 def test_missing_extra_names_its_install_command():

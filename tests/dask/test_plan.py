@@ -11,7 +11,7 @@ def names(jobs):
 
 def arrive(plan, job, now, *, age=0, time_limit=None):
     job.seen_running_at, job.time_limit = now - age, time_limit
-    plan.observe([*plan.connected, *job.workers], {job.name: age}, now)
+    plan.observe({job.name: age}, now)
 
 
 def working(workers, *, per_job=1, now=0, **arrival):

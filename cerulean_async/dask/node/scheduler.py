@@ -43,7 +43,7 @@ class Supervisor:
         self.cancel_script = cancel_script
         return {
             "address": comm.local_address,
-            "workers": [worker.name for worker in self._scheduler.workers.values()],
+            "workers": list(self._scheduler.workers),
             "ages": {job: now - self._job_starts[job] for job in jobs if job in self._job_starts},
         }
 
@@ -90,11 +90,13 @@ class Supervisor:
 
 async def _serve(folder: str, client_timeout: float, dashboard: bool) -> str:
     pem = os.path.join(folder, "certificate.pem")
+    # The file has the key too. Without `None`, Dask would take a key from the user's configuration.
+    security = _Security(require_encryption=True, tls_ca_file=pem, tls_scheduler_cert=pem, tls_scheduler_key=None)
     scheduler = Scheduler(
         protocol="tls",
         host="0.0.0.0",
         port=0,
-        security=_Security(require_encryption=True, tls_ca_file=pem, tls_scheduler_cert=pem),
+        security=security,
         scheduler_file=os.path.join(folder, "scheduler.json"),
         dashboard=dashboard,
         dashboard_address=":0" if dashboard else "127.0.0.1:0",

@@ -24,8 +24,15 @@ def main(folder: str, started_at: float, *, job: str, names: list[str], options:
     dask.config.set({"distributed.worker.http.routes": []})  # Dask always starts an HTTP server, which checks nobody.
     with open(os.path.join(folder, "certificate.pem")) as file:
         pem = file.read()
-    # A task that calls `get_client` takes the role of a client.
-    security = Security(require_encryption=True, tls_ca_file=pem, tls_worker_cert=pem, tls_client_cert=pem)
+    security = Security(
+        require_encryption=True,
+        tls_ca_file=pem,
+        tls_worker_cert=pem,
+        tls_client_cert=pem,  # A task that calls `get_client` takes the role of a client.
+        # The file has the key too. Without `None`, Dask would take a key from the user's configuration.
+        tls_worker_key=None,
+        tls_client_key=None,
+    )
     options |= {"security": security, "dashboard_address": "127.0.0.1:0"}
     try:
         asyncio.run(_serve(started_at, job, names, options))
