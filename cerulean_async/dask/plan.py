@@ -8,6 +8,7 @@ import attrs
 
 START_TIMEOUT = 600
 """A job that has run for so many seconds without connecting counts as one that cannot."""
+_EXTRA_LEAD = 60
 _MAX_MARGIN = 60
 _MAX_PAUSE = 300
 _MAX_FAILURES = 3
@@ -43,10 +44,11 @@ class WorkerJob:
         return now >= self._leaves_at()
 
     def is_old(self, now: float) -> bool:
-        """Whether its successor is due. That is expected to take as long to arrive as this job did."""
+        """Whether its successor is due. That must arrive before this job leaves, even if it is slower."""
         if self.arrived_at is None or self.submitted_at is None or not self.time_limit:
             return False
-        return now >= self._leaves_at() - min(self.arrived_at - self.submitted_at, self.time_limit / 3)
+        lead = 2 * (self.arrived_at - self.submitted_at) + _EXTRA_LEAD
+        return now >= self._leaves_at() - min(lead, self.time_limit / 3)
 
     def is_overdue(self, now: float) -> bool:
         return (

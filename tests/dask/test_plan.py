@@ -54,11 +54,11 @@ def test_job_is_dropped_only_with_all_of_its_workers_and_is_not_replaced():
     assert (names(plan.counted(3)), plan.take_submits(3)) == (["1"], [])
 
 
-def test_successor_is_submitted_one_queue_wait_ahead_and_takes_over_when_it_arrives():
+def test_successor_is_submitted_with_time_to_spare_and_takes_over_when_it_arrives():
     plan = working(1, now=300, age=10, time_limit=3600)
     leaves_at = 290 + 3600 - 60
-    assert plan.take_submits(leaves_at - 301) == []
-    (successor,) = plan.take_submits(leaves_at - 300)
+    assert plan.take_submits(leaves_at - 661) == []
+    (successor,) = plan.take_submits(leaves_at - 660)
     assert plan.leaving(leaves_at - 200) == []
     arrive(plan, successor, leaves_at - 100)
     assert names(plan.leaving(leaves_at - 100)) == ["1"]
