@@ -1,6 +1,7 @@
 """The two SSH terminals on a link that fails."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import time
@@ -85,6 +86,19 @@ async def test_a_request_cut_short_never_runs(reach, sshd):
                 await terminal._transport.request("touch ran\n" + ": padding\n" * 20_000, timeout=60)
             await until(lambda: not sshd.processes())
     assert not (sshd.home / "ran").exists()
+
+
+async def test_nothing_is_written_to_a_socket_that_has_failed(reach, relay, caplog):
+    """asyncio would log a warning for each packet."""
+    async with reach(relay) as terminal:
+        await terminal.run("true")
+        async with terminal._transport.stream("cat >/dev/null", None, timeout=60) as exchange:
+            relay.cut()  # Nothing is awaited before the write, so the loop has not learnt of this.
+            with contextlib.suppress(ConnectionLostError):
+                await exchange.write(bytes(2**21))
+            with pytest.raises(ConnectionLostError):
+                await exchange.read()
+    assert "raised exception" not in caplog.text
 
 
 async def test_half_the_input_never_passes_for_all_of_it(reach, sshd):

@@ -16,6 +16,7 @@ from cerulean_async.terminals.ssh.known_hosts import KnownHosts
 from cerulean_async.terminals.ssh.link import AsyncsshLink
 from cerulean_async.terminals.ssh.proxy import ProxyCommandTunnel
 from cerulean_async.terminals.ssh.settings import HopSettings, LoginSettings
+from cerulean_async.terminals.ssh.tcp import TcpTunnel
 
 _MAX_HOPS = 8
 # These are asyncssh's defaults, but ChaCha20 is no longer first, as it costs several times the CPU of AES-GCM there.
@@ -83,13 +84,16 @@ class LoginAttempt:
         """asyncssh's arguments for one host. It reads files, and so blocks."""
         passphrase = self._settings.passphrase or (responder.ask_passphrase if self._settings.prompt else None)
         known_hosts = KnownHosts(config, hop.known_hosts) if hop.check_host_key else None
+        # Where asyncssh reads the configuration itself, it must also connect, as only it knows of a ProxyCommand.
+        is_resolved = "family" in config.options
+        tcp = TcpTunnel(config.options["family"], config.options["local_addr"]) if is_resolved else None
         options = {
             "encryption_algs": () if config.chooses_ciphers else _CIPHERS,
             **config.options,
             **key_options(config, hop.client_keys, passphrase, self._credential_notes, loop),
             "known_hosts": known_hosts,
             "server_host_key_algs": known_hosts.algorithms() if known_hosts else (),
-            "tunnel": self._link.hops[-1] if self._link.hops else self._link.proxy,
+            "tunnel": self._link.hops[-1] if self._link.hops else self._link.proxy or tcp,
             "connect_timeout": None,
             "login_timeout": 0,
             "keepalive_interval": self._settings.keepalive,
