@@ -44,13 +44,24 @@ async def test_a_project_is_pushed_twice_and_its_results_are_fetched(cerulean, f
     assert texts(folder / "a:b") == texts(folder / "home/moved") == {"out": "42"}
 
 
-async def test_a_file_goes_into_a_folder_and_a_folder_does_not(cerulean, folder):
-    old_tree(folder, {"project/file": "text", "home/sub/old": ""})
+async def test_what_goes_into_a_folder(cerulean, folder):
+    old_tree(folder, {"project/file": "text", "other": "more", "home/sub/old": ""})
     for target in ("alpha:", "alpha:sub", "alpha:sub/", "alpha:renamed"):
         await cerulean("copy", "project/file", target)
-    for source, target, advice in [("project", "alpha:", "alpha:project"), ("alpha:sub", ".", "./sub")]:
-        assert f"Write {advice} for" in (await cerulean("copy", source, target, code=2)).stderr
-    assert texts(folder / "home") == {"file": "text", "sub/file": "text", "sub/old": "", "renamed": "text"}
+    expected = {"file": "text", "sub/file": "text", "sub/old": "", "renamed": "text"}
+    assert texts(folder / "home") == expected
+    await cerulean("copy", "project", "alpha:")
+    await cerulean("copy", "--delete", "project", "alpha:~/sub/")
+    assert (await cerulean("copy", "project", "other", "alpha:sub")).stdout == (
+        "Sent 1 file (4 bytes), skipped 1 unchanged.\n"
+    )
+    assert texts(folder / "home") == expected | {
+        "project/file": "text",
+        "sub/project/file": "text",
+        "sub/other": "more",
+    }
+    await cerulean("copy", "alpha:sub", ".")
+    assert texts(folder / "sub") == texts(folder / "home/sub")
 
 
 async def test_wrong_use_is_explained_and_changes_nothing(cerulean, folder):
@@ -61,6 +72,11 @@ async def test_wrong_use_is_explained_and_changes_nothing(cerulean, folder):
         (["project", ""], 2, "TARGET is empty"),
         (["--exclude", "./build", "project", "alpha:project"], 2, "--exclude: cannot use './build'"),
         (["--delete", "project/", "alpha:"], 2, "--delete: is refused"),
+        (["--delete", "project", "alpha:work"], 2, "write project/ as SOURCE"),
+        (["--exclude", "file", "project/file", "project", "alpha:"], 2, "take one SOURCE"),
+        (["project/file", "file", "alpha:"], 2, "Two sources are called file"),
+        (["project/file", "project/", "alpha:"], 2, "must go alone"),
+        (["project/file", "project", "alpha:kept"], 1, "Not a directory"),
         (["--delete", "missing", "alpha:project"], 1, "No such file or directory: 'missing'"),
         (["missing", "alpha:"], 1, "No such file or directory: 'missing'"),
         (["project", "alpha:no/parent"], 1, "No such file or directory: 'no/parent'"),

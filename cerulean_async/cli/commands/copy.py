@@ -7,6 +7,7 @@ import posixpath
 import re
 import sys
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import click
 
@@ -22,19 +23,35 @@ from cerulean_async.text import printable
 _ON_A_CLUSTER = re.compile(r"([^/:]*):(.*)", re.DOTALL)
 
 
+class _End(NamedTuple):
+    """SOURCE or TARGET."""
+
+    word: str
+    cluster: str | None
+    """`None` is this machine, and an empty name is the cluster that --on or the default names."""
+    path: str
+
+    @property
+    def name(self) -> str:
+        """The last name of the path. It is empty if the path is spelt as a folder: with a final slash, or as `.`."""
+        name = posixpath.basename(self.path)
+        is_home = self.path == "~" or (self.cluster is None and self.path == os.path.expanduser("~"))
+        return "" if is_home or name in (".", "..") else name
+
+
 @click.command()
-@click.argument("source", type=click.Path(readable=False))
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False))
 @click.argument("target", type=click.Path(readable=False))
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave out what this gitignore pattern matches.")
 @click.option("--gitignore", is_flag=True, help="Leave out .git, and what the source's .gitignore files do.")
-@click.option("--delete", is_flag=True, help="Remove from TARGET what SOURCE lacks, unless it is excluded.")
+@click.option("--delete", is_flag=True, help="Remove from the copy what SOURCE lacks, unless it is excluded.")
 @click.option("-n", "--dry-run", is_flag=True, help="Change nothing, and list what would be sent and removed.")
 @click.option("-v", "--verbose", is_flag=True, help="List what was sent and removed.")
 @options.json_option
 @options.connection_options
 @event_loop.blocking
 async def copy(
-    source: str,
+    sources: tuple[str, ...],
     target: str,
     exclude: tuple[str, ...],
     gitignore: bool,
@@ -43,92 +60,96 @@ async def copy(
     verbose: bool,
     as_json: bool,
 ) -> None:
-    """Copy a file or a folder. It skips what is unchanged, and goes on where a cut left it.
+    """Copy files or folders. It skips what is unchanged, and goes on where a cut left it.
 
     Each side is a local path, NAME:PATH on a saved cluster, or :PATH on the one that --on or the default names.
-    TARGET names the copy itself, but a file may also go into a folder.
+    TARGET names the copy itself. If it ends in a slash, SOURCE goes into it, as with rsync.
 
     \b
       cerulean copy --gitignore ./project alpha:project
-      cerulean copy alpha:project/results results
+      cerulean copy *.py alpha:project/
+      cerulean copy alpha:project/results .
     """
+    origins, destination = [_parse(word, "SOURCE") for word in sources], _parse(target, "TARGET")
+    if len(origins) > 1:
+        _check_several(origins, has_rules=bool(exclude) or gitignore or delete)
+    results = []
     async with contextlib.AsyncExitStack() as exits:
         terminals: dict[str, Terminal] = {}
-        ends: list[str | RemotePath] = []
-        for name, path in (_split(source, "SOURCE"), _split(target, "TARGET")):
+        for name in (end.cluster for end in (*origins, destination)):
             if name is not None and name not in terminals:
-                scheduler = options.open_scheduler(_destination(name) if name else None)
+                scheduler = options.open_scheduler(_saved_cluster(name) if name else None)
                 terminals[name] = (await exits.enter_async_context(scheduler)).terminal
-            ends.append(_end(terminals[name] if name is not None else None, path))
-        origin, destination = ends[0], await _place_of_copy(ends[0], ends[1], source, target)
-        with _progress_bar() as progress:
-            result = await copying.copy(
-                origin,
-                destination,
-                exclude=exclude,
-                gitignore=gitignore,
-                skip_unchanged=True,
-                delete=delete,
-                dry_run=dry_run,
-                progress=progress,
-            )
+        for origin in origins:
+            source, place = _path(origin, terminals), _path(destination, terminals)
+            if origin.name and (len(origins) > 1 or await _goes_inside(source, destination, place)):
+                place = place / origin.name if isinstance(place, RemotePath) else os.path.join(place, origin.name)
+            elif delete and origin.name not in ("", destination.name) and await _is_folder(source):
+                # rsync would make a folder in TARGET, so its users would not expect all else there to be deleted.
+                raise click.UsageError(
+                    f"--delete would remove all else from {printable(target)}. If that is meant, write "
+                    f"{printable(origin.word)}/ as SOURCE. For a folder in it, write {printable(target)}/ as TARGET."
+                )
+            with _progress_bar() as progress:
+                result = await copying.copy(
+                    source,
+                    place,
+                    exclude=exclude,
+                    gitignore=gitignore,
+                    skip_unchanged=True,
+                    delete=delete,
+                    dry_run=dry_run,
+                    progress=progress,
+                )
+            results.append(result)
     if as_json:
-        output.print_json([result])
+        output.print_json(results)
     else:
-        _show(result, dry_run=dry_run, names=verbose or dry_run)
+        _show(results, dry_run=dry_run, names=verbose or dry_run)
 
 
-def _split(word: str, argument: str) -> tuple[str | None, str]:
-    """The cluster's name, or `None` for a local path, and the path. A slash before the colon means local."""
+def _parse(word: str, argument: str) -> _End:
+    """As for scp, a slash before the first colon means a local path."""
     if not word:
         raise click.UsageError(f"{argument} is empty.")
     if not (match := _ON_A_CLUSTER.fullmatch(word)):
-        return None, word
-    name, path = match.groups()
-    if path.startswith("//") or "@" in name:  # The word is not repeated, as it may hold a password.
+        return _End(word, None, word)
+    cluster, path = match.groups()
+    if path.startswith("//") or "@" in cluster:  # The word is not repeated, as it may hold a password.
         raise click.UsageError(f"{argument} takes no URL or login. Write :PATH, and pass --on slurm+ssh://USER@HOST.")
-    return name, path
+    return _End(word, cluster, path)
 
 
-def _end(terminal: Terminal | None, path: str) -> str | RemotePath:
-    return RemotePath(terminal, path or "~") if terminal else os.path.expanduser(path)
+def _check_several(origins: list[_End], *, has_rules: bool) -> None:
+    if has_rules:  # A source itself is never excluded, so `--exclude .env .* alpha:` would send that file.
+        raise click.UsageError("--exclude, --gitignore and --delete take one SOURCE. Name the folder that holds these.")
+    names = set()
+    for origin in origins:
+        if not origin.name:
+            raise click.UsageError(f"{printable(origin.word)} stands for a folder's content, so it must go alone.")
+        if origin.name in names:
+            raise click.UsageError(f"Two sources are called {printable(origin.name)}, and one would replace the other.")
+        names.add(origin.name)
 
 
-def _destination(name: str) -> saved_clusters.Destination:
+def _saved_cluster(name: str) -> saved_clusters.Destination:
     saved = saved_clusters.SavedClusters.load()
     if name not in saved.names:
         raise InvalidInputError(
             f"{name}:",
-            f"is no saved cluster; {saved.describe_names()}. For another host write :PATH and pass --on URL, "
-            "and start a local name that has a colon with ./",
+            f"is no saved cluster; {saved.describe_names()}. For a host that ssh knows, write :PATH and pass "
+            f"--on direct+ssh://{name}. Start a local name that has a colon with ./",
         )
     return saved.get(name)
 
 
-async def _place_of_copy(
-    origin: str | RemotePath, destination: str | RemotePath, source: str, target: str
-) -> str | RemotePath:
-    """A file goes into a folder. A folder never does, or a second run would put it inside the first one's copy."""
-    source_path, target_path = _split(source, "SOURCE")[1], _split(target, "TARGET")[1]
-    name = posixpath.basename(source_path)
-    if name in ("", ".", "..", "~"):  # It is spelt as a folder's content.
-        return destination
-    if not await _is_folder(origin):
-        if target_path.endswith("/") or await _is_folder(destination):
-            return destination / name if isinstance(destination, RemotePath) else os.path.join(destination, name)
-    elif posixpath.basename(target_path.rstrip("/")) in ("", ".", "..", "~") or _is_local_home(destination):
-        # cp and scp would make a folder there, so nobody expects the content to be spread over it.
-        inside = posixpath.join(target, name) if target_path else target + name
-        raise click.UsageError(
-            f"TARGET names the copy itself. Write {printable(inside)} for a folder of that name, "
-            f"or {printable(source)}/ as SOURCE to put its content right there."
-        )
-    return destination
+def _path(end: _End, terminals: dict[str, Terminal]) -> str | RemotePath:
+    return os.path.expanduser(end.path) if end.cluster is None else RemotePath(terminals[end.cluster], end.path or "~")
 
 
-def _is_local_home(path: str | RemotePath) -> bool:
-    """The shell has spelt out a `~` by now."""
-    return isinstance(path, str) and os.path.normpath(path) == os.path.expanduser("~")
+async def _goes_inside(source: str | RemotePath, destination: _End, place: str | RemotePath) -> bool:
+    """For a folder the spelling alone decides, or a second run would put it inside the first one's copy."""
+    return not destination.name or (not await _is_folder(source) and await _is_folder(place))
 
 
 async def _is_folder(path: str | RemotePath) -> bool:
@@ -161,17 +182,21 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
             bar.stop()
 
 
-def _show(result: CopyResult, *, dry_run: bool, names: bool) -> None:
+def _show(results: list[CopyResult], *, dry_run: bool, names: bool) -> None:
     from rich.filesize import decimal
 
-    sent, skipped, removed = ("would send", "skip", "remove") if dry_run else ("sent", "skipped", "removed")
+    sent = [name for result in results for name in result.sent]
+    removed = [name for result in results for name in result.removed]
+    skipped = sum(len(result.skipped) for result in results)
+    size = sum(result.bytes_sent for result in results)
+    send, skip, remove = ("send", "skip", "remove") if dry_run else ("sent", "skipped", "removed")
     if names:
-        for verb, listed in (("send" if dry_run else sent, result.sent), (removed, result.removed)):
+        for verb, listed in ((send, sent), (remove, removed)):
             for name in listed:
                 click.echo(f"{verb:8}{printable(name)}")
-    summary = [f"{sent.capitalize()} {output.counted(len(result.sent), 'file')} ({decimal(result.bytes_sent)})"]
-    if result.skipped:
-        summary.append(f"{skipped} {len(result.skipped):,} unchanged")
-    if result.removed:
-        summary.append(f"{removed} {len(result.removed):,}")
+    summary = [f"{'Would send' if dry_run else 'Sent'} {output.counted(len(sent), 'file')} ({decimal(size)})"]
+    if skipped:
+        summary.append(f"{skip} {skipped:,} unchanged")
+    if removed:
+        summary.append(f"{remove} {len(removed):,}")
     click.echo(", ".join(summary) + ".")
