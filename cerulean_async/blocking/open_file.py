@@ -61,5 +61,9 @@ class _RawFile(io.RawIOBase):
             await self._file.write(data)
             await self._file.flush()
 
-        call(write_through)
+        try:
+            call(write_through)
+        except BaseException:
+            self.close()  # Otherwise the buffer would try again as it closes, and hide this error behind another.
+            raise
         return len(data)

@@ -76,7 +76,7 @@ class RemoteFile(Generic[AnyStr]):
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind and not issubclass(kind, Exception):  # A task that is cancelled must not wait for the link.
-            self._unwritten.clear()
+            self._closed = True
         await self.aclose()
 
     def __aiter__(self) -> Self:
@@ -94,8 +94,9 @@ class RemoteFile(Generic[AnyStr]):
     async def aclose(self) -> None:
         """Write what is left. Closing again does nothing."""
         try:
-            if self._unwritten:
-                await self.flush()
+            if self._access != "r" and not self._closed:
+                async with self._lock:  # Another task may be in the middle of a write.
+                    await self._write_piece()
         finally:
             self._closed = True
             self._unread, self._position = self._empty, 0
@@ -127,6 +128,7 @@ class RemoteFile(Generic[AnyStr]):
         rest = memoryview(encoded).cast("B")
         length = len(data) if isinstance(data, str) else len(rest)
         async with self._lock:
+            self._check(reading=False)  # The write before this one may have failed.
             while len(rest) >= (room := LARGEST_PIECE - len(self._unwritten)):
                 self._unwritten += rest[:room]
                 rest = rest[room:]
@@ -140,10 +142,9 @@ class RemoteFile(Generic[AnyStr]):
 
     async def flush(self) -> None:
         """Write all that waits, so that others can read it."""
-        self._check(reading=self._access == "r")
         async with self._lock:
-            if self._unwritten:
-                await self._write_piece()
+            self._check(reading=self._access == "r")
+            await self._write_piece()
 
     async def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """Go to another place in a file that is open as `rb`, and return that place."""
@@ -208,6 +209,8 @@ class RemoteFile(Generic[AnyStr]):
         return len(data) == asked
 
     async def _write_piece(self) -> None:
+        if not self._unwritten:
+            return
         data, self._unwritten = bytes(self._unwritten), bytearray()
         try:
             await self._call("_write_piece", str(self._inode), data)

@@ -1,5 +1,6 @@
 """`RemotePath.open` and `walk`, beside Python's own, with and without `async`."""
 
+import asyncio
 import csv
 import errno
 import io
@@ -154,6 +155,26 @@ def test_a_blocking_file_is_one_that_other_libraries_take(blocking_remote, folde
         assert [archive.read("small"), archive.read("large")] == [b"text", noise(5 * MB)]
     with pytest.raises(FileNotFoundError):
         (blocking_remote / "missing").open()
+
+
+def test_a_blocking_write_that_fails_raises_its_own_error(blocking_remote, folder):
+    for mode, data in (("w", "text"), ("wb", b"bytes")):
+        file = (blocking_remote / "file").open(mode)
+        file.write(data)
+        (folder / "file").unlink()
+        with pytest.raises(FileNotFoundError), file:
+            file.flush()
+        assert file.closed
+
+
+async def test_tasks_that_share_a_file_lose_nothing_silently(remote, folder):
+    file = await (remote / "file").open("wb")
+    await asyncio.gather(file.write(bytes(4 * MB + 5)), file.aclose())
+    assert (folder / "file").stat().st_size == 4 * MB + 5
+    file = await (remote / "file").open("wb")
+    (folder / "file").unlink()
+    errors = await asyncio.gather(file.write(bytes(4 * MB)), file.write(b"more"), return_exceptions=True)
+    assert [type(error) for error in errors] == [FileNotFoundError, ValueError]
 
 
 def like_pathlib(top, *, top_down=True):

@@ -121,6 +121,26 @@ async def test_a_file_that_changes_while_it_is_taken_up(way, change, terminal, f
     assert (target.read_bytes(), parts(folder)) == (data if change == "grew" else b"old", [])
 
 
+@pytest.mark.parametrize("way", [UP, DOWN, "within"])
+@pytest.mark.parametrize("size", [0, 3 * MB, 5 * MB])
+async def test_a_file_that_is_replaced_after_the_listing_arrives_whole(way, size, terminal, folder):
+    put(source := folder / "source", noise(4 * MB))
+    put(new := folder / "new", noise(size), LONG_AGO + 1)
+    ends = Route(way, terminal, None)(source, folder / "target")
+    result = await copy(*ends, skip_unchanged=True, progress=lambda *_: new.exists() and new.replace(source))
+    assert ((folder / "target").read_bytes() == noise(size), result.bytes_sent, parts(folder)) == (True, size, [])
+
+
+async def test_a_file_that_is_replaced_just_before_it_is_read_is_not_cut_off(terminal, folder, monkeypatch):
+    put(source := folder / "source", noise(4 * MB))
+    put(new := folder / "new", noise(5 * MB))
+    fill = LargeFile._fill
+    monkeypatch.setattr(LargeFile, "_fill", lambda *arguments: new.replace(source) and fill(*arguments))
+    with pytest.raises(OSError, match="rewritten"):
+        await copy(source, RemotePath(terminal, folder / "target"), skip_unchanged=True)
+    assert os.listdir(folder) == ["source"]
+
+
 @ways
 async def test_leftovers_that_may_be_another_copys_stay_until_they_are_old(way, terminal, folder, monkeypatch):
     put(folder / "other/large", noise(4 * MB))

@@ -225,8 +225,10 @@ async def test_one_tree_inside_the_other(way, terminal, folder):
     project = old_tree(folder / "project", {"sub/file": "text"})
     with pytest.raises(InvalidInputError, match="inside the target"):
         await copy(*route(project / "sub", project), delete=True)
-    for _ in range(2):
-        await copy(*route(project, project / "backup"), delete=True)
+    with pytest.raises(InvalidInputError, match=r"a part of the source.*exclude /sub"):
+        await copy(*route(project, project / "sub"), delete=True)
+    for options in ({"delete": True}, {"skip_unchanged": True}, {"delete": True, "exclude": "/backup"}):
+        await copy(*route(project, project / "backup"), **options)
     assert texts(project) == {"sub/file": "text", "backup/sub/file": "text"}
 
 
@@ -236,6 +238,50 @@ async def test_a_file_that_goes_after_the_listing_is_passed_over(way, terminal, 
     ends = Route(way, terminal, None)(source, folder / "target")
     result = await copy(*ends, skip_unchanged=True, progress=lambda *_: (source / "goes").unlink(missing_ok=True))
     assert (result.sent, texts(folder / "target")) == (("stays",), {"stays": "2"})
+
+
+@ways
+@pytest.mark.parametrize("step", [plan.STEP_SIZE, 1], ids=["small", "large"])
+async def test_nothing_is_deleted_if_the_source_is_rearranged_meanwhile(
+    way, step, terminal, folder, monkeypatch, caplog
+):
+    monkeypatch.setattr(plan, "STEP_SIZE", step)
+    source = old_tree(folder / "source", {"second": "text"})
+    target = old_tree(folder / "target", {"first": "text"})
+    ends = Route(way, terminal, None)(source, target)
+
+    async def copy_and_rename(path, name):
+        def rename(done, total):
+            if path.exists():
+                path.rename(path.with_name(name))
+
+        return await copy(*ends, skip_unchanged=True, delete=True, progress=rename)
+
+    assert await copy_and_rename(source / "second", "third") == CopyResult()
+    assert "went during the copy" in caplog.text
+    with pytest.raises(FileNotFoundError):
+        await copy_and_rename(source, "moved")
+    assert texts(target) == {"first": "text"}
+
+
+@pytest.mark.parametrize(("way", "side"), [("up", DiskSide), ("down", RemoteSide)])
+@pytest.mark.parametrize("leaves_link", [False, True])
+async def test_a_folder_that_is_renamed_during_the_listing_does_not_pass_for_empty(
+    way, side, leaves_link, terminal, folder, monkeypatch
+):
+    source, target = (old_tree(folder / name, {"data/file": "text"}) for name in ("source", "target"))
+    survey = side.survey
+
+    async def rename_and_survey(self, folders, stops):
+        if ("data",) in folders and not (source / "moved").exists():
+            (source / "data").rename(source / "moved")
+            if leaves_link:
+                (source / "data").symlink_to("moved")
+        return await survey(self, folders, stops)
+
+    monkeypatch.setattr(side, "survey", rename_and_survey)
+    result = await copy(*Route(way, terminal, None)(source, target), gitignore=True, delete=True)
+    assert (result, texts(target), (source / "moved").exists()) == (CopyResult(), {"data/file": "text"}, True)
 
 
 async def test_patterns_and_flags_are_checked(folder):

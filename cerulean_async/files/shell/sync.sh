@@ -39,6 +39,7 @@ _list_batch() {
     [[ $errors ]] || exit 1
     printf '%s\n' "$errors" | grep -Ev '\./.*: (No such file or directory|Not a directory)$' >&2
     ((PIPESTATUS[1] == 1)) || exit 1
+    echo 'missed //'
 }
 
 # _survey PATH [-o TEST PATTERN]... describes PATH, and lists the folders below it that are on standard input.
@@ -55,7 +56,7 @@ _survey() {
         while IFS= read -r -d '' folder; do
             cr_reopen "$folder"
             # One that seems to be missing is left to find, as a test cannot tell that from a fault of the disk.
-            [[ -L $folder ]] || batch[${#batch[@]}]=$folder
+            if [[ -L $folder ]]; then echo 'missed //'; else batch[${#batch[@]}]=$folder; fi
             ((${#batch[@]} < 100)) || { _list_batch; batch=(); }
         done
         _list_batch

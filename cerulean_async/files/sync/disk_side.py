@@ -43,9 +43,8 @@ class DiskSide:
 
         await in_thread(set_all)
 
-    async def version(self, path: str) -> tuple[int, int, int]:
-        status = await in_thread(lambda: os.stat(path))
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    async def stat(self, path: str) -> os.stat_result:
+        return await in_thread(lambda: os.stat(path))
 
     async def checksum(self, path: str, size: int) -> tuple[int, int]:
         crc, length = 0xFFFFFFFF, 0
@@ -108,10 +107,13 @@ def _survey(path: str, folders: Sequence[Parts]) -> Listing:
     if () in listing.items and listing.items[()].is_folder:
         listing.holds_home = _holds_home(listing.real)
         for folder in folders:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                if _is_folder(os.path.join(listing.real, *folder)):
-                    with errors_naming(functools.partial(os.path.join, path, *folder)):
-                        _add_children(listing, os.path.join(listing.real, *folder), folder)
+            try:
+                with errors_naming(functools.partial(os.path.join, path, *folder)):
+                    if not _is_folder(place := os.path.join(listing.real, *folder)):
+                        raise os_error(errno.ENOTDIR, place)
+                    _add_children(listing, place, folder)
+            except (FileNotFoundError, NotADirectoryError):
+                listing.missed = True
         os.stat(listing.real)  # A tree that has gone meanwhile must not pass for an empty one.
     else:
         with contextlib.suppress(PermissionError):  # A file can be copied into a folder that cannot be listed.
@@ -123,8 +125,11 @@ def _survey(path: str, folders: Sequence[Parts]) -> Listing:
 def _add_children(listing: Listing, path: str, folder: Parts, prefix: str = "") -> None:
     for name in os.listdir(path):
         if name.startswith(prefix):
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 item = listing.items[*folder, name] = _item(os.path.join(path, name))
+            except FileNotFoundError:
+                listing.missed = True
+            else:
                 if item.is_folder:
                     listing.stopped.add((*folder, name))
 

@@ -75,6 +75,9 @@ def make_plan(source: Tree, target: Tree, options: Options) -> Plan:
         check_deletion(target)
         if _place_of(source, target):
             raise InvalidInputError("delete", f"is refused, as the source lies inside the target, {target.real}")
+        if inside := _place_of(target, source):
+            advice = f"if it holds only a copy, exclude /{'/'.join(inside)}"
+            raise InvalidInputError("delete", f"is refused, as the target is a part of the source; {advice}")
     plan = Plan()
     passed_over, conflicts = _compare(source, target, options, plan)
     for parts in source.items if deleting else plan.sent:
@@ -151,9 +154,9 @@ def _check_roots(source: Tree, target: Tree) -> None:
 def _place_of(inner: Tree, outer: Tree) -> Parts | None:
     """Where one tree lies inside the other. It goes by name and inode, as two hosts may share a file system."""
     if inner.is_folder:
-        name, inode = inner.name, inner.items[()].inode
+        name, inode = _folded((inner.name,)), inner.items[()].inode
         for parts, item in outer.items.items():
-            if item.inode == inode and parts[-1:] == (name,) and item.is_folder:
+            if item.inode == inode and item.is_folder and _folded(parts[-1:]) == name:
                 return parts
     return None
 

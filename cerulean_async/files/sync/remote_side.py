@@ -1,6 +1,7 @@
 """The `Side` for a path behind a terminal: the client's half of shell/sync.sh."""
 
 import contextlib
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 
 from cerulean_async.files.disk import in_thread
@@ -40,9 +41,8 @@ class RemoteSide:
         lines = (name_list([parts], f"{touch_time(seconds)} ") for parts, seconds in times.items())
         await self._call("_set_times", root, stdin=b"".join(lines))
 
-    async def version(self, path: str) -> tuple[int, int, int]:
-        status = await RemotePath(self.terminal, path).stat()
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    async def stat(self, path: str) -> os.stat_result:
+        return await RemotePath(self.terminal, path).stat()
 
     async def checksum(self, path: str, size: int) -> tuple[int, int]:
         crc, length = (await self._call("_checksum", path, rest=str(size))).split()
@@ -103,6 +103,8 @@ def _parse_listing(output: bytes) -> Listing:
                 listing.real = decode_name(rest)
             case b"home":
                 listing.holds_home = True
+            case b"missed":
+                listing.missed = True
             case b"now":
                 listing.now = int(rest)
             case b"stopped":

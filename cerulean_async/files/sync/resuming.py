@@ -21,7 +21,7 @@ _ATTEMPTS = 3
 _STEP_WITHIN = 256 * PART_UNIT  # Within one machine, each request copies this much.
 
 
-@attrs.frozen
+@attrs.define
 class LargeFile:
     """A file to send, and its paths on both sides."""
 
@@ -32,8 +32,31 @@ class LargeFile:
     part: str
     target: str
 
-    async def send(self, found: int, report: Callable[[int], Awaitable[None]]) -> int:
-        """Put the file in place, and return how many bytes that took. `found` is the size of its part, if any."""
+    async def send(self, found: int, report: Callable[[int], Awaitable[None]]) -> int | None:
+        """Put the file in place, and return how many bytes that took, or `None` if it has gone since it was listed.
+
+        `found` is the size of its part, if any.
+        """
+        try:
+            # A new file may have taken the name since the listing, and must not be cut off at the old one's size.
+            # The times stay those of the listing, so that the next copy sends it again.
+            status = await self.sender.stat(self.source)
+            self.item = self.item._replace(inode=status.st_ino, size=status.st_size)
+            return await self._send(found, report)
+        except FileNotFoundError:
+            if await self._source_exists():
+                raise
+        await self._discard()
+        return None
+
+    async def _source_exists(self) -> bool:
+        try:
+            await self.sender.stat(self.source)
+        except FileNotFoundError:
+            return False
+        return True
+
+    async def _send(self, found: int, report: Callable[[int], Awaitable[None]]) -> int:
         size = self.item.size
         start = found - found % PART_UNIT
         if found > size or (start and not await self._starts_alike(self.part, start)):
@@ -60,7 +83,7 @@ class LargeFile:
         sender, receiver, size = self.sender, self.receiver, self.item.size
         sending, receiving = (side.terminal if isinstance(side, RemoteSide) else None for side in (sender, receiver))
         if isinstance(receiver, RemoteSide) and sending is receiving:
-            for offset in range(start, size, _STEP_WITHIN):
+            for offset in range(start, size, _STEP_WITHIN) or [start]:  # An empty file needs a part too.
                 await report(offset)
                 await receiver.extend_part(self.source, self.part, offset, min(offset + _STEP_WITHIN, size))
             return
@@ -78,13 +101,13 @@ class LargeFile:
                 await report(start)
 
     async def _check_source(self) -> None:
-        """The file may have grown since it was listed, but must not have changed otherwise."""
+        """The file may have grown while it was read, but must not have changed otherwise."""
         item = self.item
-        version = await self.sender.version(self.source)
-        if version == (item.size, item.mtime_ns, item.ctime_ns):
+        now = await self.sender.stat(self.source)
+        if (now.st_size, now.st_mtime_ns, now.st_ctime_ns) == (item.size, item.mtime_ns, item.ctime_ns):
             return
-        shrank = version[0] < item.size
-        if shrank or not await self._starts_alike(self.part, item.size):
+        shrank = now.st_size < item.size
+        if shrank or now.st_ino != item.inode or not await self._starts_alike(self.part, item.size):
             await self._discard()
             raise shrank_error(self.source) if shrank else rewritten_error(self.source)
 

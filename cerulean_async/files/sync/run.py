@@ -9,6 +9,7 @@ from cerulean_async.files.disk import in_thread
 from cerulean_async.files.entries import Parts
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.result import CopyResult
+from cerulean_async.files.scripts import as_remote_name
 from cerulean_async.files.sync.disk_side import DiskSide
 from cerulean_async.files.sync.plan import (
     Options,
@@ -26,6 +27,7 @@ from cerulean_async.files.sync.scanning import Tree, scan, scan_like
 from cerulean_async.files.sync.side import PART_UNIT, Side
 from cerulean_async.files.transfer.moving import transfer
 from cerulean_async.files.transfer.remote import ReportProgress
+from cerulean_async.log import log
 
 
 async def synchronise(
@@ -41,7 +43,7 @@ async def synchronise(
     plan = await in_thread(lambda: make_plan(source, target, options))
     run = _Run(origin, destination, source, target, plan, report)
     if options.dry_run:
-        run.pretend()
+        await in_thread(run.pretend)
     else:
         if options.skip_unchanged:
             await asyncio.sleep(settling_time(source, plan))
@@ -89,11 +91,15 @@ class _Run:
         for parts in plan.large:
             await self._send_large(parts)
         await self._restore_folder_times()
+        if plan.extra and (self._source.missed or await in_thread(self._not_arrived)):
+            # What has gone may have been renamed, and what seems extra may then be the target's only copy of it.
+            log.warning("Files in %s went during the copy, so `delete` was put off; copy again", self._source.path)
+            plan.extra = []
         await self._remove(plan.extra)
         await self._report(self._total, self._total)
 
     def pretend(self) -> None:
-        self._sent = ["/".join(parts) for parts in self._plan.sent if not self._source.items[parts].is_folder]
+        self._sent = ["/".join(parts) for parts in self._not_arrived()]
         self._bytes_sent = self._total - sum(self._found(parts) // PART_UNIT * PART_UNIT for parts in self._plan.large)
 
     def result(self) -> CopyResult:
@@ -106,6 +112,12 @@ class _Run:
             removed=tuple(sorted(names)),
             bytes_sent=self._bytes_sent,
         )
+
+    def _not_arrived(self) -> list[Parts]:
+        """The files and links of the plan that have not been sent."""
+        sent = {as_remote_name(name) for name in self._sent}
+        files = (parts for parts in self._plan.sent if not self._source.items[parts].is_folder)
+        return [parts for parts in files if as_remote_name("/".join(parts)) not in sent]
 
     def _size(self, places: Iterable[Parts]) -> int:
         return sum(self._source.items[parts].content_size for parts in places)
@@ -126,8 +138,11 @@ class _Run:
         source, target = (posixpath.join(tree.real, *parts) for tree in (self._source, self._target))
         part = posixpath.join(os.path.dirname(target), self._plan.large[parts][-1])
         large = LargeFile(self._sender, self._receiver, item, source, part, target)
-        self._bytes_sent += await large.send(self._found(parts), self._advance)
-        self._sent.append("/".join(parts))
+        if (size := await large.send(self._found(parts), self._advance)) is None:
+            await self._sender.stat(self._source.real)  # A file in a tree may go, but not the source itself.
+        else:
+            self._bytes_sent += size
+            self._sent.append("/".join(parts))
         self._done += item.size
 
     async def _restore_folder_times(self) -> None:

@@ -17,12 +17,13 @@ _EVERY_FOLDER = [("-name", "*")]
 
 @attrs.define
 class Tree:
-    """What is at the source or the target. `real`, `holds_home` and `now` are those of a `Listing`."""
+    """What is at the source or the target. `real`, `holds_home`, `now` and `missed` are those of a `Listing`."""
 
     path: str
     real: str = ""
     holds_home: bool = False
     now: float = 0
+    missed: bool = False
     items: dict[Parts, Item] = attrs.Factory(dict)
     """All that takes part in the copy. The path itself has no parts, and is absent if it is missing."""
     excluded: dict[Parts, Item] = attrs.Factory(dict)
@@ -84,6 +85,7 @@ def _add(tree: Tree, listing: Listing, rules: Rules) -> list[Parts]:
     if tree.real and (tree.real != listing.real or () not in listing.items):
         raise OSError(f"{tree.path} was moved or removed while it was being listed")
     tree.real, tree.holds_home, tree.now = listing.real, listing.holds_home, listing.now
+    tree.missed |= listing.missed
     pending = []
     for parts in sorted(listing.items):
         item = listing.items[parts]

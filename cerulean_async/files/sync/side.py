@@ -1,6 +1,7 @@
 """What a copy needs of each of its two ends, beyond `transfer/`."""
 
 import contextlib
+import os
 import stat
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -60,6 +61,8 @@ class Listing:
     """The path itself has no parts, and is absent if it is missing. Unless it is a folder, the rest lie beside it."""
     stopped: set[Parts] = attrs.Factory(set)
     """The folders that were not entered."""
+    missed: bool = False
+    """Whether a folder that was asked for, or a name that was seen in one, was not there when it was looked at."""
 
 
 class Removal(NamedTuple):
@@ -89,8 +92,7 @@ class Side(Protocol):
 
     async def set_times(self, root: str, times: Mapping[Parts, int]) -> None: ...
 
-    async def version(self, path: str) -> tuple[int, int, int]:
-        """A file's size, and its times of modification and of change."""
+    async def stat(self, path: str) -> os.stat_result: ...
 
     async def checksum(self, path: str, size: int) -> tuple[int, int]:
         """What `cksum` prints for the first `size` bytes of a file: their checksum, and how many there are."""
