@@ -106,3 +106,9 @@ def test_the_manuals_install_commands_work_in_a_clone(repository, tmp_path):
         run("sh", "-c", line.replace("pip install", pip), cwd=repository)
     run(tmp_path / "bin/python", "-c", "import apprise, cerulean_async.dask", cwd=tmp_path)
     assert "campaign" in run(tmp_path / "bin/cerulean", "--help")
+
+
+@pytest.mark.parametrize("package", ["blocking", "campaigns", "dask", "testing"])
+def test_each_public_package_can_be_the_first_import(package):
+    code = f"from cerulean_async.{package} import *; from cerulean_async import *; print(connect.__name__)"
+    assert run(sys.executable, "-c", code) == "connect\n"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from cerulean_async import environments
 from cerulean_async.blocking.scheduler import BlockingScheduler
 from cerulean_async.blocking.wrapping import call
+from cerulean_async.environments import building
 from cerulean_async.jobs import StrPath
 
 
@@ -17,4 +17,4 @@ def python_environment(
     setup: str | Sequence[str] | None = None,
 ) -> PurePosixPath:
     """The path of an interpreter on the cluster that has these packages. See `cerulean_async.python_environment`."""
-    return call(environments.python_environment, scheduler, requirements, python=python, setup=setup)
+    return call(building.python_environment, scheduler, requirements, python=python, setup=setup)

@@ -14,11 +14,13 @@ from cerulean_async.concurrency import Attempts, Backoff, retry
 from cerulean_async.dask.errors import ClusterEndedError, ending_of, log_of
 from cerulean_async.dask.folder import ClusterFolder
 from cerulean_async.dask.plan import START_TIMEOUT
+from cerulean_async.environments.interpreter import HOW_TO_CHOOSE
 from cerulean_async.errors import JobStateError, SetupError
 from cerulean_async.jobs import JobInfo, JobStatus, Outcome
 from cerulean_async.schedulers.scheduler import Scheduler
 
 _ANSWER_TIMEOUT = 60
+_NOT_FOUND = 127
 
 
 class CheckIn(NamedTuple):
@@ -28,6 +30,7 @@ class CheckIn(NamedTuple):
     """The address at which the login node has reached it."""
     workers: Collection[str]
     """The addresses of those that are connected."""
+    has_tasks: bool
     ages: Mapping[str, float]
     """For how long each job has run whose workers have ever arrived."""
 
@@ -82,6 +85,8 @@ class SchedulerJob(contextlib.AsyncExitStack):
         advice = ""
         if info.outcome is Outcome.TIMEOUT:
             advice = " Its time limit ends the cluster, so give `scheduler_job` a longer `time_reserved`."
+        elif info.outcome is Outcome.SUCCEEDED:
+            advice = " It has closed by itself, as it does after `client_timeout` or `client.shutdown()`."
         problem = f"Dask's scheduler, job {self.job_id}, has {ending_of(info)}.{advice}"
         raise ClusterEndedError(problem + await log_of(self._scheduler, info))
 
@@ -94,7 +99,7 @@ class SchedulerJob(contextlib.AsyncExitStack):
         try:
             async for _ in Attempts(Backoff(0.1, 1), START_TIMEOUT):
                 if ending.done():
-                    raise await self._start_error(ending_of(ending.result()))
+                    raise await self._start_error(_ended_at_start(ending.result()))
                 if identity := await retry(self._folder.read_scheduler_file):
                     return identity
         finally:
@@ -105,7 +110,7 @@ class SchedulerJob(contextlib.AsyncExitStack):
         try:
             return await retry(lambda: self.enter_async_context(self._scheduler.forward(self.job_id, port)))
         except JobStateError:
-            raise await self._start_error(ending_of(await self._info())) from None
+            raise await self._start_error(_ended_at_start(await self._info())) from None
 
     async def _start_error(self, problem: str) -> SetupError:
         log = await log_of(self._scheduler, await self._info())
@@ -113,3 +118,8 @@ class SchedulerJob(contextlib.AsyncExitStack):
 
     async def _info(self) -> JobInfo:
         return await retry(lambda: self._scheduler.get_info(self.job_id))
+
+
+def _ended_at_start(info: JobInfo) -> str:
+    advice = f", as a command is not found. If that is Python: {HOW_TO_CHOOSE}" if info.exit_code == _NOT_FOUND else ""
+    return ending_of(info) + advice

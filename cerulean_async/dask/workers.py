@@ -17,6 +17,7 @@ from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
 _CHECK_IN_INTERVAL = 1
+_CHECK_INS_BEFORE_WARNING = 5
 _HANDOVER_TIMEOUT = 60
 
 
@@ -43,6 +44,7 @@ class Workers:
         self._dask = dask
         self._tasks = SupervisedTasks(self.wake.set)
         self._watchers: dict[WorkerJob, asyncio.Task[None]] = {}
+        self._unscaled_check_ins = 0
         self._being_ended: set[WorkerJob] = set()
         self._endings: dict[WorkerJob, JobInfo | CeruleanError | None] = {}
         """A job's watcher, or else its `_end`, adds it as its last step. Only `_take_stock` then forgets the job."""
@@ -80,6 +82,7 @@ class Workers:
             [job.name for job in self.plan.jobs if job.arrived_at is None], cancel_script
         )
         self.plan.observe(answer.ages, clock.now())
+        self._warn_if_unscaled(answer.has_tasks)
         for job, ending in endings.items():
             if ending and not job.is_leaving:
                 await self._report(job, ending)
@@ -88,6 +91,12 @@ class Workers:
             self._watchers.pop(job, None)
             self._being_ended.discard(job)
         return answer.workers
+
+    def _warn_if_unscaled(self, has_tasks: bool) -> None:
+        """Dask would let the tasks wait for ever, without a word."""
+        self._unscaled_check_ins = self._unscaled_check_ins + 1 if has_tasks and not self.plan.jobs else 0
+        if self._unscaled_check_ins == _CHECK_INS_BEFORE_WARNING:
+            log.warning("Tasks are waiting, but the Dask cluster has no workers: call its `scale` or `adapt`")
 
     def _act(self) -> None:
         now = clock.now()

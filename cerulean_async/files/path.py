@@ -36,7 +36,7 @@ class RemotePath:
     def __init__(self, terminal: Terminal, path: StrPath) -> None:
         if not isinstance(terminal, Terminal):
             raise WrongTypeError(
-                "terminal", "the terminal of an async scheduler (for others, use blocking.RemotePath)", terminal
+                "terminal", "`scheduler.terminal` (for a blocking one, use blocking.RemotePath)", terminal
             )
         text = _text(path, "path")
         self._terminal = terminal

@@ -17,7 +17,8 @@ from cerulean_async.functions.node import worker
 from cerulean_async.functions.packing.pack import PYTHON
 from cerulean_async.functions.plan.chunks import Chunk, ItemResult, WorkerOutput
 
-HOW_TO_CHOOSE_PYTHON = f"Give FunctionPool the path of a {PYTHON} on the nodes as python=, or load one in job.setup"
+HOW_TO_CHOOSE_PYTHON = f"Give the path of a {PYTHON} on the nodes as python=, or load one in job.setup"
+_HOW_TO_GET_PACKAGES = "Name the packages in requirements=, or choose a Python that has them with python= or job.setup."
 
 _READ_SIZE = 2**20
 _TRACEBACK_ENTRY_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
@@ -67,7 +68,10 @@ class ResultDecoder:
         position = chunk.items[chunk.output.items_done]
         chunk.output.items_done += 1
         if kind == worker.ERROR:
-            return ItemResult(position, self._load_exception(chunk, position, content), failed=True)
+            error = self._load_exception(chunk, position, content)
+            if isinstance(error, ModuleNotFoundError):
+                error.add_note(f"It is missing on the cluster. {_HOW_TO_GET_PACKAGES}")
+            return ItemResult(position, error, failed=True)
         try:
             return ItemResult(position, self._unpickle(content))
         except BaseException as raised:  # No Ctrl-C reaches this thread, so it came from the result's own code.
@@ -106,8 +110,7 @@ class ResultDecoder:
         if isinstance(cause, ModuleNotFoundError) and cause.name:
             problem = f"lacks the package {cause.name.partition('.')[0]!r} ({cause})"
         error = UnfitPythonError(
-            f"the Python of job {chunk.job_id} on {chunk.output.host} {problem}. "
-            "Install the same packages there as here, or choose an environment that has them with python= or job.setup."
+            f"the Python of job {chunk.job_id} on {chunk.output.host} {problem}. {_HOW_TO_GET_PACKAGES}"
         )
         error.__cause__ = cause
         return error

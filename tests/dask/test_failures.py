@@ -33,6 +33,20 @@ async def test_python_without_dask_says_what_to_do(new_cluster):
 
 
 @on_direct
+async def test_missing_python_says_what_to_do(new_cluster):
+    with pytest.raises(SetupError, match=r"(?s)Name another with `python`.*python2.9: command not found"):
+        await new_cluster(python="python2.9")
+
+
+@on_direct
+async def test_tasks_on_a_cluster_that_was_never_scaled_cause_a_warning(new_cluster, caplog):
+    async with new_cluster() as dask, Client(dask, asynchronous=True) as client:
+        future = client.submit(pow, 2, 10)
+        await until(lambda: "call its `scale` or `adapt`" in caplog.text)
+        assert not future.done()
+
+
+@on_direct
 async def test_python_of_another_version_says_what_to_do(new_cluster, monkeypatch):
     monkeypatch.setattr("platform.python_implementation", lambda: "PyPy")
     with pytest.raises(SetupError, match=r"is CPython 3\.\d+, but your program runs on PyPy 3\.\d+\. Point `python`"):

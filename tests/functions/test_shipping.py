@@ -125,7 +125,7 @@ async def test_package_that_the_nodes_lack_is_named_and_not_retried(cluster, sch
 
     with pytest.raises(SetupError, match=r"lacks the package 'numpy'.*python= or job\.setup"):
         await pool.map(lambda item: np.sqrt(item), [1], return_exceptions=True)
-    with pytest.raises(ModuleNotFoundError, match="hypothesis"):
+    with pytest.raises(ModuleNotFoundError, match=r"(?s)hypothesis.*missing on the cluster.*requirements="):
         await pool.run(import_late)
     assert len(await scheduler.list_jobs()) == 2
 

@@ -90,7 +90,7 @@ async def copy(
                     f"--delete would remove all else from {printable(target)}. If that is meant, write "
                     f"{printable(origin.word)}/ as SOURCE. For a folder in it, write {printable(target)}/ as TARGET."
                 )
-            with _progress_bar() as progress:
+            with _progress_bar() as progress, _explaining_missing_parent(place):
                 result = await copying.copy(
                     source,
                     place,
@@ -136,9 +136,9 @@ def _saved_cluster(name: str) -> saved_clusters.Destination:
     saved = saved_clusters.SavedClusters.load()
     if name not in saved.names:
         raise InvalidInputError(
-            f"{name}:",
-            f"is no saved cluster; {saved.describe_names()}. For a host that ssh knows, write :PATH and pass "
-            f"--on direct+ssh://{name}. Start a local name that has a colon with ./",
+            name,
+            f"is no saved cluster; {saved.describe_names()}. Save it with `cerulean clusters add`, or write :PATH and "
+            f"pass --on direct+ssh://{name}. Start a local name that has a colon with ./",
         )
     return saved.get(name)
 
@@ -154,6 +154,16 @@ async def _goes_inside(source: str | RemotePath, destination: _End, place: str |
 
 async def _is_folder(path: str | RemotePath) -> bool:
     return await (path.is_dir() if isinstance(path, RemotePath) else asyncio.to_thread(os.path.isdir, path))
+
+
+@contextlib.contextmanager
+def _explaining_missing_parent(place: str | RemotePath) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        if error.filename == str(place):
+            error.strerror = f"{error.strerror} (if this is TARGET, its parent must exist)"
+        raise
 
 
 @contextlib.contextmanager

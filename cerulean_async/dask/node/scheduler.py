@@ -44,6 +44,7 @@ class Supervisor:
         return {
             "address": comm.local_address,
             "workers": list(self._scheduler.workers),
+            "has_tasks": bool(self._scheduler.tasks),
             "ages": {job: now - self._job_starts[job] for job in jobs if job in self._job_starts},
         }
 
