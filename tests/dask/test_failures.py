@@ -1,8 +1,11 @@
 """A cluster that cannot start, or that ends by itself, says why and leaves no job."""
 
 import asyncio
+import os
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import CancelledError
 
 import pytest
@@ -118,6 +121,23 @@ async def test_time_limit_of_the_scheduler_ends_the_cluster_with_a_clear_error(n
         with pytest.raises(CancelledError, match="time limit"):
             await client.submit(pow, 2, 10)
         with pytest.raises(ClusterEndedError, match=r"TIMEOUT.*longer `time_reserved`"):
+            await dask.wait_for_workers(1)
+
+
+@on_direct
+async def test_busy_client_still_learns_why_its_future_is_cancelled(new_cluster):
+    async with new_cluster() as dask, Client(dask, asynchronous=True) as client:
+
+        async def call():
+            with pytest.raises(CancelledError, match="time limit"):
+                await client.submit(pow, 2, 10)
+
+        waiter = asyncio.create_task(call())
+        await until(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+        os.kill(await client.run_on_scheduler(os.getpid), signal.SIGTERM)
+        time.sleep(0.3)
+        await waiter
+        with pytest.raises(ClusterEndedError):
             await dask.wait_for_workers(1)
 
 

@@ -15,6 +15,7 @@ from distributed import Scheduler, Security
 from distributed.comm import Comm
 
 _FIRST_CONTACT = 60  # The first client has at least this many seconds, as it has yet to learn the port.
+_TIME_TO_READ_REASON = 2
 
 
 class _Security(Security):
@@ -80,10 +81,14 @@ class Supervisor:
             await asyncio.sleep(min(seconds_left, 1))
 
     async def _cancel_futures(self) -> None:
-        """Have each future raise an error that says why the cluster ends."""
+        """Have each future that is being waited for raise an error that says why the cluster ends."""
+        has_pending = any(task.who_wants and task.state != "memory" for task in self._scheduler.tasks.values())
         for client in list(self._scheduler.clients.values()):
             keys = [task.key for task in client.wants_what]
             self._scheduler.stimulus_cancel(keys, client.client_key, False, "cluster-ended", self._reason)
+        if has_pending:
+            # A client replaces the reason as soon as its connection closes, and cannot say that it has read it.
+            await asyncio.sleep(_TIME_TO_READ_REASON)
         await asyncio.gather(
             *(comm.close(timeout=2) for comm in self._scheduler.client_comms.values()), return_exceptions=True
         )
