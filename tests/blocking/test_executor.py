@@ -30,6 +30,7 @@ from cerulean_async import (
     WorkerDiedError,
     blocking,
 )
+from cerulean_async.blocking.executor import batching
 from tests.environments.kit import serving_index
 from tests.functions.kit import BARE_PYTHON, gated_from, map_folders, note, once_each, pass_gate, runs
 from tests.kit.shims import Shims
@@ -131,8 +132,11 @@ async def test_200_calls_through_run_in_executor_take_at_most_three_sbatch(clust
 
 @pytest.mark.on("slurm+ssh", max_running=[None, 10])
 async def test_200_calls_leave_together_and_a_shutdown_takes_them_out_of_the_queue(
-    cluster, scheduler, executor_on, max_running
+    cluster, scheduler, executor_on, max_running, monkeypatch
 ):
+    if max_running:
+        # Held jobs never free their slots, so a call that misses the first batch under load would never leave.
+        monkeypatch.setattr(batching, "_WHEN_IDLE", batching._Gathering(quiet=3, longest=PATIENCE))
     shims = counting_sbatch(cluster)
     executor = executor_on(connect_options={"prefix": shims.prefix}, max_running=max_running, hold=True)
     shared = numpy.random.default_rng(0).random(2**17), [str(number) for number in range(10**4)]

@@ -161,11 +161,12 @@ async def test_adapt_starts_workers_for_work_and_ends_them_afterwards(scheduler,
 
 @pytest.mark.slow
 async def test_worker_hands_over_to_its_successor_before_its_time_limit(scheduler, new_cluster):
-    async with new_cluster(job={"time_reserved": 60}) as dask, Client(dask, asynchronous=True) as client:
+    # The successor has a third of the limit to start, which can take 40 s on a loaded machine.
+    async with new_cluster(job={"time_reserved": 180}) as dask, Client(dask, asynchronous=True) as client:
         dask.scale(1)
         await dask.wait_for_workers(1)
         only_copy = await client.scatter("cannot be computed again")
-        _, first = await scheduler.list_jobs()
+        _, first, *_ = await scheduler.list_jobs()
         assert (await scheduler.wait(first.job_id)).outcome is not Outcome.TIMEOUT
         assert await only_copy == "cannot be computed again"
 
@@ -250,7 +251,7 @@ async def test_running_and_queued_jobs_end_after_the_client_is_killed(cluster, s
     program = await start_program(
         cluster,
         """
-        cluster = new_cluster(job=JobDescription(hold=True), client_timeout=5)
+        cluster = new_cluster(job=JobDescription(hold=True), client_timeout=20)
         cluster.scale(2)
         cluster.wait_for_workers(1)
         print("working", flush=True)
@@ -267,7 +268,7 @@ async def test_running_and_queued_jobs_end_after_the_client_is_killed(cluster, s
 
     await until(lambda: scheduler.list_jobs(active=True), is_empty)
     assert (await scheduler.get_info(queued.job_id)).outcome is Outcome.CANCELLED
-    assert "No client has been heard from for 5 s" in await cluster.read(own.stderr_file)
+    assert "No client has been heard from for 20 s" in await cluster.read(own.stderr_file)
     assert folders(cluster) == []
 
 

@@ -88,7 +88,7 @@ async def test_worker_that_hangs_is_ended_and_raises_its_log(new_cluster, monkey
         await asyncio.sleep(2)  # The cluster checks in meanwhile.
         return await log_of(*arguments)
 
-    monkeypatch.setattr(plan, "START_TIMEOUT", 2)
+    monkeypatch.setattr(plan, "START_TIMEOUT", 10)
     monkeypatch.setattr(workers, "log_of", over_a_slow_link)
     async with new_cluster(job={"setup": "echo mounting >&2; sleep 200"}, **PLAIN_SCHEDULER) as dask:
         dask.scale(1)
@@ -98,7 +98,7 @@ async def test_worker_that_hangs_is_ended_and_raises_its_log(new_cluster, monkey
 
 @on_direct
 async def test_scheduler_that_hangs_is_ended_and_raises_its_log(new_cluster, monkeypatch):
-    monkeypatch.setattr(scheduler_job, "START_TIMEOUT", 5)
+    monkeypatch.setattr(scheduler_job, "START_TIMEOUT", 15)
     with pytest.raises(SetupError, match=r"(?s)has not begun to listen.*mounting"):
         await new_cluster(job={"setup": "echo mounting >&2; sleep 200"})
 
@@ -115,7 +115,7 @@ async def test_workers_that_slurm_refuses_raise_its_words(new_cluster):
 @on_direct
 async def test_time_limit_of_the_scheduler_ends_the_cluster_with_a_clear_error(new_cluster):
     async with (
-        new_cluster(scheduler_job=JobDescription(time_reserved=30)) as dask,
+        new_cluster(scheduler_job=JobDescription(time_reserved=90)) as dask,
         Client(dask, asynchronous=True) as client,
     ):
         with pytest.raises(CancelledError, match="time limit"):

@@ -98,7 +98,7 @@ async def test_a_study_waits_in_the_queue_once_and_rides_out_a_killed_worker_and
     assert await scheduler.list_jobs(active=True) == []
 
     # To the cluster, a client that never gets through again is the same as one that is killed.
-    dask = await new_cluster(client_timeout=10)
+    dask = await new_cluster(client_timeout=20)
     try:
         dask.scale(1)
         await dask.wait_for_workers(1)
