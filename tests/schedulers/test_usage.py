@@ -2,10 +2,13 @@
 
 import asyncio
 import shlex
+import subprocess
+import sys
 
 import pytest
 
 from cerulean_async import Outcome
+from cerulean_async.schedulers.shell import shell_code
 from tests.kit.private import private_cluster
 from tests.kit.shims import Shims
 from tests.kit.waiting import until
@@ -20,6 +23,18 @@ for _ in range(3):
         os._exit(0)
 for _ in range(3):
     os.wait()
+"""
+BRIEF_FORKS = """
+import os, time
+held = b"x" * (100 << 20)
+for _ in range(150):
+    for number in range(3):
+        if not os.fork():
+            own = b"y" * (1 << 20)
+            time.sleep(0.01 * (number + 1))
+            os._exit(0)
+    for _ in range(3):
+        os.wait()
 """
 
 
@@ -56,6 +71,16 @@ async def test_shared_pages_count_once_and_a_child_that_nobody_waits_for_counts_
 
     assert shared.usage.peak_memory == pytest.approx(108, rel=0.15)
     assert left_behind.usage.cpu_time == pytest.approx((await own_figures(cluster, "orphan"))[0], rel=0.15)
+
+
+def test_children_that_end_during_a_sample_do_not_count_shared_pages_again():
+    script = shell_code("job/usage.sh") + (
+        'cr_monitor=none cr_wall=0; "$1" -S -c "$2" &\n'
+        'while kill -0 $! 2>/dev/null; do cr_counted=0; cr_sample; done; echo "$cr_peak"'
+    )
+    peak = int(subprocess.check_output(["bash", "-c", script, "bash", sys.executable, BRIEF_FORKS]))
+
+    assert peak / 1024 == pytest.approx(108, rel=0.15)
 
 
 @pytest.mark.on("direct")

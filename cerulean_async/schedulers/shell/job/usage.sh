@@ -38,7 +38,8 @@ cr_begin_measuring() {
 # count twice.
 # Pages that processes share must count once. That takes the kernel some time, so it is done only when their resident
 # sizes have grown beyond $cr_counted. A child with just its parent's sizes is left out, as after vfork it has the very
-# same memory.
+# same memory. No share counts for more than its process still holds afterwards, as one that ends meanwhile leaves its
+# pages to the others.
 cr_sample() {
     local found cpu memory spread lost busy
     found=$(exec awk -v wrapper=$$ -v group="${cr_child:-$$}" -v monitor="${cr_monitor-}" -v counted="$cr_counted" \
@@ -109,7 +110,11 @@ cr_sample() {
             if (total > 1.05 * counted && total > 1.1 * memory) {
                 for (pid in resident) {
                     read_sizes("/proc/" pid "/smaps_rollup")
-                    together += ("Pss:" in size) ? size["Pss:"] : resident[pid]
+                    share[pid] = ("Pss:" in size) ? size["Pss:"] : resident[pid]
+                }
+                for (pid in resident) {
+                    read_sizes("/proc/" pid "/status")
+                    together += (share[pid] < size["VmRSS:"]) ? share[pid] : size["VmRSS:"]
                 }
                 if (memory < together) memory = together
                 counted = total
