@@ -279,7 +279,10 @@ async def test_running_and_queued_jobs_end_after_the_client_is_killed(cluster, s
 async def test_other_schedulers_run_it_over_ssh(cluster, scheduler, new_cluster):
     # The account's own state directory outlasts the test, so the three share one build.
     python = await python_environment(cluster.connect(state_directory="~/.cerulean"), ["distributed", "numpy"])
-    async with new_cluster(python=python) as dask, Client(dask, asynchronous=True) as client:
+    # HTCondor gives a job that names no memory only 128 MB.
+    memory = "1G" if cluster.kind == "condor" else None
+    jobs = {"job": {"memory": memory}, "scheduler_job": JobDescription(memory=memory)}
+    async with new_cluster(python=python, **jobs) as dask, Client(dask, asynchronous=True) as client:
         dask.scale(1)
         job_id = await client.submit(os.getenv, "CERULEAN_JOB_ID")
         assert (await scheduler.get_info(job_id)).name == "dask-worker"
