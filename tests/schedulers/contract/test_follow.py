@@ -58,10 +58,10 @@ async def test_nothing_is_lost_or_repeated_across_reconnects(cluster):
         scheduler = cluster.connect(f"{cluster.kind}+ssh://{relay.alias}", ssh_config=relay.ssh_config)
         job_id = await scheduler.submit(cluster.gated_job(then="seq 300001 400000", setup="seq 300000"))
         output = ""
+        # This falls within the 2 MB that come before the gate, and after the first read, which takes at most 1 MiB.
+        relay.cut_after(1_500_000, DOWN)
         async for text in scheduler.follow(job_id):
-            if not output:
-                relay.cut_after(100_000, DOWN)
-            elif relay.cuts == 1:
+            if relay.cuts == 1:
                 relay.cut()
                 await cluster.open_gate()
             output += text
