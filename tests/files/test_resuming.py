@@ -33,6 +33,11 @@ def parts(folder):
     return sorted(folder.rglob(".cerulean-part-*"))
 
 
+def bytes_under(folder):
+    du = subprocess.run(["du", "-sb", folder], capture_output=True, check=False)  # Files are renamed meanwhile.
+    return int(du.stdout.split()[0])
+
+
 async def leave_part(terminal, source, target):
     """Stop a download halfway, and return its part. Any other route gives a part the same name."""
 
@@ -54,11 +59,15 @@ async def test_a_copy_that_is_cut_at_nine_tenths_sends_little_more_than_the_rest
     size, source, target = 30 * MB, folder / "source", folder / "target"
     for number in range(files):
         put(source / str(number) if files > 1 else source, os.urandom(size // files))
+
+    def let_it_arrive():
+        asyncio.run(until(lambda: bytes_under(folder) - size > size * 9 // 10 - 2 * MB))
+
     with Relay() as relay:
         async with SshTerminal(relay.alias, ssh_config=relay.ssh_config) as terminal:
             await hand_over(terminal, folder)
             ends = Route(way, terminal, None)(source, target)
-            relay.cut_after(size * 9 // 10, way)
+            relay.cut_after(size * 9 // 10, way, first=let_it_arrive)
             with pytest.raises(ConnectionLostError):
                 await copy(*ends, skip_unchanged=True)
             assert files > 1 or not target.exists()

@@ -51,6 +51,7 @@ class Relay:
         self._open = set()
         self._threads = []
         self._budgets = {}
+        self._before_cut = None
         self._frozen_at_birth = set()
         self._refusing = False
 
@@ -88,10 +89,13 @@ class Relay:
             for connection in list(self._open):
                 self._drop(connection)
 
-    def cut_after(self, size, direction):
-        """Deliver `size` more bytes in that direction, and cut in place of the next."""
+    def cut_after(self, size, direction, *, first=None):
+        """Deliver `size` more bytes in that direction, and cut in place of the next.
+
+        A cut also loses what a busy receiver has not yet read. To wait for it, pass a function as `first`.
+        """
         with self._state:
-            self._budgets[direction] = size
+            self._budgets[direction], self._before_cut = size, first
 
     def freeze(self, *directions, new_too=True):
         """Hold back everything, or these directions, and close nothing.
@@ -168,7 +172,11 @@ class Relay:
                     self.passed[direction] += len(allowed)
                 sink.sendall(allowed)
                 if len(allowed) < len(data):
-                    self.cut()
+                    try:
+                        if self._before_cut:
+                            self._before_cut()
+                    finally:
+                        self.cut()
         with self._state:
             self._drop(connection)
 
