@@ -53,6 +53,8 @@ async def test_each_task_can_be_cancelled_alone(cluster, scheduler):
 async def test_a_whole_array_can_be_cancelled(cluster, scheduler):
     job_ids = await scheduler.submit_many([cluster.gated_job()] * 30, max_running=1)
     await until(lambda: cluster.exists("gate.reached"))
+    if cluster.through_blocking_api:  # Calls from several threads may go apart, and a task could start between them.
+        await asyncio.gather(*map(scheduler.cancel, job_ids[1:]))
     await asyncio.gather(*map(scheduler.cancel, job_ids))
     assert {info.outcome async for info in scheduler.as_completed(job_ids)} == {Outcome.CANCELLED}
     assert await cluster.read("gate.reached") == "\n"
