@@ -61,18 +61,35 @@ class Campaign(Wrapper[AsyncCampaign]):
     def connect_options(self) -> dict[str, Any]:
         return self._inner.connect_options
 
+    preview = method(AsyncCampaign.preview)
     status = method(AsyncCampaign.status)
     tasks = method(AsyncCampaign.tasks)
+    export = method(AsyncCampaign.export)
+    report = method(AsyncCampaign.report)
     cancel = method(AsyncCampaign.cancel)
 
     # The rest are written out, as `already_done` has another type than the async one.
 
-    def run(self, *, already_done: Callable[[Task], bool] | None = None, retry_failed: bool = False) -> Status:
+    def run(
+        self,
+        *,
+        already_done: Callable[[Task], bool] | None = None,
+        retry_failed: bool = False,
+        rerun: str | Iterable[str] = (),
+        rerun_params: Mapping[str, Any] | None = None,
+    ) -> Status:
         """Do what is neither done nor under way, and wait for it all. Ctrl-C detaches: the jobs go on."""
-        return call(self._inner.run, already_done=already_done, retry_failed=retry_failed)
+        choices: dict[str, Any] = {"retry_failed": retry_failed, "rerun": rerun, "rerun_params": rerun_params}
+        return call(self._inner.run, already_done=already_done, **choices)
 
     def events(
-        self, *, already_done: Callable[[Task], bool] | None = None, retry_failed: bool = False
+        self,
+        *,
+        already_done: Callable[[Task], bool] | None = None,
+        retry_failed: bool = False,
+        rerun: str | Iterable[str] = (),
+        rerun_params: Mapping[str, Any] | None = None,
     ) -> Generator[Event, None, None]:
         """Run the campaign as `run` does, and yield what happens. Leaving the loop detaches."""
-        return iterate(self._inner.events, already_done=already_done, retry_failed=retry_failed)
+        choices: dict[str, Any] = {"retry_failed": retry_failed, "rerun": rerun, "rerun_params": rerun_params}
+        return iterate(self._inner.events, already_done=already_done, **choices)

@@ -5,6 +5,7 @@ from cerulean_async.campaigns.errors import CampaignBusyError, CampaignStateErro
 from cerulean_async.campaigns.model import (
     Cluster,
     InputSize,
+    Need,
     Properties,
     Resources,
     SpecialCase,
@@ -20,6 +21,7 @@ __all__ = [
     "Cluster",
     "Event",
     "InputSize",
+    "Need",
     "Properties",
     "Resources",
     "SpecialCase",

@@ -1,28 +1,25 @@
-"""All that the `cerulean campaign` command uses beyond the public API: a dry run, the database, and some wording."""
+"""All that the `cerulean campaign` command uses beyond the public API: the database, and some wording."""
 
-import itertools
-from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from sqlite3 import Row
-from typing import Any
+from typing import Any, TextIO
 
-import attrs
-
-from cerulean_async.campaigns import connecting
+from cerulean_async.campaigns import connecting, export
 from cerulean_async.campaigns.campaign import Campaign, plan_stages
 from cerulean_async.campaigns.config import documents
-from cerulean_async.campaigns.export import write_csv, write_json
-from cerulean_async.campaigns.plan.job_description import readable_command
-from cerulean_async.campaigns.plan.stages import StagePlan, reaches_log_level
-from cerulean_async.campaigns.plan.tasks import PlannedTasks, expand_campaign
+from cerulean_async.campaigns.export import task_json
+from cerulean_async.campaigns.plan.stages import reaches_log_level
 from cerulean_async.campaigns.reports import (
     Event,
+    StagePreview,
     Status,
     Task,
-    TaskState,
+    Usage,
     describe_counts,
     describe_ending,
+    describe_maybe_stale,
+    describe_status,
     event_line,
 )
 from cerulean_async.campaigns.run.cancelling import cancel_campaign
@@ -33,30 +30,17 @@ from cerulean_async.schedulers.scheduler import Scheduler
 __all__ = [
     "CampaignFile",
     "StagePreview",
+    "Usage",
     "as_text",
     "decode",
     "describe_counts",
     "describe_ending",
+    "describe_maybe_stale",
+    "describe_status",
     "event_line",
     "summary",
-    "write_csv",
-    "write_json",
+    "task_json",
 ]
-
-_COMMANDS_SHOWN = 3
-
-
-@attrs.frozen
-class StagePreview:
-    """What a dry run shows of one stage."""
-
-    name: str
-    clusters: list[str]
-    counts: Counter[TaskState]
-    """Empty for a stage whose inputs an earlier one is yet to write."""
-    commands: list[str]
-    """The commands of the first few tasks that would be submitted."""
-    warnings: list[str]
 
 
 class CampaignFile:
@@ -72,20 +56,6 @@ class CampaignFile:
     def names_clusters(self) -> bool:
         return bool(documents.read_document(self.path).get("clusters"))
 
-    def dry_run(self, campaign: Campaign) -> list[StagePreview]:
-        """Check the campaign that was loaded from this file, and return what a run would do. It writes nothing."""
-        plans = plan_stages(campaign, self.path)
-        planned = expand_campaign(plans)
-        return [self._preview(plan, planned.get(plan.name, {})) for plan in plans]
-
-    def _preview(self, plan: StagePlan, tasks: PlannedTasks) -> StagePreview:
-        has_run = self.state_file.exists() and self.state_file.stat().st_size > 0
-        known = database.read(self.state_file, task_table.states_at_next_run, plan.name) if has_run else {}
-        states = [known.get(identity, TaskState.PENDING) for identity in tasks]
-        due = (text for text, state in zip(tasks.values(), states, strict=True) if state is TaskState.PENDING)
-        commands = [readable_command(plan, decode(text)) for text in itertools.islice(due, _COMMANDS_SHOWN)]
-        return StagePreview(plan.name, list(plan.clusters), Counter(states), commands, plan.warnings())
-
     def event_filter(self, campaign: Campaign) -> Callable[[Event], bool]:
         """Return the test of whether an event reaches the campaign's `log_level`."""
         plans = plan_stages(campaign, self.path)
@@ -96,7 +66,16 @@ class CampaignFile:
 
     def task_rows(self) -> list[Row]:
         """Return every task as a row with the fields of `Task`, and its parameters as JSON. Rows cost far less."""
-        return database.read(self.state_file, task_table.all_rows)
+        return status.read_current(self.state_file, task_table.all_rows)
+
+    def write_table(self, stream: TextIO, as_json: bool, totals: bool) -> None:
+        export.read_table(self.state_file, as_json, totals)(stream)
+
+    def save_table(self, path: Path, as_json: bool, totals: bool) -> None:
+        export.save_table(self.state_file, self.path, path, as_json, totals)
+
+    def save_report(self, path: Path) -> None:
+        export.save_report(self.state_file, self.path, path)
 
     def to_task(self, row: Row) -> Task:
         return task_table.to_task(row)

@@ -21,8 +21,10 @@ from cerulean_async.campaigns.config.converters import (
     text,
     time_limit,
 )
+from cerulean_async.campaigns.config.grids import Grid, to_grid
 from cerulean_async.campaigns.values import Params
 from cerulean_async.errors import InvalidInputError
+from cerulean_async.files.sync.rules import Rules
 from cerulean_async.jobs import pickles
 from cerulean_async.jobs.code import shell_command
 from cerulean_async.schedulers import saved_clusters
@@ -159,15 +161,31 @@ class SpecialCase:
 
 @attrs.frozen(field_transformer=keys.name_fields_in_errors)
 class Transfer:
-    """A file or folder to copy. `target` names the copy itself."""
+    """A file or folder to copy. `target` names the copy itself, and `exclude` has patterns as for `copy`."""
 
     source: str = attrs.field(converter=nonblank_text)
     target: str | None = attrs.field(default=None, converter=optional_text)
+    exclude: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
+        Rules(self.exclude)  # This refuses a faulty pattern.
         if self.target and self.target.endswith("/") and not self.source.endswith("/"):
             name = self.source.rpartition("/")[2]
             raise InvalidInputError("target", f"names the copy itself, not its folder; write {self.target + name!r}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("exclude",))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
+
+
+@attrs.frozen(field_transformer=keys.name_fields_in_errors)
+class Need:
+    """A stage whose tasks must have succeeded first: all of them, or those whose `by` parameters equal a task's own."""
+
+    stage: str = attrs.field(converter=nonblank_text)
+    by: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts, kw_only=True)
 
 
 def _selector(value: str) -> str:
@@ -252,21 +270,6 @@ def to_properties(value: Properties | Mapping[str, Any]) -> Properties:
     return keys.build(Properties, value)
 
 
-Grid = dict[str, tuple[Any, ...] | range]
-"""The values of each parameter. Every combination of them is a task."""
-
-
-def to_grid(value: object) -> Grid:
-    grid: Grid = {}
-    for name, values in keys.mapping(value).items():
-        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-            raise InvalidInputError(name, "must be a list of values; write [value] for just one")
-        grid[name] = values if isinstance(values, range) else tuple(values)
-        if not grid[name]:
-            raise InvalidInputError(name, "has no values, so there would be no tasks")
-    return grid
-
-
 def _params(value: Mapping[str, Iterable[Any]] | Iterable[Params]) -> Grid | tuple[Params, ...]:
     if isinstance(value, Iterable) and not isinstance(value, Mapping | str):
         return keys.each_item(keys.mapping, value)
@@ -285,6 +288,24 @@ def _transfers(values: str | Iterable[str | os.PathLike[str] | Transfer]) -> tup
     return keys.each_item(transfer, values)
 
 
+def _needs(values: str | Need | Iterable[str | Need | Mapping[str, Any]]) -> tuple[Need, ...]:
+    def need(value: Any) -> Need:
+        return keys.build(Need, value) if isinstance(value, Need | Mapping) else Need(nonblank_text(value))
+
+    needs = keys.each_item(need, values)
+    names = [each.stage for each in needs]
+    for index, name in enumerate(names):
+        if names.index(name) < index:
+            raise InvalidInputError(f"[{index}]", f"names {name!r} a second time")
+    return needs
+
+
+def _options_by_cluster(
+    value: str | Iterable[str] | Mapping[str, str | Iterable[str]],
+) -> str | tuple[str, ...] | dict[str, str | tuple[str, ...]]:
+    return keys.each_value(_scheduler_options, value) if isinstance(value, Mapping) else _scheduler_options(value)
+
+
 def _command(value: str | os.PathLike[str]) -> str:
     return shell_command(value, "") if isinstance(value, os.PathLike) else nonblank_text(value)
 
@@ -297,6 +318,12 @@ def _exit_codes(values: int | Iterable[int]) -> tuple[int, ...]:
     return keys.each_item(positive, values)
 
 
+def _retried_codes(values: int | Iterable[int]) -> tuple[int, ...]:
+    if max(codes := _exit_codes(values), default=0) > 255:
+        raise ValueError(f"has {max(codes)}, but exit codes go up to 255")
+    return codes
+
+
 def _environment(value: Mapping[str, Any]) -> dict[str, str]:
     for name in (environment := _texts(value)):
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
@@ -304,9 +331,15 @@ def _environment(value: Mapping[str, Any]) -> dict[str, str]:
     return environment
 
 
+_LATER_STAGE_KEYS = (
+    *("warn_before", "requeue_on", "max_requeues", "hold", "extra_scheduler_options", "requirements"),
+    *("needs", "inputs", "retry_on_exit_codes"),
+)
+
+
 @attrs.frozen(kw_only=True, field_transformer=keys.name_fields_in_errors)
 class Stage:
-    """One command, run once for each set of parameters."""
+    """One command, run once for each set of parameters, or just once if it has none."""
 
     name: str = attrs.field(converter=nonblank_text)
     command: str | None = attrs.field(default=None, converter=optional(_command))
@@ -329,23 +362,36 @@ class Stage:
     download: tuple[Transfer, ...] = attrs.field(default=(), converter=_transfers)
     skip_if_exists: str | None = attrs.field(default=None, converter=optional_text)
     properties: Properties = attrs.field(factory=Properties, converter=to_properties)
+    needs: tuple[Need, ...] | None = attrs.field(default=None, converter=optional(_needs))
+    inputs: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts)
+    retry_on_exit_codes: tuple[int, ...] = attrs.field(default=(), converter=_retried_codes)
+    hold: bool = attrs.field(default=False, converter=converters.boolean)
+    extra_scheduler_options: str | tuple[str, ...] | dict[str, str | tuple[str, ...]] = attrs.field(
+        default=(), converter=_options_by_cluster
+    )
+    requirements: str | tuple[str, ...] | None = attrs.field(
+        default=None, converter=optional(_requirements), repr=False
+    )
 
     def __attrs_post_init__(self) -> None:
-        self._exactly_one("command", "script")
-        self._exactly_one("params", "param_generator_file", "param_files")
+        if not self._one_of("command", "script"):
+            raise InvalidInputError("command", "is required, or else script")
+        self._one_of("params", "param_generator_file", "param_files")
+        if self.requirements is not None and is_given(self.properties, "requirements"):
+            raise InvalidInputError("requirements", "cannot be given together with properties.requirements")
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickles.state_of(self, ("warn_before", "requeue_on", "max_requeues"))
+        return pickles.state_of(self, _LATER_STAGE_KEYS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         pickles.restore(self, state)
 
-    def _exactly_one(self, *names: str) -> None:
+    def _one_of(self, *names: str) -> bool:
+        """Return whether one of these keys is given. Several are refused."""
         given = [key for key in names if getattr(self, key) not in (None, ())]
         if len(given) > 1:
             raise InvalidInputError(given[1], f"cannot be given together with {given[0]}")
-        if not given:
-            raise InvalidInputError(names[0], f"is required, or else {' or '.join(names[1:])}")
+        return bool(given)
 
 
 def to_stages(values: Iterable[Stage]) -> tuple[Stage, ...]:

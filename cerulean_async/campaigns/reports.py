@@ -2,14 +2,17 @@
 
 import enum
 import logging
+import re
+import shlex
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any
 
 import attrs
 
 from cerulean_async.campaigns.values import summary
+from cerulean_async.jobs import JobUsage, pickles
 from cerulean_async.text import printable
 
 
@@ -28,6 +31,10 @@ class TaskState(enum.StrEnum):
     FAILED = "FAILED"
     CANCELLED = "CANCELLED"
     """Ended by the campaign. The next run starts it again."""
+    BLOCKED = "BLOCKED"
+    """A task that it needs has failed."""
+    STALE = "STALE"
+    """It has finished, but what it was made from has changed. A run starts it again."""
 
 
 # The outcomes that a task can have besides those of its job.
@@ -51,12 +58,20 @@ class Task:
     """An `Outcome`, or `"REFUSED"`, `"OUTPUT_MISSING"` or `"DOWNLOAD_FAILED"`."""
     exit_code: int | None = None
     reason: str | None = None
+    """Why it waits, is blocked or is stale, or else why it ended as it did."""
     attempts: int = 0
     submitted_at: datetime | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
     stdout_file: str | None = None
     stderr_file: str | None = None
+    usage: JobUsage | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("usage",))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
 
 
 AlreadyDone = Callable[[Task], Awaitable[bool]]
@@ -75,11 +90,17 @@ def describe_ending(outcome: str | None, exit_code: int | None, reason: str | No
     return words or reason or ""
 
 
+def kind_of_reason(reason: str | None) -> str:
+    """Reasons that differ only in a job's id, a size or a path are the same reason."""
+    return re.sub(r"\S*[/0-9]\S*", "", reason or "")
+
+
 _SHORTEST_SUMMARY = 12
 _LEVELS = {
     "submitted": logging.DEBUG,
     "started": logging.DEBUG,
     "retrying": logging.WARNING,
+    "blocked": logging.WARNING,
     "warning": logging.WARNING,
     "cluster_down": logging.WARNING,
     "cluster_up": logging.WARNING,
@@ -95,8 +116,8 @@ class Event:
     kind: str
     """Of a task: `submitted`, `started`, `succeeded`, `skipped`, `retrying`, `moved`, `failed` or `cancelled`.
 
-    Otherwise: `stage_started`, `stage_ended`, `building`, `cluster_down`, `cluster_up`, `queue_full`, `warning` or
-    `stopped`. Later versions may add kinds.
+    Otherwise: `stage_started`, `stage_ended`, `stale`, `blocked`, `waiting`, `building`, `cluster_down`, `cluster_up`,
+    `queue_full`, `warning` or `stopped`. Later versions may add kinds.
     """
     message: str
     stage: str | None = None
@@ -130,13 +151,36 @@ def task_event(kind: str, task: Task, message: str) -> Event:
 
 
 @attrs.frozen
+class Usage:
+    """What some jobs that have ended used together, failed and replaced ones too. Times are seconds."""
+
+    jobs: int = 0
+    unmeasured: int = 0
+    """How many of them have started, but have no `cpu_time`. The figures leave out what is not known."""
+    wall_time: float | None = None
+    cpu_time: float | None = None
+    reserved_cpu_time: float | None = None
+    """Each job's wall time, times the CPUs that it asked for. Most sites charge by this."""
+    peak_memory: int | None = None
+    """The most megabytes that one of them held."""
+
+
+@attrs.frozen
 class StageStatus:
-    """How many tasks of one stage are in each state."""
+    """How many tasks of one stage are in each state, and what its jobs have used."""
 
     name: str
     counts: Counter[TaskState]
     clusters: dict[str, Counter[TaskState]]
     """The same counts, for the tasks that each cluster has or had."""
+    usage: Usage = attrs.Factory(Usage)
+    cluster_usage: dict[str, Usage] = attrs.Factory(dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("usage", "cluster_usage"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
 
     @property
     def total(self) -> int:
@@ -162,6 +206,18 @@ class FailureGroup:
     tasks: tuple[int, ...]
 
 
+@attrs.frozen
+class WaitingGroup:
+    """The tasks of one stage that are queued, waiting for others, blocked or stale for the same reason."""
+
+    stage: str
+    state: TaskState
+    cluster: str | None
+    """Where they are queued."""
+    reason: str
+    count: int
+
+
 @attrs.frozen(kw_only=True)
 class Status:
     """A campaign at one moment."""
@@ -175,8 +231,72 @@ class Status:
     """Why the last run stopped early."""
     cluster_problems: dict[str, str]
     """Why a cluster takes no work at present."""
+    waiting: tuple[WaitingGroup, ...] = ()
+    maybe_stale: tuple[str, ...] = ()
+    """The stages that ran before an earlier one had its latest results, and that only a rerun starts again."""
+    usage: Usage = attrs.Factory(Usage)
+    cluster_usage: dict[str, Usage] = attrs.Factory(dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.state_of(self, ("waiting", "maybe_stale", "usage", "cluster_usage"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.restore(self, state)
 
     @property
     def succeeded(self) -> bool:
         """Whether every task of every stage is done."""
         return all(0 < stage.total == stage.done for stage in self.stages)
+
+
+@attrs.frozen(kw_only=True)
+class StagePreview:
+    """What a run would do in one stage."""
+
+    name: str
+    clusters: list[str]
+    counts: Counter[TaskState]
+    """The states at the start of the run. It is empty for a stage whose parameters an earlier one is yet to write."""
+    commands: list[str]
+    """The commands of the first few tasks that would be submitted."""
+    warnings: list[str]
+    stale: list[Task]
+    """The finished tasks that would run again, each with the `reason`."""
+    maybe_stale: bool
+    """Whether it would be in `Status.maybe_stale` even if no task ran."""
+
+
+def describe_status(status: Status) -> str:
+    """Say how the campaign stands as a whole, and what to do next."""
+    if status.owner:
+        return f"Being run by {status.owner}."
+    doubt = describe_maybe_stale(status.maybe_stale)
+    return doubt if doubt and status.succeeded else f"{_describe_progress(status)} {doubt}".rstrip()
+
+
+def describe_maybe_stale(stages: Sequence[str]) -> str:
+    if not stages:
+        return ""
+    options = " ".join(f"--rerun {shlex.quote(name)}" for name in stages)
+    return (
+        f"{', '.join(stages)} may be stale, as an earlier stage has new results. "
+        f"`campaign run` with `{options}` runs {'them' if stages[1:] else 'it'} again."
+    )
+
+
+def _describe_progress(status: Status) -> str:
+    counts = sum((stage.counts for stage in status.stages), Counter[TaskState]())
+    failed, blocked, stale = counts[TaskState.FAILED], counts[TaskState.BLOCKED], counts[TaskState.STALE]
+    settled = failed + blocked + sum(stage.done for stage in status.stages)
+    if status.succeeded:
+        skipped = f" ({counts[TaskState.SKIPPED]:,} skipped)" if counts[TaskState.SKIPPED] else ""
+        return f"Every task is done{skipped}."
+    if status.stopped:
+        return f"Stopped: {status.stopped}"
+    if failed and settled == counts.total():
+        blocks = f", which blocks {blocked:,} more" if blocked else ""
+        return f"{failed:,} of {counts.total():,} tasks failed{blocks}. See `campaign logs`, then `campaign retry`."
+    if stale and settled + stale == counts.total():
+        return f"{stale:,} of {counts.total():,} tasks are stale. `campaign run` runs them again."
+    under_way = counts[TaskState.QUEUED] + counts[TaskState.RUNNING] + counts[TaskState.FETCHING]
+    return f"Detached, with {under_way:,} under way when last seen. `campaign run` resumes."

@@ -13,6 +13,7 @@ from cerulean_async.jobs import checks
 from cerulean_async.text import printable
 
 Params = Mapping[str, Any]
+GroupKey = tuple[str | None, ...]
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
@@ -91,6 +92,20 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     return str(os.fspath(value)) if isinstance(value, os.PathLike) else encode(value)
+
+
+def group_key(params: Params, names: tuple[str, ...]) -> GroupKey:
+    """Return the values of these parameters, with `None` for one that is not there."""
+    return tuple([comparable_text(params[name]) if name in params else None for name in names])
+
+
+def comparable_text(value: object) -> str:
+    """Return a value as text, so that a number equals the same one from a CSV file or a command line."""
+    return value if isinstance(value, str) else _SCALAR_ENCODERS.get(type(value), _encode_sorted)(value)
+
+
+def _encode_sorted(value: object) -> str:
+    return encode(value, sort=True)
 
 
 def summary(params: Params, width: int = 60) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any, TypeVar
 
 import anyio
@@ -76,6 +76,22 @@ async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
         async with asyncio.timeout(timeout):
             await event.wait()
     event.clear()
+
+
+async def in_parallel(work: Callable[[T], Awaitable[None]], items: Collection[T], limit: int) -> None:
+    """Await `work` for each item, so many at a time. The first error ends the rest, and is raised as it is."""
+    remaining = iter(items)
+
+    async def work_through() -> None:
+        for item in remaining:
+            await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(limit, len(items))):
+                group.create_task(work_through())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
 
 
 def resolve_future(future: asyncio.Future[T], result: T | Exception) -> None:

@@ -44,7 +44,9 @@ def set_permissions(folder: str, mode: int) -> None:
         os.chmod(folder, old & ~0o777 | mode & 0o777)
 
 
-def walk(root: str) -> Iterator[tuple[str, tuple[str, ...], os.stat_result]]:
+def walk(
+    root: str, is_excluded: Callable[[tuple[str, ...], os.stat_result], bool] | None = None
+) -> Iterator[tuple[str, tuple[str, ...], os.stat_result]]:
     """Yield the path, the parts below `root` and the status of all that a copy of `root` looks at.
 
     The order is depth first, which tar needs to set the times of folders. Only a link at `root` itself is followed.
@@ -58,6 +60,8 @@ def walk(root: str) -> Iterator[tuple[str, tuple[str, ...], os.stat_result]]:
             if parts:  # It has been deleted since its folder was listed.
                 continue
             raise
+        if is_excluded and parts and is_excluded(parts, status):
+            continue
         yield path, parts, status
         if stat.S_ISDIR(status.st_mode):
             names = sorted((name for name in os.listdir(path) if not name.startswith(STAGING_PREFIX)), reverse=True)

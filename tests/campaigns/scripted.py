@@ -60,6 +60,7 @@ class ScriptedScheduler:
         self.jobs = []
         self.records = {}
         """The jobs that have not been forgotten, by id."""
+        self.known_queues = []
         self._state_directory = state_directory
 
     def ran(self):
@@ -87,13 +88,18 @@ class ScriptedScheduler:
         self._raise_error()
         if self.submit_errors:
             raise self.submit_errors.pop(0)
-        assert key not in {job.info.key for job in self.jobs}, "a repeated key needs a real scheduler"
+        if earlier := [job.info.job_id for job in self.jobs if job.info.key == key]:
+            assert len(earlier) == len(descriptions), "a key that conflicts needs a real scheduler"
+            return earlier
         new = [ScriptedJob(str(number), key, each) for number, each in enumerate(descriptions, len(self.jobs) + 1)]
         for job in new:
             self.jobs.append(job)
             self.records[job.info.job_id] = job
             self.on_submit(job)
         return [job.info.job_id for job in new]
+
+    async def queues(self):
+        return self.known_queues
 
     async def get_info(self, job_id):
         return self._job(job_id).info

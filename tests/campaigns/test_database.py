@@ -75,9 +75,9 @@ async def test_the_database_is_private_versioned_and_has_no_write_ahead_log(fold
     assert sweep.state_file.stat().st_mode & 0o077 == 0
     assert b"hunter2" not in sweep.state_file.read_bytes()
     assert query(sweep.state_file, "PRAGMA journal_mode") == [("delete",)]
-    query(sweep.state_file, "PRAGMA user_version = 2")
+    query(sweep.state_file, "PRAGMA user_version = 3")
     for call in (sweep.run, sweep.status):
-        with pytest.raises(CampaignStateError, match="has format 2"):
+        with pytest.raises(CampaignStateError, match="has format 3"):
             await call()
 
 

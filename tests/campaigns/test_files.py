@@ -154,7 +154,7 @@ HUNDRED = str(list(range(100)))
         (with_stage("params: {seed: 1}"), "jobs[0].params.seed", "must be a list"),
         (with_stage("params: {seed: []}"), "jobs[0].params.seed", "has no values"),
         (with_stage('params: {seed: ["a\\0"]}'), "jobs[0].params.seed", "NUL"),
-        (with_stage("n: 1"), "jobs[0].params", "is required"),
+        (with_stage("n: 1", "'x {{seed}}'"), "jobs[0].command", "{{seed}} is not a parameter"),
         (with_stage(f"{ONE}, param_files: [a.csv]"), "jobs[0].param_files", "together with params"),
         (with_stage("param_files: [a.csv]"), "jobs[0].param_files[0]", "a.csv: cannot be read"),
         (with_stage("param_files: [a.xlsx]"), "jobs[0].param_files[0]", "must be saved as"),

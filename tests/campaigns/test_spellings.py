@@ -1,5 +1,6 @@
 """The ways in which people write durations, headers and properties."""
 
+import asyncio
 import copy
 import pickle
 from datetime import timedelta
@@ -9,7 +10,6 @@ import pytest
 
 from cerulean_async import InvalidInputError
 from cerulean_async.campaigns import Cluster, Properties, Resources, Stage
-from cerulean_async.campaigns.command_interface import CampaignFile
 from tests.campaigns.kit import campaign, kinds, planned
 
 
@@ -107,7 +107,7 @@ def over_table(folder, table):
 )
 def test_a_row_of_units_or_totals_gets_a_warning_and_stays_a_task(tmp_path, table, doubts):
     sweep = over_table(tmp_path, table)
-    (stage,) = CampaignFile(tmp_path / "sweep.yaml").dry_run(sweep)
+    (stage,) = asyncio.run(sweep.preview())
     assert stage.counts.total() == 3
     assert all(doubt in warning for doubt, warning in zip(doubts, stage.warnings, strict=True))
 

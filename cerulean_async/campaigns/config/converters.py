@@ -57,6 +57,12 @@ def count(value: int, low: int = 0) -> int:
     return int(number)
 
 
+def whole_number(value: int) -> int:
+    if isinstance(value, int) and not isinstance(value, bool):  # A large seed would lose digits as a float.
+        return value
+    return count(value, low=-(2**53))
+
+
 def positive(value: int) -> int:
     return count(value, low=1)
 

@@ -4,7 +4,7 @@ import posixpath
 
 from cerulean_async.campaigns import connecting
 from cerulean_async.campaigns.config import keys
-from cerulean_async.campaigns.plan import job_description, stages, templates, transfers
+from cerulean_async.campaigns.plan import job_description, parameters, stages, templates, transfers
 from cerulean_async.campaigns.policy import RetryHistory
 from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
 from cerulean_async.errors import InvalidInputError
@@ -27,16 +27,39 @@ _KEY_OF_FIELD = {
 _DEPENDENT_FIELDS = ("gpu_type", "memory_per_cpu", "warn_before", "requeue_on", "max_requeues")
 
 
-def check_transfers(plan: stages.StagePlan) -> None:
-    for index, transfer in enumerate(plan.stage.upload):
-        source, target = transfers.upload_paths(transfer, plan.directory)
-        if templates.placeholders(transfer.source + target):
-            raise InvalidInputError(f"upload[{index}]", "cannot hold a {{param}}: uploads are sent once, for all tasks")
-        if not source.exists():
-            raise InvalidInputError(f"upload[{index}]", f"there is no {source}")
+def check_files(plan: stages.StagePlan, *, at_turn: bool) -> None:
+    """Check the paths that all tasks share. See `_required_files` for `at_turn`."""
+    for key, name in _required_files(plan, at_turn).items():
+        if not templates.placeholders(name):
+            _check_exists(plan, key, name)
+    for index, name in enumerate(plan.stage.inputs):
+        parts = transfers.path_parts(plan.directory, name)
+        for target in map(transfers.target_of, plan.stage.download):
+            if transfers.path_parts(plan.directory, target)[: len(parts)] == parts:
+                problem = f"holds the stage's own download {target}, so a task would be stale as soon as it is done"
+                raise InvalidInputError(f"inputs[{index}]", problem)
     for index, transfer in enumerate(plan.stage.download):
         if "*" in templates.fill(transfer.source, dict.fromkeys(templates.placeholders(transfer.source), "")):
             raise InvalidInputError(f"download[{index}]", "takes no glob; name each file, or their folder")
+
+
+def _required_files(plan: stages.StagePlan, at_turn: bool) -> dict[str, str]:
+    """Return the uploads and inputs that must exist, by their keys.
+
+    Those that an upstream stage may write need not, until the turn of a stage that follows all of those has come.
+    """
+    uploads = {f"upload[{index}]": upload.source for index, upload in enumerate(plan.stage.upload)}
+    inputs = {f"inputs[{index}]": name for index, name in enumerate(plan.stage.inputs)}
+    if at_turn:
+        return {key: name for key, name in (uploads | inputs).items() if not templates.placeholders(name)}
+    required = inputs if plan.possible_writers() else uploads | inputs
+    return {key: name for key, name in required.items() if not plan.writers_of(name)}
+
+
+def _check_exists(plan: stages.StagePlan, key: str, name: str) -> None:
+    if not (path := parameters.local_path(plan.directory, name)).exists():
+        hint = ", and no stage that this one waits for downloads it" if plan.upstream else ""
+        raise InvalidInputError(key, f"there is no {path}{hint}")
 
 
 def check_resources(plan: stages.StagePlan, params: Params) -> None:
@@ -73,9 +96,15 @@ class TaskChecker:
     """Checks each task's parameters against all the places in which the stage uses them."""
 
     def __init__(self, plan: stages.StagePlan) -> None:
-        self._downloads = plan.stage.download
+        self._plan = plan
+        self._copies = [
+            *(("download", index, each) for index, each in enumerate(plan.stage.download)),
+            *(("upload", index, each) for index, each in enumerate(plan.stage.upload) if transfers.is_per_task(each)),
+        ]
+        required = _required_files(plan, at_turn=False)
+        self._own_files = {key: name for key, name in required.items() if templates.placeholders(name)}
         self._used = plan.used_parameters()
-        self._source_of_target: dict[str, str] = {}
+        self._sources: dict[str, dict[str, str]] = {"download": {}, "upload": {}}  # The source of each target.
         result_name = posixpath.basename((plan.stage.skip_if_exists or "").rstrip("/"))
         self._result_name = result_name if templates.placeholders(result_name) else None
         self._with_arithmetic = {}
@@ -107,9 +136,15 @@ class TaskChecker:
         if self._result_name and posixpath.normpath(templates.fill(self._result_name, params)) in (".", "..", "/"):
             problem = f"names only a folder, which all tasks share, for task {number} ({summary(params)})"
             raise InvalidInputError("skip_if_exists", problem)
-        for index, transfer in enumerate(self._downloads):
-            with keys.errors_under(f"download[{index}]"):
-                source, target = transfers.download_paths(transfer, params)
-                if (other := self._source_of_target.setdefault(target, source)) != source:
-                    raise ValueError(f"{other!r} and {source!r} would both be saved as {target!r}")
+        self._check_files(params)
         return text, sorted_text
+
+    def _check_files(self, params: Params) -> None:
+        for kind, index, transfer in self._copies:
+            with keys.errors_under(f"{kind}[{index}]"):
+                paths = transfers.download_paths if kind == "download" else transfers.upload_paths
+                source, target = paths(transfer, params)
+                if (other := self._sources[kind].setdefault(target, source)) != source:
+                    raise ValueError(f"{other!r} and {source!r} would both be saved as {target!r}")
+        for key, name in self._own_files.items():
+            _check_exists(self._plan, key, templates.fill(name, params))

@@ -112,6 +112,7 @@ def describe(
         warn_before=stage.warn_before,
         requeue_on=stage.requeue_on,
         max_requeues=stage.max_requeues,
+        hold=stage.hold,
         notify_email=stage.notify_email,
         extra_scheduler_options=cluster.extra_scheduler_options,
     )

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cerulean_async.campaigns.config import csv_files, documents, keys
-from cerulean_async.campaigns.model import Grid, Stage, to_grid
+from cerulean_async.campaigns.config.grids import Grid, to_grid
+from cerulean_async.campaigns.model import Stage
 from cerulean_async.campaigns.values import Params, encode
 from cerulean_async.errors import InvalidInputError
 
@@ -41,6 +42,8 @@ def parameter_sets(stage: Stage, directory: Path, used: Collection[str]) -> Iter
             document = _document(files[0], _DOCUMENT_SUFFIXES)
             with keys.errors_under(str(files[0]), ": "):
                 yield from _product(to_grid(document))
+    elif not files:
+        yield {}
     else:
         for index, path in enumerate(files):
             with keys.errors_under(f"param_files[{index}]", ": "):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from cerulean_async.campaigns.model import Cluster, Properties, Stage
+from cerulean_async.campaigns.model import Cluster, Properties, Stage, destination_of
 from cerulean_async.campaigns.plan import parameters, templates, transfers
 from cerulean_async.campaigns.reports import Event
 from cerulean_async.environments import Requirements, read_requirements
@@ -25,6 +25,8 @@ class StagePlan:
     """Where relative local paths start."""
     label: str
     """How errors refer to the stage."""
+    upstream: tuple[Stage, ...]
+    """The stages that it needs or follows, directly or through others."""
 
     @property
     def name(self) -> str:
@@ -49,32 +51,75 @@ class StagePlan:
             raise InvalidInputError("requirements", f"{missing}; packages go in a list, as in [numpy, scipy]")
         return read_requirements(path.absolute())
 
-    def missing_inputs(self) -> list[Path]:
-        """Return the parameter files and uploads that do not exist. This blocks."""
-        uploads = [transfers.upload_paths(transfer, self.directory)[0] for transfer in self.stage.upload]
-        return [
-            path for path in [*parameters.parameter_files(self.stage, self.directory), *uploads] if not path.exists()
-        ]
+    def writers_of(self, path: str) -> set[str]:
+        """Return the upstream stages that may download to this local path, which may hold placeholders."""
+        return {stage.name for stage in self.upstream if transfers.may_download_to(stage, path, self.directory)}
+
+    def possible_writers(self) -> set[str]:
+        """Return the upstream stages that may write a parameter file or an upload without naming it.
+
+        slurm-pipeline reads parameter files only when their stage starts, and its users' scripts rely on that.
+        """
+        return {stage.name for stage in self.upstream if stage.script or (stage.download and self.stage.needs is None)}
+
+    def parameter_writers(self) -> set[str]:
+        """Return the upstream stages that must have ended before the parameter files can be read. This blocks."""
+        writers = set()
+        for path in parameters.parameter_files(self.stage, self.directory):
+            writers |= self.writers_of(str(path)) or (set() if path.exists() else self.possible_writers())
+        return writers
+
+    def missing_parameter_files(self) -> list[Path]:
+        return [path for path in parameters.parameter_files(self.stage, self.directory) if not path.exists()]
+
+    def missing_files(self) -> list[Path]:
+        """Return the missing parameter files, and the missing uploads and inputs that all tasks share. This blocks."""
+        names = [*(upload.source for upload in self.stage.upload), *self.stage.inputs]
+        shared = [parameters.local_path(self.directory, name) for name in names if not templates.placeholders(name)]
+        return [*self.missing_parameter_files(), *(path for path in shared if not path.exists())]
 
     def warnings(self) -> list[str]:
         """Return what may be a mistake in a stage that has passed its checks. This blocks."""
-        if missing := self.missing_inputs():
-            warnings = [f"there is no {path} yet; an earlier stage must write it" for path in missing]
-        else:
-            warnings = list(parameters.table_warnings(self.stage, self.directory, self.used_parameters()))
+        unexplained = [path for path in self.missing_files() if not self.writers_of(str(path))]
+        warnings = [f"there is no {path} yet; an earlier stage must write it" for path in unexplained]
+        if not self.missing_parameter_files():
+            warnings += parameters.table_warnings(self.stage, self.directory, self.used_parameters())
         if self.stage.n and not self.stage.param_files:
             warnings.append("n has no effect: it applies only to param_files")
         return warnings
 
 
 def plan_stage(
-    stage: Stage, properties: Properties, clusters: dict[str, Cluster], directory: Path, label: str
+    stage: Stage,
+    upstream: tuple[Stage, ...],
+    properties: Properties,
+    clusters: dict[str, Cluster],
+    directory: Path,
+    label: str,
 ) -> StagePlan:
-    for name in stage.clusters:
-        if name not in clusters:
-            raise InvalidInputError(f"{label}.clusters", f"there is no cluster {name!r}; {suggestion(name, clusters)}")
-    own = {name: clusters[name] for name in stage.clusters or clusters}
-    return StagePlan(stage, properties | stage.properties, own, directory, label)
+    options = stage.extra_scheduler_options
+    named = {"clusters": stage.clusters, "extra_scheduler_options": options if isinstance(options, dict) else ()}
+    for key, names in named.items():
+        for name in names:
+            if name not in clusters:
+                problem = f"there is no cluster {name!r}; {suggestion(name, clusters)}"
+                raise InvalidInputError(f"{label}.{key}", problem)
+    properties |= stage.properties
+    if stage.requirements is not None:
+        properties |= Properties(requirements=stage.requirements)
+    own = {name: _with_stage_options(name, clusters[name], stage) for name in stage.clusters or clusters}
+    return StagePlan(stage, properties, own, directory, label, upstream)
+
+
+def _with_stage_options(name: str, cluster: Cluster, stage: Stage) -> Cluster:
+    """Add the stage's native options to the cluster's. A job's own replace the saved ones, so those are repeated."""
+    options = stage.extra_scheduler_options
+    if not (added := options.get(name) if isinstance(options, dict) else options):
+        return cluster
+    saved = destination_of(cluster).options.get("job_defaults", {}).get("extra_scheduler_options", ())
+    parts = (cluster.extra_scheduler_options or saved, added)
+    lines = [line for part in parts for line in ([part] if isinstance(part, str) else part) if line.strip()]
+    return attrs.evolve(cluster, extra_scheduler_options=lines)
 
 
 def reaches_log_level(plans: list[StagePlan], event: Event) -> bool:
@@ -91,5 +136,8 @@ def _templates(stage: Stage) -> Iterator[tuple[str, str | None]]:
         yield f"environment.{name}", value
     for index, case in enumerate(stage.special_cases):
         yield f"special_cases[{index}].files.path", case.files.path if case.files else None
-    for index, transfer in enumerate(stage.download):
-        yield f"download[{index}]", transfer.source + (transfer.target or "")
+    for key in ("upload", "download"):
+        for index, transfer in enumerate(getattr(stage, key)):
+            yield f"{key}[{index}]", transfer.source + (transfer.target or "")
+    for index, path in enumerate(stage.inputs):
+        yield f"inputs[{index}]", path

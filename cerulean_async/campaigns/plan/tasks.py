@@ -4,7 +4,7 @@ import hashlib
 
 from cerulean_async.campaigns import notifications
 from cerulean_async.campaigns.config.keys import errors_under
-from cerulean_async.campaigns.plan import checks, parameters, stages
+from cerulean_async.campaigns.plan import checks, pairing, parameters, stages
 from cerulean_async.campaigns.values import decode, encode
 
 PlannedTasks = dict[bytes, str]
@@ -14,20 +14,25 @@ PlannedTasks = dict[bytes, str]
 def expand_campaign(plans: list[stages.StagePlan]) -> dict[str, PlannedTasks]:
     """Return each stage's tasks, or raise the first mistake in the campaign. This blocks.
 
-    A stage is left out if it lacks an input that an earlier stage may yet write. slurm-pipeline reads parameter files
-    only when their stage starts, and its users' scripts rely on that.
+    A stage is left out if it lacks a parameter file that an upstream stage may yet write.
     """
     _refuse_large_grids(plans)
     tasks: dict[str, PlannedTasks] = {}
-    for index, plan in enumerate(plans):
-        inputs_may_be_written = any(earlier.stage.script or earlier.stage.download for earlier in plans[:index])
-        if not (inputs_may_be_written and plan.missing_inputs()):
+    written_later = {plan.name for plan in plans if plan.parameter_writers()}
+    for plan in plans:
+        if not (plan.name in written_later and plan.missing_parameter_files()):
             tasks[plan.name] = expand_stage(plan, room=parameters.MAX_TASKS - sum(map(len, tasks.values())))
+        else:
+            with errors_under(plan.label):
+                checks.check_files(plan, at_turn=False)
         with errors_under(f"{plan.label}.properties"):
             notifications.addresses(plan.properties)
+        with errors_under(f"{plan.label}.properties" if plan.stage.requirements is None else plan.label):
             plan.requirements()
         if plan.name in tasks:
             checks.check_resources(plan, params=decode(next(iter(tasks[plan.name].values()))))
+    for plan in plans:
+        pairing.check_pairs(plan, lambda name: () if name in written_later else tasks[name].values())
     return tasks
 
 
@@ -48,7 +53,7 @@ def expand_stage(plan: stages.StagePlan, room: int = parameters.MAX_TASKS) -> Pl
     """
     tasks: PlannedTasks = {}
     with errors_under(plan.label):
-        checks.check_transfers(plan)
+        checks.check_files(plan, at_turn=False)
         checker = checks.TaskChecker(plan)
         stage_digest = hashlib.sha256(encode([plan.name, plan.stage.command, plan.stage.script]).encode())
         for number, params in enumerate(

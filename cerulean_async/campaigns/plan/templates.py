@@ -24,6 +24,10 @@ def placeholders(template: str) -> list[str]:
     return [match["name"] for match in _PLACEHOLDER.finditer(template) if not match["quote"]]
 
 
+def text_around_placeholders(template: str) -> list[str]:
+    return _PLACEHOLDER.sub(lambda match: "{{" if match["quote"] else HOLE, template).split(HOLE)
+
+
 def fill(template: str, params: Params, escape: Callable[[str], str] = str) -> str:
     """Return a path or other plain text with its placeholders replaced."""
     return _PLACEHOLDER.sub(lambda match: "{{" if match["quote"] else escape(as_text(params[match["name"]])), template)

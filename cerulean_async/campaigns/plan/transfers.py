@@ -1,14 +1,15 @@
-"""Where uploads and downloads go, and how a change to a local file is noticed."""
+"""Where uploads and downloads go, and which local files a stage's downloads write."""
 
-import hashlib
 import itertools
+import os
 import posixpath
+import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from cerulean_async.campaigns.model import Transfer
+from cerulean_async.campaigns.model import Stage, Transfer
 from cerulean_async.campaigns.plan import parameters, templates
-from cerulean_async.campaigns.values import Params
-from cerulean_async.files.disk import walk
+from cerulean_async.campaigns.values import Params, decode
 
 
 def default_target(source: str) -> str:
@@ -19,29 +20,60 @@ def default_target(source: str) -> str:
     return "/".join(itertools.dropwhile(lambda part: "{{" not in part, path.parts)) or path.name
 
 
+def target_of(transfer: Transfer) -> str:
+    return transfer.target or default_target(transfer.source)
+
+
+def is_per_task(upload: Transfer) -> bool:
+    return bool(templates.placeholders(upload.source + target_of(upload)))
+
+
 def download_paths(transfer: Transfer, params: Params) -> tuple[str, str]:
-    """Return the path on the cluster and the local one, which no parameter can lead out of its folder."""
-    template = transfer.target or default_target(transfer.source)
+    """Return the path on the cluster and the local one."""
+    return _filled(transfer, params, "download")
+
+
+def upload_paths(transfer: Transfer, params: Params) -> tuple[str, str]:
+    """Return the local path and the one on the cluster."""
+    return _filled(transfer, params, "upload") if is_per_task(transfer) else (transfer.source, target_of(transfer))
+
+
+def _filled(transfer: Transfer, params: Params, kind: str) -> tuple[str, str]:
+    """Return the source, and the target, which no parameter can lead out of its folder."""
+    template = target_of(transfer)
     target = templates.fill(template, params)
     if "{{" in template:
         folder, slash, _ = template[: template.index("{{")].rpartition("/")
         rest = target[len(folder + slash) :]
         if ".." in rest.split("/") or posixpath.normpath(rest) == "." or (not slash and rest[0] in "/~"):
-            raise ValueError(f"a parameter leads the download out of its folder, to {target!r}")
+            raise ValueError(f"a parameter leads the {kind} out of its folder, to {target!r}")
     return templates.fill(transfer.source, params), posixpath.normpath(target)
 
 
-def upload_paths(transfer: Transfer, directory: Path) -> tuple[Path, str]:
-    """Return the local path and the one on the cluster."""
-    return parameters.local_path(directory, transfer.source), transfer.target or default_target(transfer.source)
+def path_parts(directory: Path, path: str) -> tuple[str, ...]:
+    """Return the parts of a local path, in a form that can be compared with another's."""
+    return Path(os.path.normpath(parameters.local_path(directory, path))).parts
 
 
-def signature(path: Path) -> str:
-    """Return a digest of the names, sizes and times of a file, or of all files in a folder. This blocks."""
-    digest = hashlib.sha256()
-    entries = sorted(Path(found) for found, _, _ in walk(str(path))) if path.is_dir() else [path]
-    for entry in entries:
-        if entry.is_file():
-            status = entry.stat()
-            digest.update(repr((str(entry.relative_to(path)), status.st_size, status.st_mtime_ns)).encode())
-    return digest.hexdigest()
+def downloaders(stage: Stage, directory: Path, tasks: Iterable[tuple[int, str]]) -> dict[str, int]:
+    """Return the number of the task that downloads to each local path. `tasks` have their parameters as JSON."""
+    found = {}
+    for number, text in tasks:
+        for download in stage.download:
+            found[posixpath.join(*path_parts(directory, download_paths(download, decode(text))[1]))] = number
+    return found
+
+
+def may_download_to(stage: Stage, path: str, directory: Path) -> bool:
+    """Whether a download of the stage may be this local path, hold it, or lie in it. Either may hold placeholders."""
+    wanted = path_parts(directory, path)
+    targets = (path_parts(directory, target_of(download)) for download in stage.download)
+    return any(all(map(_may_be_same_name, target, wanted)) for target in targets)
+
+
+def _may_be_same_name(first: str, second: str) -> bool:
+    fewer, more = sorted(map(templates.text_around_placeholders, (first, second)), key=len)
+    if len(fewer) == 1:
+        return bool(re.fullmatch(".*".join(map(re.escape, more)), fewer[0], re.DOTALL))
+    starts_fit = fewer[0].startswith(more[0]) or more[0].startswith(fewer[0])
+    return starts_fit and (fewer[-1].endswith(more[-1]) or more[-1].endswith(fewer[-1]))

@@ -54,3 +54,5 @@ class Attempt:
     """Whether an earlier run saw the job start."""
     planned: bool = True
     """False if the task has since left the campaign."""
+    waiting: str | None = None
+    """The scheduler's reason why the job has not started."""

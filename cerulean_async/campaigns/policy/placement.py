@@ -41,10 +41,11 @@ class Backlog:
         taken: dict[int, Preferences] = {}
         if not window.is_accepting:
             return taken
+        room = window.fair_room
         for preferences in self.groups_for(window):
             numbers = self._groups[preferences]
             sharing = sum(other.is_accepting or other.is_connecting for other in self._candidates(preferences))
-            for _ in range(min(window.room - len(taken), math.ceil(len(numbers) / sharing))):
+            for _ in range(min(room - len(taken), math.ceil(len(numbers) / sharing))):
                 taken[numbers.popleft()] = preferences
             if not numbers:
                 del self._groups[preferences]

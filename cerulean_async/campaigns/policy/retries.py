@@ -1,7 +1,7 @@
 """Whether a failed task is retried, and how much more time or memory the retry asks for."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import attrs
 
@@ -23,12 +23,18 @@ class RetryDecision:
     """The job's reason, and why there is no retry if that would not be obvious."""
 
 
-def decide_retry(attempt: Attempt, info: JobInfo, clusters: Iterable[Cluster], properties: Properties) -> RetryDecision:
-    """Decide what follows a job that did not succeed. `clusters` are those that may run the task."""
+def decide_retry(
+    attempt: Attempt,
+    info: JobInfo,
+    clusters: Iterable[Cluster],
+    properties: Properties,
+    exit_codes: Collection[int] = (),
+) -> RetryDecision:
+    """Decide what follows a job that did not succeed. `clusters` may run the task, and `exit_codes` are retried."""
     history = attempt.history
     if info.outcome is Outcome.CANCELLED and attempt.cancelling:
         return RetryDecision(history, info.reason)  # The campaign ended the job, which costs the task no retry.
-    if info.outcome not in RETRIED:
+    if info.outcome not in RETRIED and not (info.outcome is Outcome.FAILED and info.exit_code in exit_codes):
         return RetryDecision(None, info.reason)
     if history.retries >= properties.max_retries:
         return _give_up(info, "no retries are left")

@@ -1,6 +1,7 @@
 """How many of a stage's tasks one cluster has, and how many more it may take: `max_active` and `max_queued`."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.policy.attempt import Attempt
@@ -11,9 +12,14 @@ _LARGEST_BATCH = 500
 
 
 class Window:
-    """The attempts that one cluster has queued or running, and its limits. It has no room until it is opened."""
+    """The attempts that one cluster has queued or running, and its limits. It has no room until it is opened.
 
-    def __init__(self, name: str, cluster: Cluster, is_down: Callable[[], bool]) -> None:
+    Stages that run at the same time share the limits. `shared_with` holds all their windows on this cluster.
+    """
+
+    def __init__(
+        self, name: str, cluster: Cluster, is_down: Callable[[], bool], shared_with: Sequence["Window"] = ()
+    ) -> None:
         self.name = name
         self.cluster = cluster
         self.is_down = is_down
@@ -25,6 +31,11 @@ class Window:
         """Whether a job has started here since tasks were last moved away."""
         self.stalled_for = 0.0
         """How long the tasks that were last moved away had waited, if no job has started since."""
+        self.reserved = 0
+        """How many tasks it has taken that are not attempts yet."""
+        self.has_work: Callable[[], bool] = lambda: False
+        """Whether tasks are waiting that it may take."""
+        self._shared_with = shared_with
         self._active: set[Attempt] = set()
         self._max_active = 0
         self._max_queued = 0
@@ -38,7 +49,26 @@ class Window:
     @property
     def room(self) -> int:
         """How many tasks the next submission may hold."""
-        return max(0, min(self._max_active - len(self._active), self._max_queued - len(self.queued), self._batch_size))
+        active, queued = len(self._active), len(self.queued)
+        for other in self._others:
+            active += other.load(out_of=self._max_active)
+            if self.cluster.max_queued:  # The default only keeps one stage's tasks free to go elsewhere.
+                queued += len(other.queued) + other.reserved
+        return max(0, min(self._max_active - active, self._max_queued - queued, self._batch_size))
+
+    @property
+    def fair_room(self) -> int:
+        """Its room, less a place for each other stage that has tasks waiting and holds less of the cluster."""
+        behind = [other for other in self._others if other.load(out_of=self._max_active) < len(self._active)]
+        return max(0, self.room - sum(other.is_accepting and other.has_work() for other in behind))
+
+    def load(self, out_of: int) -> int:
+        """Return how many of so many places it fills. On a plain host, stages differ in how many of their tasks fit."""
+        return math.ceil((len(self._active) + self.reserved) * out_of / (self._max_active or out_of or 1))
+
+    @property
+    def _others(self) -> list["Window"]:
+        return [other for other in self._shared_with if other is not self]
 
     @property
     def is_accepting(self) -> bool:

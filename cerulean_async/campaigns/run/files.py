@@ -1,16 +1,17 @@
-"""A stage's files on one cluster: uploads, downloads, and whether a file exists and how large it is."""
+"""A stage's files on one cluster: where they are, downloads, and whether a file exists and how large it is."""
 
 import asyncio
+import contextlib
 import glob
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.model import host_of
 from cerulean_async.campaigns.plan import job_description, parameters, stages, templates, transfers
 from cerulean_async.campaigns.reports import Task
 from cerulean_async.campaigns.run.session import ClusterSession
-from cerulean_async.campaigns.state import campaign_tables
 from cerulean_async.concurrency import Attempts, Backoff, clock
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, Message, SetupError
 from cerulean_async.files import copying, refresh
@@ -33,20 +34,15 @@ class StageFiles:
         # Several tasks may download the same file, and must not write it at once.
         self._target_locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def upload(self) -> None:
-        """Make the working directory, and send the uploads that are new or have changed."""
+    @property
+    def folder(self) -> RemotePath:
+        return RemotePath(self._terminal, self._folder)
+
+    @contextlib.contextmanager
+    def errors_as_setup_errors(self) -> Iterator[None]:
         try:
-            await RemotePath(self._terminal, self._folder).mkdir(parents=True, exist_ok=True)
-            for transfer in self._plan.stage.upload:
-                source, path = transfers.upload_paths(transfer, self._plan.directory)
-                target = self._remote(path)
-                row = self._session.name, str(target), await asyncio.to_thread(transfers.signature, source)
-                if not (await self._session.database.call(campaign_tables.is_uploaded, *row) and await target.exists()):
-                    if not self._is_same_file(source, target):
-                        await target.parent.mkdir(parents=True, exist_ok=True)
-                        await copying.copy(source, target)
-                    await self._session.database.call(campaign_tables.set_uploaded, *row)
-        except TRANSIENT_ERRORS:
+            yield
+        except (*TRANSIENT_ERRORS, CampaignStateError):
             raise
         except (CeruleanError, OSError) as error:
             raise SetupError(Message(f"cannot prepare {self._folder}: ", error)) from error
@@ -57,11 +53,11 @@ class StageFiles:
         missing = None
         for transfer in self._plan.stage.download:
             path, name = transfers.download_paths(transfer, task.params)
-            source = self._remote(path)
+            source = self.remote(path)
             target = parameters.local_path(self._plan.directory, name)
             if not await _appears(source, deadline - clock.now()):
                 missing = missing or path
-            elif not self._is_same_file(target, source):
+            elif not self.is_same_file(target, source):
                 async with self._target_locks.setdefault(target, asyncio.Lock()), self._download_slots:
                     await asyncio.to_thread(target.parent.mkdir, parents=True, exist_ok=True)
                     await copying.copy(source, target)
@@ -83,10 +79,10 @@ class StageFiles:
             sizes[template] = await self._probe("sizes", patterns, _escape_glob)
         return [[sizes[template][index] for template in paths] for index in range(len(tasks))]
 
-    def _remote(self, path: str) -> RemotePath:
+    def remote(self, path: str) -> RemotePath:
         return RemotePath(self._terminal, job_description.remote_path(self._folder, path))
 
-    def _is_same_file(self, local: Path, remote: RemotePath) -> bool:
+    def is_same_file(self, local: Path, remote: RemotePath) -> bool:
         return not host_of(self._session.cluster) and Path(str(remote)).expanduser() == local.absolute()
 
     async def _probe(self, function: str, paths: list[str], escape: Callable[[str], str]) -> list[int]:

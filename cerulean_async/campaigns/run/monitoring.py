@@ -8,7 +8,15 @@ import attrs
 
 from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.policy import Attempt, Preferences, Window
-from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, Task, TaskState, task_event
+from cerulean_async.campaigns.reports import (
+    DOWNLOAD_FAILED,
+    OUTPUT_MISSING,
+    Event,
+    Task,
+    TaskState,
+    kind_of_reason,
+    task_event,
+)
 from cerulean_async.campaigns.run import files, lost_jobs
 from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
@@ -33,6 +41,7 @@ class AttemptMonitor:
     _followers: dict[Attempt, asyncio.Task[None]] = attrs.field(init=False, factory=dict)
     _unfinished: set[asyncio.Task[None]] = attrs.field(init=False, factory=set)
     _poll_soon: asyncio.Event = attrs.field(init=False, factory=asyncio.Event)
+    _reported_reasons: set[str] = attrs.field(init=False, factory=set)
 
     @property
     def is_busy(self) -> bool:
@@ -87,7 +96,7 @@ class AttemptMonitor:
         self._progress.notify()
         if task.state is TaskState.FETCHING and attempt.planned:
             await self._download(task)
-        elif task.state is TaskState.SUCCEEDED:
+        elif task.state is not TaskState.FETCHING and info.outcome is Outcome.SUCCEEDED:
             await self._remove_record(task.job_id)
 
     async def _try_to_move(self, attempt: Attempt) -> bool:
@@ -105,7 +114,10 @@ class AttemptMonitor:
             return False
         task = await session.database.call(attempt_table.delete, attempt)
         self._stop_following(attempt)
-        session.emit(task_event("moved", task, f"moved from {session.name}, where it had not started"))
+        if attempt.moving_to == session.name:
+            session.emit(task_event("stale", task, f"withdrawn from {session.name}, as its result would be stale"))
+        else:
+            session.emit(task_event("moved", task, f"moved from {session.name}, where it had not started"))
         if attempt.planned:
             self._progress.put_back(attempt.task, Preferences(attempt.history, moving_to=attempt.moving_to))
         else:
@@ -145,27 +157,40 @@ class AttemptMonitor:
             self._progress.notify()
 
     async def _poll(self) -> None:
-        """Notice which queued jobs have started, and whether the cluster still answers."""
+        """Notice which queued jobs have started, why the others wait, and whether the cluster still answers."""
         attempts = [attempt for attempt in self._window.queued if attempt.job_id and not attempt.moving_to]
         if not attempts:
             await self._session.ping()
         questions = (self._session.scheduler.get_info(attempt.job_id or "") for attempt in attempts)
         answers = await asyncio.gather(*questions, return_exceptions=True)
         _raise_cluster_wide_error(answers)
-        started = {}
+        started, waiting = {}, []
         for attempt, info in zip(attempts, answers, strict=True):
             is_still_queued = attempt in self._window.queued and not attempt.moving_to
-            if (
-                is_still_queued
-                and isinstance(info, JobInfo)
-                and (info.status, info.key) == (JobStatus.RUNNING, attempt.key)
-            ):
+            if not is_still_queued or not isinstance(info, JobInfo) or info.key != attempt.key:
+                continue
+            if info.status is JobStatus.RUNNING:
                 self._window.note_start(attempt)
                 started[attempt] = info
+            elif info.status is JobStatus.WAITING and info.reason != attempt.waiting:
+                attempt.waiting = info.reason
+                waiting.append(attempt)
         if started:
             self._poll_pauses.reset()
             for task in await self._session.database.call(attempt_table.note_starts, started):
                 self._session.emit(task_event("started", task, f"started on {self._session.name}"))
+        if waiting:
+            await self._note_reasons(waiting)
+
+    async def _note_reasons(self, attempts: list[Attempt]) -> None:
+        """Note why these jobs wait. Each kind of reason is reported once."""
+        session = self._session
+        await session.database.call(attempt_table.note_waiting, attempts)
+        for reason in filter(None, (attempt.waiting for attempt in attempts)):
+            if (kind := kind_of_reason(reason)) not in self._reported_reasons:
+                self._reported_reasons.add(kind)
+                message = f"queued on {session.name}: {reason}"
+                session.emit(Event("waiting", message, self._progress.plan.name, session.name))
 
 
 def _raise_cluster_wide_error(answers: list[JobInfo | BaseException]) -> None:

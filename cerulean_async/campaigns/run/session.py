@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,13 +12,20 @@ import attrs
 from cerulean_async.campaigns.connecting import scheduler_for
 from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.model import Cluster
-from cerulean_async.campaigns.policy import Attempt
+from cerulean_async.campaigns.policy import Attempt, Window
 from cerulean_async.campaigns.reports import Event, Status
 from cerulean_async.campaigns.state import campaign_tables, status
 from cerulean_async.campaigns.state.database import Database
 from cerulean_async.concurrency import Attempts, Backoff, Batcher, OwnedTasks
-from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, SubmitUnsettledError, UnknownJobError
-from cerulean_async.jobs import JobInfo, JobStatus, Outcome
+from cerulean_async.errors import (
+    TRANSIENT_ERRORS,
+    CeruleanError,
+    ConnectionLostError,
+    SubmitUnsettledError,
+    UnknownJobError,
+)
+from cerulean_async.jobs import JobInfo, JobStatus, Outcome, QueueInfo
+from cerulean_async.log import campaign_log
 
 T = TypeVar("T")
 
@@ -44,6 +52,10 @@ class ClusterSession:
         self.error: CeruleanError | None = None
         """What took the cluster out of this run for good."""
         self.may_have_untracked_jobs = not database.is_new
+        self.windows: list[Window] = []
+        """Those of the stages that are running here."""
+        self._queues: list[QueueInfo] = []
+        self._upload_locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._longest_pause = options.get("poll_interval", 30)
         self._outages: dict[Attempts, str] = {}  # The latest error of each call that is being repeated.
         self._reported_down = False
@@ -76,6 +88,21 @@ class ClusterSession:
 
     async def ping(self) -> None:
         await self.scheduler.terminal.run("true")
+
+    async def queues(self) -> list[QueueInfo]:
+        """Return the queues, for their limits. Some sites keep them from users, and there are then none."""
+        if not self._queues:
+            try:
+                self._queues = await self.scheduler.queues()
+            except ConnectionLostError:
+                raise
+            except CeruleanError as error:
+                campaign_log.debug("The limits of the queues on %s are not known: %s", self.name, error)
+        return self._queues
+
+    def upload_lock(self, target: str) -> asyncio.Lock:
+        """Several stages may upload to the same place, and must not write it at once."""
+        return self._upload_locks.setdefault(target, asyncio.Lock())
 
     async def through_outages(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """Repeat `call` for as long as it fails with an outage. Meanwhile the cluster counts as down."""

@@ -4,52 +4,52 @@ import asyncio
 
 from cerulean_async.campaigns.reports import AlreadyDone, Task, TaskState
 from cerulean_async.campaigns.run.files import StageFiles
-from cerulean_async.campaigns.run.session import CampaignSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import task_table
+from cerulean_async.concurrency import in_parallel
 
 _TASKS_AT_ONCE = 2000
 _PARALLEL_LOOKUPS = 16
 
 
-async def skip_done_tasks(
-    progress: StageProgress, session: CampaignSession, numbers: list[int], already_done: AlreadyDone | None
-) -> None:
-    template = progress.plan.stage.skip_if_exists
+async def skip_done_tasks(progress: StageProgress, numbers: list[int]) -> None:
+    template, already_done = progress.plan.stage.skip_if_exists, progress.context.already_done
     if not template and not already_done:
         return
     for start in range(0, len(numbers), _TASKS_AT_ONCE):
-        tasks = await progress.database.call(task_table.get_many, numbers[start : start + _TASKS_AT_ONCE])
+        await progress.context.wait_for_reader()
+        tasks = await progress.database.call(task_table.skippable, numbers[start : start + _TASKS_AT_ONCE])
+        bases = dict(zip((task.number for task in tasks), (await progress.current_bases(tasks))[0], strict=True))
         if template:
-            await _skip_existing(progress, session, tasks, template)
+            await _skip_existing(progress, tasks, bases, template)
         if already_done:
-            await _ask_caller(progress, [task for task in tasks if task.number in progress.unfinished], already_done)
+            tasks = [task for task in tasks if task.number in progress.unfinished]
+            await _ask_caller(progress, tasks, bases, already_done)
 
 
-async def _skip_existing(progress: StageProgress, session: CampaignSession, tasks: list[Task], template: str) -> None:
+async def _skip_existing(
+    progress: StageProgress, tasks: list[Task], bases: dict[int, str | None], template: str
+) -> None:
     """Skip the tasks whose result is on any of the stage's clusters."""
     for name in progress.plan.clusters:
         # What an unsuccessful attempt left behind may be half a result.
         tasks = [task for task in tasks if not task.attempts and task.number in progress.unfinished]
         if tasks:
-            cluster = session.connect(name)
+            cluster = progress.context.session.connect(name)
             found = await cluster.through_outages(StageFiles(progress.plan, cluster).exist, template, tasks)
             done = [task.number for task, exists in zip(tasks, found, strict=True) if exists]
-            reason = f"its result is on {name}"
-            await asyncio.gather(*(progress.finish_task(number, TaskState.SKIPPED, reason=reason) for number in done))
+            await asyncio.gather(*(_skip(progress, n, f"its result is on {name}", bases[n]) for n in done))
 
 
-async def _ask_caller(progress: StageProgress, tasks: list[Task], already_done: AlreadyDone) -> None:
-    remaining = iter(tasks)
+async def _ask_caller(
+    progress: StageProgress, tasks: list[Task], bases: dict[int, str | None], already_done: AlreadyDone
+) -> None:
+    async def look_up(task: Task) -> None:
+        if await already_done(task):
+            await _skip(progress, task.number, "it is done already", bases[task.number])
 
-    async def look_up_remaining() -> None:
-        for task in remaining:
-            if await already_done(task):
-                await progress.finish_task(task.number, TaskState.SKIPPED, reason="it is done already")
+    await in_parallel(look_up, tasks, _PARALLEL_LOOKUPS)
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_PARALLEL_LOOKUPS):
-                group.create_task(look_up_remaining())
-    except ExceptionGroup as errors:  # The caller expects its own error, and no group.
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+async def _skip(progress: StageProgress, number: int, reason: str, basis: str | None) -> None:
+    await progress.finish_without_job(number, TaskState.SKIPPED, None, reason, basis)

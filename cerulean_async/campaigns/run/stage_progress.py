@@ -3,13 +3,16 @@
 import asyncio
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 
+from cerulean_async.campaigns.plan import transfers
+from cerulean_async.campaigns.plan.inputs import InputDigests
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.policy import Attempt, RetryHistory, Window, placement, retries, stopping
+from cerulean_async.campaigns.policy.needs import describe_failure
 from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, describe_ending, task_event
-from cerulean_async.campaigns.state import attempt_table, status, task_table
-from cerulean_async.campaigns.state.database import Database
+from cerulean_async.campaigns.run.context import RunContext
+from cerulean_async.campaigns.state import assessing, attempt_table, status, task_table
 from cerulean_async.concurrency import clock
 from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs import JobInfo, Outcome
@@ -20,10 +23,14 @@ RETRY_HINT = "Mend the cause, and retry the campaign's failed tasks."
 class StageProgress:
     """The state of one stage that all its clusters share. It writes each change to the database, then reports it."""
 
-    def __init__(self, plan: StagePlan, database: Database, emit: Callable[[Event], None]) -> None:
+    def __init__(self, plan: StagePlan, context: RunContext) -> None:
         self.plan = plan
-        self.database = database
-        self.emit = emit
+        self.context = context
+        self.database = context.session.database
+        self.emit = context.session.emit
+        self.notify = context.notify
+        self.stored = context.stages[plan.name]
+        self.needs = context.needs[plan.name]
         self.backlog = placement.Backlog()
         self.canaries = stopping.Canaries(plan.properties)
         self.unfinished: set[int] = set()
@@ -35,9 +42,13 @@ class StageProgress:
         """Whether the stage stopped because the whole campaign was cancelled."""
         self.unknown_ending: str | None = None
         """Says which job could not be followed. It may be running, so the next stage must not start."""
-        self._subscribers: list[asyncio.Event] = []
+        self.has_ready_tasks = asyncio.Event()
+        """It is set when the first tasks have all that they need."""
+        self._has_admitted = False
+        self._held: dict[int, RetryHistory] = {}  # The tasks that are not in the backlog yet.
+        self._downloaders: dict[str, int] | None = None
         self._counts: Counter[TaskState] = Counter()
-        self._unfollowed: set[int] = set()
+        self._never_ending: set[int] = set()
         self._behind_canaries: dict[int, RetryHistory] = {}
 
     async def load(self) -> None:
@@ -49,15 +60,6 @@ class StageProgress:
                 self._stop_if_canary_failed(task)
         self._stop_at_failure_threshold()
 
-    def subscribe(self) -> asyncio.Event:
-        """Return an event that is set whenever there may be something new to do."""
-        self._subscribers.append(event := asyncio.Event())
-        return event
-
-    def notify(self) -> None:
-        for event in self._subscribers:
-            event.set()
-
     def stop(self, reason: str, *, was_cancelled: bool = False) -> None:
         """Stop the stage. Only the first reason counts."""
         if not self.stop_reason:
@@ -65,14 +67,52 @@ class StageProgress:
             self.was_cancelled = was_cancelled
         self.notify()
 
-    async def admit(self, pending: dict[int, RetryHistory]) -> None:
-        """Put the unfinished ones of these tasks in the backlog: the canaries now, and the others after them."""
-        numbers = [number for number in pending if number in self.unfinished]
-        if self.canaries.choose(numbers, self._counts):
-            await self.database.call(task_table.set_canaries, self.plan.name, list(self.canaries.numbers))
-        self.canaries.start_waiting(clock.now())
-        self._behind_canaries = {number: pending[number] for number in numbers if number not in self.canaries.numbers}
-        self._add_to_backlog({number: pending[number] for number in numbers if number in self.canaries.numbers})
+    def hold(self, tasks: Mapping[int, RetryHistory]) -> None:
+        """Keep these tasks out of the backlog until they have what they need."""
+        self._held.update(tasks)
+        self.needs.hold(tasks)
+        self.notify()
+
+    async def block(self, failures: Mapping[int, str]) -> None:
+        """Give up these held tasks, each for a failure among those that it needs."""
+        await self.database.call(task_table.set_blocked, failures)
+        for number, failure in failures.items():
+            self.stop_waiting_for(number)
+            self.canaries.numbers.discard(number)
+            self.needs.finish(number, failure=failure)
+        for failure, count in Counter(failures.values()).items():
+            self.emit(Event("blocked", f"{count:,} blocked: {failure}", self.plan.name))
+        self.notify()
+
+    async def admit(self, numbers: list[int]) -> None:
+        """Put the unfinished ones of these held tasks in the backlog: the canaries now, and the others after them."""
+        if not (tasks := {number: self._held.pop(number) for number in numbers if number in self.unfinished}):
+            return
+        self.has_ready_tasks.set()
+        if not self._has_admitted:
+            self._has_admitted = True
+            if self.canaries.choose(list(tasks), self._counts):
+                await self.database.call(task_table.set_canaries, self.plan.name, list(self.canaries.numbers))
+            self.canaries.start_waiting(clock.now())
+        self._add_to_backlog({number: tasks.pop(number) for number in list(tasks) if number in self.canaries.numbers})
+        self._behind_canaries |= tasks
+
+    async def current_bases(self, tasks: Sequence[Task]) -> tuple[list[str | None], InputDigests]:
+        """Return the basis that each task would have if it were submitted now, and the digests of their inputs."""
+        paths = [self.stored.inputs.paths(task.params) for task in tasks]
+        digests = await self.context.read_inputs(self.plan.name, {path for own in paths for path in own})
+        cohorts = (self.needs.cohort_of(task.number) for task in tasks)
+        pairs = zip(cohorts, paths, strict=True)
+        return [assessing.current_basis(self.stored, self.needs, *pair, digests) for pair in pairs], digests
+
+    async def downloaders(self) -> dict[str, int]:
+        """Return, for each local path that an unfinished task is to download, that task."""
+        if self._downloaders is None:
+            rows = await self.database.call(task_table.unfinished_params, self.plan.name)
+            self._downloaders = await asyncio.to_thread(
+                transfers.downloaders, self.plan.stage, self.plan.directory, rows
+            )
+        return self._downloaders
 
     async def release_after_canaries(self) -> None:
         """Put the tasks that wait behind the canaries in the backlog, if their time has come."""
@@ -83,7 +123,7 @@ class StageProgress:
             self.canaries.numbers.clear()
             await self.database.call(task_table.set_canaries, self.plan.name, [])
             self._add_to_backlog(waiting)
-        elif self.canaries.would_wait_for_ever(self._unfollowed):
+        elif self.canaries.would_wait_for_ever(self._never_ending):
             self._behind_canaries = {}
             self.unfinished.difference_update(waiting)
 
@@ -96,17 +136,29 @@ class StageProgress:
         """Give the window's cluster its share of the backlog."""
         taken = self.backlog.take(window)
         self.cluster_of.update(dict.fromkeys(taken, window.name))
+        window.reserved = len(taken)
         return taken
 
     def put_back(self, number: int, preferences: placement.Preferences) -> None:
-        """Return a task from its cluster to the backlog."""
+        """Return a task from its cluster to the backlog. One from an earlier run may have to wait for its needs."""
         del self.cluster_of[number]
-        self.backlog.put(preferences, [number])
-        self.notify()
+        if self.needs.cohort_of(number).is_ready:
+            self.backlog.put(preferences, [number])
+            self.has_ready_tasks.set()
+            self.notify()
+        else:
+            self.hold({number: preferences.history})
 
     def stop_waiting_for(self, number: int) -> None:
         self.unfinished.discard(number)
         self.cluster_of.pop(number, None)
+        self._held.pop(number, None)
+
+    def abandon(self, number: int) -> None:
+        """Leave a task whose ending this run will not see."""
+        self.stop_waiting_for(number)
+        self._never_ending.add(number)
+        self.notify()
 
     async def job_ended(self, attempt: Attempt, info: JobInfo) -> Task:
         """Record the end of a job, and retry or finish its task. One with downloads is left `FETCHING`."""
@@ -114,7 +166,8 @@ class StageProgress:
             retry = retries.RetryDecision(None, info.reason)
             state = TaskState.FETCHING if self.plan.stage.download else TaskState.SUCCEEDED
         else:
-            retry = retries.decide_retry(attempt, info, self.plan.clusters.values(), self.plan.properties)
+            codes = self.plan.stage.retry_on_exit_codes
+            retry = retries.decide_retry(attempt, info, self.plan.clusters.values(), self.plan.properties, codes)
             state = TaskState.PENDING if retry.history else TaskState.FAILED
         task = await self.database.call(attempt_table.note_ending, attempt, info, state, retry.reason, retry.history)
         if not attempt.planned:
@@ -123,7 +176,7 @@ class StageProgress:
             self.emit(task_event("retrying", task, f"{_ending(task)} on {attempt.cluster}; trying again"))
             self.put_back(task.number, placement.Preferences(retry.history))
         elif state is not TaskState.FETCHING:
-            self._count_finished(task)
+            self._report_finished(task)
         return task
 
     async def job_cannot_be_followed(self, attempt: Attempt, error: CeruleanError) -> None:
@@ -133,32 +186,48 @@ class StageProgress:
         self.emit(task_event("warning", task, problem))
         if not self.unknown_ending:
             self.unknown_ending = f"how #{task.number} of {self.plan.name} ends is not known, as {problem}"
-        self.stop_waiting_for(task.number)
-        self._unfollowed.add(task.number)
-        self.notify()
+        self.abandon(task.number)
 
-    async def task_refused(self, cluster: str, number: int, preferences: placement.Preferences, problem: str) -> None:
-        """Offer the task again, or fail it if every cluster has refused it."""
+    async def task_refused(
+        self, cluster: str, number: int, preferences: placement.Preferences, problem: str, outcome: str = REFUSED
+    ) -> None:
+        """Offer the task again, or fail it with that outcome if every cluster has refused it."""
         if next_offer := self.backlog.after_refusal(preferences, cluster):
             self.put_back(number, next_offer)
             return
-        if preferences.history.too_little_time or preferences.history.too_little_memory:
+        if outcome == REFUSED and (preferences.history.too_little_time or preferences.history.too_little_memory):
             problem += "; a retry asked for more, which the cluster's max_time and max_mem can limit"
-        await self.finish_task(number, TaskState.FAILED, REFUSED, f"{cluster}: {problem}")
+        await self.finish_without_job(number, TaskState.FAILED, outcome, f"{cluster}: {problem}")
 
-    async def finish_task(
-        self, number: int, state: TaskState, outcome: str | None = None, reason: str | None = None
+    async def finish_task(self, number: int, state: TaskState, outcome: str, reason: str | None = None) -> None:
+        """Give a task whose job has ended its final state."""
+        self._report_finished(await self.database.call(task_table.set_state, number, state, outcome, reason))
+
+    async def finish_without_job(
+        self, number: int, state: TaskState, outcome: str | None, reason: str, basis: str | None = None
     ) -> None:
-        """Give a task that has no open attempt its final state."""
-        self._count_finished(await self.database.call(task_table.set_state, number, state, outcome, reason))
+        task = await self.database.call(task_table.finish_without_job, number, state, outcome, reason, basis)
+        self._report_finished(task)
 
-    def _count_finished(self, task: Task) -> None:
-        self.stop_waiting_for(task.number)
-        self._counts[task.state] += 1
+    def _report_finished(self, task: Task) -> None:
+        if task.state is TaskState.STALE:
+            self.emit(task_event("stale", task, f"ended on {task.cluster}, but is stale: {task.reason}"))
+            del self.cluster_of[task.number]
+            self.hold({task.number: RetryHistory()})
+            return
         place = f" on {task.cluster}" if task.cluster else ""
         detail = f": {_ending(task)}" if task.state is not TaskState.SUCCEEDED else ""
         self.emit(task_event(task.state.lower(), task, f"{task.state.lower()}{place}{detail}"))
-        if task.state is not TaskState.FAILED:
+        self.count_finished(task)
+
+    def count_finished(self, task: Task) -> None:
+        """Take in that a task is done or has failed, and pass that on to the tasks that need it."""
+        self.stop_waiting_for(task.number)
+        self._counts[task.state] += 1
+        if task.state is TaskState.FAILED:
+            self.needs.finish(task.number, failure=describe_failure(self.plan.name, task.number))
+        else:
+            self.needs.finish(task.number, attempts=task.attempts)
             self.canaries.numbers.discard(task.number)
         self._stop_if_canary_failed(task)
         self._stop_at_failure_threshold()

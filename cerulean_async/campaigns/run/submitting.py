@@ -6,18 +6,13 @@ from pathlib import PurePosixPath
 
 import attrs
 
-from cerulean_async.campaigns.plan.job_description import (
-    describe,
-    excluded_nodes,
-    log_folder,
-    memory_by_node,
-    resources_for,
-)
 from cerulean_async.campaigns.policy import Attempt, Preferences, Window
-from cerulean_async.campaigns.reports import Event, Task, task_event
+from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, task_event
 from cerulean_async.campaigns.run.files import StageFiles
+from cerulean_async.campaigns.run.job_batch import JobBatch
 from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
+from cerulean_async.campaigns.run.uploading import Uploader
 from cerulean_async.campaigns.state import attempt_table, task_table
 from cerulean_async.concurrency import clock
 from cerulean_async.errors import (
@@ -41,6 +36,7 @@ class TaskSubmitter:
     _session: ClusterSession
     _window: Window
     _files: StageFiles
+    _uploader: Uploader
     _follow: Callable[[Attempt], None]
     python: PurePosixPath | None = attrs.field(init=False, default=None)
     """The interpreter on this cluster that has the stage's `requirements`. It is set before the first `submit`."""
@@ -54,48 +50,61 @@ class TaskSubmitter:
         name = self._session.name
         try:
             tasks = await progress.database.call(task_table.get_many, list(taken))
-            sizes = await self._files.input_sizes(tasks)
-            groups, refused = await asyncio.to_thread(self._describe, tasks, sizes, taken)
-            for resources, jobs in groups.items():
+            bases = await self._provide_files(tasks, taken)
+            jobs = await self._describe([task for task in tasks if task.number in bases], taken, bases)
+            for resources, group in jobs.groups.items():
                 if problem := self.refusals.get(resources):
-                    refused.update((job.task.number, problem) for job in jobs)
+                    jobs.refused.update((job.task.number, (problem, REFUSED)) for job in group)
                 elif not self._window.queue_is_full and not progress.stop_reason:
-                    preferences = {job.task.number: taken.pop(job.task.number) for job in jobs}
+                    preferences = {job.task.number: taken.pop(job.task.number) for job in group}
                     submission = await progress.database.call(
-                        attempt_table.begin_submission, progress.database.label, name, jobs
+                        attempt_table.begin_submission, progress.database.label, name, group
                     )
+                    self._window.reserved = len(taken)
                     await self.settle(submission, preferences)
             await asyncio.gather(
-                *(progress.task_refused(name, number, taken.pop(number), why) for number, why in refused.items())
+                *(progress.task_refused(name, n, taken.pop(n), *why) for n, why in jobs.refused.items())
             )
         finally:
+            self._window.reserved = 0
             for number in taken:
                 progress.put_back(number, taken[number])
 
-    def _describe(
-        self, tasks: list[Task], sizes: list[list[int]], preferences: dict[int, Preferences]
-    ) -> tuple[dict[ResourceSpec, list[attempt_table.TaskJob]], dict[int, str]]:
-        """Return the tasks' jobs by their resources, and the problem of each task whose job is not valid."""
-        plan = self._progress.plan
+    async def _provide_files(self, tasks: list[Task], taken: dict[int, Preferences]) -> dict[int, str | None]:
+        """Send the tasks' uploads, and return their bases. A task that lacks a local file fails, and leaves `taken`.
+
+        The inputs are read before the upload, so a task that gets a still newer file is found stale, never the reverse.
+        """
+        progress = self._progress
+        bases, digests = await progress.current_bases(tasks)
+        problems = await self._uploader.send_for(tasks, digests)
+        for task in tasks:
+            for name, path in progress.stored.inputs.paths(task.params):
+                if not digests[name, path]:
+                    problems[task.number] = f"its input {path} is missing or cannot be read"
+        for number in problems:
+            del taken[number]
+        await asyncio.gather(
+            *(progress.finish_without_job(number, TaskState.FAILED, REFUSED, why) for number, why in problems.items())
+        )
+        return {task.number: basis for task, basis in zip(tasks, bases, strict=True) if task.number not in problems}
+
+    async def _describe(
+        self, tasks: list[Task], taken: dict[int, Preferences], bases: dict[int, str | None]
+    ) -> JobBatch:
         session = self._session
-        groups: dict[ResourceSpec, list[attempt_table.TaskJob]] = {}
-        invalid = {}
-        for task, own_sizes in zip(tasks, sizes, strict=True):
-            history = preferences[task.number].history
-            resources = resources_for(plan.stage, own_sizes)
-            job = describe(plan, session.cluster, task.params, resources, history, self.python)
-            folder = log_folder(plan, session.cluster, task.params, session.state_directory, session.database.label)
-            job.stdout_file = f"{folder}/{task.number}.{task.attempts + 1}.stdout"
-            job.stderr_file = f"{folder}/{task.number}.{task.attempts + 1}.stderr"
-            if session.scheduler.supports("exclude_nodes"):
-                failed = [node for cluster, node in history.failed_nodes if cluster == session.name]
-                job.exclude_nodes = excluded_nodes(session.cluster, failed)
-            memory = memory_by_node(plan, session.cluster, resources, history)
-            try:
-                groups.setdefault(snapshot(job).resources, []).append(attempt_table.TaskJob(task, history, job, memory))
-            except InvalidInputError as error:
-                invalid[task.number] = str(error)
-        return groups, invalid
+        histories = [taken[task.number].history for task in tasks]
+        asks_for_more = any(history.too_little_time or history.too_little_memory for history in histories)
+        queues = await session.queues() if asks_for_more else []
+        sizes = await self._files.input_sizes(tasks)
+        batch = JobBatch(self._progress.plan, session.name, session.state_directory, session.database.label, queues)
+
+        def add_all() -> None:
+            for task, history, own_sizes in zip(tasks, histories, sizes, strict=True):
+                batch.add(task, history, own_sizes, bases[task.number], self.python)
+
+        await asyncio.to_thread(add_all)
+        return batch
 
     async def settle(self, submission: attempt_table.TaskSubmission, preferences: dict[int, Preferences]) -> None:
         """Send a submission that is in the database, whether it is new or was cut short by a crash."""

@@ -15,7 +15,7 @@ import attrs
 from cerulean_async.campaigns.policy import Attempt, RetryHistory
 from cerulean_async.campaigns.reports import Task, TaskState
 from cerulean_async.campaigns.state import task_table
-from cerulean_async.jobs import JobDescription, JobInfo
+from cerulean_async.jobs import JobDescription, JobInfo, JobUsage
 
 
 class TaskJob(NamedTuple):
@@ -26,6 +26,8 @@ class TaskJob(NamedTuple):
     description: JobDescription
     memory: int | None
     """The megabytes for each node, also where the job asks for them by CPU."""
+    cpus: int | None
+    basis: str | None
 
 
 @attrs.frozen
@@ -46,28 +48,20 @@ def begin_submission(db: Connection, label: str, cluster: str, jobs: Sequence[Ta
     (last_id,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'attempts'").fetchone()
     key = f"{key_prefix(label)}{last_id + 1}"
     submission = TaskSubmission(key, [], [each.description for each in jobs])
-    for attempt_id, (task, history, job, memory) in enumerate(jobs, last_id + 1):
+    for attempt_id, (task, history, job, memory, cpus, basis) in enumerate(jobs, last_id + 1):
         assert isinstance(job.time_reserved, int | None)
         submission.attempts.append(Attempt(attempt_id, task.number, cluster, key, history, job.time_reserved, memory))
+        asked = job.time_reserved, memory, cpus
         db.execute(
-            "INSERT INTO attempts (id, task, attempt, cluster, key, time_reserved, memory, stdout_file, stderr_file) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            [
-                attempt_id,
-                task.number,
-                task.attempts + 1,
-                cluster,
-                key,
-                job.time_reserved,
-                memory,
-                job.stdout_file,
-                job.stderr_file,
-            ],
+            "INSERT INTO attempts (id, task, attempt, cluster, key, time_reserved, memory, cpus, stdout_file, "
+            "stderr_file) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [attempt_id, task.number, task.attempts + 1, cluster, key, *asked, job.stdout_file, job.stderr_file],
         )
         db.execute(
-            "UPDATE tasks SET state = 'QUEUED', cluster = ?, outcome = NULL, reason = NULL, attempts = attempts + 1 "
-            "WHERE number = ?",
-            [cluster, task.number],
+            "UPDATE tasks SET state = 'QUEUED', cluster = ?, outcome = NULL, reason = NULL, attempts = attempts + 1, "
+            f"needs = CASE WHEN {task_table.IS_STALE} THEN NULL ELSE needs END, "
+            f"basis = ?, stale = NULL, waiting = NULL, begun_in = {task_table.THIS_RUN} WHERE number = ?",
+            [cluster, basis, task.number],
         )
     # A count of 0 is kept, as it overrides the cluster's default.
     fields = [
@@ -97,7 +91,8 @@ def delete(db: Connection, attempt: Attempt) -> Task:
     """Forget an attempt that never ran and never will. Its task waits for a cluster again."""
     db.execute("DELETE FROM attempts WHERE id = ?", [attempt.id])
     db.execute(
-        "UPDATE tasks SET state = 'PENDING', cluster = NULL, attempts = attempts - 1 WHERE number = ?", [attempt.task]
+        "UPDATE tasks SET state = 'PENDING', cluster = NULL, waiting = NULL, attempts = attempts - 1 WHERE number = ?",
+        [attempt.task],
     )
     return task_table.get(db, attempt.task)
 
@@ -108,10 +103,16 @@ def note_intent(db: Connection, attempts: Iterable[Attempt]) -> None:
     db.executemany("UPDATE attempts SET moving_to = ?, cancelling = ? WHERE id = ?", rows)
 
 
+def note_waiting(db: Connection, attempts: Iterable[Attempt]) -> None:
+    """Note the scheduler's reason why each of these jobs has not started."""
+    rows = [(attempt.waiting, attempt.task) for attempt in attempts]
+    db.executemany("UPDATE tasks SET waiting = ? WHERE number = ? AND state = 'QUEUED'", rows)
+
+
 def note_starts(db: Connection, started: dict[Attempt, JobInfo]) -> list[Task]:
     for attempt, info in started.items():
         db.execute("UPDATE attempts SET started_at = ? WHERE id = ?", [_timestamp(info.started_at), attempt.id])
-        db.execute("UPDATE tasks SET state = 'RUNNING' WHERE number = ?", [attempt.task])
+        db.execute("UPDATE tasks SET state = 'RUNNING', waiting = NULL WHERE number = ?", [attempt.task])
     return task_table.get_many(db, [attempt.task for attempt in started])
 
 
@@ -130,6 +131,11 @@ def note_ending(
         "submitted_at = coalesce(?, submitted_at), started_at = ?, ended_at = ? WHERE id = ?",
         [info.outcome, info.exit_code, info.reason, " ".join(info.nodes), *times, attempt.id],
     )
+    db.execute(
+        "UPDATE attempts SET time_granted = ?, memory_granted = ?, cpu_time = ?, wall_time = ?, peak_memory = ?, "
+        "cpu_efficiency = ? WHERE id = ?",
+        [info.time_reserved, info.memory, *attrs.astuple(info.usage or JobUsage()), attempt.id],
+    )
     if retry_with:
         task_table.prepare_retry(db, attempt.task, retry_with)
     return task_table.set_state(db, attempt.task, state, info.outcome, reason)
@@ -143,7 +149,8 @@ def open_attempts(db: Connection, stage: str | None = None) -> list[Attempt]:
     """Return the open attempts of one stage, or of all."""
     rows = db.execute(
         "SELECT id, task, attempts.cluster, key, needs, time_reserved, memory, job_id, moving_to, cancelling, "
-        "state = 'RUNNING', position IS NOT NULL FROM attempts INDEXED BY open_attempts JOIN tasks ON number = task "
+        "state = 'RUNNING', position IS NOT NULL, waiting "
+        "FROM attempts INDEXED BY open_attempts JOIN tasks ON number = task "
         "WHERE attempts.outcome IS NULL AND stage = coalesce(?, stage) ORDER BY id",
         [stage],
     )

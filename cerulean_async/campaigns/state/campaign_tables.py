@@ -1,28 +1,32 @@
-"""The tables that describe the campaign as a whole: `campaign`, `stages`, `clusters` and `uploads`."""
+"""The tables that describe the campaign as a whole: `campaign`, `clusters`, `uploads` and `digests`."""
 
 import json
+import os
+from pathlib import Path
 from sqlite3 import Connection
 
-from cerulean_async.campaigns.model import CONNECTION_KEYS, Cluster, NamedCluster, Stage, destination_of
+from cerulean_async.campaigns.model import CONNECTION_KEYS, Cluster, NamedCluster, destination_of
+from cerulean_async.campaigns.plan.digests import KnownDigests
 
 
-def begin_run(db: Connection, stages: list[Stage], clusters: dict[str, Cluster]) -> None:
-    """Note the run's stages and clusters, and clear what the last run said of its problems."""
-    db.execute("UPDATE campaign SET stopped = NULL")
+def begin_run(db: Connection, clusters: dict[str, Cluster], directory: Path, state_file: Path) -> None:
+    """Count the run, note its clusters and its local folder, and clear what the last run said of its problems."""
+    # The folder is relative to the database, so that the two can be moved together.
+    relative = os.path.relpath(directory.resolve(), state_file.resolve().parent)
+    db.execute("UPDATE campaign SET stopped = NULL, run = run + 1, directory = ?", [os.fsencode(relative)])
     db.execute("UPDATE clusters SET problem = NULL")
-    db.execute("DELETE FROM stages")
-    rows = [(stage.name, position, bool(stage.download)) for position, stage in enumerate(stages)]
-    db.executemany("INSERT INTO stages VALUES (?, ?, ?)", rows)
     for name, cluster in clusters.items():
         db.execute("INSERT OR IGNORE INTO clusters (name, settings) VALUES (?, ?)", [name, _settings(cluster)])
 
 
+def directory(db: Connection, state_file: Path) -> Path:
+    """Return the folder at which the last run's local paths started."""
+    relative = os.fsdecode(db.execute("SELECT directory FROM campaign").fetchone()[0])
+    return (state_file.resolve().parent / relative).resolve()
+
+
 def set_stopped(db: Connection, reason: str) -> None:
     db.execute("UPDATE campaign SET stopped = ?", [reason])
-
-
-def stage_names(db: Connection) -> list[str]:
-    return [name for (name,) in db.execute("SELECT name FROM stages ORDER BY position")]
 
 
 def load_clusters(db: Connection) -> dict[str, Cluster]:
@@ -54,13 +58,23 @@ def set_problem(db: Connection, cluster: str, problem: str | None) -> None:
     db.execute("UPDATE clusters SET problem = ? WHERE name = ?", [problem, cluster])
 
 
-def is_uploaded(db: Connection, cluster: str, target: str, signature: str) -> bool:
-    query = "SELECT 1 FROM uploads WHERE cluster = ? AND target = ? AND signature = ?"
-    return db.execute(query, [cluster, target, signature]).fetchone() is not None
+def last_upload(db: Connection, cluster: str, target: str) -> tuple[str | None, str | None]:
+    """Return the signature of what was last sent to that place, and the digest of its content if it was an input."""
+    row = db.execute("SELECT signature, content FROM uploads WHERE cluster = ? AND target = ?", [cluster, target])
+    signature, content = row.fetchone() or (None, None)
+    return signature, content
 
 
-def set_uploaded(db: Connection, cluster: str, target: str, signature: str) -> None:
-    db.execute("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?)", [cluster, target, signature])
+def set_uploaded(db: Connection, cluster: str, target: str, signature: str, content: str | None) -> None:
+    db.execute("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?, ?)", [cluster, target, signature, content])
+
+
+def load_digests(db: Connection) -> KnownDigests:
+    return {path: (signature, digest) for path, signature, digest in db.execute("SELECT * FROM digests")}
+
+
+def store_digests(db: Connection, digests: KnownDigests) -> None:
+    db.executemany("INSERT OR REPLACE INTO digests VALUES (?, ?, ?)", [(path, *rest) for path, rest in digests.items()])
 
 
 def _settings(cluster: Cluster) -> str:

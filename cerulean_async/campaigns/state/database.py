@@ -31,8 +31,28 @@ def read(path: Path, query: Callable[Concatenate[sqlite3.Connection, P], T], /, 
             with contextlib.closing(_connect(path)) as db:
                 db.execute("BEGIN")
                 if schema.has_tables(db, path):
-                    return query(db, *args, **kwargs)
+                    if schema.version_of(db) == schema.VERSION:
+                        return query(db, *args, **kwargs)
+                    db.rollback()
+                    with private_copy(path) as copy:  # Only the owner may migrate the file itself.
+                        return query(copy, *args, **kwargs)
     raise CampaignStateError(f"the campaign has not been run yet: there is nothing in {path}")
+
+
+@contextlib.contextmanager
+def private_copy(path: Path) -> Iterator[sqlite3.Connection]:
+    """Yield a copy in today's format, or an empty database if there is none. Changes to it are lost. This blocks."""
+    with _as_state_errors(path), contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+        copy.row_factory = sqlite3.Row
+        if path.exists():
+            with contextlib.closing(_connect(path)) as db:
+                db.execute("BEGIN")
+                if schema.has_tables(db, path):
+                    db.backup(copy)
+        if not schema.has_tables(copy, path):
+            schema.create_tables(copy)
+        schema.migrate(copy)
+        yield copy
 
 
 def is_disk_error(error: CampaignStateError) -> bool:
@@ -96,9 +116,7 @@ class Database:
             return [error] * len(calls)
 
     def _open_copy(self) -> None:
-        self._db = self._opened.enter_context(contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)))
-        self._db.row_factory = sqlite3.Row
-        read(self.path, lambda db: db.backup(self._db))
+        self._db = self._opened.enter_context(private_copy(self.path))
 
     def _open_file(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,6 +128,7 @@ class Database:
         self.is_new = not schema.has_tables(db, self.path)
         if self.is_new:
             schema.create_tables(db)
+        schema.migrate(db)
         if paths.cancel_request(self.path).exists():  # The cancel may have ended jobs without being able to note it.
             db.execute("UPDATE attempts SET cancelling = 1 WHERE outcome IS NULL")
             paths.cancel_request(self.path).unlink(missing_ok=True)

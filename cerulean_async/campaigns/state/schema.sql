@@ -1,8 +1,10 @@
--- Version 1. docs/campaigns.md describes it; keep the two in step.
+-- Version 2. docs/campaign-database.md describes it, and to_version_2.sql leads to it; keep the three in step.
 CREATE TABLE campaign (
     id TEXT NOT NULL,
     owner TEXT,
-    stopped TEXT
+    stopped TEXT,
+    run INTEGER NOT NULL DEFAULT 0,
+    directory BLOB NOT NULL DEFAULT '.'
 );
 CREATE TABLE clusters (
     name TEXT PRIMARY KEY,
@@ -13,7 +15,10 @@ CREATE TABLE clusters (
 CREATE TABLE stages (
     name TEXT PRIMARY KEY,
     position INTEGER NOT NULL,
-    downloads INTEGER NOT NULL
+    downloads INTEGER NOT NULL,
+    needs TEXT,
+    inputs TEXT NOT NULL DEFAULT '{}',
+    maybe_stale INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE tasks (
     number INTEGER PRIMARY KEY,
@@ -27,7 +32,14 @@ CREATE TABLE tasks (
     reason TEXT,
     attempts INTEGER NOT NULL DEFAULT 0,
     needs TEXT,
-    canary INTEGER NOT NULL DEFAULT 0
+    canary INTEGER NOT NULL DEFAULT 0,
+    basis TEXT,
+    stale TEXT,
+    blocked TEXT,
+    waiting TEXT,
+    never_skip INTEGER NOT NULL DEFAULT 0,
+    begun_in INTEGER,
+    done_in INTEGER
 );
 CREATE INDEX tasks_by_state ON tasks (stage, state, cluster, position);
 CREATE TABLE attempts (
@@ -50,6 +62,13 @@ CREATE TABLE attempts (
     ended_at TEXT,
     stdout_file TEXT,
     stderr_file TEXT,
+    cpus INTEGER,
+    time_granted INTEGER,
+    memory_granted INTEGER,
+    cpu_time REAL,
+    wall_time REAL,
+    peak_memory INTEGER,
+    cpu_efficiency REAL,
     UNIQUE (task, attempt)
 );
 CREATE INDEX open_attempts ON attempts (task) WHERE outcome IS NULL;
@@ -61,5 +80,11 @@ CREATE TABLE uploads (
     cluster TEXT NOT NULL,
     target TEXT NOT NULL,
     signature TEXT NOT NULL,
+    content TEXT,
     PRIMARY KEY (cluster, target)
+);
+CREATE TABLE digests (
+    path BLOB PRIMARY KEY,
+    signature TEXT NOT NULL,
+    digest TEXT NOT NULL
 );

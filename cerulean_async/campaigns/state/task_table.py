@@ -1,7 +1,7 @@
 """The `tasks` table. A task that has left the campaign has no position, but keeps its row in case it comes back."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from sqlite3 import Connection, Row
 
@@ -9,16 +9,26 @@ import attrs
 
 from cerulean_async.campaigns.plan.tasks import PlannedTasks
 from cerulean_async.campaigns.policy import RetryHistory
+from cerulean_async.campaigns.policy.staleness import RERUN, RERUN_REASON
 from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, REFUSED, Task, TaskState
-from cerulean_async.campaigns.state import campaign_tables
-from cerulean_async.campaigns.values import decode
+from cerulean_async.campaigns.state import stage_table
+from cerulean_async.campaigns.values import decode, group_key
+from cerulean_async.jobs import JobUsage
 
 _NO_HISTORY = RetryHistory()
 # These tasks never ran to an end of their own. The next run starts them again, which costs them no retry.
 _CANCELLED_OR_REFUSED = f"(state = 'CANCELLED' OR state = 'FAILED' AND outcome = '{REFUSED}')"
-_SELECT_TASKS = """
-    SELECT number, stage, params, state, tasks.cluster, job_id, tasks.outcome, exit_code, tasks.reason, attempts,
-        submitted_at, started_at, ended_at, stdout_file, stderr_file
+_FINISHED = "state IN ('SUCCEEDED', 'SKIPPED', 'FAILED')"
+IS_STALE = f"(stale IS NOT NULL AND {_FINISHED})"
+# A stale or blocked task keeps its own state, to which it returns if the cause is undone.
+SHOWN_STATE = f"CASE WHEN blocked IS NOT NULL THEN 'BLOCKED' WHEN {IS_STALE} THEN 'STALE' ELSE state END"
+SHOWN_REASON = f"coalesce(blocked, CASE WHEN {IS_STALE} THEN stale END, waiting, tasks.reason)"
+THIS_RUN = "(SELECT run FROM campaign)"
+USAGE_COLUMNS = ("cpu_time", "wall_time", "peak_memory", "cpu_efficiency")
+_SELECT_TASKS = f"""
+    SELECT number, stage, params, {SHOWN_STATE} AS state, tasks.cluster, job_id, tasks.outcome, exit_code,
+        {SHOWN_REASON} AS reason, attempts, submitted_at, started_at, ended_at, stdout_file, stderr_file,
+        {", ".join(USAGE_COLUMNS)}
     FROM tasks LEFT JOIN attempts ON task = number AND attempt = attempts
 """
 
@@ -29,7 +39,8 @@ def to_task(row: Row) -> Task:
     fields["state"] = TaskState(row["state"])
     for name in ("submitted_at", "started_at", "ended_at"):
         fields[name] = datetime.fromisoformat(row[name]) if row[name] else None
-    return Task(**fields)
+    usage = {name: value for name in USAGE_COLUMNS if (value := fields.pop(name)) is not None}
+    return Task(**fields, usage=JobUsage(**usage) if usage else None)
 
 
 def to_history(text: str | None) -> RetryHistory:
@@ -51,32 +62,42 @@ def get_many(db: Connection, numbers: Iterable[int]) -> list[Task]:
 def all_rows(db: Connection) -> list[Row]:
     """Return every task of the campaign, in order."""
     query = f"{_SELECT_TASKS} WHERE stage = ? AND position IS NOT NULL ORDER BY position"
-    return [row for stage in campaign_tables.stage_names(db) for row in db.execute(query, [stage])]
+    return [row for stage in stage_table.names(db) for row in db.execute(query, [stage])]
+
+
+def params_of(db: Connection, stage: str) -> Iterator[str]:
+    """Yield the parameters of each of the stage's tasks, as JSON."""
+    query = "SELECT params FROM tasks WHERE stage = ? AND position IS NOT NULL ORDER BY position"
+    return (text for (text,) in db.execute(query, [stage]))
+
+
+def unfinished_params(db: Connection, stage: str) -> list[tuple[int, str]]:
+    """Return the number and the parameters of each task that is not done."""
+    condition = f"stage = ? AND position IS NOT NULL AND {SHOWN_STATE} NOT IN ('SUCCEEDED', 'SKIPPED')"
+    return list(map(tuple, db.execute(f"SELECT number, params FROM tasks WHERE {condition}", [stage])))
 
 
 def pending(db: Connection, stage: str) -> dict[int, RetryHistory]:
-    """Return the tasks that wait for a cluster, in order."""
+    """Return the tasks that are to be submitted, in order. A stale one starts afresh."""
     rows = db.execute(
-        "SELECT number, needs FROM tasks WHERE stage = ? AND state = 'PENDING' AND position IS NOT NULL "
+        f"SELECT number, CASE WHEN state = 'PENDING' THEN needs END FROM tasks "
+        f"WHERE stage = ? AND {SHOWN_STATE} IN ('PENDING', 'STALE') AND position IS NOT NULL "
         "AND NOT EXISTS (SELECT 1 FROM attempts WHERE task = number AND attempts.outcome IS NULL) ORDER BY position",
         [stage],
     )
     return {number: to_history(text) for number, text in rows}
 
 
+def skippable(db: Connection, numbers: Iterable[int]) -> list[Task]:
+    """Return those of these tasks that have never been stale. What the others have left behind is no result."""
+    rows = (db.execute(f"{_SELECT_TASKS} WHERE number = ? AND NOT never_skip", [n]).fetchone() for n in numbers)
+    return [to_task(row) for row in rows if row]
+
+
 def fetching(db: Connection, stage: str) -> list[Task]:
     """Return the tasks whose downloads are still to be made."""
     query = f"{_SELECT_TASKS} WHERE stage = ? AND state = 'FETCHING' AND position IS NOT NULL"
     return list(map(to_task, db.execute(query, [stage])))
-
-
-def states_at_next_run(db: Connection, stage: str) -> dict[bytes, TaskState]:
-    """Return each task's state as the next run will find it, by the task's identity."""
-    rows = db.execute(
-        f"SELECT identity, CASE WHEN {_CANCELLED_OR_REFUSED} THEN 'PENDING' ELSE state END FROM tasks WHERE stage = ?",
-        [stage],
-    )
-    return {identity: TaskState(state) for identity, state in rows}
 
 
 def has_downloads(db: Connection, number: int) -> bool:
@@ -114,13 +135,52 @@ def reset_failed(db: Connection, stages: Iterable[str]) -> None:
     )
 
 
+def request_rerun(db: Connection, stage: str, params: Mapping[str, str]) -> int:
+    """Make the tasks stale whose parameters have these texts, and return how many there are."""
+    rows = db.execute("SELECT number, params FROM tasks WHERE stage = ? AND position IS NOT NULL", [stage])
+    names, wanted = tuple(params), tuple(params.values())
+    chosen = [number for number, text in rows if not names or group_key(decode(text), names) == wanted]
+    query = "UPDATE tasks SET basis = ?, stale = ?, never_skip = 1 WHERE number = ?"
+    db.executemany(query, ((RERUN, RERUN_REASON, number) for number in chosen))
+    return len(chosen)
+
+
 def set_state(
     db: Connection, number: int, state: TaskState, outcome: str | None = None, reason: str | None = None
 ) -> Task:
     db.execute(
-        "UPDATE tasks SET state = ?, outcome = ?, reason = ? WHERE number = ?", [state, outcome, reason or None, number]
+        "UPDATE tasks SET state = ?, outcome = ?, reason = ?, waiting = NULL WHERE number = ?",
+        [state, outcome, reason or None, number],
     )
+    if state in (TaskState.SUCCEEDED, TaskState.SKIPPED):
+        db.execute(f"UPDATE tasks SET done_in = {THIS_RUN} WHERE number = ?", [number])
     return get(db, number)
+
+
+def finish_without_job(
+    db: Connection, number: int, state: TaskState, outcome: str | None, reason: str, basis: str | None
+) -> Task:
+    """Finish a task that was skipped, or that could not be submitted."""
+    db.execute(f"UPDATE tasks SET basis = ?, stale = NULL, begun_in = {THIS_RUN} WHERE number = ?", [basis, number])
+    return set_state(db, number, state, outcome, reason)
+
+
+def stored_bases(db: Connection, numbers: Iterable[int]) -> list[str | None]:
+    return [db.execute("SELECT basis FROM tasks WHERE number = ?", [number]).fetchone()[0] for number in numbers]
+
+
+def set_stale(db: Connection, reasons: Mapping[int, str | None]) -> None:
+    db.executemany("UPDATE tasks SET stale = ? WHERE number = ?", [(why, number) for number, why in reasons.items()])
+
+
+def set_blocked(db: Connection, reasons: Mapping[int, str]) -> None:
+    rows = [(why, number) for number, why in reasons.items()]
+    db.executemany("UPDATE tasks SET blocked = ?, waiting = NULL WHERE number = ?", rows)
+
+
+def clear_waiting(db: Connection, numbers: Iterable[int]) -> None:
+    rows = ((number,) for number in numbers)
+    db.executemany("UPDATE tasks SET waiting = NULL WHERE number = ? AND waiting IS NOT NULL", rows)
 
 
 def prepare_retry(db: Connection, number: int, history: RetryHistory) -> None:
@@ -130,8 +190,9 @@ def prepare_retry(db: Connection, number: int, history: RetryHistory) -> None:
 
 
 def open_canaries(db: Connection, stage: str) -> list[Task]:
-    """Return the canaries that have neither succeeded nor been skipped."""
-    condition = "stage = ? AND canary AND position IS NOT NULL AND state NOT IN ('SUCCEEDED', 'SKIPPED')"
+    """Return the canaries that are neither done nor blocked."""
+    is_open = f"{SHOWN_STATE} NOT IN ('SUCCEEDED', 'SKIPPED', 'BLOCKED')"
+    condition = f"stage = ? AND canary AND position IS NOT NULL AND {is_open}"
     return list(map(to_task, db.execute(f"{_SELECT_TASKS} WHERE {condition} ORDER BY number", [stage])))
 
 

@@ -1,6 +1,7 @@
 """The subcommands and their options. Each imports its work when it is called, so that `--help` is quick."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -8,6 +9,12 @@ from cerulean_async.cli.options import connection_options, json_option, together
 
 _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 _common_options = together(_file, json_option, connection_options)
+_run_options = together(
+    click.option("--dry-run", is_flag=True, help="Check the file, and show what would run and why."),
+    click.option("--rerun", metavar="STAGE", multiple=True, help="Run this stage's tasks again. Repeatable."),
+    click.option("--param", "params", metavar="NAME=VALUE", multiple=True, help="Narrow --rerun. Repeatable."),
+    _common_options,
+)
 
 
 @click.group()
@@ -20,40 +27,47 @@ def campaign() -> None:
 
 
 @campaign.command("run")
-@click.option("--dry-run", is_flag=True, help="Check the file and show what would run.")
-@_common_options
-def run_or_resume(file: Path, as_json: bool, dry_run: bool) -> None:
+@_run_options
+def run_or_resume(**options: Any) -> None:
     """Run or resume a campaign.
 
-    It does what is neither done nor under way. Ctrl-C detaches, and leaves the jobs running.
+    It does what is neither done nor under way, and what has become stale. Ctrl-C detaches, and leaves the jobs running.
     """
-    from cerulean_async.cli.campaign import run
-
-    if dry_run:
-        run.dry_run(file, as_json)
-    else:
-        run.run(file, as_json, retry_failed=False)
+    _run(retry_failed=False, **options)
 
 
 @campaign.command()
-@_common_options
-def retry(file: Path, as_json: bool) -> None:
+@_run_options
+def retry(**options: Any) -> None:
     """Run the failed tasks again, and all that is left."""
+    _run(retry_failed=True, **options)
+
+
+def _run(
+    file: Path, as_json: bool, dry_run: bool, retry_failed: bool, rerun: tuple[str, ...], params: tuple[str, ...]
+) -> None:
     from cerulean_async.cli.campaign import run
 
-    run.run(file, as_json, retry_failed=True)
+    values = {name: value for name, equals, value in (pair.partition("=") for pair in params) if equals}
+    if len(values) < len(params):
+        raise click.UsageError("--param takes NAME=VALUE, and each name once.")
+    if values and not rerun:
+        raise click.UsageError("--param narrows --rerun, which is missing.")
+    choices = {"retry_failed": retry_failed, "rerun": rerun, "rerun_params": values}
+    (run.dry_run if dry_run else run.run)(file, as_json, choices)
 
 
 @campaign.command()
+@click.option("--tasks", "with_tasks", is_flag=True, help="Also list each task, with its usage and why it waits.")
 @_common_options
-def status(file: Path, as_json: bool) -> None:
-    """Show progress, and failures grouped by reason.
+def status(file: Path, as_json: bool, with_tasks: bool) -> None:
+    """Show progress, usage, and why tasks wait or have failed.
 
     It shows what a run last saw, and asks no cluster.
     """
     from cerulean_async.cli.campaign import state
 
-    state.status(file, as_json)
+    state.status(file, as_json, with_tasks)
 
 
 @campaign.command()
@@ -96,12 +110,25 @@ def cancel(file: Path, as_json: bool) -> None:
 @campaign.command()
 @click.option("--format", "form", type=click.Choice(["csv", "json"]), help="Default: csv, unless -o ends in .json.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@click.option("--totals", is_flag=True, help="Write the usage of each stage and cluster instead.")
 @_common_options
-def export(file: Path, as_json: bool, form: str | None, output: Path | None) -> None:
-    """Write each task's parameters, outcome and times."""
+def export(file: Path, as_json: bool, form: str | None, output: Path | None, totals: bool) -> None:
+    """Write each task's parameters, outcome, times and usage."""
     from cerulean_async.cli.campaign import state
 
     if as_json and form == "csv":
         raise click.UsageError("--json and --format csv contradict each other.")
     is_json_file = form is None and output is not None and output.suffix.lower() == ".json"
-    state.export(file, output, as_json or form == "json" or is_json_file)
+    state.export(file, output, as_json or form == "json" or is_json_file, totals)
+
+
+@campaign.command()
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True
+)
+@_common_options
+def report(file: Path, as_json: bool, output: Path) -> None:
+    """Write a web page on what was run and what it cost."""
+    from cerulean_async.cli.campaign import state
+
+    state.report(file, output, as_json)

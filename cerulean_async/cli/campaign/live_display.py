@@ -21,7 +21,7 @@ _LASTING_EVENTS = {
     "cluster_up": "dim",
     "building": "dim",
 }
-_RECENT_EVENTS = {"failed": "red", "retrying": "yellow", "moved": "dim"}
+_RECENT_EVENTS = {"failed": "red", "blocked": "red", "retrying": "yellow", "moved": "dim"}
 _RECENT_LINES = 3
 
 
@@ -49,7 +49,9 @@ class LiveDisplay:
         try:
             async for event in events:
                 refreshing = refreshing or asyncio.create_task(self._keep_refreshing(campaign))
-                if event.kind in _LASTING_EVENTS:
+                if event.kind == "stale" and not event.task:
+                    self.console.print(plain(str(event), "dim"))
+                elif event.kind in _LASTING_EVENTS:
                     self.console.print(plain(str(event), _LASTING_EVENTS[event.kind]))
                 elif event.kind in _RECENT_EVENTS:
                     self._recent = [*self._recent, event][-_RECENT_LINES:]

@@ -9,18 +9,21 @@ from typing import Any
 from cerulean_async.campaigns import Campaign, CampaignStateError, Cluster
 from cerulean_async.campaigns.command_interface import CampaignFile
 from cerulean_async.cli import errors, event_loop, options, output, prompt
-from cerulean_async.cli.campaign import live_display, state, views
+from cerulean_async.cli.campaign import live_display, previews, state, views
 
 
-def run(path: Path, as_json: bool, retry_failed: bool) -> None:
-    """Run the campaign, with live progress on a terminal and a line for each event in a pipe."""
+def run(path: Path, as_json: bool, choices: dict[str, Any]) -> None:
+    """Run the campaign, with live progress on a terminal and a line for each event in a pipe.
+
+    `choices` are the keywords of `Campaign.run` that say which finished tasks run again.
+    """
     file = CampaignFile(path)
     display = live_display.LiveDisplay()
     campaign = _load(file, {"prompt": display.ask} if prompt.is_possible() else {})
 
     async def show_events() -> None:
         with state.state_errors_as_wrong_use():
-            async with contextlib.aclosing(campaign.events(retry_failed=retry_failed)) as events:
+            async with contextlib.aclosing(campaign.events(**choices)) as events:
                 if display.console.is_interactive and not as_json:
                     await display.show(campaign, events)
                     return
@@ -41,13 +44,12 @@ def run(path: Path, as_json: bool, retry_failed: bool) -> None:
 
 
 @state.state_errors_as_wrong_use()
-def dry_run(path: Path, as_json: bool) -> None:
-    file = CampaignFile(path)
-    stages = file.dry_run(_load(file, {}))
+def dry_run(path: Path, as_json: bool, choices: dict[str, Any]) -> None:
+    stages = event_loop.execute(_load(CampaignFile(path), {}).preview(**choices))
     for stage in stages:
         for warning in stage.warnings:
             output.note(f"{stage.name}: {warning}")
-    views.print_preview(stages, as_json)
+    previews.print_preview(stages, as_json)
 
 
 def _load(file: CampaignFile, login_options: dict[str, Any]) -> Campaign:

@@ -1,4 +1,4 @@
-"""`cerulean campaign status`, `cancel` and `export`. They need only the database, whatever has become of the file."""
+"""`cerulean campaign status`, `cancel`, `export` and `report`. They work from the database, and not from the file."""
 
 import contextlib
 import io
@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cerulean_async.campaigns import CampaignBusyError, CampaignStateError
-from cerulean_async.campaigns.command_interface import CampaignFile, write_csv, write_json
+from cerulean_async.campaigns.command_interface import CampaignFile, task_json
 from cerulean_async.cli import errors, event_loop, prompt
-from cerulean_async.cli.campaign.views import print_status
+from cerulean_async.cli.campaign.usage_views import print_tasks
+from cerulean_async.cli.campaign.views import print_status, status_json
+from cerulean_async.cli.output import print_json
+from cerulean_async.text import printable
 
 
 @contextlib.contextmanager
@@ -27,8 +30,14 @@ def login_options() -> dict[str, Any]:
 
 
 @state_errors_as_wrong_use()
-def status(path: Path, as_json: bool) -> None:
-    print_status(CampaignFile(path).status(), as_json)
+def status(path: Path, as_json: bool, with_tasks: bool) -> None:
+    file = CampaignFile(path)
+    if with_tasks and as_json:
+        print_json(status_json(file.status()) | {"tasks": list(map(task_json, file.task_rows()))})
+        return
+    if with_tasks:
+        print_tasks(map(file.to_task, file.task_rows()))
+    print_status(file.status(), as_json)
 
 
 def cancel(path: Path, as_json: bool) -> None:
@@ -39,16 +48,19 @@ def cancel(path: Path, as_json: bool) -> None:
 
 
 @state_errors_as_wrong_use()
-def export(path: Path, output: Path | None, as_json: bool) -> None:
-    file = CampaignFile(path)
-    rows = file.task_rows()
-    write = write_json if as_json else write_csv
-    if output is None:
-        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        write(rows, sys.stdout)
-    elif output.resolve() in (path.resolve(), file.state_file):
-        raise errors.CommandError(f"-o {output} would overwrite the campaign", errors.WRONG_USE)
+def export(path: Path, output: Path | None, as_json: bool, totals: bool) -> None:
+    if output:
+        CampaignFile(path).save_table(output, as_json, totals)
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    CampaignFile(path).write_table(sys.stdout, as_json, totals)
+
+
+@state_errors_as_wrong_use()
+def report(path: Path, output: Path, as_json: bool) -> None:
+    CampaignFile(path).save_report(output)
+    if as_json:
+        print_json({"report": output})
     else:
-        with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-            write(rows, stream)
+        print(printable(output))

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from cerulean_async.errors import InvalidInputError
@@ -39,9 +39,13 @@ class _Pattern(NamedTuple):
 
 
 class Rules:
-    """The caller's patterns, and below them in rank those of any .gitignore files."""
+    """The caller's patterns, and below them in rank those of any .gitignore files.
 
-    def __init__(self, patterns: Iterable[str]) -> None:
+    `also_excludes` is for single places, of which there may be too many to try a pattern for each.
+    """
+
+    def __init__(self, patterns: Iterable[str], also_excludes: Callable[[Parts], bool] | None = None) -> None:
+        self._also_excludes = also_excludes
         self._own: list[_Pattern] = []
         self._by_folder: dict[Parts, list[_Pattern]] = {}
         for position, line in enumerate(patterns):
@@ -65,6 +69,8 @@ class Rules:
 
     def excludes(self, parts: Parts, *, is_folder: bool) -> bool:
         """Whether this place is excluded, given that the folders above it are not."""
+        if self._also_excludes and self._also_excludes(parts):
+            return True
         verdict = _verdict(self._own, parts, is_folder)
         depth = len(parts) if self._by_folder else 0
         while verdict is None and depth:

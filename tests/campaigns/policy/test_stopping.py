@@ -59,7 +59,7 @@ def test_random_canaries_come_from_the_whole_stage():
 @pytest.mark.parametrize("state", TaskState)
 def test_a_stage_with_a_success_or_a_job_under_way_gets_no_canaries(state):
     canaries = chosen_from([1], Counter([state]), canary_count=1)
-    assert bool(canaries.numbers) == (state in ("PENDING", "SKIPPED", "FAILED", "CANCELLED"))
+    assert bool(canaries.numbers) == (state in ("PENDING", "SKIPPED", "FAILED", "CANCELLED", "BLOCKED", "STALE"))
 
 
 def test_the_canaries_of_an_earlier_run_are_kept():
