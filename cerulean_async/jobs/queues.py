@@ -19,4 +19,3 @@ class QueueInfo:
     gpus: int | None = None
     waiting_jobs: int | None = None
     """Of all users, as far as you may see them."""
-    max_memory: int | None = None

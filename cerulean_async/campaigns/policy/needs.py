@@ -21,6 +21,7 @@ class Group:
 
     members: int = 0
     """The sum of the tasks' identities, which changes when one joins or leaves."""
+    done: int = 0
     attempts: int = 0
     """The sum of the attempts of the tasks that are done, which rises when one has run again."""
     unfinished: int = 0
@@ -73,8 +74,6 @@ class StageNeeds:
         self.groups: dict[By, dict[GroupKey, Group]] = {by: {} for by in grouped_by}
         self.stale: set[int] = set()
         """The tasks whose result, or whose job under way, is stale."""
-        self.stale_by_needs: set[int] = set()
-        """Those of them that need unfinished tasks, and so may yet turn out not to be stale."""
         self._needed = {stage: (by, upstream[stage].groups[by]) for stage, by in needs.items()}
         self._cohorts: dict[tuple[Group, ...], Cohort] = {}
         self._inbox: list[Cohort] = []
@@ -107,9 +106,10 @@ class StageNeeds:
         return self._cohort_of.get(number, self._no_needs)
 
     def fingerprints(self, cohort: Cohort) -> dict[str, list[int]]:
-        """Return, for each needed stage, which of its tasks the cohort needs and how often they have run."""
+        """Return, for each needed stage, which of its tasks the cohort needs, and which results they have."""
         return {
-            stage: [group.members, group.attempts] for stage, group in zip(self._needed, cohort.groups, strict=True)
+            stage: [group.members, group.done, group.attempts]
+            for stage, group in zip(self._needed, cohort.groups, strict=True)
         }
 
     def awaited_stage(self, cohort: Cohort) -> str | None:
@@ -121,6 +121,7 @@ class StageNeeds:
         for group in self._groups_of.pop(number, ()):
             is_first_failure = failure and not group.failure
             # The database's thread may be reading the group. It takes the rest as final once none is unfinished.
+            group.done += not failure
             group.attempts += attempts
             group.failure = group.failure or failure
             group.unfinished -= 1

@@ -1,7 +1,7 @@
 """Whether a task's result is stale. Its *basis* is what it was made from: the tasks that it needs, and its inputs.
 
-The database holds a basis as JSON, in `tasks.basis`. `needs` has, for each needed stage, the `members` and `attempts`
-of the needed group, and `inputs` has the digest of each input.
+The database holds a basis as JSON, in `tasks.basis`. `needs` has, for each needed stage, the `members`, `done` and
+`attempts` of the needed group, and `inputs` has the digest of each input.
 """
 
 import functools
@@ -11,6 +11,7 @@ from collections.abc import Mapping
 RERUN = '{"rerun":true}'
 """The basis of a task that is to run again whatever has changed."""
 RERUN_REASON = "a rerun was asked for"
+_HAS_RUN = "that it needs has run since"
 
 
 def basis(needs: Mapping[str, list[int]] | None, inputs: Mapping[str, str | None]) -> str | None:
@@ -43,19 +44,19 @@ def _changed_input(before: dict[str, str | None], now: dict[str, str | None]) ->
 
 
 def _changed_need(before: dict[str, list[int]], now: dict[str, list[int]]) -> str | None:
-    for stage, (members, attempts) in before.items():
+    for stage, (members, *results) in before.items():
         if stage not in now:
             return f"it no longer needs {stage}"
         if members != now[stage][0]:
             return f"it now needs other tasks of {stage}"
-        if attempts != now[stage][1]:
-            return f"a task of {stage} that it needs has run since"
+        if results != now[stage][1:]:
+            return f"a task of {stage} {_HAS_RUN}"
     return None
 
 
 def why_stale_while_waiting(stored: str | None, current: str | None, awaited: str) -> str:
     """Return the reason for a task that needs unfinished tasks of the stage `awaited`. Those will have run since."""
     reason = why_stale(stored, current)
-    if reason and not reason.endswith("has run since"):
+    if reason and not reason.endswith(_HAS_RUN):
         return reason
-    return f"a task of {awaited} that it needs is yet to run"
+    return f"it needs tasks of {awaited} that get new results"

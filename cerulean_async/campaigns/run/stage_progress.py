@@ -218,9 +218,9 @@ class StageProgress:
         place = f" on {task.cluster}" if task.cluster else ""
         detail = f": {_ending(task)}" if task.state is not TaskState.SUCCEEDED else ""
         self.emit(task_event(task.state.lower(), task, f"{task.state.lower()}{place}{detail}"))
-        self.count_finished(task)
+        self._count_finished(task)
 
-    def count_finished(self, task: Task) -> None:
+    def _count_finished(self, task: Task) -> None:
         """Take in that a task is done or has failed, and pass that on to the tasks that need it."""
         self.stop_waiting_for(task.number)
         self._counts[task.state] += 1

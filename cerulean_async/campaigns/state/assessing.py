@@ -96,8 +96,6 @@ def assess_stage(
             needs.finish(number, failure=marks.blocked)
         elif marks.stale:
             needs.stale.add(number)
-            if situation.awaited:
-                needs.stale_by_needs.add(number)
         elif state == "FAILED":
             needs.finish(number, failure=describe_failure(stage.name, number))
         elif state in _DONE:

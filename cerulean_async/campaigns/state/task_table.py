@@ -165,14 +165,6 @@ def finish_without_job(
     return set_state(db, number, state, outcome, reason)
 
 
-def stored_bases(db: Connection, numbers: Iterable[int]) -> list[str | None]:
-    return [db.execute("SELECT basis FROM tasks WHERE number = ?", [number]).fetchone()[0] for number in numbers]
-
-
-def set_stale(db: Connection, reasons: Mapping[int, str | None]) -> None:
-    db.executemany("UPDATE tasks SET stale = ? WHERE number = ?", [(why, number) for number, why in reasons.items()])
-
-
 def set_blocked(db: Connection, reasons: Mapping[int, str]) -> None:
     rows = [(why, number) for number, why in reasons.items()]
     db.executemany("UPDATE tasks SET blocked = ?, waiting = NULL WHERE number = ?", rows)
