@@ -55,6 +55,7 @@ MERGES = [
     ({"queue_name": "all.q"}, "-l q=other.q,h_rt=9", "-q all.q -l h_rt=9"),
     ({"time_reserved": 60}, "-l h_rt=9,s_rt=5 -soft -q all.q", "-l h_rt=60,s_rt=5 -soft -q all.q"),
     ({"memory": 400}, "-pe smp 4 -l h_vmem=1G", "-pe smp 4 -l h_vmem=100M"),
+    ({"memory": 400}, "-pe smp 3", "-pe smp 3 -l h_vmem=136533K"),
     ({"cpus_per_process": 1}, "-pe smp 4", "-pe smp 1"),
     ({"num_nodes": 2}, "-pe smp 2-4", "-pe smp 2-4"),
     ({"exclude_nodes": ["bad"]}, "-l h=local*", "-l hostname=(local*)&!(bad)"),

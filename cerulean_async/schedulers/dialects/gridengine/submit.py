@@ -1,6 +1,5 @@
 """The options of Grid Engine's qsub: a job's fields merged with the caller's own options. The fields win."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -135,15 +134,22 @@ def _resource_list(wanted: ResourceSpec, pasted: Sequence[str], slots_per_node: 
         hosts = f"{''.join(allowed)}!({'|'.join(wanted.exclude_nodes)})"
     for name in (*(_HOST_RESOURCES if hosts else ()), *(_QUEUE_RESOURCES if wanted.queue_name else ())):
         requests.pop(name, None)
-    memory_per_slot = math.ceil(wanted.memory / slots_per_node) if wanted.memory else wanted.memory_per_cpu
     ours = {
         "h_rt": wanted.time_reserved,
-        names.memory: f"{memory_per_slot}M" if memory_per_slot else None,
+        names.memory: _memory_per_slot(wanted, slots_per_node),
         names.gpu or "": wanted.gpus_per_node,
         "hostname": hosts,
     }
     requests |= {name: f"{name}={value}" for name, value in ours.items() if value}
     return ",".join(requests.values())
+
+
+def _memory_per_slot(wanted: ResourceSpec, slots_per_node: int) -> str | None:
+    """Return a slot's share. It is rounded down, as a job that asks for all of a host would otherwise never start."""
+    if not wanted.memory:
+        return f"{wanted.memory_per_cpu}M" if wanted.memory_per_cpu else None
+    megabytes, rest = divmod(wanted.memory, slots_per_node)
+    return f"{max(wanted.memory * 1024 // slots_per_node, 1)}K" if rest else f"{megabytes}M"
 
 
 def _native_path(path: str) -> str:
