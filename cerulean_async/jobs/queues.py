@@ -14,6 +14,8 @@ class QueueInfo:
     """Whether a job that names no queue goes here."""
     max_time: int | None = None
     """The longest `time_reserved`, in seconds. `None` if there is no limit."""
+    max_memory: int | None = None
+    """The most megabytes that a job can get on one node: the lower of the queue's limit and its largest node."""
     cpus: int | None = None
     idle_cpus: int | None = None
     gpus: int | None = None

@@ -110,11 +110,11 @@ async def test_a_forward_that_the_server_forbids_fails_with_the_cause(folder, sh
 @pytest.mark.on("slurm+ssh")
 async def test_queues_shows_what_the_library_does(cerulean, scheduler):
     queues = await scheduler.queues()
-    assert [(queue["name"], queue["cpus"]) for queue in await cerulean.json("queues")] == [
-        (queue.name, queue.cpus) for queue in queues
+    assert [(queue["name"], queue["max_memory"], queue["cpus"]) for queue in await cerulean.json("queues")] == [
+        (queue.name, 4000, queue.cpus) for queue in queues
     ]
     heading, *rows = (line.split() for line in (await cerulean("queues")).stdout.splitlines())
     assert heading[:2] == ["QUEUE", "STATE"]
-    assert [(row[0], row[1], row[3]) for row in rows] == [
-        (queue.name + "*" * queue.default, "up" if queue.up else "down", str(queue.cpus)) for queue in queues
+    assert [(row[0], row[1], row[3], row[4]) for row in rows] == [
+        (queue.name + "*" * queue.default, "up" if queue.up else "down", "4000M", str(queue.cpus)) for queue in queues
     ]

@@ -263,7 +263,9 @@ async def test_a_failure_passes_down_a_long_chain(fake):
 
 
 async def test_listings_tell_active_and_foreign_jobs_and_queues_count_the_waiting():
-    fake = FakeScheduler(queues=[QueueInfo(name="short", default=True), QueueInfo(name="gpu", waiting_jobs=5)])
+    fake = FakeScheduler(
+        queues=[QueueInfo(name="short", default=True), QueueInfo(name="gpu", max_memory=8000, waiting_jobs=5)]
+    )
     done, waiting = await fake.submit(job()), await fake.submit(job(queue_name="gpu"))
     foreign = fake.add_foreign_job("by sbatch")
     fake.finish(done)
@@ -276,6 +278,7 @@ async def test_listings_tell_active_and_foreign_jobs_and_queues_count_the_waitin
     assert await listed(active=True, foreign=True) == [waiting, foreign]
     assert (await fake.get_info(foreign)).key is None
     assert {queue.name: queue.waiting_jobs for queue in await fake.queues()} == {"short": 1, "gpu": 6}
+    assert [queue.max_memory for queue in await fake.queues()] == [None, 8000]
 
 
 async def test_a_script_is_one_job_whose_key_binds_content_arguments_and_folder(fake, tmp_path):

@@ -43,7 +43,7 @@ def print_queue(server, name):
 def describe_node(server):
     running = [job for job in server.jobs.values() if job["job_state"] == "R"]
     # The status is what the node says of itself. Its state and ncpus are not the server's state and np.
-    status = {"opsys": "linux", "ncpus": os.cpu_count(), "state": "free", "version": "6.1.3"}
+    status = {"opsys": "linux", "physmem": "24681184kb", "ncpus": os.cpu_count(), "state": "free", "version": "6.1.3"}
     status["rectime"] = int(time.time())
     return {
         "name": HOST,

@@ -14,9 +14,10 @@ from cerulean_async.text import printable
 @options.connection_options
 @event_loop.blocking
 async def queues(everywhere: bool, as_json: bool) -> None:
-    """Show each queue or partition, with its time limit and its load.
+    """Show each queue or partition, with its limits and its load.
 
-    A * marks the default. A dash stands for what the scheduler does not say, or for no time limit.
+    MEMORY is the most that a job can get on one node. A * marks the default. A dash stands for what the scheduler does
+    not say, or for no time limit.
     """
 
     def report(found: list[QueueInfo], clusters: list[str] | None = None) -> None:
@@ -39,6 +40,7 @@ def _row(queue: QueueInfo) -> dict[str, str]:
         "QUEUE": f"{queue.name}*" if queue.default else queue.name,
         "STATE": {True: "up", False: "down", None: None}[queue.up],
         "TIME LIMIT": None if queue.max_time is None else job_format.duration(queue.max_time),
+        "MEMORY": None if queue.max_memory is None else f"{queue.max_memory}M",
         "CPUS": queue.cpus,
         "IDLE": queue.idle_cpus,
         "GPUS": queue.gpus,

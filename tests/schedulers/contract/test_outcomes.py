@@ -81,6 +81,11 @@ async def test_cancelling_a_finished_job_changes_nothing(cluster, scheduler):
     assert info.outcome is Outcome.SUCCEEDED
 
 
+async def names_of_queues(cluster, scheduler):
+    """A job of HTCondor or Direct is in no queue."""
+    return [None] if cluster.kind in ("condor", "direct") else [queue.name for queue in await scheduler.queues()]
+
+
 @pytest.mark.slow
 @pytest.mark.on(*EVERY_WAY_TO_START)
 async def test_a_job_over_its_time_ends_as_timeout(cluster, scheduler):
@@ -89,6 +94,7 @@ async def test_a_job_over_its_time_ends_as_timeout(cluster, scheduler):
         assert info.outcome is Outcome.TIMEOUT
         assert info.exit_code != 0
         assert info.reason
+        assert info.queue_name in await names_of_queues(cluster, scheduler)
 
 
 @pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh")
@@ -99,6 +105,7 @@ async def test_a_job_over_its_memory_is_no_success_even_if_it_exits_with_0(clust
     info = await scheduler.run(cluster.job(command, memory="128M"))
     assert info.outcome is Outcome.OUT_OF_MEMORY
     assert info.exit_code != 0
+    assert info.queue_name in await names_of_queues(cluster, scheduler)
 
 
 async def test_what_keeps_the_command_from_starting_is_a_start_failure(cluster, scheduler):

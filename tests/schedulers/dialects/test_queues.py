@@ -27,7 +27,8 @@ def answers(*texts):
 
 
 def table(queues):
-    return [attrs.astuple(queue) for queue in queues]
+    """All fields but `max_memory`, which test_queue_limits.py covers."""
+    return [attrs.astuple(queue, filter=attrs.filters.exclude(attrs.fields(QueueInfo).max_memory)) for queue in queues]
 
 
 def test_slurm_adds_up_unlike_nodes_and_counts_a_job_in_each_of_its_partitions():
@@ -37,19 +38,19 @@ def test_slurm_adds_up_unlike_nodes_and_counts_a_job_in_each_of_its_partitions()
         "gpu*|up|2-00:00:00|2|0/64/0/64|gpu,gpumem:80G\n"
         "old|drain|30:00|1|0/8/0/8|(null)\nempty|unknown|infinite|0|0/0/0/0|(null)\n"
     )
-    assert table(Slurm().parse_queues(answers(sinfo, "1 CLUSTER: beta\n5 gpu\n2 old,gpu\nend\n"))) == [
+    assert table(Slurm().parse_queues(answers(sinfo, "1 CLUSTER: beta\n5 gpu\n2 old,gpu\nend\n", ""))) == [
         ("gpu", True, True, 172_800, 160, 144, 20, 7),
         ("old", False, False, 1800, 8, 8, 0, 2),
         ("empty", None, False, None, 0, 0, 0, 0),
     ]
     for squeue in (FAILED, *answers("5 gpu\n")):
-        assert {queue.waiting_jobs for queue in Slurm().parse_queues([*answers(sinfo), squeue])} == {None}
+        assert {queue.waiting_jobs for queue in Slurm().parse_queues([*answers(sinfo), squeue, FAILED])} == {None}
 
 
 def test_condor_adds_up_slots():
-    slots = "      3 Claimed 2 1\n      2 Unclaimed 13 2\n      1 Owner 4 0\nend\n"
+    slots = "      3 Claimed 2 1 128\n      2 Unclaimed 13 2 4000\n      1 Owner 4 0 500\nend\n"
     totals = "Total for query: 9 jobs; 0 completed, 1 removed, 2 idle, 3 running, 3 held, 0 suspended\n"
-    queues = Condor().parse_queues(answers("cm2, cm1\n", slots, totals))
+    queues = Condor().parse_queues(answers("cm2, cm1\n", slots, totals, ""))
     assert table(queues) == [("cm1", True, True, None, 36, 26, 7, 5)]
 
 
@@ -110,7 +111,7 @@ def test_a_gridengine_queue_has_the_longest_limit_of_its_hosts():
 
     limits = {"a@1": "01:00:00", "a@2": "1:00:00:00", "b@1": "01:00:00", "b@2": "infinity"}
     text = "".join(instance(name, limit) for name, limit in limits.items()) + "</job_info>\n"
-    assert table(GridEngine().parse_queues(answers(text))) == [
+    assert table(GridEngine().parse_queues(answers(text, ""))) == [
         ("a", True, None, 86_400, 8, None, None, 0),
         ("b", True, None, None, 8, None, None, 0),
     ]

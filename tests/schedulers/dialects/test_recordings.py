@@ -178,6 +178,7 @@ def test_the_queues_count_the_jobs_of_the_listing(version, name):
     main, *others = scenario.dialect.parse_queues(scenario.replies("queues"))
 
     assert (main.up, main.max_time, main.waiting_jobs, main.cpus - main.idle_cpus) == (True, None, waiting, running)
+    assert main.max_memory == {"slurm": 4000, "condor": 16_384, "gridengine": 32_768}[scenario.dialect.name]
     if version in SLURMS:
         assert (main.name, main.default, main.cpus) == ("batch", True, 32)
         assert main.gpus == (4 if re.search(r"GresTypes += gpu", slurm_config(version)) else 0)

@@ -11,6 +11,6 @@ def commands() -> list[str]:
 
 
 def parse(replies: Sequence[Reply]) -> list[QueueInfo]:
-    """Nothing hands out the host's CPUs, so none can be called idle."""
+    """Nothing hands out the host's CPUs, so none can be called idle. Nothing limits a job's memory."""
     host, cpus = replies
     return [QueueInfo(name=host.stdout.strip(), up=True, default=True, cpus=whole_number(cpus.stdout.strip()))]

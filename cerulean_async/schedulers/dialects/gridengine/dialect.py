@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from cerulean_async.errors import InvalidInputError
-from cerulean_async.jobs import JobSpec, ResourceSpec, checks
+from cerulean_async.jobs import JobSpec, QueueInfo, ResourceSpec, checks
 from cerulean_async.schedulers.dialects import (
     Answer,
     HistoryQuery,
@@ -54,7 +54,6 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
     default_requests_command = staticmethod(script.default_requests_command)
     history_commands = staticmethod(qstat.history_commands)
     queues_commands = staticmethod(queues.commands)
-    parse_queues = staticmethod(queues.parse)
 
     def __init__(
         self,
@@ -122,6 +121,9 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
 
     def parse_history(self, replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> Answer:
         return qstat.parse_history(replies, queries, self._names.memory)
+
+    def parse_queues(self, replies: Sequence[Reply]) -> list[QueueInfo]:
+        return queues.parse(replies, self._names.memory)
 
 
 def _setting(value: str, field: str) -> str:

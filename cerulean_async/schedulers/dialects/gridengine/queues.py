@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cerulean_async.jobs import QueueInfo
 from cerulean_async.schedulers.dialects import Reply, parse_clock_time, parse_indices
+from cerulean_async.schedulers.dialects.gridengine import memory
 from cerulean_async.schedulers.dialects.gridengine.qstat import requested_queue
 
 # With -s p, no running jobs are listed. Of the waiting ones, only a few lines each are sent.
@@ -23,14 +24,17 @@ class _Instance(NamedTuple):
 
 
 def commands() -> list[str]:
-    return [f"set -o pipefail; qstat -xml -F h_rt,slots -r -s p -u '*' | LC_ALL=C grep -aE '{_WANTED_LINES}'"]
+    return [
+        f"set -o pipefail; qstat -xml -F h_rt,slots -r -s p -u '*' | LC_ALL=C grep -aE '{_WANTED_LINES}'",
+        memory.COMMAND,
+    ]
 
 
 # <Queue-List> <name>all.q@n1</name> <slots_total>16</slots_total> <state>d</state>
 #   <resource name="slots" type="qc">15</resource> <resource name="h_rt" type="qf">01:00:00</resource>
 # <job_list state="pending"> <state>qw</state> <tasks>1-3:1</tasks> <hard_req_queue>all.q</hard_req_queue>
-def parse(replies: Sequence[Reply]) -> list[QueueInfo]:
-    (qstat,) = replies
+def parse(replies: Sequence[Reply], memory_resource: str) -> list[QueueInfo]:
+    qstat, qconf = replies
     qstat.check_usage("qstat")
     if not qstat.checked("qstat").endswith("</job_info>\n"):
         raise qstat.unusable("qstat")
@@ -43,7 +47,8 @@ def parse(replies: Sequence[Reply]) -> list[QueueInfo]:
         waiting = _waiting_by_request(jobs)
     except ValueError:
         raise qstat.unusable("qstat") from None
-    return [_queue(name, instances, waiting) for name, instances in queues.items()]
+    max_memory = memory.parse(qconf, memory_resource)
+    return [_queue(name, instances, max_memory.get(name), waiting) for name, instances in queues.items()]
 
 
 def _values(text: str, opening: str) -> list[str]:
@@ -69,13 +74,16 @@ def _waiting_by_request(jobs: Sequence[str]) -> collections.Counter[tuple[str, .
     return waiting
 
 
-def _queue(name: str, instances: Sequence[_Instance], waiting: collections.Counter[tuple[str, ...]]) -> QueueInfo:
+def _queue(
+    name: str, instances: Sequence[_Instance], max_memory: int | None, waiting: collections.Counter[tuple[str, ...]]
+) -> QueueInfo:
     limits = [each.max_time for each in instances if each.max_time is not None]
     free = [each.free_slots for each in instances if each.free_slots is not None]
     return QueueInfo(
         name=name,
         up=any(each.up for each in instances),
         max_time=max(limits) if len(limits) == len(instances) else None,
+        max_memory=max_memory,
         cpus=sum(each.slots for each in instances),
         idle_cpus=sum(free) if len(free) == len(instances) else None,
         waiting_jobs=sum(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cerulean_async.jobs import QueueInfo
 from cerulean_async.schedulers.dialects import Reply, parse_clock_time
+from cerulean_async.schedulers.dialects.slurm import memory
 
 # Jobs are counted on the cluster, as there may be a million. With -r, each task of an array has a line.
 _COUNT = """awk '{ count[$0]++ } END { for (names in count) print count[names], names; print "end" }'"""
@@ -33,13 +34,14 @@ def commands() -> list[str]:
     return [
         "unset \"${!SINFO_@}\"; sinfo $cr_cluster -o '%P|%a|%l|%D|%C|%G'",
         f"set -o pipefail; squeue $cr_cluster --all -h -r -t pending -o %P | {_COUNT}",
+        memory.COMMAND,
     ]
 
 
 # PARTITION|AVAIL|TIMELIMIT|NODES|CPUS(A/I/O/T)|GRES
 # batch*|up|infinite|2|1/31/0/32|gpu:2
 def parse(replies: Sequence[Reply]) -> list[QueueInfo]:
-    sinfo, squeue = replies
+    sinfo, squeue, scontrol = replies
     sinfo.check_usage("sinfo")
     header = _HEADER.search(sinfo.checked("sinfo"))
     if not header or not sinfo.stdout.endswith("\n"):
@@ -50,16 +52,21 @@ def parse(replies: Sequence[Reply]) -> list[QueueInfo]:
             raise sinfo.unusable("sinfo")
         partitions[match[1]].append(_Nodes(*match.groups()))
     waiting = _waiting_jobs(squeue)
-    return [_queue(groups, None if waiting is None else waiting[name]) for name, groups in partitions.items()]
+    max_memory = memory.parse(scontrol)
+    return [
+        _queue(groups, max_memory.get(name), None if waiting is None else waiting[name])
+        for name, groups in partitions.items()
+    ]
 
 
-def _queue(groups: Sequence[_Nodes], waiting_jobs: int | None) -> QueueInfo:
+def _queue(groups: Sequence[_Nodes], max_memory: int | None, waiting_jobs: int | None) -> QueueInfo:
     first = groups[0]
     return QueueInfo(
         name=first.partition,
         up=_IS_UP.get(first.state),
         default=bool(first.default_mark),
         max_time=parse_clock_time(first.time_limit),
+        max_memory=max_memory,
         cpus=sum(int(nodes.cpus) for nodes in groups),
         idle_cpus=sum(int(nodes.idle_cpus) for nodes in groups),
         gpus=sum(int(nodes.how_many) * _gpus_per_node(nodes.resources) for nodes in groups),
