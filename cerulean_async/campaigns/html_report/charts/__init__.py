@@ -1,0 +1,1 @@
+"""The charts, each drawn with matplotlib and returned as SVG that can stand inside the page."""
