@@ -1,3 +1,4 @@
+import asyncio
 import re
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import matplotlib
 import pytest
+import yaml
 
 from cerulean_async import CeruleanError
 from cerulean_async.campaigns import CampaignStateError
@@ -13,6 +15,7 @@ from cerulean_async.campaigns.reports import describe_status
 from cerulean_async.campaigns.state import paths, status
 from cerulean_async.text import printable
 from tests.campaigns.html_report.kit import ORDINARY_JOB, Page, job, writing
+from tests.campaigns.kit import campaign, stage
 
 
 @pytest.fixture
@@ -218,3 +221,14 @@ def test_a_missing_extra_is_named(path, monkeypatch, module):
 def test_a_campaign_that_has_not_run(path):
     with pytest.raises(CampaignStateError, match="has not been run yet"):
         render_report(path, "")
+
+
+async def test_the_advice_of_a_real_run_serves_the_next(tmp_path):
+    stages = [stage(2, "exit {{i}}"), stage(2, "true", name="next", needs=[{"stage": "work", "by": ["i"]}])]
+    await campaign(tmp_path, *stages).run()
+    page = await asyncio.to_thread(report, tmp_path / "campaign.db")
+    assert "exit code 1 work #2 i=1" in page.text
+    assert {"by i", "work #1"} <= set(page.chart_texts)
+    assert "Not drawn" not in page.text
+    resources = yaml.safe_load(re.findall(r"resources: (\{.*?\})", page.text)[0])
+    assert (await campaign(tmp_path, stage(1, "true", resources=resources)).run()).succeeded
