@@ -45,7 +45,11 @@ nav:
   - environments.md
   - functions.md
   - dask.md
-  - campaigns.md
+  - Campaigns:
+      - campaigns.md
+      - campaign-file.md
+      - campaign-report.md
+      - campaign-database.md
   - command.md
   - blocking.md
   - testing.md

@@ -21,5 +21,6 @@ jobs:
   - name: average
     command: awk '{ sum += $1 } END { print sum / NR }' pi/{{points}}-*.txt >pi/mean.txt
     params: {points: [100000]}
+    needs: [{stage: sample, by: [points]}]
     upload: [pi]
     download: [pi/mean.txt]

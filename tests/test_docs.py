@@ -59,6 +59,7 @@ def test_the_examples_run(page, language, tmp_path):
     (work := tmp_path / "work").mkdir()
     for _, title, code in blocks(page):
         if title:
+            (work / title).parent.mkdir(exist_ok=True)
             (work / title).write_text(code)
     if language == "bash":
         command = ["bash", "-ec", "\n".join(examples(page, language))]

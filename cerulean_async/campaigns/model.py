@@ -376,6 +376,9 @@ class Stage:
     def __attrs_post_init__(self) -> None:
         if not self._one_of("command", "script"):
             raise InvalidInputError("command", "is required, or else script")
+        for index, download in enumerate(self.download):
+            if download.exclude:
+                raise InvalidInputError(f"download[{index}].exclude", "is only for uploads; name the files to fetch")
         self._one_of("params", "param_generator_file", "param_files")
         if self.requirements is not None and is_given(self.properties, "requirements"):
             raise InvalidInputError("requirements", "cannot be given together with properties.requirements")

@@ -299,4 +299,5 @@ def _describe_progress(status: Status) -> str:
     if stale and settled + stale == counts.total():
         return f"{stale:,} of {counts.total():,} tasks are stale. `campaign run` runs them again."
     under_way = counts[TaskState.QUEUED] + counts[TaskState.RUNNING] + counts[TaskState.FETCHING]
-    return f"Detached, with {under_way:,} under way when last seen. `campaign run` resumes."
+    failures = f" and {failed:,} failed" if failed else ""
+    return f"Detached, with {under_way:,} under way{failures} when last seen. `campaign run` resumes."

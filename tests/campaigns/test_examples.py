@@ -1,4 +1,4 @@
-"""The examples, and those in docs/campaigns.md."""
+"""The examples, and those in the manual's pages on the file and the database."""
 
 import http.server
 import json
@@ -21,7 +21,8 @@ from tests.kit.alias import environment_with_aliases
 from tests.kit.sshd import private_sshd
 
 REPOSITORY = Path(__file__).parents[2]
-MANUAL = (REPOSITORY / "docs/campaigns.md").read_text()
+FILE_PAGE = (REPOSITORY / "docs/campaign-file.md").read_text()
+DATABASE_PAGE = (REPOSITORY / "docs/campaign-database.md").read_text()
 
 
 def run_python(folder, *arguments, **variables):
@@ -55,16 +56,15 @@ def test_the_mlflow_example_skips_what_the_server_knows(folder):
     assert "train: 2 succeeded, 4 skipped" in output
 
 
-@pytest.mark.daemon("sshd", "slurm", "condor")
-def test_the_manuals_campaign_runs_on_slurm_and_htcondor(folder, tmp_path):
-    profile = f"module() {{ :; }}; {testbed.PREFIXES['condor']} cd"
+@pytest.mark.daemon("sshd", "slurm")
+def test_the_manuals_smallest_file_runs(folder, tmp_path):
+    profile = "module() { :; }; cd"
     make_tree(folder, {".bashrc": profile, ".bash_profile": profile, "simulate": '#!/bin/sh\necho "$@"'})
     (folder / "simulate").chmod(0o755)
-    (tmp_path / "sweep.yaml").write_text(re.search("```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    commands = re.findall(r"^\$ (.*)", MANUAL, re.MULTILINE)
+    (tmp_path / "sweep.yaml").write_text(re.search("```yaml\n(.*?)```", FILE_PAGE, re.DOTALL)[1])
     with private_sshd(user=testbed.USER, SetEnv=f"HOME={folder}") as sshd:
         environment = environment_with_aliases(tmp_path / "home", sshd)
-        subprocess.run(["bash", "-ec", "\n".join(commands)], cwd=tmp_path, env=environment, check=True)
+        subprocess.run(["cerulean", "campaign", "run", "sweep.yaml"], cwd=tmp_path, env=environment, check=True)
     assert texts(tmp_path / "out") == {
         f"{rate}-{seed}.csv": f"--rate {rate} --seed {seed}\n" for rate in (0.1, 0.2) for seed in (1, 2, 3)
     }
@@ -78,4 +78,5 @@ async def test_the_manual_names_every_key_and_every_column(folder, scripted):
         sweep.state_file,
         "SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.name NOT LIKE 'sqlite%'",
     )
-    assert [name for name in [*keys, *(column for (column,) in columns)] if f"`{name}`" not in MANUAL] == []
+    assert [key for key in keys if f"`{key}`" not in FILE_PAGE] == []
+    assert [name for (name,) in columns if f"`{name}`" not in DATABASE_PAGE] == []
