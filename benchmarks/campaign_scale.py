@@ -4,7 +4,10 @@
 
 Each figure is for a fresh process, from its start, imports included. Planning and resuming last until the first job
 has been submitted to this machine. Before the resume nine tasks in ten are marked as succeeded and one in fifty as
-failed. It exits with 1 unless every step takes under 5 s and 300 MB, and grows no faster than the number of tasks.
+failed. In the campaign with needs, 1,000 tasks each need one of 1,000 groups of the simulations, and
+another 1,000 each need all of them.
+
+It exits with 1 unless every step takes under 5 s and 150 MB, and grows no faster than the number of tasks.
 """
 
 import contextlib
@@ -17,7 +20,7 @@ import time
 from pathlib import Path
 
 SIZES = (25_000, 50_000, 100_000)
-MAX_SECONDS, MAX_MEGABYTES = 5, 300
+MAX_SECONDS, MAX_MEGABYTES = 5, 150
 NOISE = 1.25
 
 CAMPAIGN = """
@@ -27,6 +30,18 @@ jobs:
   - name: simulate
     command: "true --model {{{{model}}}} --rate {{{{rate}}}} --seed {{{{seed}}}}"
     {source}
+"""
+
+NEEDS = """
+    inputs: [model.txt]
+  - name: reduce
+    needs: [{stage: simulate, by: [model, rate]}]
+    params: {model: *models, rate: *rates}
+    command: "true {{model}} {{rate}}"
+  - name: compare
+    needs: [simulate]
+    params: {method: {range: [0, 1000]}}
+    command: "true {{method}}"
 """
 
 UNTIL_FIRST_SUBMIT = """
@@ -45,8 +60,8 @@ asyncio.run(main())
 
 MOSTLY_DONE = """
 UPDATE tasks SET state = iif(number % 50, 'SUCCEEDED', 'FAILED'), outcome = iif(number % 50, 'SUCCEEDED', 'FAILED'),
-    cluster = 'here', attempts = 1
-WHERE attempts = 0 AND (number % 10 != 5);
+    cluster = 'here', attempts = 1, basis = (SELECT basis FROM tasks WHERE number = 1)
+WHERE stage = 'simulate' AND attempts = 0 AND (number % 10 != 5);
 INSERT INTO attempts (task, attempt, cluster, key, job_id, outcome, exit_code, stdout_file, stderr_file)
 SELECT number, 1, cluster, 'key', number, outcome, outcome = 'FAILED', hex(zeroblob(40)), hex(zeroblob(40))
 FROM tasks WHERE outcome IS NOT NULL AND number NOT IN (SELECT task FROM attempts);
@@ -60,6 +75,11 @@ def write_campaign(folder, size, kind):
         source = "param_files: [rows.csv]"
         rows = (f"{m},{r},{s}\n" for m in grid["model"] for r in grid["rate"] for s in grid["seed"])
         (folder / "rows.csv").write_text("model,rate,seed\n" + "".join(rows))
+    if kind == "needs":
+        (folder / "model.txt").write_text("model")
+        rates = [i / 500 for i in range(500)]
+        source = f"params: {{model: &models {grid['model']}, rate: &rates {rates}, seed: {{range: {size // 1000}}}}}"
+        source += NEEDS
     (path := folder / "sweep.yaml").write_text(CAMPAIGN.format(folder=folder, source=source))
     return path
 
@@ -82,15 +102,16 @@ def steps(size, kind):
         yield "plan", measure("-c", UNTIL_FIRST_SUBMIT, path)
         with contextlib.closing(sqlite3.connect(f"{path}.db")) as db:
             db.executescript(MOSTLY_DONE)
-            assert db.execute("SELECT count(*) FROM tasks").fetchone() == (size,)
+            assert db.execute("SELECT count(*) FROM tasks WHERE stage = 'simulate'").fetchone() == (size,)
         yield "resume", measure("-c", UNTIL_FIRST_SUBMIT, path)
         yield "status", measure("-m", "cerulean_async", "campaign", "status", path)
+        assert Path(f"{path}.db").stat().st_size < 1000 * size, "the database is too large for a row for each task"
 
 
 def main():
     misses = []
     print(f"{'source':6} {'tasks':>8} {'step':7} {'wall s':>7} {'CPU s':>6} {'MB':>5}")
-    for kind in ("grid", "csv"):
+    for kind in ("grid", "csv", "needs"):
         smallest = {}
         for size in SIZES:
             for step, (wall, cpu, megabytes) in steps(size, kind):

@@ -82,6 +82,9 @@ class PoolSupport(Protocol):
     def check(self, description: JobDescription) -> JobSpec:
         """A frozen copy of the description. It raises `InvalidInputError` for what this scheduler cannot honour."""
 
+    def queue_name(self, spec: JobSpec) -> str | None:
+        """The queue that a checked job asks for, also by a native option."""
+
     def clean_ups(self) -> CleanUps:
         """Those of the running event loop."""
 

@@ -122,6 +122,9 @@ class FakeBackend(Backend):
                 state_directory=STATE_DIRECTORY,
             )
 
+    def queue_name(self, spec: JobSpec) -> str | None:
+        return spec.resources.queue_name
+
     def check(self, description: JobDescription) -> JobSpec:
         spec = with_defaults(snapshot(description), self.settings.job_defaults)
         # Native options are not read, and may hold a time limit of any length.

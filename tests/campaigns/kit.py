@@ -68,6 +68,11 @@ def query(state_file, sql):
         return db.execute(sql).fetchall()
 
 
+def change(state_file, sql):
+    with contextlib.closing(sqlite3.connect(state_file, timeout=60)) as db, db:
+        db.execute(sql)
+
+
 async def detach_after(sweep, kind, count=1):
     """Run until there have been so many events of that kind."""
     async with contextlib.aclosing(sweep.events()) as events:

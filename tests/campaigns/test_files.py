@@ -130,6 +130,13 @@ def test_every_key_of_slurm_pipeline_is_read(write):
 
 
 ONE = "params: {seed: [1]}"
+
+
+def then_stage(keys, first=ONE):
+    """A file whose second stage, `b`, has these keys."""
+    return f"{with_stage(first)}  - {{name: b, command: x, {keys}}}\n"
+
+
 ALIASES = "x-0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"x-{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]\n" for i in range(1, 12)
 )
@@ -164,6 +171,33 @@ HUNDRED = str(list(range(100)))
         (with_stage("params: {i: [/etc/x]}, download: '{{i}}'"), "jobs[0].download[0]", "out of its folder"),
         (with_stage("params: {i: [1, 2]}, download: {source: '{{i}}', target: x}"), "download[0]", "both be saved"),
         (with_stage(f"{ONE}, clusters: [alfa]", top="clusters: {alpha: direct}"), "jobs[0].clusters", "'alpha'?"),
+        (with_stage("needs: [a]"), "jobs[0].needs[0]", "makes a cycle: a needs a"),
+        (then_stage("needs: [a]", first="needs: [b]"), "jobs[0].needs[0]", "a needs b, b needs a"),
+        (then_stage(ONE, first="needs: [b]"), "jobs[0].needs[0]", "a needs b, b has no needs and so follows a"),
+        (then_stage("needs: [a, aa]"), "jobs[1].needs[1]", "no stage 'aa'; did you mean 'a'?"),
+        (then_stage("needs: [a, {stage: a, by: seed}]"), "jobs[1].needs[1]", "a second time"),
+        (then_stage("needs: [{by: seed}]"), "jobs[1].needs[0].stage", "is required"),
+        (then_stage("needs: {stage: a, by: seed}"), "jobs[1].needs[0].by", "'seed' is not a parameter of task 1 of b"),
+        (then_stage("params: {sed: [1]}, needs: {stage: a, by: sed}"), "jobs[1].needs[0].by", "of a; did you mean"),
+        (then_stage("params: {seed: [1, 2]}, needs: {stage: a, by: seed}"), "needs[0].by", "no task of a has seed=2"),
+        (with_stage("inputs: [gone]"), "jobs[0].inputs[0]", "there is no"),
+        (with_stage(f"{ONE}, inputs: ['{{{{seed}}}}.csv']"), "jobs[0].inputs[0]", "/1.csv"),
+        (then_stage("inputs: gone", first="download: other"), "jobs[1].inputs[0]", "no stage that this one waits"),
+        (then_stage("needs: [], upload: out", first="download: out"), "jobs[1].upload[0]", "there is no"),
+        (with_stage("inputs: [.]"), "jobs[0].inputs[0]", "holds the campaign's database"),
+        (with_stage("inputs: sweep.yaml, download: sweep.yaml"), "jobs[0].inputs[0]", "the stage's own download"),
+        (with_stage("params: {seed: {range: [3, 3]}}"), "jobs[0].params.seed.range", "is empty"),
+        (with_stage("params: {seed: {range: [0, 1, 0.1]}}"), "jobs[0].params.seed.range[2]", "whole number"),
+        (with_stage("params: {seed: {range: [0, 1, 0]}}"), "jobs[0].params.seed.range[2]", "cannot be 0"),
+        (with_stage("params: {seed: {range: []}}"), "jobs[0].params.seed.range", "[start, stop]"),
+        (with_stage("params: {seed: {range: [0, 9], step: 2}}"), "jobs[0].params.seed.step", "not a known key"),
+        (with_stage(f"params: {{seed: {{range: [0, {10**30}]}}}}"), "jobs[0].params", "limit of 1,000,000"),
+        (with_stage("upload: {source: ., exclude: ./x}"), "jobs[0].upload[0].exclude[0]", "would match nothing"),
+        (with_stage("download: {source: x, exclude: y}"), "jobs[0].download[0].exclude", "only for uploads"),
+        (with_stage("params: {i: [..]}, upload: 'in/{{i}}'"), "jobs[0].upload[0]", "out of its folder"),
+        (with_stage("retry_on_exit_codes: [256]"), "jobs[0].retry_on_exit_codes", "up to 255"),
+        (with_stage("extra_scheduler_options: {dirct: x}"), "jobs[0].extra_scheduler_options", "'direct'?"),
+        (with_stage("requirements: numpy"), "jobs[0].requirements", "packages go in a list"),
         (with_stage(ONE, top="clusters: {a: {url: slrum}}"), "clusters.a.url", "slurm"),
         (with_stage(ONE, top="clusters: {a: {url: slurm, settings: {password: x}}}"), "a.settings.password", "is no"),
         (with_stage(ONE, top="clusters: {a: {url: slurm, settings: {grace_period: soon}}}"), "grace_period", "90s"),
@@ -315,3 +349,12 @@ def test_a_blank_parameter_may_be_part_of_a_results_name(write, path):
 def test_a_colon_without_its_space_is_named_as_the_cause(write, gap):
     with pytest.raises(InvalidInputError, match=r"properties: .* an ordinary space after each colon"):
         planned(write(with_stage("params: {i: [1]}", top=f"properties:\n  max_retries:{gap}3")))
+
+
+@pytest.mark.parametrize(
+    ("bounds", "seeds"),
+    [("[0, 3]", [0, 1, 2]), ("2", [0, 1]), ("[5, -5, -4]", [5, 1, -3]), (f"[{2**60}, {2**60 + 1}]", [2**60])],
+)
+def test_a_range_is_as_in_python_and_a_stage_without_parameters_has_one_task(write, bounds, seeds):
+    path = write(then_stage("needs: a", first=f"params: {{seed: {{range: {bounds}}}}}"))
+    assert planned(path) == [[{"seed": seed} for seed in seeds], [{}]]

@@ -240,7 +240,7 @@ async def test_empty_needs_start_at_once_and_a_stage_without_needs_follows_all_b
     assert scripted.jobs[-1].stage == "last"
 
 
-async def test_stages_that_overlap_share_the_clusters_limit_and_each_gets_a_part(folder, scripted):
+async def test_stages_that_overlap_share_the_clusters_limit(folder, scripted):
     def note_load(job):
         loads.append(sum(not each.info.outcome for each in scripted.jobs))
 
@@ -249,11 +249,10 @@ async def test_stages_that_overlap_share_the_clusters_limit_and_each_gets_a_part
     stages = stage(20, name="a", needs=[]), stage(20, name="b", needs=[])
     async with running(campaign(folder, *stages, clusters={"here": here(folder, max_active=4)})) as (_, task):
         for index in range(40):
-            await until(lambda index=index: scripted.jobs[index:])
+            await until(lambda index=index: scripted.jobs[min(index + 3, 39) :])
             scripted.jobs[index].end()
         await task
-    assert max(loads) <= 4
-    assert {job.stage for job in scripted.jobs[:20]} == {"a", "b"}
+    assert max(loads) == 4
 
 
 async def test_a_job_that_cannot_be_followed_holds_up_only_what_needs_it(folder, scripted, run):

@@ -100,10 +100,21 @@ async def test_slurm_gets_more_memory_by_cpu_for_a_retry(cluster):
     assert await cluster.read("asked") == "40\n120\n"
 
 
-async def test_a_task_that_is_warned_and_requeued_is_one_attempt(folder):
+@pytest.mark.on("slurm+ssh")
+async def test_a_stages_native_options_are_added_to_its_clusters(cluster):
+    command = "scontrol show job $SLURM_JOB_ID | grep -o -e 'Comment=.*' -e 'Partition=[a-z]*' >seen"
+    work = stage(1, command, resources={"time": 1}, extra_scheduler_options={"slurm": "#SBATCH --comment=stage"})
+    clusters = {"slurm": site(cluster, extra_scheduler_options="-p short --comment=cluster")}
+    assert (await campaign(cluster.folder, work, clusters=clusters).run()).succeeded
+    assert (await cluster.read("seen")).split() == ["Partition=short", "Comment=stage"]
+
+
+@pytest.mark.on("direct", "slurm+ssh", "condor+ssh", "gridengine+ssh")
+async def test_a_task_that_is_warned_and_requeued_is_one_attempt(cluster):
+    folder = cluster.folder
     program = "[[ -e warned ]] || { trap 'touch warned; exit 99' USR1; while sleep 0.1; do :; done; }; cat >params"
     (folder / "sim").write_text(program)
     work = stage(1, "cd . && bash sim", resources={"time": "60s"}, warn_before=58, requeue_on=[99])
-    assert (await (sweep := campaign(folder, work)).run()).succeeded
+    assert (await (sweep := campaign(folder, work, clusters={"only": site(cluster)})).run()).succeeded
     assert [task.attempts for task in await sweep.tasks()] == [1]
     assert (folder / "params").read_text() == '{"i":0}\n'

@@ -246,3 +246,10 @@ async def test_parameters_that_no_stage_writes_are_a_mistake_in_the_campaign(fol
     (folder / "other.csv").touch()
     with pytest.raises(InvalidInputError, match=r"stages\[1\].*rows\.csv"):
         await listing_then_using(folder, download="other.csv").run()
+
+
+async def test_only_the_listed_exit_codes_are_retried_and_only_so_often(folder, scripted):
+    scripted.on_submit = lambda job: job.exit(74 + job.params["i"])
+    status = await campaign(folder, stage(2, retry_on_exit_codes=[75]), max_retries=2).run()
+    assert scripted.ran() == [0, 1, 1, 1]
+    assert [failure.reason for failure in status.failures] == ["exit code 74", "exit code 75 (no retries are left)"]

@@ -1,11 +1,13 @@
 """Uploads, downloads and the sizes of inputs. The files are real, and the jobs scripted, but for one run over SSH."""
 
+import os
+
 import pytest
 
 from cerulean_async import SetupError
-from cerulean_async.campaigns import Stage, Transfer
-from tests.campaigns.kit import campaign, query, running, several, site, stage
-from tests.files.trees import make_tree
+from cerulean_async.campaigns import Need, Stage, TaskState, Transfer
+from tests.campaigns.kit import campaign, kinds, query, running, several, site, stage
+from tests.files.trees import make_tree, texts
 from tests.kit.waiting import until
 
 
@@ -84,3 +86,77 @@ async def test_the_first_special_case_that_fits_the_input_sets_the_resources(fol
     await (sweep := campaign(folder, work)).run()
     asked = query(sweep.state_file, "SELECT memory, time_reserved FROM attempts ORDER BY task")
     assert asked == [(900, 60), (100, 120), (300, 60), (100, 60)]
+
+
+async def test_an_upload_leaves_out_what_is_excluded_and_sends_only_the_files_that_have_changed(folder, schedulers):
+    async def run(count):
+        work = stage(count, upload=Transfer("model", exclude=["*.log"]))
+        await campaign(folder, work, clusters=several(folder, "far")).run()
+        return (folder / "far/model/same").stat().st_ino
+
+    make_tree(folder, {"model/same": "same", "model/edited": "1", "model/run.log": "log"})
+    inode = await run(1)
+    (folder / "model/edited").write_text("2")
+    assert await run(2) == inode
+    assert texts(folder / "far/model") == {"same": "same", "edited": "2"}
+
+
+async def test_an_input_that_changes_but_keeps_its_size_and_time_lands_before_the_stale_task_runs(folder, schedulers):
+    seen = []
+    schedulers["far"].on_submit = lambda job: (seen.append((folder / "far/model").read_text()), job.end())
+    sweep = campaign(folder, stage(1, upload="model", inputs="model"), clusters=several(folder, "far"))
+    for content in "12":
+        (folder / "model").write_text(content)
+        os.utime(folder / "model", (1000, 1000))
+        await sweep.run()
+    assert seen == ["1", "2"]
+
+
+@pytest.mark.parametrize("upload", ["out", "out/{{i}}"])
+async def test_a_task_gets_the_files_of_those_that_it_needs_on_another_cluster(folder, schedulers, upload):
+    def make(job):
+        make_tree(folder, {f"a/out/{job.params['i']}": f"result {job.params['i']}"})
+        job.start() if job.params["i"] else job.end()
+
+    seen = []
+    schedulers["a"].on_submit = make
+    schedulers["b"].on_submit = lambda job: (seen.append(texts(folder / "b/out")), job.end())
+    first = stage(2, name="make", download="out/{{i}}", clusters="a")
+    second = stage(2, needs=Need("make", by="i"), upload=upload, clusters="b")
+    sweep = campaign(folder, first, second, clusters=several(folder, "a", "b"))
+    assert [(each.counts.total(), each.warnings) for each in await sweep.preview()] == [(2, []), (2, [])]
+    async with running(sweep) as (events, run):
+        await until(lambda: seen)
+        schedulers["a"].end_all()
+        await run
+    assert seen == [{"0": "result 0"}, {"0": "result 0", "1": "result 1"}]
+    assert not kinds(events)["warning"]
+
+
+async def test_an_old_download_is_not_uploaded_over_the_result_that_replaces_it(folder, schedulers):
+    def make(job):
+        if job.stage == "make":
+            make_tree(folder, {f"far/out/{job.params['i']}": "the new result"})
+        job.start() if (job.stage, job.params["i"]) == ("make", 1) else job.end()
+
+    make_tree(folder, {"out/0": "old", "out/1": "old"})
+    schedulers["far"].on_submit = make
+    stages = stage(2, name="make", download="out/{{i}}"), stage(2, needs=Need("make", by="i"), upload="out")
+    async with running(campaign(folder, *stages, clusters=several(folder, "far"))) as (_, run):
+        await until(lambda: any(job.stage == "work" for job in schedulers["far"].jobs))
+        schedulers["far"].end_all()
+        await run
+    assert texts(folder / "out") == {"0": "the new result", "1": "the new result"}
+
+
+@pytest.mark.parametrize("key", ["upload", "inputs"])
+async def test_a_task_that_lacks_a_file_which_it_was_to_get_fails_until_that_is_there(folder, schedulers, key):
+    make_tree(folder, {"far/out/0": "only this"})
+    stages = stage(1, name="make", download="out"), stage(2, needs="make", **{key: "out/{{i}}"})
+    sweep = campaign(folder, *stages, clusters=several(folder, "far"))
+    await sweep.run()
+    *_, last = tasks = await sweep.tasks()
+    assert [task.state for task in tasks] == [TaskState.SUCCEEDED, TaskState.SUCCEEDED, TaskState.FAILED]
+    assert (last.outcome, last.attempts, "out/1" in last.reason) == ("REFUSED", 0, True)
+    (folder / "out/1").write_text("found")
+    assert (await sweep.run()).succeeded

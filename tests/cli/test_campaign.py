@@ -176,3 +176,26 @@ async def test_long_parameters_do_not_push_a_failures_reason_off_the_screen(swee
         (sweep.folder / "gate").touch()
         await until(lambda: "1 of 2 tasks failed" in screen.text)
         assert await screen.process.wait() == 1
+
+
+async def test_a_later_stage_in_doubt_is_named_and_a_rerun_settles_it(sweep):
+    sweep.write("[[ -e mended ]]", {"i": [1]})
+    document = json.loads(sweep.file.read_text())
+    document["jobs"].append({"name": "the plot", "command": "echo {{k}} >>plots", "params": {"k": [1, 2]}})
+    sweep.file.write_text(json.dumps(document))
+    await sweep("run", code=1)
+    (sweep.folder / "mended").touch()
+    for verb in ("retry", "run", "status"):
+        output = (await sweep(verb)).stdout
+        assert ("`--rerun 'the plot'`" in output, "Every task is done" in output) == (True, False)
+
+    _, plot = (await sweep.json("run", "--dry-run", "--rerun", "the plot", "--param", "k=2"))["stages"]
+    assert plot["stale_tasks"] == [{"number": 3, "params": {"k": 2}, "reason": "a rerun was asked for"}]
+    assert "--rerun: there is no stage 'plot'" in (await sweep("run", "--rerun", "plot", code=2)).stderr
+    assert "--param narrows --rerun" in (await sweep("run", "--param", "k=2", code=2)).stderr
+    assert "Every task is done." in (await sweep("run", "--rerun", "the plot")).stdout
+    assert sorted((sweep.folder / "plots").read_text().split()) == ["1", "1", "2", "2"]
+
+    assert "the plot k=2" in (await sweep("status", "--tasks")).stdout
+    status = await sweep.json("status", "--tasks")
+    assert (status["usage"]["jobs"], [task["attempts"] for task in status["tasks"]]) == (6, [2, 2, 2])

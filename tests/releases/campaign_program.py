@@ -53,6 +53,12 @@ async def store_half_done(folder):
     return [task.job_id for task in await campaign.tasks()]
 
 
+async def fail_and_retry(folder):
+    await load(folder).run()
+    Path(folder, "repaired").touch()
+    return (await load(folder).run(retry_failed=True)).succeeded
+
+
 async def die_in_a_submit(folder, after_sending):
     """End the process when the first submit is in the database, but the scheduler's answer to it is not."""
     submit_many = Scheduler.submit_many

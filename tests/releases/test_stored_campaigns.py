@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import sqlite3
 
+import attrs
 import pytest
 
+from cerulean_async.campaigns.state import database
+from tests.campaigns.kit import query
 from tests.kit.releases import call_in
 from tests.kit.waiting import until
 from tests.releases import campaign_program
@@ -14,6 +17,9 @@ pytestmark = pytest.mark.on("direct")  # What a campaign stores does not depend 
 
 EACH_ONCE = ["report-0.5", *(f"simulate-{i}" for i in range(5))]
 FINISHED = ["SUCCEEDED", "FAILED", "SUCCEEDED", "SUCCEEDED", "SUCCEEDED", "SUCCEEDED"]
+LAYOUT = """
+    SELECT t.type, t.name, c.* FROM sqlite_master t LEFT JOIN pragma_table_info(t.name) c ORDER BY t.name, cid
+"""
 
 
 def runs(folder):
@@ -29,6 +35,7 @@ async def test_tasks_that_are_done_failed_under_way_and_waiting(first_release, c
 
     assert [task.state for task in await campaign.tasks()] == campaign_program.HALF_DONE
     status = await campaign.status()
+    assert query(campaign.state_file, "PRAGMA user_version") == [(1,)]  # Only a run migrates the file.
     assert [(failure.reason, failure.tasks) for failure in status.failures] == [("exit code 3", (2,))]
 
     async def is_attached():
@@ -47,8 +54,31 @@ async def test_tasks_that_are_done_failed_under_way_and_waiting(first_release, c
     assert downloads == {"out-0": "model\n"} | {f"out-{i}": "changed on the cluster\n" for i in (2, 3, 4)}
 
     (folder / "repaired").touch()
-    assert (await campaign.run(retry_failed=True)).succeeded
+    status = await campaign.run(retry_failed=True)
+    assert (status.succeeded, status.maybe_stale) == (True, ("report",))
     assert runs(folder) == sorted([*EACH_ONCE, "simulate-1"])
+    with database.private_copy(folder / "new.db") as new:
+        assert query(campaign.state_file, LAYOUT) == list(map(tuple, new.execute(LAYOUT)))
+
+
+async def test_needs_and_inputs_that_are_added_at_the_upgrade_run_nothing_again(first_release, cluster):
+    folder = cluster.folder
+    campaign_program.write(folder)
+    await call_in(first_release, campaign_program.store_half_done, folder)
+    simulate, report = (campaign := campaign_program.load(folder)).stages
+    stages = attrs.evolve(simulate, inputs="model"), attrs.evolve(report, needs="simulate")
+    await cluster.open_gate()
+
+    await (campaign := attrs.evolve(campaign, stages=stages)).run()
+    assert [task.state for task in await campaign.tasks()] == [*FINISHED[:-1], "BLOCKED"]
+    assert runs(folder) == EACH_ONCE[1:]
+
+
+async def test_a_result_that_the_first_release_made_from_too_few_is_said_to_be_in_doubt(first_release, cluster):
+    campaign_program.write(cluster.folder)
+    await cluster.open_gate()
+    assert await call_in(first_release, campaign_program.fail_and_retry, cluster.folder)
+    assert (await campaign_program.load(cluster.folder).status()).maybe_stale == ("report",)
 
 
 @pytest.mark.parametrize("after_sending", [False, True], ids=["not sent", "sent"])

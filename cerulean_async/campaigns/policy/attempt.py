@@ -21,6 +21,8 @@ class RetryHistory:
     """The most memory that ran out, in megabytes."""
     failed_nodes: tuple[tuple[str, str], ...] = ()
     """Pairs of a cluster and a node."""
+    last_queue: str | None = None
+    """Where the last job ran that had too little time or memory."""
 
     def fits(self, cluster: Cluster) -> bool:
         """Whether that cluster's ceilings allow more than what proved too little."""

@@ -10,11 +10,16 @@ from cerulean_async.campaigns.policy.attempt import RetryHistory, max_seconds
 from cerulean_async.jobs import QueueInfo
 
 
-def usable_queues(queues: Sequence[QueueInfo], queue_name: str | None) -> list[QueueInfo]:
-    """Return the queues to which a job may go. It may name several, and without a default it may go to any."""
-    if queue_name:
-        return [queue for queue in queues if queue.name in queue_name.split(",")]
-    return [queue for queue in queues if queue.default] or list(queues)
+def usable_queues(queues: Sequence[QueueInfo], asked_for: str | None, last_queue: str | None) -> list[QueueInfo]:
+    """Return the queues to which a job may go.
+
+    One that asks for none goes to the default. If there is none, or its last job ran in another, the site chooses.
+    """
+    if asked_for:
+        names = {name.partition("@")[0] for name in asked_for.split(",")}
+        return [queue for queue in queues if queue.name in names]
+    is_routed = any(queue.name == last_queue and not queue.default for queue in queues)
+    return [queue for queue in queues if queue.default and not is_routed] or list(queues)
 
 
 def within_queues(cluster: Cluster, queues: Sequence[QueueInfo]) -> Cluster:

@@ -42,11 +42,11 @@ def decide_retry(
     # A scheduler may give more than was asked for, or not say what it gave. So the larger of the two limits counts.
     if info.outcome is Outcome.TIMEOUT:
         seconds = max(info.time_reserved or 0, attempt.time_reserved or 0)
-        history = attrs.evolve(history, too_little_time=seconds or _seconds_run(info))
+        history = attrs.evolve(history, too_little_time=seconds or _seconds_run(info), last_queue=info.queue_name)
     elif info.outcome is Outcome.OUT_OF_MEMORY:
         if not (memory := max(info.memory or 0, attempt.memory or 0)):
             return _give_up(info, "the scheduler does not say how much it gave; set resources.mem")
-        history = attrs.evolve(history, too_little_memory=memory)
+        history = attrs.evolve(history, too_little_memory=memory, last_queue=info.queue_name)
     elif info.outcome is Outcome.NODE_FAILURE:
         nodes = tuple((attempt.cluster, node) for node in info.nodes)
         history = attrs.evolve(history, failed_nodes=history.failed_nodes + nodes)

@@ -58,9 +58,10 @@ class Window:
 
     @property
     def fair_room(self) -> int:
-        """Its room, less a place for each other stage that has tasks waiting and holds less of the cluster."""
-        behind = [other for other in self._others if other.load(out_of=self._max_active) < len(self._active)]
-        return max(0, self.room - sum(other.is_accepting and other.has_work() for other in behind))
+        """Its room, less a place for each other stage with waiting tasks. The last goes to the one that holds least."""
+        loads = [other.load(self._max_active) for other in self._others if other.is_accepting and other.has_work()]
+        holds_least = all(load >= len(self._active) for load in loads)
+        return min(self.room, max(self.room - len(loads), int(holds_least)))
 
     def load(self, out_of: int) -> int:
         """Return how many of so many places it fills. On a plain host, stages differ in how many of their tasks fit."""

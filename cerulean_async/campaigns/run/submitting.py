@@ -97,7 +97,7 @@ class TaskSubmitter:
         asks_for_more = any(history.too_little_time or history.too_little_memory for history in histories)
         queues = await session.queues() if asks_for_more else []
         sizes = await self._files.input_sizes(tasks)
-        batch = JobBatch(self._progress.plan, session.name, session.state_directory, session.database.label, queues)
+        batch = JobBatch(self._progress.plan, session, queues)
 
         def add_all() -> None:
             for task, history, own_sizes in zip(tasks, histories, sizes, strict=True):

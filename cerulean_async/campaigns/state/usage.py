@@ -11,9 +11,9 @@ def by_stage_and_cluster(db: Connection) -> dict[str, dict[str, Usage]]:
     """Return the usage of each stage on each cluster. A stage that has had no job has an empty mapping."""
     used: dict[str, dict[str, Usage]] = defaultdict(dict)
     for stage, cluster, *figures in db.execute(
-        "SELECT stage, attempts.cluster, count(*), sum(cpu_time IS NULL AND started_at IS NOT NULL), sum(wall_time), "
-        "sum(cpu_time), sum(wall_time * cpus), max(peak_memory) FROM attempts JOIN tasks ON number = task "
-        "WHERE attempts.outcome IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2"
+        "SELECT stage, attempts.cluster, count(*), sum(cpu_time IS NULL AND started_at IS NOT NULL), "
+        "round(sum(wall_time), 3), round(sum(cpu_time), 3), round(sum(wall_time * cpus), 3), max(peak_memory) "
+        "FROM attempts JOIN tasks ON number = task WHERE attempts.outcome IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2"
     ):
         used[stage][cluster] = Usage(*figures)
     return used
@@ -37,4 +37,4 @@ def total(parts: Collection[Usage]) -> Usage:
 
 def _sum_of_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return sum(known) if known else None
+    return round(sum(known), 3) if known else None

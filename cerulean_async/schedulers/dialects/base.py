@@ -172,6 +172,10 @@ class Dialect(abc.ABC):
         """Return the seconds that the job asks for, by its field or else by a native option."""
         return resources.time_reserved
 
+    def queue_name(self, resources: ResourceSpec) -> str | None:
+        """Return the queue that the job asks for, by its field or else by a native option."""
+        return resources.queue_name
+
     def read_options(self, words: Sequence[str]) -> PastedOptions:
         """Read the words of native options. Raise `InvalidInputError` for one that cannot be honoured."""
         return PastedOptions(options=tuple(words))

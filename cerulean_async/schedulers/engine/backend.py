@@ -67,6 +67,9 @@ class EngineBackend(Backend):
     def check(self, description: JobDescription) -> JobSpec:
         return resolve(self._dialect, snapshot(description), self.settings.job_defaults)
 
+    def queue_name(self, spec: JobSpec) -> str | None:
+        return self._dialect.queue_name(spec.resources)
+
     async def describe(self) -> ClusterInfo:
         facts = await self.engine.connection.facts()
         return ClusterInfo(

@@ -8,9 +8,9 @@ from cerulean_async.campaigns.policy.window import Window
 FRESH = Preferences(RetryHistory())
 
 
-def window(name, *, opened=True, down=False, **keys):
+def window(name, *, opened=True, down=False, shared_with=(), **keys):
     """The window of one of several clusters, which has these keys."""
-    result = Window(name, Cluster("slurm", **keys), is_down=lambda: down)
+    result = Window(name, Cluster("slurm", **keys), lambda: down, shared_with)
     if opened:
         result.open(alone=False, slots=None)
     return result

@@ -157,3 +157,17 @@ def test_every_task_is_placed_exactly_once_whatever_it_prefers(tasks, max_active
         assert len(taken) <= each.room
         placed += taken.items()
     assert sorted(placed) == list(enumerate(tasks))
+
+
+@pytest.mark.parametrize(
+    ("held", "rooms"), [((0, 0), [3, 3]), ((3, 0), [0, 1]), ((1, 1), [1, 1]), ((2, 1), [0, 1]), ((4, 0), [0, 0])]
+)
+def test_stages_on_one_cluster_leave_each_other_a_place_and_the_last_goes_to_the_one_with_least(held, rooms):
+    windows = []
+    for count in held:
+        windows.append(each := window("a", max_active=4, shared_with=windows))
+        queue(each, range(count))
+        each.has_work = lambda: True
+    assert [each.fair_room for each in windows] == rooms
+    windows[1].has_work = lambda: False
+    assert windows[0].fair_room == 4 - sum(held)

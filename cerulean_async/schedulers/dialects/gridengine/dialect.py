@@ -81,6 +81,10 @@ cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
     def time_limit(self, resources: ResourceSpec) -> int | None:
         return resources.time_reserved or parse_clock_time(submit.hard_requests(resources.options).get("h_rt"))
 
+    def queue_name(self, resources: ResourceSpec) -> str | None:
+        pasted = {option.flag: option.value for option in options.parse(resources.options)}
+        return resources.queue_name or pasted.get("-q")
+
     def check(self, spec: JobSpec) -> None:
         super().check(spec)
         names_environment = any(option.flag == "-pe" for option in options.parse(spec.resources.options))

@@ -114,6 +114,9 @@ CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
             return 60 * math.ceil(resources.time_reserved / 60)
         return options.time_limit_in(resources.options)
 
+    def queue_name(self, resources: ResourceSpec) -> str | None:
+        return resources.queue_name or dict(options.parse(resources.options)[0]).get("partition")
+
     def probe_commands(self) -> list[str]:
         variables = " ".join([*_VARIABLES_READ_AS_OPTIONS, *_IGNORED_VARIABLES, "SBATCH_CLUSTERS"])
         return [

@@ -73,6 +73,10 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
         pasted = options.resources_in(list(options.parse(resources.options)))
         return resources.time_reserved or parse_clock_time(pasted.get("walltime"))
 
+    def queue_name(self, resources: ResourceSpec) -> str | None:
+        pasted = {option.flag: option.value for option in options.parse(resources.options)}
+        return resources.queue_name or pasted.get("-q")
+
     def probe_commands(self) -> list[str]:
         return [VERSION_COMMAND, "qmgr -c 'list server'", "id -un"]
 
