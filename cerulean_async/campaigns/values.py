@@ -31,6 +31,7 @@ class Number(float):
 
 
 _DECODER = json.JSONDecoder(parse_float=Number)
+_TEXT_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 _encode_text = json.encoder.encode_basestring_ascii
 
 
@@ -87,6 +88,12 @@ def decode(text: str) -> dict[str, Any]:
     return cast(dict[str, Any], _DECODER.decode(text))
 
 
+def decode_for_grouping(text: str) -> dict[str, Any]:
+    """Like `decode`, but numbers stay text. That is far quicker, and is all that `group_key` needs."""
+    params: dict[str, Any] = _TEXT_DECODER.raw_decode(text)[0]
+    return params
+
+
 def as_text(value: object) -> str:
     """Return a value as a command, a path or a table shows it."""
     if isinstance(value, str):
@@ -96,7 +103,11 @@ def as_text(value: object) -> str:
 
 def group_key(params: Params, names: tuple[str, ...]) -> GroupKey:
     """Return the values of these parameters, with `None` for one that is not there."""
-    return tuple([comparable_text(params[name]) if name in params else None for name in names])
+    key = tuple(map(params.get, names))
+    for value in key:
+        if type(value) is not str:
+            return tuple([comparable_text(params[name]) if name in params else None for name in names])
+    return key
 
 
 def comparable_text(value: object) -> str:

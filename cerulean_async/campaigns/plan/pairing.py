@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from cerulean_async.campaigns.config.keys import errors_under
 from cerulean_async.campaigns.plan.stages import StagePlan
-from cerulean_async.campaigns.values import GroupKey, decode, group_key, summary
+from cerulean_async.campaigns.values import GroupKey, decode_for_grouping, group_key, summary
 from cerulean_async.jobs.spelling import suggestion
 
 _VALUES_SHOWN = 3
@@ -28,7 +28,7 @@ def check_pairs(plan: StagePlan, params_of: Callable[[str], Iterable[str]]) -> N
 def _keys(stage: str, tasks: Iterable[str], by: tuple[str, ...]) -> dict[GroupKey, None]:
     """Return the distinct values that the tasks have for these parameters, in order."""
     keys: dict[GroupKey, None] = {}
-    for number, params in enumerate(map(decode, tasks), 1):
+    for number, params in enumerate(map(decode_for_grouping, tasks), 1):
         if None in (key := group_key(params, by)):
             name = by[key.index(None)]
             hint = suggestion(name, list(params)) if params else "it has none"

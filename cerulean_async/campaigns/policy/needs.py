@@ -12,7 +12,6 @@ import attrs
 from cerulean_async.campaigns.values import GroupKey, Params, group_key
 
 By = tuple[str, ...]
-_MEMBERS_MODULUS = 2**48
 
 
 @attrs.define(eq=False)
@@ -91,11 +90,13 @@ class StageNeeds:
     def add(self, number: int, identity: bytes, params: Params, cohort: Cohort, done_in: int) -> None:
         """Enter a task as unfinished."""
         groups = []
+        member = int.from_bytes(identity[:6])
         for by, found in self.groups.items():
-            group = found.get(key := group_key(params, by)) or found.setdefault(key, Group())
-            group.members = (group.members + int.from_bytes(identity)) % _MEMBERS_MODULUS
+            group = found.get(key := group_key(params, by) if by else ()) or found.setdefault(key, Group())
+            group.members += member
             group.unfinished += 1
-            group.done_in = max(group.done_in, done_in)
+            if done_in > group.done_in:
+                group.done_in = done_in
             groups.append(group)
         if groups:
             self._groups_of[number] = tuple(groups)

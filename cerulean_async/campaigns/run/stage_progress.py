@@ -1,7 +1,6 @@
 """Where each task of a running stage is, and what follows when one ends: a retry, a finished task, or a stop."""
 
 import asyncio
-import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -10,10 +9,9 @@ from cerulean_async.campaigns.plan.inputs import InputDigests
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.policy import Attempt, RetryHistory, Window, placement, retries, stopping
 from cerulean_async.campaigns.policy.needs import describe_failure
-from cerulean_async.campaigns.reports import REFUSED, Event, Task, TaskState, describe_ending, task_event
+from cerulean_async.campaigns.reports import REFUSED, Task, TaskState, describe_ending, task_event
 from cerulean_async.campaigns.run.context import RunContext
 from cerulean_async.campaigns.state import assessing, attempt_table, status, task_table
-from cerulean_async.concurrency import clock
 from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs import JobInfo, Outcome
 
@@ -44,16 +42,16 @@ class StageProgress:
         """Says which job could not be followed. It may be running, so the next stage must not start."""
         self.has_ready_tasks = asyncio.Event()
         """It is set when the first tasks have all that they need."""
-        self._has_admitted = False
-        self._held: dict[int, RetryHistory] = {}  # The tasks that are not in the backlog yet.
+        self.held: dict[int, RetryHistory] = {}
+        """The tasks that are not in the backlog yet."""
+        self.never_ending: set[int] = set()
+        self.counts: Counter[TaskState] = Counter()
+        """The counts at the start, plus the tasks that have finished since."""
         self._downloaders: dict[str, int] | None = None
-        self._counts: Counter[TaskState] = Counter()
-        self._never_ending: set[int] = set()
-        self._behind_canaries: dict[int, RetryHistory] = {}
 
     async def load(self) -> None:
         """Read what earlier runs did. If a failed canary or the threshold stopped them, this one stops too."""
-        self._counts = (await self.database.call(status.stage_status, self.plan.name)).counts
+        self.counts = (await self.database.call(status.stage_status, self.plan.name)).counts
         if self.plan.properties.canary_count:
             for task in await self.database.call(task_table.open_canaries, self.plan.name):
                 self.canaries.numbers.add(task.number)
@@ -69,33 +67,9 @@ class StageProgress:
 
     def hold(self, tasks: Mapping[int, RetryHistory]) -> None:
         """Keep these tasks out of the backlog until they have what they need."""
-        self._held.update(tasks)
+        self.held.update(tasks)
         self.needs.hold(tasks)
         self.notify()
-
-    async def block(self, failures: Mapping[int, str]) -> None:
-        """Give up these held tasks, each for a failure among those that it needs."""
-        await self.database.call(task_table.set_blocked, failures)
-        for number, failure in failures.items():
-            self.stop_waiting_for(number)
-            self.canaries.numbers.discard(number)
-            self.needs.finish(number, failure=failure)
-        for failure, count in Counter(failures.values()).items():
-            self.emit(Event("blocked", f"{count:,} blocked: {failure}", self.plan.name))
-        self.notify()
-
-    async def admit(self, numbers: list[int]) -> None:
-        """Put the unfinished ones of these held tasks in the backlog: the canaries now, and the others after them."""
-        if not (tasks := {number: self._held.pop(number) for number in numbers if number in self.unfinished}):
-            return
-        self.has_ready_tasks.set()
-        if not self._has_admitted:
-            self._has_admitted = True
-            if self.canaries.choose(list(tasks), self._counts):
-                await self.database.call(task_table.set_canaries, self.plan.name, list(self.canaries.numbers))
-            self.canaries.start_waiting(clock.now())
-        self._add_to_backlog({number: tasks.pop(number) for number in list(tasks) if number in self.canaries.numbers})
-        self._behind_canaries |= tasks
 
     async def current_bases(self, tasks: Sequence[Task]) -> tuple[list[str | None], InputDigests]:
         """Return the basis that each task would have if it were submitted now, and the digests of their inputs."""
@@ -113,24 +87,6 @@ class StageProgress:
                 transfers.downloaders, self.plan.stage, self.plan.directory, rows
             )
         return self._downloaders
-
-    async def release_after_canaries(self) -> None:
-        """Put the tasks that wait behind the canaries in the backlog, if their time has come."""
-        if not (waiting := self._behind_canaries):
-            return
-        if not self.stop_reason and self.canaries.let_others_start(clock.now()):
-            self._behind_canaries = {}
-            self.canaries.numbers.clear()
-            await self.database.call(task_table.set_canaries, self.plan.name, [])
-            self._add_to_backlog(waiting)
-        elif self.canaries.would_wait_for_ever(self._never_ending):
-            self._behind_canaries = {}
-            self.unfinished.difference_update(waiting)
-
-    def _add_to_backlog(self, tasks: dict[int, RetryHistory]) -> None:
-        for history, numbers in itertools.groupby(tasks, key=lambda number: tasks[number]):
-            self.backlog.put(placement.Preferences(history), list(numbers))
-        self.notify()
 
     def take(self, window: Window) -> dict[int, placement.Preferences]:
         """Give the window's cluster its share of the backlog."""
@@ -152,12 +108,12 @@ class StageProgress:
     def stop_waiting_for(self, number: int) -> None:
         self.unfinished.discard(number)
         self.cluster_of.pop(number, None)
-        self._held.pop(number, None)
+        self.held.pop(number, None)
 
     def abandon(self, number: int) -> None:
         """Leave a task whose ending this run will not see."""
         self.stop_waiting_for(number)
-        self._never_ending.add(number)
+        self.never_ending.add(number)
         self.notify()
 
     async def job_ended(self, attempt: Attempt, info: JobInfo) -> Task:
@@ -223,7 +179,7 @@ class StageProgress:
     def _count_finished(self, task: Task) -> None:
         """Take in that a task is done or has failed, and pass that on to the tasks that need it."""
         self.stop_waiting_for(task.number)
-        self._counts[task.state] += 1
+        self.counts[task.state] += 1
         if task.state is TaskState.FAILED:
             self.needs.finish(task.number, failure=describe_failure(self.plan.name, task.number))
         else:
@@ -238,7 +194,7 @@ class StageProgress:
             self.stop(f"canary #{task.number} of {self.plan.name} failed. {RETRY_HINT}")
 
     def _stop_at_failure_threshold(self) -> None:
-        if reason := stopping.reason_to_stop(self.plan.name, self._counts, self.plan.properties):
+        if reason := stopping.reason_to_stop(self.plan.name, self.counts, self.plan.properties):
             self.stop(f"{reason} {RETRY_HINT}")
 
 

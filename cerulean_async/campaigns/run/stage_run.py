@@ -102,7 +102,7 @@ class StageRun:
                     await self._drop_cluster(run, error)
             if admitting.done():
                 admitting.result()
-            await progress.release_after_canaries()
+            await self._admitter.release_after_canaries()
             if not self._admitter.ready:
                 self._move_tasks()
 

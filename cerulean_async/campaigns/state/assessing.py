@@ -16,7 +16,7 @@ from cerulean_async.campaigns.policy import staleness
 from cerulean_async.campaigns.policy.needs import Cohort, StageNeeds, describe_failure
 from cerulean_async.campaigns.state import campaign_tables, stage_table, task_table
 from cerulean_async.campaigns.state.stage_table import StoredStage
-from cerulean_async.campaigns.values import Params, decode
+from cerulean_async.campaigns.values import Params, decode, decode_for_grouping
 
 _DONE = ("SUCCEEDED", "SKIPPED")
 _FINISHED = (*_DONE, "FAILED")
@@ -86,8 +86,9 @@ def assess_stage(
     for row, params in _tasks(db, stage):
         number, state = row["number"], row["state"]
         cohort = needs.cohort_for(params)
-        situation = situation_of(cohort, stage.inputs.paths(params) if shared_paths is None else shared_paths)
-        before = _Marks(*row[:4])
+        paths = stage.inputs.paths(decode(row["params"])) if shared_paths is None else shared_paths
+        situation = situation_of(cohort, paths)
+        before = _Marks._make(row[:4])
         marks = _new_marks(before, situation, state in _FINISHED, state in _UNDER_WAY or number in with_job)
         if marks != before:
             changes.append((*marks, bool(marks.stale), number))
@@ -119,9 +120,9 @@ def _tasks(db: Connection, stage: StoredStage) -> Iterator[tuple[Row, Params]]:
     )
     if not stage.can_go_stale and not stage.grouped_by:
         query += " AND coalesce(basis, stale, blocked, waiting) IS NOT NULL"
-    uses_params = stage.inputs.parameter_names or any(stage.grouped_by) or any((stage.needs or {}).values())
+    uses_params = any(stage.grouped_by) or any((stage.needs or {}).values())
     for row in db.execute(query, [stage.name]):
-        yield row, decode(row["params"]) if uses_params else {}
+        yield row, decode_for_grouping(row["params"]) if uses_params else {}
 
 
 def _new_marks(before: _Marks, situation: _Situation, is_finished: bool, is_under_way: bool) -> _Marks:
