@@ -34,9 +34,12 @@ jobs:
 
 NEEDS = """
     inputs: [model.txt]
+    upload: [model.txt]
+    download: ["runs/{{model}}-{{rate}}/{{seed}}"]
   - name: reduce
     needs: [{stage: simulate, by: [model, rate]}]
     params: {model: *models, rate: *rates}
+    upload: ["runs/{{model}}-{{rate}}/"]
     command: "true {{model}} {{rate}}"
   - name: compare
     needs: [simulate]

@@ -21,16 +21,17 @@ def preview_campaign(
     tasks = expand_campaign(plans)
     with database.private_copy(state_file) as db:
         db.execute("BEGIN")
-        beginning.begin_run(db, state_file, plans, clusters, tasks, choices)
+        warnings = beginning.begin_run(db, state_file, plans, clusters, tasks, choices)
         assessing.assess_campaign(db, state_file)
         maybe_stale = status.maybe_stale(db)
-        return [_preview(db, plan, plan.name in tasks, plan.name in maybe_stale) for plan in plans]
+        return [_preview(db, plan, warnings.get(plan.name), plan.name in maybe_stale) for plan in plans]
 
 
-def _preview(db: Connection, plan: StagePlan, is_expanded: bool, maybe_stale: bool) -> StagePreview:
+def _preview(db: Connection, plan: StagePlan, warnings: list[str] | None, maybe_stale: bool) -> StagePreview:
+    """`warnings` is `None` for a stage whose parameters are not known yet."""
     counts = status.stage_status(db, plan.name).counts
     due = list(task_table.pending(db, plan.name))
-    if not is_expanded:  # The database may have its tasks of an earlier run.
+    if warnings is None:  # The database may have its tasks of an earlier run.
         counts.clear()
         due.clear()
     stale = task_table.get_many(db, due) if counts[TaskState.STALE] else []
@@ -42,5 +43,5 @@ def _preview(db: Connection, plan: StagePlan, is_expanded: bool, maybe_stale: bo
         commands=[readable_command(plan, task.params) for task in first],
         stale=[task for task in stale if task.state is TaskState.STALE],
         maybe_stale=maybe_stale,
-        warnings=plan.warnings(),
+        warnings=plan.warnings() + (warnings or []),
     )

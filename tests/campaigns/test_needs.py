@@ -321,3 +321,34 @@ async def test_no_row_is_stored_for_a_pair_of_tasks(folder, run):
     tables = [name for (name,) in query(folder / "campaign.db", "SELECT name FROM sqlite_master WHERE type = 'table'")]
     assert max(query(folder / "campaign.db", f"SELECT count(*) FROM {name}")[0][0] for name in tables) == 50
     assert query(folder / "campaign.db", "SELECT max(length(basis)) < 80 FROM tasks") == [(1,)]
+
+
+async def test_a_command_that_is_changed_back_runs_again_as_the_other_has_replaced_its_files(run):
+    async def run_with(command):
+        return await run(stage(1, command), stage(1, name="later", needs="work"))
+
+    assert [await run_with(command) for command in "aba"] == [["later0", "work0"]] * 3
+
+
+async def test_what_an_earlier_command_has_written_skips_no_task(folder, run):
+    await run(stage(1, "old", needs=[], skip_if_exists="out"))
+    (folder / "out").touch()
+    assert await run(stage(2, "new", needs=[], skip_if_exists="out")) == ["work0"]
+
+
+async def test_a_changed_command_waits_for_the_old_ones_running_job_and_withdraws_its_queued_job(folder, scripted):
+    scripted.on_submit = lambda job: job.start() if job.params["i"] else None
+    await detach_after(campaign(folder, stage(2, "old", needs=[])), "started")
+    scripted.on_submit = ScriptedJob.end
+    async with running(sweep := campaign(folder, stage(2, "new", needs=[]))) as (events, task):
+        await until(lambda: kinds(events)["succeeded"])
+        assert scripted.ran() == [1, 0]
+        scripted.jobs[1].end()
+        await task
+    assert (scripted.ran(), (await sweep.status()).succeeded) == ([1, 0, 1], True)
+
+
+async def test_a_narrower_grid_warns_that_the_old_results_are_still_there(folder, run):
+    await run(*study())
+    simulate, reduce, _ = await campaign(folder, *study(seeds=1)).preview()
+    assert (simulate.warnings[0].startswith("2 of its tasks have left the campaign"), reduce.warnings) == (True, [])

@@ -75,6 +75,7 @@ class World:
         self.schedulers = {name: schedulers[name] for name in "ab"}
         self.study = Study(self.chance)
         self.latest = {}  # Each task's last job.
+        self.history = []
         self.may_repeat = set()  # The jobs whose tasks the user has asked to run again.
         self.failure_rate = 0.12
         self.clock = itertools.count()
@@ -95,7 +96,13 @@ class World:
 
     def is_current(self, study, task):
         job = self.latest.get(task)
-        return job and job.has_read == self.readable_by(study, task) and self.has_needs(study, task)
+        is_intact = job and not any(other.info.reason != "withdrawn" for other in self.later_versions(task))
+        return is_intact and job.has_read == self.readable_by(study, task) and self.has_needs(study, task)
+
+    def later_versions(self, task):
+        """The jobs of another command that may have written over the task's result. `last` is not held to that."""
+        others = [job for other, job in self.history if other[0] == task[0] != "last" and other[2:] == task[2:]]
+        return [job for job in others if job.submitted > self.latest[task].submitted]
 
     def is_fresh(self, study, task):
         return self.is_current(study, task) and self.latest[task].info.outcome is Outcome.SUCCEEDED
@@ -110,12 +117,14 @@ class World:
             self.faults.append(f"{task} started before what it needs")
         if last := self.latest.get(task):
             is_final = last.info.outcome in (Outcome.SUCCEEDED, Outcome.FAILED)
+            has_other_cause = last in self.may_repeat or self.later_versions(task)
             if not last.info.outcome:
                 self.faults.append(f"{task} has two jobs at once")
-            elif is_final and self.is_current(self.study, task) and last not in self.may_repeat:
+            elif is_final and self.is_current(self.study, task) and not has_other_cause:
                 self.faults.append(f"{task} ran again without cause")
         job.has_read, job.submitted = self.readable_by(self.study, task), next(self.clock)
         self.latest[task] = job
+        self.history.append((task, job))
         if self.chance.random() < 0.4:
             self.advance(job)
 

@@ -1,12 +1,15 @@
 """Uploads, downloads and the sizes of inputs. The files are real, and the jobs scripted, but for one run over SSH."""
 
+import asyncio
+import functools
 import os
 
 import pytest
 
 from cerulean_async import SetupError
 from cerulean_async.campaigns import Need, Stage, TaskState, Transfer
-from tests.campaigns.kit import campaign, kinds, query, running, several, site, stage
+from tests.campaigns.kit import campaign, detach_after, kinds, query, running, several, site, stage
+from tests.campaigns.scripted import ScriptedJob
 from tests.files.trees import make_tree, texts
 from tests.kit.waiting import until
 
@@ -160,3 +163,102 @@ async def test_a_task_that_lacks_a_file_which_it_was_to_get_fails_until_that_is_
     assert (last.outcome, last.attempts, "out/1" in last.reason) == ("REFUSED", 0, True)
     (folder / "out/1").write_text("found")
     assert (await sweep.run()).succeeded
+
+
+def reading(folder, scheduler, path):
+    """Has each job note what it finds under a path of its cluster. Returns the list of those notes."""
+    seen = []
+    scheduler.on_submit = lambda job: (seen.append(texts(folder / path)), job.end())
+    return seen
+
+
+@pytest.mark.parametrize("suffix", ["", "/cfg"])
+async def test_another_source_for_the_same_target_is_sent_though_size_and_second_are_the_same(
+    folder, schedulers, suffix
+):
+    for number in (1, 2):
+        make_tree(folder, {f"{number}/cfg": f"n={number}"})
+        os.utime(folder / f"{number}/cfg", ns=(0, 10**12 + number))
+    seen = reading(folder, schedulers["far"], "far/in")
+    stages = [stage(1, name=name, upload=Transfer(name + suffix, "in" + suffix)) for name in "12"]
+    await campaign(folder, *stages, clusters=several(folder, "far")).run()
+    assert seen == [{"cfg": "n=1"}, {"cfg": "n=2"}]
+
+
+async def test_the_cluster_gets_an_input_as_it_is_whatever_has_become_of_either_copy(folder, schedulers):
+    make_tree(folder, {f"model/{name}": "1" for name in ("disguised", "edited", "deleted", "purged")})
+    os.utime(folder / "model/disguised", (1000, 1000))
+    seen = reading(folder, schedulers["far"], "far/model")
+    await (sweep := campaign(folder, stage(1, upload="model", inputs="model"), clusters=several(folder, "far"))).run()
+
+    make_tree(folder, {"model/disguised": "2", "model/edited": "22", "far/model/built": "there"})
+    os.utime(folder / "model/disguised", (1000, 1000))
+    (folder / "model/deleted").unlink()
+    await sweep.run()
+    (folder / "far/model/purged").unlink()
+    await sweep.run(rerun="work")
+    assert seen[1:] == [{"disguised": "2", "edited": "22", "purged": "1", "built": "there"}] * 2
+
+
+async def test_a_job_that_may_have_read_an_edit_stays_stale_when_that_is_undone(folder, schedulers):
+    def sweep(count):
+        return campaign(folder, stage(count, upload="model", inputs="model"), clusters=several(folder, "far"))
+
+    (folder / "model").write_text("good")
+    schedulers["far"].on_submit = ScriptedJob.start
+    await detach_after(sweep(1), "started")
+    (folder / "model").write_text("an experiment")
+    await detach_after(sweep(2), "submitted")
+    (folder / "model").write_text("good")
+    schedulers["far"].end_all()
+    assert (await sweep(1).run()).succeeded
+    assert schedulers["far"].ran() == [0, 1, 0]
+
+
+async def test_a_shared_folder_brings_back_no_old_result_from_another_cluster(folder, schedulers):
+    def write_result(job, name):
+        make_tree(folder, {f"{name}/out/{job.params['i']}": "new"})
+        job.start()
+
+    for place in ("a/out", "b/out", "out"):
+        for number in "01":
+            make_tree(folder, {f"{place}/{number}": "the old one"})
+            os.utime(folder / place / number, (1000, 1000))
+    for name in "ab":
+        schedulers[name].on_submit = functools.partial(write_result, name=name)
+    sweep = campaign(folder, stage(2, needs=[], download="out"), clusters=several(folder, "a", "b", max_active=1))
+    async with running(sweep) as (events, run):
+        await until(lambda: kinds(events)["started"] == 2)
+        for name in "ab":
+            schedulers[name].end_all()
+        await run
+    assert texts(folder / "out") == {"0": "new", "1": "new"}
+
+
+async def test_a_part_of_a_result_that_came_with_a_shared_folder_is_not_uploaded_over_the_rest(folder, schedulers):
+    far = schedulers["far"]
+    make_tree(folder, {"out/1": "half", "far/out/0": "whole", "far/out/1": "half"})
+    far.on_submit = lambda job: job.start() if (job.stage, job.params["i"]) == ("make", 1) else job.end()
+
+    async def write_the_rest(task):
+        if task.stage == "work":
+            (folder / "far/out/1").write_text("half, and the rest")
+        return False
+
+    stages = stage(2, name="make", download="out"), stage(1, needs=Need("make", by="i"), upload="out")
+    run = asyncio.create_task(
+        campaign(folder, *stages, clusters=several(folder, "far")).run(already_done=write_the_rest)
+    )
+    await until(lambda: far.jobs[2:])
+    far.end_all()
+    await run
+    assert (folder / "out/1").read_text() == "half, and the rest"
+
+
+async def test_the_results_of_skipped_tasks_reach_the_tasks_that_need_them(folder, schedulers):
+    make_tree(folder, {"a/out/0": "found"})
+    seen = reading(folder, schedulers["b"], "b/out")
+    first = stage(1, name="make", skip_if_exists="out/{{i}}", download="out/{{i}}", clusters="a")
+    second = stage(1, needs="make", upload="out", clusters="b")
+    await campaign(folder, first, second, clusters=several(folder, "a", "b")).run()
+    assert (schedulers["a"].jobs, seen) == ([], [{"0": "found"}])

@@ -32,12 +32,6 @@ def check_files(plan: stages.StagePlan, *, at_turn: bool) -> None:
     for key, name in _required_files(plan, at_turn).items():
         if not templates.placeholders(name):
             _check_exists(plan, key, name)
-    for index, name in enumerate(plan.stage.inputs):
-        parts = transfers.path_parts(plan.directory, name)
-        for target in map(transfers.target_of, plan.stage.download):
-            if transfers.path_parts(plan.directory, target)[: len(parts)] == parts:
-                problem = f"holds the stage's own download {target}, so a task would be stale as soon as it is done"
-                raise InvalidInputError(f"inputs[{index}]", problem)
     for index, transfer in enumerate(plan.stage.download):
         if "*" in templates.fill(transfer.source, dict.fromkeys(templates.placeholders(transfer.source), "")):
             raise InvalidInputError(f"download[{index}]", "takes no glob; name each file, or their folder")
@@ -141,10 +135,11 @@ class TaskChecker:
 
     def _check_files(self, params: Params) -> None:
         for kind, index, transfer in self._copies:
-            with keys.errors_under(f"{kind}[{index}]"):
-                paths = transfers.download_paths if kind == "download" else transfers.upload_paths
-                source, target = paths(transfer, params)
+            try:  # `errors_under` would take longer than the check.
+                source, target = transfers.filled_paths(transfer, params, kind)
                 if (other := self._sources[kind].setdefault(target, source)) != source:
                     raise ValueError(f"{other!r} and {source!r} would both be saved as {target!r}")
+            except ValueError as error:
+                raise InvalidInputError(f"{kind}[{index}]", str(error)) from None
         for key, name in self._own_files.items():
             _check_exists(self._plan, key, templates.fill(name, params))

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from cerulean_async.files.disk import walk
 from cerulean_async.files.sync.rules import Rules
@@ -13,21 +14,51 @@ _LARGE_FILE = 2**20
 _COARSEST_FILE_TIME = 2
 
 KnownDigests = dict[bytes, tuple[str, str]]
-"""For each file's path, its size and times when it was read, and the digest of what it held."""
+"""For each file's path, its stamp when it was read, and the digest of what it held."""
 
 
-def signature(path: Path, rules: Rules | None = None) -> str:
-    """Return a digest of the names, sizes and times of a file, or of all files in a folder. This blocks."""
+class Stamp(NamedTuple):
+    """What changes when a file is written or replaced."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(*map(int, text.split()))
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+    def only_looks_like(self, other: Self) -> bool:
+        """Whether the two differ, though their sizes are the same, and their times to the second."""
+        return self != other and (self.size, self.mtime_ns // 10**9) == (other.size, other.mtime_ns // 10**9)
+
+
+Stamps = dict[str, Stamp]
+
+
+def stamps(path: Path, rules: Rules | None = None) -> Stamps:
+    """Return the stamp of each file in a folder by its relative path, or that of one file as `.`. This blocks."""
+    return {str(entry.relative_to(path)): Stamp.of(entry.stat()) for entry in _entries(path, rules) if entry.is_file()}
+
+
+def signature_of(files: Stamps) -> str:
+    """Return a digest of the files' names, sizes and times. Databases hold it."""
     digest = hashlib.sha256()
-    for entry in _entries(path, rules):
-        if entry.is_file():
-            status = entry.stat()
-            digest.update(repr((str(entry.relative_to(path)), status.st_size, status.st_mtime_ns)).encode())
+    for name, stamp in files.items():
+        digest.update(repr((name, stamp.size, stamp.mtime_ns)).encode())
     return digest.hexdigest()
 
 
 class ContentDigests:
-    """Digests of what files and folders hold. A file is read again only if its size, times or inode have changed."""
+    """Digests of what files and folders hold. A file is read again only if its stamp has changed."""
 
     def __init__(self, known: KnownDigests) -> None:
         self._known = known
@@ -52,7 +83,7 @@ class ContentDigests:
 
     def _of_file(self, path: Path) -> str:
         status = path.stat()
-        current = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+        current = str(Stamp.of(status))
         before, digest = self._known.get(bytes(path), (None, ""))
         if before == current:
             return digest

@@ -4,7 +4,7 @@ import hashlib
 
 from cerulean_async.campaigns import notifications
 from cerulean_async.campaigns.config.keys import errors_under
-from cerulean_async.campaigns.plan import checks, pairing, parameters, stages
+from cerulean_async.campaigns.plan import checks, conflicts, pairing, parameters, stages
 from cerulean_async.campaigns.values import decode, encode
 
 PlannedTasks = dict[bytes, str]
@@ -17,6 +17,7 @@ def expand_campaign(plans: list[stages.StagePlan]) -> dict[str, PlannedTasks]:
     A stage is left out if it lacks a parameter file that an upstream stage may yet write.
     """
     _refuse_large_grids(plans)
+    conflicts.check_conflicts(plans)
     tasks: dict[str, PlannedTasks] = {}
     written_later = {plan.name for plan in plans if plan.parameter_writers()}
     for plan in plans:

@@ -1,5 +1,6 @@
 """Where uploads and downloads go, and which local files a stage's downloads write."""
 
+import functools
 import itertools
 import os
 import posixpath
@@ -12,6 +13,7 @@ from cerulean_async.campaigns.plan import parameters, templates
 from cerulean_async.campaigns.values import Params, decode
 
 
+@functools.lru_cache(maxsize=256)
 def default_target(source: str) -> str:
     """A relative path stays as it is. Any other keeps its part from the first placeholder on, or else its name."""
     path = PurePosixPath(source)
@@ -30,15 +32,15 @@ def is_per_task(upload: Transfer) -> bool:
 
 def download_paths(transfer: Transfer, params: Params) -> tuple[str, str]:
     """Return the path on the cluster and the local one."""
-    return _filled(transfer, params, "download")
+    return filled_paths(transfer, params, "download")
 
 
 def upload_paths(transfer: Transfer, params: Params) -> tuple[str, str]:
     """Return the local path and the one on the cluster."""
-    return _filled(transfer, params, "upload") if is_per_task(transfer) else (transfer.source, target_of(transfer))
+    return filled_paths(transfer, params, "upload") if is_per_task(transfer) else (transfer.source, target_of(transfer))
 
 
-def _filled(transfer: Transfer, params: Params, kind: str) -> tuple[str, str]:
+def filled_paths(transfer: Transfer, params: Params, kind: str) -> tuple[str, str]:
     """Return the source, and the target, which no parameter can lead out of its folder."""
     template = target_of(transfer)
     target = templates.fill(template, params)
@@ -47,7 +49,8 @@ def _filled(transfer: Transfer, params: Params, kind: str) -> tuple[str, str]:
         rest = target[len(folder + slash) :]
         if ".." in rest.split("/") or posixpath.normpath(rest) == "." or (not slash and rest[0] in "/~"):
             raise ValueError(f"a parameter leads the {kind} out of its folder, to {target!r}")
-    return templates.fill(transfer.source, params), posixpath.normpath(target)
+    source = target if transfer.source == template else templates.fill(transfer.source, params)
+    return source, posixpath.normpath(target)
 
 
 def path_parts(directory: Path, path: str) -> tuple[str, ...]:
@@ -55,13 +58,14 @@ def path_parts(directory: Path, path: str) -> tuple[str, ...]:
     return Path(os.path.normpath(parameters.local_path(directory, path))).parts
 
 
-def downloaders(stage: Stage, directory: Path, tasks: Iterable[tuple[int, str]]) -> dict[str, int]:
-    """Return the number of the task that downloads to each local path. `tasks` have their parameters as JSON."""
-    found = {}
+def download_owners(stage: Stage, directory: Path, tasks: Iterable[tuple[int, str]]) -> dict[str, list[int]]:
+    """Return the numbers of the tasks that download to each local path. `tasks` have their parameters as JSON."""
+    owners: dict[str, list[int]] = {}
     for number, text in tasks:
         for download in stage.download:
-            found[posixpath.join(*path_parts(directory, download_paths(download, decode(text))[1]))] = number
-    return found
+            target = os.path.join(directory, os.path.expanduser(download_paths(download, decode(text))[1]))
+            owners.setdefault(os.path.normpath(target), []).append(number)
+    return owners
 
 
 def may_download_to(stage: Stage, path: str, directory: Path) -> bool:

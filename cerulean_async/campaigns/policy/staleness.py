@@ -8,9 +8,9 @@ import functools
 import json
 from collections.abc import Mapping
 
-RERUN = '{"rerun":true}'
-"""The basis of a task that is to run again whatever has changed."""
-RERUN_REASON = "a rerun was asked for"
+RERUN = "a rerun was asked for"
+REPLACED = "another command has run with its parameters since"
+CHANGED_MEANWHILE = "a changed input was uploaded while its job was under way"
 _HAS_RUN = "that it needs has run since"
 
 
@@ -21,12 +21,22 @@ def basis(needs: Mapping[str, list[int]] | None, inputs: Mapping[str, str | None
     return json.dumps({"needs": needs, "inputs": inputs}, sort_keys=True, separators=(",", ":"))
 
 
+def stale_basis(reason: str) -> str:
+    """Return the basis of a task that is to run again whatever else has changed."""
+    return json.dumps({"stale": reason})
+
+
+def has_other_inputs(stored: str | None, digests: Mapping[str, str | None]) -> bool:
+    inputs = json.loads(stored or "{}").get("inputs", {})
+    return any(inputs.get(name, digest) != digest for name, digest in digests.items())
+
+
 @functools.lru_cache(maxsize=4096)
 def why_stale(stored: str | None, current: str | None) -> str | None:
     """Return how the basis of a result differs from today's. What has only been added is no difference."""
     before, now = json.loads(stored or "{}"), json.loads(current or "{}")
-    if before.get("rerun"):
-        return RERUN_REASON
+    if "stale" in before:
+        return str(before["stale"])
     reason = _changed_input(before.get("inputs", {}), now.get("inputs", {}))
     if reason or now.get("needs") is None:
         return reason

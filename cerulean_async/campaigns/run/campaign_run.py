@@ -47,18 +47,21 @@ class CampaignRun:
             contextlib.aclosing(OwnedTasks()) as background,
         ):
             session.clusters |= self.clusters
-            await session.database.call(beginning.begin_run, self.state_file, self.plans, self.clusters, tasks, choices)
+            warnings = await session.database.call(
+                beginning.begin_run, self.state_file, self.plans, self.clusters, tasks, choices
+            )
             tasks.clear()  # There may be a million, which need not stay in memory.
-            await self._warn(session)
+            await self._warn(session, warnings)
             context = await self._new_context(session)
             background.start(self._watch_for_cancel(context))
             await self._assess(context, "will run again")
             await StageTurns(self.name, {plan.name: plan for plan in self.plans}, context, signatures).run()
             return await self._finish(context)
 
-    async def _warn(self, session: CampaignSession) -> None:
+    async def _warn(self, session: CampaignSession, about_tasks: dict[str, list[str]]) -> None:
         for plan in self.plans:
-            for warning in [*await notifications.check(plan.properties), *await asyncio.to_thread(plan.warnings)]:
+            warnings = [*await notifications.check(plan.properties), *await asyncio.to_thread(plan.warnings)]
+            for warning in warnings + about_tasks.get(plan.name, []):
                 self.emit(Event("warning", warning, plan.name))
         for name in await session.database.call(attempt_table.removed_stages_with_jobs):
             message = f"{name} has left the campaign with jobs under way; cancelling the campaign ends them"

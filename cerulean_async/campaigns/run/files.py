@@ -1,25 +1,24 @@
-"""A stage's files on one cluster: where they are, downloads, and whether a file exists and how large it is."""
+"""A stage's files on one cluster: where they are, whether they exist, and how large they are."""
 
-import asyncio
 import contextlib
 import glob
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.model import host_of
-from cerulean_async.campaigns.plan import job_description, parameters, stages, templates, transfers
+from cerulean_async.campaigns.plan import job_description, stages, templates
 from cerulean_async.campaigns.reports import Task
 from cerulean_async.campaigns.run.session import ClusterSession
-from cerulean_async.concurrency import Attempts, Backoff, clock
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, Message, SetupError
-from cerulean_async.files import copying, refresh
+from cerulean_async.files import refresh
 from cerulean_async.files.path import RemotePath
+from cerulean_async.files.sync.plan import Options
+from cerulean_async.files.sync.rules import Rules
+from cerulean_async.files.sync.run import synchronise
 from cerulean_async.terminals import shell_file
 
 _PROBE_TIMEOUT = 900
-_PARALLEL_DOWNLOADS = 4
 
 
 class StageFiles:
@@ -30,9 +29,7 @@ class StageFiles:
         self._session = session
         self._terminal = session.scheduler.terminal
         self._folder = job_description.working_directory(plan, session.cluster)
-        self._download_slots = asyncio.Semaphore(_PARALLEL_DOWNLOADS)
-        # Several tasks may download the same file, and must not write it at once.
-        self._target_locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
+        self.cluster_name = session.name
 
     @property
     def folder(self) -> RemotePath:
@@ -46,22 +43,6 @@ class StageFiles:
             raise
         except (CeruleanError, OSError) as error:
             raise SetupError(Message(f"cannot prepare {self._folder}: ", error)) from error
-
-    async def download(self, task: Task, timeout: float) -> str | None:
-        """Make the task's downloads, and return the first that is missing. On NFS a file can appear late."""
-        deadline = clock.now() + timeout
-        missing = None
-        for transfer in self._plan.stage.download:
-            path, name = transfers.download_paths(transfer, task.params)
-            source = self.remote(path)
-            target = parameters.local_path(self._plan.directory, name)
-            if not await _appears(source, deadline - clock.now()):
-                missing = missing or path
-            elif not self.is_same_file(target, source):
-                async with self._target_locks.setdefault(target, asyncio.Lock()), self._download_slots:
-                    await asyncio.to_thread(target.parent.mkdir, parents=True, exist_ok=True)
-                    await copying.copy(source, target)
-        return missing
 
     async def exist(self, template: str, tasks: Sequence[Task]) -> list[bool]:
         """Return for each task whether the path exists that its parameters make of `template`."""
@@ -100,11 +81,19 @@ class StageFiles:
         return [numbers[path] for path in full_paths]
 
 
-async def _appears(path: RemotePath, timeout: float) -> bool:
-    async for _ in Attempts(Backoff(0.25, 5), timeout):
-        if await path.exists():
-            return True
-    return False
+async def copy_changed(
+    source: str | RemotePath,
+    target: str | RemotePath,
+    rules: Rules | None = None,
+    *,
+    skip_unchanged: bool = True,
+    keep_newer: bool = False,
+) -> None:
+    async def report(done: int, total: int) -> None:
+        pass
+
+    options = Options(skip_unchanged=skip_unchanged, keep_newer=keep_newer)
+    await synchronise(source, target, rules or Rules([]), options, report)
 
 
 def _escape_glob(text: str) -> str:

@@ -130,7 +130,9 @@ class AttemptMonitor:
         # A file that an earlier run has already waited for is not waited for again.
         timeout = 0 if task.outcome == OUTPUT_MISSING else self._progress.plan.properties.download_wait_time
         try:
-            missing = await self._session.through_outages(self._files.download, task, timeout)
+            missing = await self._session.through_outages(
+                self._progress.downloader.download, self._files, task, timeout
+            )
         except _CLUSTER_WIDE_ERRORS:
             raise
         except (OSError, CeruleanError) as error:

@@ -4,6 +4,7 @@ import asyncio
 
 from cerulean_async.campaigns.reports import AlreadyDone, Task, TaskState
 from cerulean_async.campaigns.run.files import StageFiles
+from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import task_table
 from cerulean_async.concurrency import in_parallel
@@ -37,8 +38,21 @@ async def _skip_existing(
         if tasks:
             cluster = progress.context.session.connect(name)
             found = await cluster.through_outages(StageFiles(progress.plan, cluster).exist, template, tasks)
-            done = [task.number for task, exists in zip(tasks, found, strict=True) if exists]
-            await asyncio.gather(*(_skip(progress, n, f"its result is on {name}", bases[n]) for n in done))
+            done = [task for task, exists in zip(tasks, found, strict=True) if exists]
+            if progress.stored.grouped_by:
+                await _download_results(progress, cluster, done)
+            reason = f"its result is on {name}"
+            await asyncio.gather(*(_skip(progress, task.number, reason, bases[task.number]) for task in done))
+
+
+async def _download_results(progress: StageProgress, cluster: ClusterSession, tasks: list[Task]) -> None:
+    """Fetch what there is of the tasks' downloads, as the tasks that need them may run elsewhere."""
+    files = StageFiles(progress.plan, cluster)
+
+    async def download(task: Task) -> None:
+        await cluster.through_outages(progress.downloader.download, files, task, 0)
+
+    await in_parallel(download, tasks, _PARALLEL_LOOKUPS)
 
 
 async def _ask_caller(

@@ -4,13 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from cerulean_async.campaigns.plan import transfers
 from cerulean_async.campaigns.plan.inputs import InputDigests
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.policy import Attempt, RetryHistory, Window, placement, retries, stopping
 from cerulean_async.campaigns.policy.needs import describe_failure
 from cerulean_async.campaigns.reports import REFUSED, Task, TaskState, describe_ending, task_event
 from cerulean_async.campaigns.run.context import RunContext
+from cerulean_async.campaigns.run.downloading import Downloader
 from cerulean_async.campaigns.state import assessing, attempt_table, status, task_table
 from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs import JobInfo, Outcome
@@ -47,7 +47,9 @@ class StageProgress:
         self.never_ending: set[int] = set()
         self.counts: Counter[TaskState] = Counter()
         """The counts at the start, plus the tasks that have finished since."""
-        self._downloaders: dict[str, int] | None = None
+        self.successors: dict[int, tuple[int, RetryHistory]] = {}
+        """For a job of an earlier command, the task with the same parameters. That waits, as they may share files."""
+        self.downloader = Downloader(plan, self.database, keep_newer=self.stored.is_tracked)
 
     async def load(self) -> None:
         """Read what earlier runs did. If a failed canary or the threshold stopped them, this one stops too."""
@@ -74,19 +76,10 @@ class StageProgress:
     async def current_bases(self, tasks: Sequence[Task]) -> tuple[list[str | None], InputDigests]:
         """Return the basis that each task would have if it were submitted now, and the digests of their inputs."""
         paths = [self.stored.inputs.paths(task.params) for task in tasks]
-        digests = await self.context.read_inputs(self.plan.name, {path for own in paths for path in own})
+        digests = await self.context.recent_inputs(self.plan, {path for own in paths for path in own})
         cohorts = (self.needs.cohort_of(task.number) for task in tasks)
         pairs = zip(cohorts, paths, strict=True)
         return [assessing.current_basis(self.stored, self.needs, *pair, digests) for pair in pairs], digests
-
-    async def downloaders(self) -> dict[str, int]:
-        """Return, for each local path that an unfinished task is to download, that task."""
-        if self._downloaders is None:
-            rows = await self.database.call(task_table.unfinished_params, self.plan.name)
-            self._downloaders = await asyncio.to_thread(
-                transfers.downloaders, self.plan.stage, self.plan.directory, rows
-            )
-        return self._downloaders
 
     def take(self, window: Window) -> dict[int, placement.Preferences]:
         """Give the window's cluster its share of the backlog."""
@@ -109,9 +102,13 @@ class StageProgress:
         self.unfinished.discard(number)
         self.cluster_of.pop(number, None)
         self.held.pop(number, None)
+        if successor := self.successors.pop(number, None):
+            self.hold(dict([successor]))
 
     def abandon(self, number: int) -> None:
         """Leave a task whose ending this run will not see."""
+        if successor := self.successors.pop(number, None):
+            self.abandon(successor[0])
         self.stop_waiting_for(number)
         self.never_ending.add(number)
         self.notify()

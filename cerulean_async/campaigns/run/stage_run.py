@@ -42,11 +42,15 @@ class StageRun:
         progress.cluster_of = {attempt.task: attempt.cluster for attempt in self._attempts}
         progress.cluster_of |= {task.number: task.cluster or "" for task in self._fetching}
         progress.unfinished = {*progress.cluster_of, *pending}
+        if progress.stored.is_tracked and (departed := [each.task for each in self._attempts if not each.planned]):
+            for old, new in (await progress.database.call(task_table.successors, name, departed)).items():
+                if new in pending:
+                    progress.successors[old] = new, pending.pop(new)
         progress.hold(pending)
         for attempt in self._attempts:
             if progress.needs.cohort_of(attempt.task).is_ready:
                 progress.has_ready_tasks.set()
-            if attempt.task in progress.needs.stale and not attempt.started:
+            if not attempt.started and (attempt.task in progress.needs.stale or attempt.task in progress.successors):
                 attempt.moving_to = attempt.cluster  # Its result would be thrown away, so it is withdrawn if it can be.
 
     async def run(self) -> bool:
@@ -122,8 +126,9 @@ class StageRun:
         if not progress.backlog.windows or held & progress.canaries.numbers:
             raise error
         await run.session.give_up(error)
+        for number in held:
+            progress.abandon(number)
         if held:
-            progress.unfinished -= held
             self._error_at_end = error
         progress.notify()
 

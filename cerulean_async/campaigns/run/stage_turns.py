@@ -18,7 +18,7 @@ from cerulean_async.campaigns.run import cancelling
 from cerulean_async.campaigns.run.context import RunContext
 from cerulean_async.campaigns.run.stage_progress import RETRY_HINT, StageProgress
 from cerulean_async.campaigns.run.stage_run import StageRun
-from cerulean_async.campaigns.state import campaign_tables, status, task_table
+from cerulean_async.campaigns.state import campaign_tables, status, syncing, task_table
 from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.errors import CeruleanError
 
@@ -101,7 +101,9 @@ class StageTurns:
     async def _plan_again(self, plan: StagePlan) -> None:
         database = self._context.session.database
         if self._expanded_from.get(plan.name) != await parameter_signatures(plan):
-            await database.call(task_table.sync_stage, plan.name, await asyncio.to_thread(expand_stage, plan))
+            tasks = await asyncio.to_thread(expand_stage, plan)
+            for warning in await database.call(syncing.sync_stage, self._context.stages[plan.name], tasks):
+                self._context.session.emit(Event("warning", warning, plan.name))
         if plan.stage.needs is None:
             with errors_under(plan.label):
                 await asyncio.to_thread(checks.check_files, plan, at_turn=True)
@@ -164,7 +166,7 @@ class StageTurns:
 
 async def parameter_signatures(plan: StagePlan) -> list[str]:
     paths = parameters.parameter_files(plan.stage, plan.directory)
-    return [await asyncio.to_thread(digests.signature, path) for path in paths]
+    return [digests.signature_of(await asyncio.to_thread(digests.stamps, path)) for path in paths]
 
 
 def _check_pairs(db: Connection, plan: StagePlan) -> None:

@@ -2,24 +2,45 @@
 
 import asyncio
 import posixpath
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
+import attrs
+
 from cerulean_async.campaigns.model import Transfer
-from cerulean_async.campaigns.plan import digests, parameters, transfers
+from cerulean_async.campaigns.plan import digests, parameters, templates, transfers
 from cerulean_async.campaigns.plan.inputs import InputDigests
 from cerulean_async.campaigns.reports import Task
-from cerulean_async.campaigns.run.files import StageFiles
+from cerulean_async.campaigns.run.files import StageFiles, copy_changed
 from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
-from cerulean_async.campaigns.state import campaign_tables
+from cerulean_async.campaigns.state import attempt_table, upload_tables
 from cerulean_async.concurrency import in_parallel
 from cerulean_async.files.entries import Parts
-from cerulean_async.files.sync.plan import Options
+from cerulean_async.files.path import RemotePath
 from cerulean_async.files.sync.rules import Rules
-from cerulean_async.files.sync.run import synchronise
 
 _PARALLEL_UPLOADS = 4
+
+
+@attrs.frozen
+class _Writers:
+    """The tasks that are going to download to an upload's source. Their old files must not replace the new ones."""
+
+    stages: list[tuple[StageProgress, dict[str, list[int]]]]
+    """Each stage, with the tasks that download to each local path."""
+    upstream: Container[str]
+    cluster: str
+    unsent: Container[int]
+    """The tasks that are about to be submitted. They may go on from their last downloads."""
+
+    def will_write(self, path: Parts) -> bool:
+        return any(
+            (stage.plan.name in self.upstream and number in stage.unfinished)
+            or (stage.cluster_of.get(number) == self.cluster and number not in self.unsent)
+            for stage, owners in self.stages
+            for number in owners.get(posixpath.join(*path), ())
+        )
 
 
 class Uploader:
@@ -33,92 +54,116 @@ class Uploader:
         self._started = started
         self._session = session
         self._files = files
-        self._present: set[str] = set()  # The targets that this run has seen on the cluster.
+        self._sent: dict[str, int] = {}  # For each target of this run, a hash of the stamps of what was sent.
+        self._inputs: InputDigests = {}  # The inputs as they were at the last upload.
 
     async def prepare(self) -> None:
         """Make the working directory, and send the uploads that all tasks share."""
         with self._files.errors_as_setup_errors():
             await self._files.folder.mkdir(parents=True, exist_ok=True)
-        inputs = self._progress.stored.inputs
-        paths = [(name, name) for name in inputs.excluded if "{{" not in name]
-        contents = await self._progress.context.read_inputs(self._plan.name, paths)
+        shared = {(name, name) for name in self._progress.stored.inputs.excluded if not templates.placeholders(name)}
+        await self._note_inputs(await self._progress.context.recent_inputs(self._plan, shared))
         for upload in self._plan.stage.upload:
             if not transfers.is_per_task(upload):
-                await self._send_all(upload, {0: transfers.upload_paths(upload, {})}, contents)
+                await self._send_all(upload, {0: transfers.upload_paths(upload, {})})
 
-    async def send_for(self, tasks: Sequence[Task], contents: InputDigests) -> dict[int, str]:
+    async def send_for(self, tasks: Sequence[Task], inputs: InputDigests) -> dict[int, str]:
         """Send what these tasks are about to use. Return the problem of each that lacks a file.
 
-        A stage without needs or inputs keeps the shared uploads that it began with.
+        A shared upload is looked at again only if a needed stage writes it, or an input may have changed.
         """
         problems: dict[int, str] = {}
+        has_new_inputs = await self._note_inputs(inputs)
         for upload in self._plan.stage.upload:
-            if transfers.is_per_task(upload) or self._progress.stored.can_go_stale:
+            is_written = self._plan.stage.needs and self._plan.writers_of(upload.source)
+            is_unsent = transfers.target_of(upload) not in self._sent
+            if transfers.is_per_task(upload) or is_written or is_unsent or has_new_inputs:
                 paths = {task.number: transfers.upload_paths(upload, task.params) for task in tasks}
-                missing = await self._send_all(upload, paths, contents)
+                missing = await self._send_all(upload, paths)
                 problems |= {n: f"there is no {name} to upload" for n, (name, _) in paths.items() if name in missing}
         return problems
 
-    async def _send_all(self, upload: Transfer, paths: dict[int, tuple[str, str]], contents: InputDigests) -> set[str]:
+    async def _note_inputs(self, inputs: InputDigests) -> bool:
+        """Return whether any input is new. The jobs under way may then read it, whatever they were submitted with."""
+        if not (new := {path: digest for path, digest in inputs.items() if self._inputs.get(path, "") != digest}):
+            return False
+        self._inputs |= new
+        shared = {name: digest for (name, path), digest in new.items() if name == path}
+        if shared and self._plan.stage.upload:
+            await self._session.database.call(
+                attempt_table.note_changed_inputs, self._plan.name, self._session.name, shared
+            )
+        return True
+
+    async def _send_all(self, upload: Transfer, paths: dict[int, tuple[str, str]]) -> set[str]:
         """Send each task's source to its target, and return the sources that do not exist."""
-        is_outdated = await self._outdated_downloads(upload, unsent=paths)
-        by_path = {posixpath.normpath(path): digest for (_, path), digest in contents.items()}
+        plan = self._plan
+        stages = [
+            (stage, await stage.downloader.owners())
+            for stage in self._started
+            if stage.unfinished and transfers.may_download_to(stage.plan.stage, upload.source, plan.directory)
+        ]
+        writers = _Writers(stages, {stage.name for stage in plan.upstream}, self._session.name, unsent=paths)
         missing = set()
 
         async def send(pair: tuple[str, str]) -> None:
             name, target = pair
-            top = transfers.path_parts(self._plan.directory, name)
-            rules = Rules(upload.exclude, lambda parts: is_outdated(top + parts))
-            if await asyncio.to_thread((source := parameters.local_path(self._plan.directory, name)).exists):
-                with self._files.errors_as_setup_errors():
-                    await self._send(source, target, rules, by_path.get(posixpath.normpath(name)))
-            else:
+            if not await asyncio.to_thread(parameters.local_path(plan.directory, name).exists):
                 missing.add(name)
+                return
+            top = transfers.path_parts(plan.directory, name)
+            rules = Rules(upload.exclude, lambda parts: writers.will_write(top + parts))
+            # Where tasks download a folder that holds the source, it is not known which of the files they write.
+            keep_newer = any(writers.will_write(top[:length]) for length in range(1, len(top) + 1))
+            with self._files.errors_as_setup_errors():
+                await self._send(name, target, rules, keep_newer)
 
         await in_parallel(send, sorted(set(paths.values())), _PARALLEL_UPLOADS)
         return missing
 
-    async def _send(self, source: Path, name: str, rules: Rules, content: str | None) -> None:
-        session, target = self._session, self._files.remote(name)
+    async def _send(self, name: str, target_name: str, rules: Rules, keep_newer: bool) -> None:
+        session, stored = self._session, self._progress.stored
+        source, target = parameters.local_path(self._plan.directory, name), self._files.remote(target_name)
         if self._files.is_same_file(source, target):
+            self._sent[target_name] = 0
             return
         async with session.upload_lock(str(target)):
-            signature = await asyncio.to_thread(digests.signature, source, rules)
-            sent, sent_content = await session.database.call(campaign_tables.last_upload, session.name, str(target))
-            # An input can change and keep its size and time. Which of its files has changed is then not known.
-            is_disguised = bool(sent == signature and content and sent_content and content != sent_content)
-            is_there = sent == signature and (name in self._present or await target.exists())
-            if is_disguised or not is_there:
+            stamps = await asyncio.to_thread(digests.stamps, source, rules)
+            if self._sent.get(target_name) == (fingerprint := hash((keep_newer, *stamps.items()))):
+                return
+            before = await session.database.call(upload_tables.last_upload, session.name, str(target))
+            signature = await asyncio.to_thread(digests.signature_of, stamps)
+            # A stage that cannot go stale leaves the cluster's copy alone for as long as the source is the same.
+            if stored.can_go_stale or before.signature != signature or not await target.exists():
                 await target.parent.mkdir(parents=True, exist_ok=True)
-                await synchronise(str(source), target, rules, Options(skip_unchanged=not is_disguised), _no_progress)
-            if not is_there or content not in (None, sent_content):
-                await session.database.call(campaign_tables.set_uploaded, session.name, str(target), signature, content)
-            self._present.add(name)
+                may_skip = keep_newer or not _hides_a_change(before, signature, stamps)
+                await copy_changed(str(source), target, rules, skip_unchanged=may_skip, keep_newer=keep_newer)
+                gone = await self._remove_deleted(name, target, before, stamps)
+                await session.database.call(upload_tables.note_upload, before, name, signature, stamps, gone)
+            self._sent[target_name] = fingerprint
 
-    async def _outdated_downloads(self, upload: Transfer, unsent: Container[int]) -> Callable[[Parts], bool]:
-        """Return the test of whether a local path is an old download of a task that is going to write it anew.
+    async def _remove_deleted(
+        self, name: str, target: RemotePath, before: upload_tables.Upload, stamps: digests.Stamps
+    ) -> list[str]:
+        """Remove the files of an input that this upload has sent earlier, and that are now gone. Return their names."""
+        directory = self._plan.directory
+        top = transfers.path_parts(directory, name)
+        unlisted = [path for path, sent in before.files.items() if sent.source == name and path not in stamps]
+        inputs = {transfers.path_parts(directory, path) for _, path in self._inputs} if unlisted else set()
 
-        Sending such a file could replace the new one on the cluster, before that has been downloaded. The `unsent`
-        tasks are about to be submitted, and may go on from their last downloads.
-        """
-        upstream = {stage.name for stage in self._plan.upstream}
-        writers = [
-            (stage, await stage.downloaders())
-            for stage in self._started
-            if stage.unfinished and transfers.may_download_to(stage.plan.stage, upload.source, self._plan.directory)
-        ]
+        def is_deleted_input(path: str) -> bool:
+            parts = (*top, *path.split("/"))
+            return any(parts[:length] in inputs for length in range(len(parts) + 1)) and not Path(*parts).exists()
 
-        def is_outdated(path: Parts) -> bool:
-            for stage, downloaders in writers:
-                number = downloaders.get(posixpath.join(*path), 0)
-                if stage.plan.name in upstream and number in stage.unfinished:
-                    return True
-                if stage.cluster_of.get(number) == self._session.name and number not in unsent:
-                    return True
-            return False
-
-        return is_outdated
+        gone = await asyncio.to_thread(list, filter(is_deleted_input, unlisted))
+        await asyncio.gather(*((target / path).unlink(missing_ok=True) for path in gone))
+        return gone
 
 
-async def _no_progress(done: int, total: int) -> None:
-    pass
+def _hides_a_change(before: upload_tables.Upload, signature: str, stamps: digests.Stamps) -> bool:
+    """Whether a file may have changed in a way that a copy misses, as that goes by sizes and whole seconds."""
+    if not before.files:  # Databases of version 1 did not list the files.
+        return before.signature not in (None, signature)
+    return any(
+        stamp.only_looks_like(before.files[path].stamp) for path, stamp in stamps.items() if path in before.files
+    )

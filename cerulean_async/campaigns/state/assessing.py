@@ -118,7 +118,7 @@ def _tasks(db: Connection, stage: StoredStage) -> Iterator[tuple[Row, Params]]:
         "SELECT basis, stale, blocked, waiting, number, identity, params, state, attempts, begun_in, done_in "
         "FROM tasks WHERE stage = ? AND position IS NOT NULL"
     )
-    if not stage.can_go_stale and not stage.grouped_by:
+    if not stage.is_tracked:
         query += " AND coalesce(basis, stale, blocked, waiting) IS NOT NULL"
     uses_params = any(stage.grouped_by) or any((stage.needs or {}).values())
     for row in db.execute(query, [stage.name]):

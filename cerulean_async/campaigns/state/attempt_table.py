@@ -5,14 +5,14 @@ when the last has ended or is known never to have run. That, with the keys, is w
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from sqlite3 import Connection, Row
 from typing import NamedTuple
 
 import attrs
 
-from cerulean_async.campaigns.policy import Attempt, RetryHistory
+from cerulean_async.campaigns.policy import Attempt, RetryHistory, staleness
 from cerulean_async.campaigns.reports import Task, TaskState
 from cerulean_async.campaigns.state import task_table
 from cerulean_async.jobs import JobDescription, JobInfo, JobUsage
@@ -101,6 +101,17 @@ def note_intent(db: Connection, attempts: Iterable[Attempt]) -> None:
     """Note a move or a cancel beforehand, so that after a crash the job's end is not taken for a failure."""
     rows = [(attempt.moving_to, attempt.cancelling, attempt.id) for attempt in attempts]
     db.executemany("UPDATE attempts SET moving_to = ?, cancelling = ? WHERE id = ?", rows)
+
+
+def note_changed_inputs(db: Connection, stage: str, cluster: str, digests: Mapping[str, str | None]) -> None:
+    """These inputs are about to be uploaded. The jobs there that had others stay stale, even if that is undone."""
+    rows = db.execute(
+        "SELECT number, basis FROM attempts INDEXED BY open_attempts JOIN tasks ON number = task "
+        "WHERE attempts.outcome IS NULL AND attempts.cluster = ? AND stage = ?",
+        [cluster, stage],
+    )
+    affected = [number for number, basis in rows if staleness.has_other_inputs(basis, digests)]
+    task_table.force_stale(db, affected, staleness.CHANGED_MEANWHILE)
 
 
 def note_waiting(db: Connection, attempts: Iterable[Attempt]) -> None:

@@ -9,7 +9,7 @@ import attrs
 from cerulean_async.campaigns.model import Cluster
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.plan.tasks import PlannedTasks
-from cerulean_async.campaigns.state import campaign_tables, stage_table, task_table
+from cerulean_async.campaigns.state import campaign_tables, stage_table, syncing, task_table
 from cerulean_async.campaigns.values import summary
 from cerulean_async.errors import InvalidInputError
 
@@ -30,13 +30,15 @@ def begin_run(
     clusters: dict[str, Cluster],
     tasks: Mapping[str, PlannedTasks],
     choices: RunChoices,
-) -> None:
+) -> dict[str, list[str]]:
+    """Return the warnings about each stage that has `tasks`."""
     campaign_tables.begin_run(db, clusters, plans[0].directory, state_file)
     stage_table.replace(db, [plan.stage for plan in plans])
     if choices.retry_failed:
         task_table.reset_failed(db, [plan.name for plan in plans])
-    for name, planned in tasks.items():
-        task_table.sync_stage(db, name, planned)
+    stages = stage_table.load(db)
+    warnings = {name: syncing.sync_stage(db, stages[name], planned) for name, planned in tasks.items()}
     for name in choices.rerun:
         if not task_table.request_rerun(db, name, choices.rerun_params) and choices.rerun_params:
             raise InvalidInputError("rerun", f"no task of {name} has {summary(choices.rerun_params)}")
+    return warnings

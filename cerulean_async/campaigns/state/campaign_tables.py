@@ -1,4 +1,4 @@
-"""The tables that describe the campaign as a whole: `campaign`, `clusters`, `uploads` and `digests`."""
+"""The tables that describe the campaign as a whole: `campaign`, `clusters` and `digests`."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from sqlite3 import Connection
 
 from cerulean_async.campaigns.model import CONNECTION_KEYS, Cluster, NamedCluster, destination_of
 from cerulean_async.campaigns.plan.digests import KnownDigests
+from cerulean_async.campaigns.state import upload_tables
 
 
 def begin_run(db: Connection, clusters: dict[str, Cluster], directory: Path, state_file: Path) -> None:
@@ -49,24 +50,13 @@ def set_identity(db: Connection, name: str, cluster: Cluster, identity: str) -> 
     if before not in (None, identity):
         if db.execute("SELECT 1 FROM attempts WHERE cluster = ? AND outcome IS NULL", [name]).fetchone():
             return str(before)
-        db.execute("DELETE FROM uploads WHERE cluster = ?", [name])
+        upload_tables.forget_cluster(db, name)
     db.execute("UPDATE clusters SET identity = ?, settings = ? WHERE name = ?", [identity, _settings(cluster), name])
     return None
 
 
 def set_problem(db: Connection, cluster: str, problem: str | None) -> None:
     db.execute("UPDATE clusters SET problem = ? WHERE name = ?", [problem, cluster])
-
-
-def last_upload(db: Connection, cluster: str, target: str) -> tuple[str | None, str | None]:
-    """Return the signature of what was last sent to that place, and the digest of its content if it was an input."""
-    row = db.execute("SELECT signature, content FROM uploads WHERE cluster = ? AND target = ?", [cluster, target])
-    signature, content = row.fetchone() or (None, None)
-    return signature, content
-
-
-def set_uploaded(db: Connection, cluster: str, target: str, signature: str, content: str | None) -> None:
-    db.execute("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?, ?)", [cluster, target, signature, content])
 
 
 def load_digests(db: Connection) -> KnownDigests:

@@ -80,11 +80,17 @@ CREATE TABLE uploads (
     cluster TEXT NOT NULL,
     target TEXT NOT NULL,
     signature TEXT NOT NULL,
-    content TEXT,
     PRIMARY KEY (cluster, target)
 );
+CREATE TABLE uploaded_files (
+    cluster TEXT NOT NULL,
+    path BLOB NOT NULL,
+    source TEXT NOT NULL,
+    stamp TEXT NOT NULL,
+    PRIMARY KEY (cluster, path)
+) WITHOUT ROWID;
 CREATE TABLE digests (
     path BLOB PRIMARY KEY,
-    signature TEXT NOT NULL,
+    stamp TEXT NOT NULL,
     digest TEXT NOT NULL
 );

@@ -24,6 +24,11 @@ class StoredStage:
     def can_go_stale(self) -> bool:
         return self.needs is not None or bool(self.inputs.excluded)
 
+    @property
+    def is_tracked(self) -> bool:
+        """Whether it has needs or inputs, or another stage needs it."""
+        return self.can_go_stale or bool(self.grouped_by)
+
 
 def replace(db: Connection, stages: Iterable[Stage]) -> None:
     db.execute("DELETE FROM stages")

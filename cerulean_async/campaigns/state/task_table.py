@@ -7,17 +7,13 @@ from sqlite3 import Connection, Row
 
 import attrs
 
-from cerulean_async.campaigns.plan.tasks import PlannedTasks
-from cerulean_async.campaigns.policy import RetryHistory
-from cerulean_async.campaigns.policy.staleness import RERUN, RERUN_REASON
-from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, OUTPUT_MISSING, REFUSED, Task, TaskState
+from cerulean_async.campaigns.policy import RetryHistory, staleness
+from cerulean_async.campaigns.reports import DOWNLOAD_FAILED, Task, TaskState
 from cerulean_async.campaigns.state import stage_table
 from cerulean_async.campaigns.values import decode, group_key
 from cerulean_async.jobs import JobUsage
 
 _NO_HISTORY = RetryHistory()
-# These tasks never ran to an end of their own. The next run starts them again, which costs them no retry.
-_CANCELLED_OR_REFUSED = f"(state = 'CANCELLED' OR state = 'FAILED' AND outcome = '{REFUSED}')"
 _FINISHED = "state IN ('SUCCEEDED', 'SKIPPED', 'FAILED')"
 IS_STALE = f"(stale IS NOT NULL AND {_FINISHED})"
 # A stale or blocked task keeps its own state, to which it returns if the cause is undone.
@@ -71,10 +67,16 @@ def params_of(db: Connection, stage: str) -> Iterator[str]:
     return (text for (text,) in db.execute(query, [stage]))
 
 
-def unfinished_params(db: Connection, stage: str) -> list[tuple[int, str]]:
-    """Return the number and the parameters of each task that is not done."""
-    condition = f"stage = ? AND position IS NOT NULL AND {SHOWN_STATE} NOT IN ('SUCCEEDED', 'SKIPPED')"
-    return list(map(tuple, db.execute(f"SELECT number, params FROM tasks WHERE {condition}", [stage])))
+def numbered_params(db: Connection, stage: str) -> list[tuple[int, str]]:
+    query = "SELECT number, params FROM tasks WHERE stage = ? AND position IS NOT NULL"
+    return list(map(tuple, db.execute(query, [stage])))
+
+
+def successors(db: Connection, stage: str, departed: Iterable[int]) -> dict[int, int]:
+    """Return, for tasks that have left the stage, the task that now has their parameters, if there is one."""
+    current = {params: number for number, params in numbered_params(db, stage)}
+    rows = (db.execute("SELECT number, params FROM tasks WHERE number = ?", [old]).fetchone() for old in departed)
+    return {old: current[params] for old, params in rows if params in current}
 
 
 def pending(db: Connection, stage: str) -> dict[int, RetryHistory]:
@@ -106,26 +108,6 @@ def has_downloads(db: Connection, number: int) -> bool:
     return row is None or bool(row["downloads"])
 
 
-def sync_stage(db: Connection, stage: str, tasks: PlannedTasks) -> None:
-    """Make these be the stage's tasks, and reopen those that were cancelled or refused, or whose download failed."""
-    rows = db.execute("SELECT identity, position FROM tasks WHERE stage = ?", [stage])
-    known: dict[bytes, int | None] = dict(map(tuple, rows))
-    db.executemany(
-        "INSERT INTO tasks (identity, stage, position, params) VALUES (?, ?, ?, ?)",
-        ((key, stage, position, params) for position, (key, params) in enumerate(tasks.items()) if key not in known),
-    )
-    moved = [(position, key) for position, key in enumerate(tasks) if known.get(key, position) != position]
-    left = [(None, key) for key, position in known.items() if position is not None and key not in tasks]
-    db.executemany("UPDATE tasks SET position = ? WHERE identity = ?", [*moved, *left])
-    db.execute(
-        f"UPDATE tasks SET state = 'PENDING', cluster = NULL WHERE stage = ? AND {_CANCELLED_OR_REFUSED}", [stage]
-    )
-    db.execute(
-        "UPDATE tasks SET state = 'FETCHING' WHERE stage = ? AND state = 'FAILED' AND outcome IN (?, ?)",
-        [stage, OUTPUT_MISSING, DOWNLOAD_FAILED],
-    )
-
-
 def reset_failed(db: Connection, stages: Iterable[str]) -> None:
     """Give failed tasks a fresh start, but not those whose result only waits to be fetched."""
     db.executemany(
@@ -140,9 +122,14 @@ def request_rerun(db: Connection, stage: str, params: Mapping[str, str]) -> int:
     rows = db.execute("SELECT number, params FROM tasks WHERE stage = ? AND position IS NOT NULL", [stage])
     names, wanted = tuple(params), tuple(params.values())
     chosen = [number for number, text in rows if not names or group_key(decode(text), names) == wanted]
-    query = "UPDATE tasks SET basis = ?, stale = ?, never_skip = 1 WHERE number = ?"
-    db.executemany(query, ((RERUN, RERUN_REASON, number) for number in chosen))
+    force_stale(db, chosen, staleness.RERUN)
     return len(chosen)
+
+
+def force_stale(db: Connection, numbers: Iterable[int], reason: str) -> None:
+    """Have the next assessment find these tasks stale, and never skip them."""
+    rows = ((staleness.stale_basis(reason), number) for number in numbers)
+    db.executemany("UPDATE tasks SET basis = ?, never_skip = 1 WHERE number = ?", rows)
 
 
 def set_state(

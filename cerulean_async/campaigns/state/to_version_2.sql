@@ -18,10 +18,16 @@ ALTER TABLE attempts ADD COLUMN cpu_time REAL;
 ALTER TABLE attempts ADD COLUMN wall_time REAL;
 ALTER TABLE attempts ADD COLUMN peak_memory INTEGER;
 ALTER TABLE attempts ADD COLUMN cpu_efficiency REAL;
-ALTER TABLE uploads ADD COLUMN content TEXT;
+CREATE TABLE uploaded_files (
+    cluster TEXT NOT NULL,
+    path BLOB NOT NULL,
+    source TEXT NOT NULL,
+    stamp TEXT NOT NULL,
+    PRIMARY KEY (cluster, path)
+) WITHOUT ROWID;
 CREATE TABLE digests (
     path BLOB PRIMARY KEY,
-    signature TEXT NOT NULL,
+    stamp TEXT NOT NULL,
     digest TEXT NOT NULL
 );
 

@@ -17,7 +17,7 @@ def print_preview(stages: list[StagePreview], as_json: bool) -> None:
         print_json({"stages": list(map(_preview_json, stages))})
         return
     for stage in stages:
-        counts = describe_counts(stage.counts) if stage.counts else "its inputs are yet to be written"
+        counts = describe_counts(stage.counts) if stage.counts else "its parameters are yet to be written"
         print(printable(f"{stage.name}, on {', '.join(stage.clusters)}: {counts}"))
         _print_stale(stage.stale)
         for command in stage.commands:

@@ -34,6 +34,8 @@ class Options:
     delete: bool = False
     overwrite: bool = True
     dry_run: bool = False
+    keep_newer: bool = False
+    """Pass over a file if the target's is later, or as late and larger. Only campaigns use this."""
 
 
 @attrs.define
@@ -179,13 +181,19 @@ def _compare(source: Tree, target: Tree, options: Options, plan: Plan) -> tuple[
             blocked.add(parts)
             if not item.is_folder:
                 plan.skipped.append(parts)
-        elif there and options.skip_unchanged and is_unchanged(item, there):
+        elif there and _may_stay(there, item, options):
             plan.skipped.append(parts)
         else:
             plan.sent.append(parts)
             if there and there.is_folder != item.is_folder:
                 conflicts.add(parts)
     return passed_over | blocked, conflicts
+
+
+def _may_stay(there: Item, item: Item, options: Options) -> bool:
+    if options.keep_newer and there.is_file and item.is_file and (there.mtime, there.size) > (item.mtime, item.size):
+        return True
+    return options.skip_unchanged and is_unchanged(item, there)
 
 
 def _divide(source: Tree, target: Tree, plan: Plan, *, in_steps: bool) -> None:
