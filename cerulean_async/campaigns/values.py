@@ -98,6 +98,8 @@ def as_text(value: object) -> str:
     """Return a value as a command, a path or a table shows it."""
     if isinstance(value, str):
         return value
+    if encoder := _SCALAR_ENCODERS.get(type(value)):
+        return encoder(value)
     return str(os.fspath(value)) if isinstance(value, os.PathLike) else encode(value)
 
 

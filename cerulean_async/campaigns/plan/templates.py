@@ -30,7 +30,14 @@ def text_around_placeholders(template: str) -> list[str]:
 
 def fill(template: str, params: Params, escape: Callable[[str], str] = str) -> str:
     """Return a path or other plain text with its placeholders replaced."""
-    return _PLACEHOLDER.sub(lambda match: "{{" if match["quote"] else escape(as_text(params[match["name"]])), template)
+    form, names = _as_format(template)
+    return form % tuple([escape(as_text(params[name])) for name in names])
+
+
+@functools.lru_cache(maxsize=256)
+def _as_format(template: str) -> tuple[str, list[str]]:
+    """Return the text for the % operator, and the names of its values. Planning fills a template for every task."""
+    return "%s".join(text.replace("%", "%%") for text in text_around_placeholders(template)), placeholders(template)
 
 
 @attrs.frozen
