@@ -161,20 +161,23 @@ class SpecialCase:
 
 @attrs.frozen(field_transformer=keys.name_fields_in_errors)
 class Transfer:
-    """A file or folder to copy. `target` names the copy itself, and `exclude` has patterns as for `copy`."""
+    """A file or folder to copy. `target` names the copy itself. `exclude` and `delete` are as for `copy`."""
 
     source: str = attrs.field(converter=nonblank_text)
     target: str | None = attrs.field(default=None, converter=optional_text)
     exclude: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts, kw_only=True)
+    delete: bool = attrs.field(default=False, converter=converters.boolean, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         Rules(self.exclude)  # This refuses a faulty pattern.
+        if self.delete and os.path.normpath(self.target or self.source) == ".":
+            raise InvalidInputError("delete", "would empty the working directory; upload to a folder in it")
         if self.target and self.target.endswith("/") and not self.source.endswith("/"):
             name = self.source.rpartition("/")[2]
             raise InvalidInputError("target", f"names the copy itself, not its folder; write {self.target + name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickles.state_of(self, ("exclude",))
+        return pickles.state_of(self, ("exclude", "delete"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         pickles.restore(self, state)
@@ -377,8 +380,9 @@ class Stage:
         if not self._one_of("command", "script"):
             raise InvalidInputError("command", "is required, or else script")
         for index, download in enumerate(self.download):
-            if download.exclude:
-                raise InvalidInputError(f"download[{index}].exclude", "is only for uploads; name the files to fetch")
+            for key in ("exclude", "delete"):
+                if getattr(download, key):
+                    raise InvalidInputError(f"download[{index}].{key}", "is only for uploads")
         self._one_of("params", "param_generator_file", "param_files")
         if self.requirements is not None and is_given(self.properties, "requirements"):
             raise InvalidInputError("requirements", "cannot be given together with properties.requirements")

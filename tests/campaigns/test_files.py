@@ -199,6 +199,7 @@ HUNDRED = str(list(range(100)))
         (with_stage("params: {seed: {range: [0, 9], step: 2}}"), "jobs[0].params.seed.step", "not a known key"),
         (with_stage(f"params: {{seed: {{range: [0, {10**30}]}}}}"), "jobs[0].params", "limit of 1,000,000"),
         (with_stage("upload: {source: ., exclude: ./x}"), "jobs[0].upload[0].exclude[0]", "would match nothing"),
+        (with_stage("upload: {source: ./, delete: true}"), "jobs[0].upload[0].delete", "the working directory"),
         (with_stage("download: {source: x, exclude: y}"), "jobs[0].download[0].exclude", "only for uploads"),
         (with_stage("params: {i: [..]}, upload: 'in/{{i}}'"), "jobs[0].upload[0]", "out of its folder"),
         (with_stage("retry_on_exit_codes: [256]"), "jobs[0].retry_on_exit_codes", "up to 255"),

@@ -189,12 +189,15 @@ async def test_the_cluster_gets_an_input_as_it_is_whatever_has_become_of_either_
     make_tree(folder, {f"model/{name}": "1" for name in ("disguised", "edited", "deleted", "purged")})
     os.utime(folder / "model/disguised", (1000, 1000))
     seen = reading(folder, schedulers["far"], "far/model")
-    await (sweep := campaign(folder, stage(1, upload="model", inputs="model"), clusters=several(folder, "far"))).run()
+    work = stage(1, upload=Transfer("model", delete=True, exclude="built"), inputs="model")
+    await (sweep := campaign(folder, work, clusters=several(folder, "far"))).run()
 
     make_tree(folder, {"model/disguised": "2", "model/edited": "22", "far/model/built": "there"})
+    inode = (folder / "far/model/purged").stat().st_ino
     os.utime(folder / "model/disguised", (1000, 1000))
     (folder / "model/deleted").unlink()
     await sweep.run()
+    assert (folder / "far/model/purged").stat().st_ino == inode
     (folder / "far/model/purged").unlink()
     await sweep.run(rerun="work")
     assert seen[1:] == [{"disguised": "2", "edited": "22", "purged": "1", "built": "there"}] * 2
@@ -262,3 +265,36 @@ async def test_the_results_of_skipped_tasks_reach_the_tasks_that_need_them(folde
     second = stage(1, needs="make", upload="out", clusters="b")
     await campaign(folder, first, second, clusters=several(folder, "a", "b")).run()
     assert (schedulers["a"].jobs, seen) == ([], [{"0": "found"}])
+
+
+async def test_nothing_is_deleted_unasked_but_a_warning_names_what_an_input_has_lost(folder, schedulers):
+    make_tree(folder, {"model/a": "", "model/b": ""})
+    stages = stage(1, name="first", upload="model/"), stage(1, upload=Transfer("model", "."), inputs="model")
+    sweep = campaign(folder, *stages, clusters=several(folder, "far"))
+    assert not kinds([event async for event in sweep.events()])["warning"]
+    (folder / "model/b").unlink()
+    (warning,) = [event.message async for event in sweep.events() if event.kind == "warning"]
+    assert warning.startswith("far still has what was deleted from model: b")
+    assert set(texts(folder / "far")) == {"a", "b", "model/a", "model/b"}
+
+
+async def test_a_skipped_tasks_result_that_cannot_be_saved_fails_only_that_task(folder, schedulers):
+    make_tree(folder, {"far/out/0": "", "far/out/1": "", "out/1/in the way": ""})
+    stages = (
+        stage(2, name="make", skip_if_exists="out/{{i}}", download="out/{{i}}"),
+        stage(2, needs=Need("make", by="i")),
+    )
+    await (sweep := campaign(folder, *stages, clusters=several(folder, "far"))).run()
+    assert [task.state for task in await sweep.tasks()] == ["SKIPPED", "FAILED", "SUCCEEDED", "BLOCKED"]
+
+
+async def test_one_stages_failed_upload_leaves_the_cluster_to_the_others(folder, schedulers):
+    make_tree(folder, {"model/a": "", "b/model": "a file in the folder's way"})
+    schedulers["a"].on_submit = schedulers["b"].on_submit = ScriptedJob.start
+    stages = stage(2, name="first", upload="model"), stage(1, needs=[], clusters="b")
+    async with running(sweep := campaign(folder, *stages, clusters=several(folder, "a", "b"))) as (events, run):
+        await until(lambda: kinds(events)["warning"])
+        for name in "ab":
+            schedulers[name].end_all()
+        await run
+    assert (await sweep.status()).succeeded

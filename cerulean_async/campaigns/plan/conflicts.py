@@ -40,7 +40,8 @@ def _check_uploads(first: StagePlan, second: StagePlan) -> None:
 def _may_overlap(first: StagePlan, second: StagePlan) -> bool:
     """Whether two stages can have jobs on one cluster at the same time."""
     for earlier, later in ((first, second), (second, first)):
-        if _waits_for(later, earlier) and not any(need.by for need in later.stage.needs or ()):
+        is_paired = any(need.by and need.stage == earlier.name for need in later.stage.needs or ())
+        if _waits_for(later, earlier) and not is_paired:
             return False
     return not first.clusters.keys().isdisjoint(second.clusters)
 

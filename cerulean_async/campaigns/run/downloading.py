@@ -8,13 +8,15 @@ from pathlib import Path
 
 from cerulean_async.campaigns.plan import parameters, transfers
 from cerulean_async.campaigns.plan.stages import StagePlan
-from cerulean_async.campaigns.reports import Task
-from cerulean_async.campaigns.run.files import StageFiles, copy_changed
+from cerulean_async.campaigns.reports import Event, Task
+from cerulean_async.campaigns.run.files import StageFiles, copy_chosen
+from cerulean_async.campaigns.run.session import CampaignSession
 from cerulean_async.campaigns.state import task_table
-from cerulean_async.campaigns.state.database import Database
 from cerulean_async.concurrency import Attempts, Backoff, clock
 from cerulean_async.files import copying
 from cerulean_async.files.path import RemotePath
+from cerulean_async.files.sync.plan import Options
+from cerulean_async.files.sync.rules import Rules
 
 _PARALLEL_DOWNLOADS = 4
 
@@ -22,9 +24,10 @@ _PARALLEL_DOWNLOADS = 4
 class Downloader:
     """One stage's downloads. With `keep_newer`, a folder that several tasks download never replaces a newer file."""
 
-    def __init__(self, plan: StagePlan, database: Database, *, keep_newer: bool) -> None:
+    def __init__(self, plan: StagePlan, session: CampaignSession, *, keep_newer: bool) -> None:
         self._plan = plan
-        self._database = database
+        self._session = session
+        self._has_warned = False
         self._keep_newer = keep_newer and len(plan.clusters) > 1
         self._owners: dict[str, list[int]] | None = None
         self._finding_owners = asyncio.Lock()
@@ -36,7 +39,7 @@ class Downloader:
         """Return the tasks that download to each local path."""
         async with self._finding_owners:
             if self._owners is None:
-                plan, rows = self._plan, await self._database.call(task_table.numbered_params, self._plan.name)
+                plan, rows = self._plan, await self._session.database.call(task_table.numbered_params, self._plan.name)
                 self._owners = await asyncio.to_thread(transfers.download_owners, plan.stage, plan.directory, rows)
         return self._owners
 
@@ -60,7 +63,14 @@ class Downloader:
         await asyncio.to_thread(target.parent.mkdir, parents=True, exist_ok=True)
         is_merged = self._keep_newer and await asyncio.to_thread(target.is_dir)
         if is_merged and len((await self.owners()).get(posixpath.normpath(target), ())) > 1:
-            await copy_changed(source, str(target), keep_newer=True)
+            if not self._has_warned:
+                self._has_warned = True
+                message = (
+                    f"several tasks download {target}, so of two versions of a file, the one with the later time is "
+                    "kept. It is safer to name each task's own files."
+                )
+                self._session.emit(Event("warning", message, self._plan.name))
+            await copy_chosen(source, str(target), Rules([]), Options(skip_unchanged=True, keep_newer=True))
         else:
             await copying.copy(source, target)
 

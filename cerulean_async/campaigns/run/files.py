@@ -81,19 +81,11 @@ class StageFiles:
         return [numbers[path] for path in full_paths]
 
 
-async def copy_changed(
-    source: str | RemotePath,
-    target: str | RemotePath,
-    rules: Rules | None = None,
-    *,
-    skip_unchanged: bool = True,
-    keep_newer: bool = False,
-) -> None:
+async def copy_chosen(source: str | RemotePath, target: str | RemotePath, rules: Rules, options: Options) -> None:
     async def report(done: int, total: int) -> None:
         pass
 
-    options = Options(skip_unchanged=skip_unchanged, keep_newer=keep_newer)
-    await synchronise(source, target, rules or Rules([]), options, report)
+    await synchronise(source, target, rules, options, report)
 
 
 def _escape_glob(text: str) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.policy import Attempt, Preferences, Window
 from cerulean_async.campaigns.reports import (
     DOWNLOAD_FAILED,
@@ -18,14 +17,12 @@ from cerulean_async.campaigns.reports import (
     task_event,
 )
 from cerulean_async.campaigns.run import files, lost_jobs
-from cerulean_async.campaigns.run.session import OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
+from cerulean_async.campaigns.run.session import CLUSTER_WIDE_ERRORS, OUTAGE_ERRORS, SHORTEST_PAUSE, ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table
 from cerulean_async.concurrency import Backoff, SupervisedTasks, wait_for_event
-from cerulean_async.errors import CeruleanError, LoginError
+from cerulean_async.errors import CeruleanError
 from cerulean_async.jobs import JobInfo, JobStatus, Outcome
-
-_CLUSTER_WIDE_ERRORS = (LoginError, CampaignStateError)
 
 
 @attrs.define
@@ -83,7 +80,7 @@ class AttemptMonitor:
             if attempt.moving_to and await self._try_to_move(attempt):
                 return
             info = await self._session.through_outages(lost_jobs.wait_for_final_ending, self._session, attempt)
-        except _CLUSTER_WIDE_ERRORS:
+        except CLUSTER_WIDE_ERRORS:
             raise
         except CeruleanError as error:
             self._stop_following(attempt)
@@ -133,7 +130,7 @@ class AttemptMonitor:
             missing = await self._session.through_outages(
                 self._progress.downloader.download, self._files, task, timeout
             )
-        except _CLUSTER_WIDE_ERRORS:
+        except CLUSTER_WIDE_ERRORS:
             raise
         except (OSError, CeruleanError) as error:
             await self._progress.finish_task(task.number, TaskState.FAILED, DOWNLOAD_FAILED, str(error))
@@ -200,5 +197,5 @@ def _raise_cluster_wide_error(answers: list[JobInfo | BaseException]) -> None:
     errors = [answer for answer in answers if isinstance(answer, BaseException)]
     for error in errors:
         is_outage = isinstance(error, OUTAGE_ERRORS) and len(errors) == len(answers)
-        if is_outage or isinstance(error, _CLUSTER_WIDE_ERRORS) or not isinstance(error, CeruleanError):
+        if is_outage or isinstance(error, CLUSTER_WIDE_ERRORS) or not isinstance(error, CeruleanError):
             raise error

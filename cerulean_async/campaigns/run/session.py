@@ -21,6 +21,7 @@ from cerulean_async.errors import (
     TRANSIENT_ERRORS,
     CeruleanError,
     ConnectionLostError,
+    LoginError,
     SubmitUnsettledError,
     UnknownJobError,
 )
@@ -30,6 +31,7 @@ from cerulean_async.log import campaign_log
 T = TypeVar("T")
 
 OUTAGE_ERRORS = (*TRANSIENT_ERRORS, SubmitUnsettledError)
+CLUSTER_WIDE_ERRORS = (LoginError, CampaignStateError)
 SHORTEST_PAUSE = 0.5
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 
-from cerulean_async.campaigns.reports import AlreadyDone, Task, TaskState
+from cerulean_async.campaigns.reports import REFUSED, AlreadyDone, Task, TaskState
 from cerulean_async.campaigns.run.files import StageFiles
-from cerulean_async.campaigns.run.session import ClusterSession
+from cerulean_async.campaigns.run.session import CLUSTER_WIDE_ERRORS, ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import task_table
 from cerulean_async.concurrency import in_parallel
+from cerulean_async.errors import CeruleanError
 
 _TASKS_AT_ONCE = 2000
 _PARALLEL_LOOKUPS = 16
@@ -41,6 +42,7 @@ async def _skip_existing(
             done = [task for task, exists in zip(tasks, found, strict=True) if exists]
             if progress.stored.grouped_by:
                 await _download_results(progress, cluster, done)
+                done = [task for task in done if task.number in progress.unfinished]
             reason = f"its result is on {name}"
             await asyncio.gather(*(_skip(progress, task.number, reason, bases[task.number]) for task in done))
 
@@ -50,7 +52,13 @@ async def _download_results(progress: StageProgress, cluster: ClusterSession, ta
     files = StageFiles(progress.plan, cluster)
 
     async def download(task: Task) -> None:
-        await cluster.through_outages(progress.downloader.download, files, task, 0)
+        try:
+            await cluster.through_outages(progress.downloader.download, files, task, 0)
+        except CLUSTER_WIDE_ERRORS:
+            raise
+        except (OSError, CeruleanError) as error:
+            problem = f"its result is on {cluster.name}, but cannot be downloaded: {error}"
+            await progress.finish_without_job(task.number, TaskState.FAILED, REFUSED, problem)
 
     await in_parallel(download, tasks, _PARALLEL_LOOKUPS)
 

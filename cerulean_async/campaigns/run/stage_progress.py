@@ -49,7 +49,7 @@ class StageProgress:
         """The counts at the start, plus the tasks that have finished since."""
         self.successors: dict[int, tuple[int, RetryHistory]] = {}
         """For a job of an earlier command, the task with the same parameters. That waits, as they may share files."""
-        self.downloader = Downloader(plan, self.database, keep_newer=self.stored.is_tracked)
+        self.downloader = Downloader(plan, context.session, keep_newer=self.stored.is_tracked)
 
     async def load(self) -> None:
         """Read what earlier runs did. If a failed canary or the threshold stopped them, this one stops too."""

@@ -11,7 +11,7 @@ from cerulean_async.campaigns.run import admitting, cancelling, cluster_run
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table, task_table
 from cerulean_async.concurrency import OwnedTasks, clock, wait_for_event
-from cerulean_async.errors import CeruleanError
+from cerulean_async.errors import CeruleanError, SetupError
 
 _CHECK_INTERVAL = 0.5
 _LAST_SUBMIT_TIMEOUT = 60
@@ -125,7 +125,12 @@ class StageRun:
         held = {number for number, cluster in progress.cluster_of.items() if cluster == run.session.name}
         if not progress.backlog.windows or held & progress.canaries.numbers:
             raise error
-        await run.session.give_up(error)
+        if isinstance(error, SetupError) and any(stage.needs is not None for stage in progress.context.stages.values()):
+            # It may concern only this stage's uploads or packages, and other stages may be at work there.
+            message = f"cannot use {run.session.name}: {error}"
+            progress.emit(Event("warning", message, progress.plan.name, run.session.name))
+        else:
+            await run.session.give_up(error)
         for number in held:
             progress.abandon(number)
         if held:

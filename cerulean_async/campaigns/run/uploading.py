@@ -10,17 +10,18 @@ import attrs
 from cerulean_async.campaigns.model import Transfer
 from cerulean_async.campaigns.plan import digests, parameters, templates, transfers
 from cerulean_async.campaigns.plan.inputs import InputDigests
-from cerulean_async.campaigns.reports import Task
-from cerulean_async.campaigns.run.files import StageFiles, copy_changed
+from cerulean_async.campaigns.reports import Event, Task
+from cerulean_async.campaigns.run.files import StageFiles, copy_chosen
 from cerulean_async.campaigns.run.session import ClusterSession
 from cerulean_async.campaigns.run.stage_progress import StageProgress
 from cerulean_async.campaigns.state import attempt_table, upload_tables
 from cerulean_async.concurrency import in_parallel
 from cerulean_async.files.entries import Parts
-from cerulean_async.files.path import RemotePath
+from cerulean_async.files.sync.plan import Options
 from cerulean_async.files.sync.rules import Rules
 
 _PARALLEL_UPLOADS = 4
+_NAMES_SHOWN = 5
 
 
 @attrs.frozen
@@ -115,55 +116,67 @@ class Uploader:
             rules = Rules(upload.exclude, lambda parts: writers.will_write(top + parts))
             # Where tasks download a folder that holds the source, it is not known which of the files they write.
             keep_newer = any(writers.will_write(top[:length]) for length in range(1, len(top) + 1))
+            options = Options(skip_unchanged=True, keep_newer=keep_newer, delete=upload.delete and not keep_newer)
             with self._files.errors_as_setup_errors():
-                await self._send(name, target, rules, keep_newer)
+                await self._send(name, target, rules, options)
 
         await in_parallel(send, sorted(set(paths.values())), _PARALLEL_UPLOADS)
         return missing
 
-    async def _send(self, name: str, target_name: str, rules: Rules, keep_newer: bool) -> None:
-        session, stored = self._session, self._progress.stored
+    async def _send(self, name: str, target_name: str, rules: Rules, options: Options) -> None:
+        session = self._session
         source, target = parameters.local_path(self._plan.directory, name), self._files.remote(target_name)
         if self._files.is_same_file(source, target):
             self._sent[target_name] = 0
             return
         async with session.upload_lock(str(target)):
             stamps = await asyncio.to_thread(digests.stamps, source, rules)
-            if self._sent.get(target_name) == (fingerprint := hash((keep_newer, *stamps.items()))):
+            if self._sent.get(target_name) == (fingerprint := hash((options, *stamps.items()))):
                 return
             before = await session.database.call(upload_tables.last_upload, session.name, str(target))
             signature = await asyncio.to_thread(digests.signature_of, stamps)
             # A stage that cannot go stale leaves the cluster's copy alone for as long as the source is the same.
-            if stored.can_go_stale or before.signature != signature or not await target.exists():
+            is_compared = self._progress.stored.can_go_stale or options.delete
+            if is_compared or before.signature != signature or not await target.exists():
                 await target.parent.mkdir(parents=True, exist_ok=True)
-                may_skip = keep_newer or not _hides_a_change(before, signature, stamps)
-                await copy_changed(str(source), target, rules, skip_unchanged=may_skip, keep_newer=keep_newer)
-                gone = await self._remove_deleted(name, target, before, stamps)
+                if not options.keep_newer and (doubtful := _doubtful_files(before, signature, stamps)):
+                    await copy_chosen(str(source), target, _only(doubtful), Options())
+                await copy_chosen(str(source), target, rules, options)
+                gone = await asyncio.to_thread(self._deleted_inputs, before, stamps)
+                if gone and not options.delete:
+                    self._warn_of_leftovers(name, gone)
                 await session.database.call(upload_tables.note_upload, before, name, signature, stamps, gone)
             self._sent[target_name] = fingerprint
 
-    async def _remove_deleted(
-        self, name: str, target: RemotePath, before: upload_tables.Upload, stamps: digests.Stamps
-    ) -> list[str]:
-        """Remove the files of an input that this upload has sent earlier, and that are now gone. Return their names."""
+    def _deleted_inputs(self, before: upload_tables.Upload, stamps: digests.Stamps) -> list[str]:
+        """Return the files of inputs that have been uploaded to this place, and are now gone here. This blocks."""
         directory = self._plan.directory
-        top = transfers.path_parts(directory, name)
-        unlisted = [path for path, sent in before.files.items() if sent.source == name and path not in stamps]
+        unlisted = {path: sent.source for path, sent in before.files.items() if path not in stamps}
         inputs = {transfers.path_parts(directory, path) for _, path in self._inputs} if unlisted else set()
 
-        def is_deleted_input(path: str) -> bool:
-            parts = (*top, *path.split("/"))
-            return any(parts[:length] in inputs for length in range(len(parts) + 1)) and not Path(*parts).exists()
+        def is_deleted_input(source: str) -> bool:
+            parts = transfers.path_parts(directory, source)
+            return any(parts[:length] in inputs for length in range(len(parts))) and not Path(*parts).exists()
 
-        gone = await asyncio.to_thread(list, filter(is_deleted_input, unlisted))
-        await asyncio.gather(*((target / path).unlink(missing_ok=True) for path in gone))
-        return gone
+        return [path for path, source in unlisted.items() if is_deleted_input(source)]
+
+    def _warn_of_leftovers(self, name: str, gone: list[str]) -> None:
+        shown = ", ".join(gone[:_NAMES_SHOWN]) + (", ..." if gone[_NAMES_SHOWN:] else "")
+        message = (
+            f"{self._session.name} still has what was deleted from {name}: {shown}. "
+            "If the tasks would read that, give the upload `delete: true`, and rerun the stage."
+        )
+        self._progress.emit(Event("warning", message, self._plan.name, self._session.name))
 
 
-def _hides_a_change(before: upload_tables.Upload, signature: str, stamps: digests.Stamps) -> bool:
-    """Whether a file may have changed in a way that a copy misses, as that goes by sizes and whole seconds."""
+def _doubtful_files(before: upload_tables.Upload, signature: str, stamps: digests.Stamps) -> list[str]:
+    """Return the files that may have changed in a way that a copy misses, as that goes by sizes and whole seconds."""
     if not before.files:  # Databases of version 1 did not list the files.
-        return before.signature not in (None, signature)
-    return any(
-        stamp.only_looks_like(before.files[path].stamp) for path, stamp in stamps.items() if path in before.files
-    )
+        return list(stamps) if before.signature not in (None, signature) else []
+    return [path for path, sent in before.files.items() if path in stamps and stamps[path].only_looks_like(sent.stamp)]
+
+
+def _only(files: list[str]) -> Rules:
+    """Return rules that exclude all but these files and their folders."""
+    kept = {parts[:length] for parts in (tuple(path.split("/")) for path in files) for length in range(len(parts) + 1)}
+    return Rules([], lambda parts: parts not in kept)

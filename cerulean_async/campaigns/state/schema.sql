@@ -85,7 +85,7 @@ CREATE TABLE uploads (
 CREATE TABLE uploaded_files (
     cluster TEXT NOT NULL,
     path BLOB NOT NULL,
-    source TEXT NOT NULL,
+    source BLOB NOT NULL,
     stamp TEXT NOT NULL,
     PRIMARY KEY (cluster, path)
 ) WITHOUT ROWID;

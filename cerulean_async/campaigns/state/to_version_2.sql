@@ -21,7 +21,7 @@ ALTER TABLE attempts ADD COLUMN cpu_efficiency REAL;
 CREATE TABLE uploaded_files (
     cluster TEXT NOT NULL,
     path BLOB NOT NULL,
-    source TEXT NOT NULL,
+    source BLOB NOT NULL,
     stamp TEXT NOT NULL,
     PRIMARY KEY (cluster, path)
 ) WITHOUT ROWID;

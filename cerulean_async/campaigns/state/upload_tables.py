@@ -11,7 +11,7 @@ from cerulean_async.campaigns.plan.digests import Stamp, Stamps
 
 class SentFile(NamedTuple):
     source: str
-    """The local file or folder that was uploaded, as the stage names it."""
+    """The local file, from the campaign's folder."""
     stamp: Stamp
 
 
@@ -34,7 +34,7 @@ def last_upload(db: Connection, cluster: str, target: str) -> Upload:
         [cluster, top, top + b"0"],
     )
     files = {
-        os.fsdecode(path[len(top) + 1 :]) or ".": SentFile(source, Stamp.parse(stamp))
+        os.fsdecode(path[len(top) + 1 :]) or ".": SentFile(os.fsdecode(source), Stamp.parse(stamp))
         for path, source, stamp in rows
         if path == top or path.startswith(top + b"/")
     }
@@ -46,10 +46,11 @@ def note_upload(
 ) -> None:
     cluster, target = before.cluster, before.target
     db.execute("INSERT OR REPLACE INTO uploads VALUES (?, ?, ?)", [cluster, target, signature])
-    changed = [(path, stamp) for path, stamp in stamps.items() if before.files.get(path) != (source, stamp)]
+    files = ((path, SentFile(os.fsdecode(_path(source, path)), stamp)) for path, stamp in stamps.items())
+    changed = [(path, sent) for path, sent in files if before.files.get(path) != sent]
     db.executemany(
         "INSERT OR REPLACE INTO uploaded_files VALUES (?, ?, ?, ?)",
-        [(cluster, _path(target, path), source, str(stamp)) for path, stamp in changed],
+        [(cluster, _path(target, path), os.fsencode(sent.source), str(sent.stamp)) for path, sent in changed],
     )
     db.executemany(
         "DELETE FROM uploaded_files WHERE cluster = ? AND path = ?",
@@ -62,5 +63,5 @@ def forget_cluster(db: Connection, cluster: str) -> None:
     db.execute("DELETE FROM uploaded_files WHERE cluster = ?", [cluster])
 
 
-def _path(target: str, path: str) -> bytes:
-    return os.fsencode(posixpath.normpath(posixpath.join(target, path)))
+def _path(top: str, path: str) -> bytes:
+    return os.fsencode(posixpath.normpath(posixpath.join(top, path)))
