@@ -7,8 +7,8 @@ and an edit that is undone leaves no trace.
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from sqlite3 import Connection, Row
-from typing import NamedTuple
+from sqlite3 import Connection
+from typing import Any, NamedTuple
 
 from cerulean_async.campaigns.plan.digests import ContentDigests
 from cerulean_async.campaigns.plan.inputs import InputDigests, InputPath
@@ -16,7 +16,7 @@ from cerulean_async.campaigns.policy import staleness
 from cerulean_async.campaigns.policy.needs import Cohort, StageNeeds, describe_failure
 from cerulean_async.campaigns.state import campaign_tables, stage_table, task_table
 from cerulean_async.campaigns.state.stage_table import StoredStage
-from cerulean_async.campaigns.values import Params, decode, decode_for_grouping
+from cerulean_async.campaigns.values import decode, decode_for_grouping
 
 _DONE = ("SUCCEEDED", "SKIPPED")
 _FINISHED = (*_DONE, "FAILED")
@@ -83,16 +83,18 @@ def assess_stage(
     with_job = {task for (task,) in db.execute("SELECT task FROM attempts WHERE outcome IS NULL")}
     changes = []
     maybe_stale = False
-    for row, params in _tasks(db, stage):
-        number, state = row["number"], row["state"]
+    uses_params = any(stage.grouped_by) or any((stage.needs or {}).values())
+    for number, identity, text, state, attempts, begun_in, done_in, *stored in _tasks(db, stage):
+        params = decode_for_grouping(text) if uses_params else {}  # Reading them takes the most time.
         cohort = needs.cohort_for(params)
-        paths = stage.inputs.paths(decode(row["params"])) if shared_paths is None else shared_paths
-        situation = situation_of(cohort, paths)
-        before = _Marks._make(row[:4])
+        needs.add(number, identity, params, cohort, done_in or 0)
+        if state == "PENDING" and not (cohort.groups or any(stored) or number in with_job):
+            continue  # It has no result, and waits for nothing.
+        situation = situation_of(cohort, stage.inputs.paths(decode(text)) if shared_paths is None else shared_paths)
+        before = _Marks._make(stored)
         marks = _new_marks(before, situation, state in _FINISHED, state in _UNDER_WAY or number in with_job)
         if marks != before:
             changes.append((*marks, bool(marks.stale), number))
-        needs.add(number, row["identity"], params, cohort, row["done_in"] or 0)
         if marks.blocked:
             needs.finish(number, failure=marks.blocked)
         elif marks.stale:
@@ -100,9 +102,9 @@ def assess_stage(
         elif state == "FAILED":
             needs.finish(number, failure=describe_failure(stage.name, number))
         elif state in _DONE:
-            needs.finish(number, attempts=row["attempts"])
+            needs.finish(number, attempts=attempts)
             # Only a task that was finished before it had these needs can be older than they are, and yet not stale.
-            maybe_stale |= (row["begun_in"] or 0) < situation.newest_result
+            maybe_stale |= (begun_in or 0) < situation.newest_result
     db.executemany(
         "UPDATE tasks SET basis = ?, stale = ?, blocked = ?, waiting = ?, never_skip = never_skip OR ? "
         "WHERE number = ?",
@@ -112,17 +114,17 @@ def assess_stage(
     return needs
 
 
-def _tasks(db: Connection, stage: StoredStage) -> Iterator[tuple[Row, Params]]:
-    """Yield the tasks that need a look. The parameters are slow to read, and so are read only if they count."""
+def _tasks(db: Connection, stage: StoredStage) -> Iterator[tuple[Any, ...]]:
+    """Return the tasks that need a look."""
     query = (
-        "SELECT basis, stale, blocked, waiting, number, identity, params, state, attempts, begun_in, done_in "
+        "SELECT number, identity, params, state, attempts, begun_in, done_in, basis, stale, blocked, waiting "
         "FROM tasks WHERE stage = ? AND position IS NOT NULL"
     )
     if not stage.is_tracked:
         query += " AND coalesce(basis, stale, blocked, waiting) IS NOT NULL"
-    uses_params = any(stage.grouped_by) or any((stage.needs or {}).values())
-    for row in db.execute(query, [stage.name]):
-        yield row, decode_for_grouping(row["params"]) if uses_params else {}
+    cursor = db.cursor()
+    cursor.row_factory = None  # Plain tuples are quicker.
+    return cursor.execute(query, [stage.name])
 
 
 def _new_marks(before: _Marks, situation: _Situation, is_finished: bool, is_under_way: bool) -> _Marks:

@@ -125,6 +125,7 @@ class Database:
             self.path.touch(mode=0o600)  # Unsettled submissions hold the tasks' environment.
         self._db = db = self._opened.enter_context(contextlib.closing(_connect(self.path)))
         db.execute("PRAGMA secure_delete = ON")
+        db.execute("PRAGMA cache_size = -16000")  # 16 MB hold the indexes of a large campaign while it is planned.
         self.is_new = not schema.has_tables(db, self.path)
         if self.is_new:
             schema.create_tables(db)

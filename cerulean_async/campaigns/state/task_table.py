@@ -84,7 +84,7 @@ def pending(db: Connection, stage: str) -> dict[int, RetryHistory]:
     rows = db.execute(
         f"SELECT number, CASE WHEN state = 'PENDING' THEN needs END FROM tasks "
         f"WHERE stage = ? AND {SHOWN_STATE} IN ('PENDING', 'STALE') AND position IS NOT NULL "
-        "AND NOT EXISTS (SELECT 1 FROM attempts WHERE task = number AND attempts.outcome IS NULL) ORDER BY position",
+        "AND number NOT IN (SELECT task FROM attempts WHERE outcome IS NULL) ORDER BY position",
         [stage],
     )
     return {number: to_history(text) for number, text in rows}
