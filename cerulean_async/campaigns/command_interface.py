@@ -64,6 +64,9 @@ class CampaignFile:
     def status(self) -> Status:
         return status.read_status(self.state_file)
 
+    def is_edited_since_run(self) -> bool:
+        return self.path.exists() and self.path.stat().st_mtime_ns > self.state_file.stat().st_mtime_ns
+
     def task_rows(self) -> list[Row]:
         """Return every task as a row with the fields of `Task`, and its parameters as JSON. Rows cost far less."""
         return status.read_current(self.state_file, task_table.all_rows)

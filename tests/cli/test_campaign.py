@@ -199,3 +199,12 @@ async def test_a_later_stage_in_doubt_is_named_and_a_rerun_settles_it(sweep):
     assert "the plot k=2" in (await sweep("status", "--tasks")).stdout
     status = await sweep.json("status", "--tasks")
     assert (status["usage"]["jobs"], [task["attempts"] for task in status["tasks"]]) == (6, [2, 2, 2])
+
+
+async def test_the_status_does_not_call_an_edited_file_done(sweep):
+    sweep.write("true", {"i": [1]})
+    await sweep("run")
+    assert "Every task is done" in (await sweep("status")).stdout
+    sweep.write("true", {"i": [1, 2]})
+    output = (await sweep("status")).stdout
+    assert ("Every task is done" in output, "the file was edited since" in output) == (False, True)

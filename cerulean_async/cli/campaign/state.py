@@ -37,7 +37,7 @@ def status(path: Path, as_json: bool, with_tasks: bool) -> None:
         return
     if with_tasks:
         print_tasks(map(file.to_task, file.task_rows()))
-    print_status(file.status(), as_json)
+    print_status(file.status(), as_json, is_edited=file.is_edited_since_run())
 
 
 def cancel(path: Path, as_json: bool) -> None:

@@ -24,11 +24,13 @@ _COLUMNS = {
     "failed": ((TaskState.FAILED,), "bold red"),
 }
 _SHOWN_IF_ANY = {"stale": TaskState.STALE, "blocked": TaskState.BLOCKED}
+_EDITED = "The last run left nothing to do, but the file was edited since. `campaign run --dry-run` shows what follows."
 _MOST_REASONS = 10
 _MOST_EXAMPLES = 3
 
 
-def print_status(status: Status, as_json: bool) -> None:
+def print_status(status: Status, as_json: bool, *, is_edited: bool = False) -> None:
+    """`is_edited` says that the file has changed since the last run, so that the status may not be the file's."""
     if as_json:
         print_json(status_json(status))
         return
@@ -43,7 +45,10 @@ def print_status(status: Status, as_json: bool) -> None:
     for section in sections:
         screen.print(Group("", section))
     screen.print()
-    screen.print(plain(describe_status(status), _style_of(status)), soft_wrap=not screen.is_terminal)
+    last_line = plain(describe_status(status), _style_of(status))
+    if is_edited and status.succeeded and not status.maybe_stale:
+        last_line = plain(_EDITED, "yellow")
+    screen.print(last_line, soft_wrap=not screen.is_terminal)
 
 
 def plain(text: str, style: str = "") -> Text:
