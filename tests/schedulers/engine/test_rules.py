@@ -215,3 +215,10 @@ def test_a_job_in_the_queue_is_alive_unless_it_can_never_run(given, expected):
 def test_a_flawed_listing_gives_no_status_and_counts_as_no_miss(fields):
     decision = decide(evidence(BEGUN, missed=WATCHED, listing_flaw=OUTAGE, **fields))
     assert (decision.status, decision.error, decision.miss) == (None, OUTAGE, None)
+
+
+def test_a_logged_preemption_is_not_final_while_the_record_lacks_the_start():
+    """The record is then stale, and the job may be back in the queue."""
+    assert decide(evidence(history=[logged("PREEMPTED")])).status is JobStatus.WAITING
+    decision = decide(evidence(history=[logged("PREEMPTED")], missed=WATCHED))
+    assert (decision.ending.outcome, decision.presumed) == (Outcome.PREEMPTED, True)

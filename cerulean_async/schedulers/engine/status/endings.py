@@ -56,6 +56,9 @@ def confirmed(known: EndingEvidence) -> Ending | None:
         return None
     receipt = _last_receipt(known)
     report = _report_on_ending(known, receipt)
+    # The log has seen a run that the record has not, so the record is stale, and the job may be back in the queue.
+    if report and report.from_log and report.outcome in _INTERRUPTIONS and not known.entry.events.started_at:
+        return None
     cause = _confirmed(known, receipt, report)
     return _ending_of(cause, known, receipt, report) if cause else None
 
