@@ -217,8 +217,9 @@ def test_a_flawed_listing_gives_no_status_and_counts_as_no_miss(fields):
     assert (decision.status, decision.error, decision.miss) == (None, OUTAGE, None)
 
 
-def test_a_logged_preemption_is_not_final_while_the_record_lacks_the_start():
+@pytest.mark.parametrize("cause", [Outcome.PREEMPTED, Outcome.NODE_FAILURE])
+def test_a_logged_interruption_is_not_final_while_the_record_lacks_the_start(cause):
     """The record is then stale, and the job may be back in the queue."""
-    assert decide(evidence(history=[logged("PREEMPTED")])).status is JobStatus.WAITING
-    decision = decide(evidence(history=[logged("PREEMPTED")], missed=WATCHED))
-    assert (decision.ending.outcome, decision.presumed) == (Outcome.PREEMPTED, True)
+    assert decide(evidence(history=[logged(cause)])).status is JobStatus.WAITING
+    decision = decide(evidence(history=[logged(cause)], missed=WATCHED))
+    assert (decision.ending.outcome, decision.presumed) == (cause, True)
