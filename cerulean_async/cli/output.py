@@ -38,11 +38,6 @@ def wrapped(text: str, margin: int, stream: TextIO) -> str:
     return ("\n" + " " * margin).join(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False))
 
 
-def counted(number: int, noun: str) -> str:
-    """Return `1 job` or `2,000 jobs`."""
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 def note(message: object) -> None:
     """Print a remark on standard error. It goes through `sys.stderr`, so that a live display can make room for it."""
     print("cerulean:", wrapped(one_line(message), len("cerulean: "), sys.stderr), file=sys.stderr, flush=True)

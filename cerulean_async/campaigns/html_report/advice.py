@@ -8,6 +8,7 @@ import attrs
 from cerulean_async.campaigns.html_report import wording
 from cerulean_async.campaigns.html_report.measures import CPUS, MEMORY, TIME, Measure, Sample
 from cerulean_async.jobs import Outcome
+from cerulean_async.text import counted
 
 _MARGIN = 1.25
 _AFTER_EXHAUSTION = 2
@@ -87,7 +88,7 @@ def _needs(
         needs.append((most * _MARGIN, reason))
     if most := max(map(_too_little, unsolved), default=0):
         reason = (
-            f"{wording.counted(len(unsolved), 'task')} {measure.exhausted_words} and did not succeed since, so the "
+            f"{counted(len(unsolved), 'task')} {measure.exhausted_words} and did not succeed since, so the "
             f"need is only known to exceed {measure.show(most)}. This is twice that, rounded up."
         )
         needs.append((most * _AFTER_EXHAUSTION, reason))
@@ -102,18 +103,18 @@ def _too_little(sample: Sample) -> float:
 def _doubt(measure: Measure, successes: int, measured: int, exhausted: list[Sample]) -> str | None:
     """Return why the measurements do not allow asking for less."""
     if unknown := sum(not _too_little(each) for each in exhausted):
-        return f"{wording.counted(unknown, 'job')} {measure.exhausted_words} at a limit that is not known"
+        return f"{counted(unknown, 'job')} {measure.exhausted_words} at a limit that is not known"
     if not successes:
         return "No job has succeeded"
     if measured * 2 < successes:
-        return f"It was measured for {measured:,} of {wording.counted(successes, 'successful job')}"
+        return f"It was measured for {measured:,} of {counted(successes, 'successful job')}"
     return None
 
 
 def _remark(measure: Measure, measured: list[Sample], value: int, round_up: Callable[[float], int]) -> str:
     """Return a further sentence if the advice may be more than most tasks need."""
     if measure is TIME and (over := sum(0 < each.limit * _MARGIN < (each.used or 0) for each in measured)):
-        return f" {wording.counted(over, 'job')} succeeded well past the limit; if by requeuing, keep the limit."
+        return f" {counted(over, 'job')} succeeded well past the limit; if by requeuing, keep the limit."
     used = sorted(each.used or 0 for each in measured)
     if len(used) >= 20 and (usual := round_up(used[math.ceil(len(used) * 0.95) - 1] * _MARGIN)) * 2 <= value:
         return f" {measure.show(usual)} would do for 95% of the successful jobs."

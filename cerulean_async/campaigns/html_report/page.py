@@ -11,7 +11,7 @@ from cerulean_async.campaigns import reports, values
 from cerulean_async.campaigns.html_report import activity, colours, sections, wording
 from cerulean_async.campaigns.html_report.charts import stage_graph
 from cerulean_async.campaigns.html_report.data import CampaignData
-from cerulean_async.text import printable
+from cerulean_async.text import counted, printable
 
 _LONGEST_TEXT = 2000
 _COMMAND = re.compile(r"`((?:campaign|--rerun) [^`]*)`")
@@ -60,7 +60,7 @@ def _template() -> jinja2.Template:
     environment.globals |= {"colours": colours, "describe_counts": reports.describe_counts}
     environment.filters |= {
         "count": "{:,}".format,
-        "counted": wording.counted,
+        "counted": counted,
         "hours": wording.hours,
         "duration": wording.duration,
         "memory": wording.memory,

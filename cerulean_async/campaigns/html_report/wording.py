@@ -5,10 +5,6 @@ from datetime import UTC, datetime
 UNKNOWN = "–"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def number(value: float | None) -> str:
     """Return about three digits, or all that stand before the point."""
     if value is None:

@@ -45,7 +45,7 @@ def _required_files(plan: stages.StagePlan, at_turn: bool) -> dict[str, str]:
     uploads = {f"upload[{index}]": upload.source for index, upload in enumerate(plan.stage.upload)}
     inputs = {f"inputs[{index}]": name for index, name in enumerate(plan.stage.inputs)}
     if at_turn:
-        return {key: name for key, name in (uploads | inputs).items() if not templates.placeholders(name)}
+        return uploads | inputs
     required = inputs if plan.possible_writers() else uploads | inputs
     return {key: name for key, name in required.items() if not plan.writers_of(name)}
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.campaigns.model import Cluster, Resources, Stage, destination_of, host_of
-from cerulean_async.campaigns.plan.stages import StagePlan
+from cerulean_async.campaigns.model import Cluster, Resources, Stage, host_of
+from cerulean_async.campaigns.plan.stages import StagePlan, saved_defaults
 from cerulean_async.campaigns.plan.templates import fill, placeholders, shell_template
 from cerulean_async.campaigns.policy import RetryHistory, max_seconds, raised_limit
 from cerulean_async.campaigns.values import Params, encode
@@ -39,11 +39,6 @@ def overridden(resources: Resources, by: Resources) -> Resources:
     if by.gpus == 0:
         changes["gpu_type"] = by.gpu_type
     return attrs.evolve(resources, **changes)
-
-
-def saved_defaults(cluster: Cluster) -> dict[str, Any]:
-    """Return the fields that the cluster's scheduler fills in, where a job leaves them unset."""
-    return dict(destination_of(cluster).options.get("job_defaults", {}))
 
 
 def memory_by_node(plan: StagePlan, cluster: Cluster, resources: Resources, history: RetryHistory) -> int | None:

@@ -6,6 +6,7 @@ from cerulean_async.campaigns.config.keys import errors_under
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.values import GroupKey, decode_for_grouping, group_key, summary
 from cerulean_async.jobs.spelling import suggestion
+from cerulean_async.text import first_few
 
 _VALUES_SHOWN = 3
 
@@ -21,7 +22,7 @@ def check_pairs(plan: StagePlan, params_of: Callable[[str], Iterable[str]]) -> N
             for key in own if theirs else ():
                 if key not in theirs:
                     wanted, *found = (summary(dict(zip(need.by, each, strict=True))) for each in (key, *theirs))
-                    shown = ", ".join(found[:_VALUES_SHOWN]) + (", ..." if found[_VALUES_SHOWN:] else "")
+                    shown = first_few(found, _VALUES_SHOWN)
                     raise ValueError(f"no task of {need.stage} has {wanted}, which {plan.name} has; it has {shown}")
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -111,12 +112,17 @@ def plan_stage(
     return StagePlan(stage, properties, own, directory, label, upstream)
 
 
+def saved_defaults(cluster: Cluster) -> dict[str, Any]:
+    """Return the fields that the cluster's scheduler fills in, where a job leaves them unset."""
+    return dict(destination_of(cluster).options.get("job_defaults", {}))
+
+
 def _with_stage_options(name: str, cluster: Cluster, stage: Stage) -> Cluster:
     """Add the stage's native options to the cluster's. A job's own replace the saved ones, so those are repeated."""
     options = stage.extra_scheduler_options
     if not (added := options.get(name) if isinstance(options, dict) else options):
         return cluster
-    saved = destination_of(cluster).options.get("job_defaults", {}).get("extra_scheduler_options", ())
+    saved = saved_defaults(cluster).get("extra_scheduler_options", ())
     parts = (cluster.extra_scheduler_options or saved, added)
     lines = [line for part in parts for line in ([part] if isinstance(part, str) else part) if line.strip()]
     return attrs.evolve(cluster, extra_scheduler_options=lines)

@@ -70,8 +70,8 @@ class ShellTemplate:
 def shell_template(template: str) -> ShellTemplate:
     names = placeholders(template)
     variables = {name: f"cerulean_param_{i}" for i, name in enumerate(dict.fromkeys(names), 1)}
-    text = _PLACEHOLDER.sub(lambda match: "{{" if match["quote"] else HOLE, template)
-    pieces = text.split(HOLE)
+    pieces = text_around_placeholders(template)
+    text = HOLE.join(pieces)
     code = []
     in_arithmetic = set()
     without_base = set()

@@ -64,9 +64,8 @@ def _changed_need(before: dict[str, list[int]], now: dict[str, list[int]]) -> st
     return None
 
 
-def why_stale_while_waiting(stored: str | None, current: str | None, awaited: str) -> str:
-    """Return the reason for a task that needs unfinished tasks of the stage `awaited`. Those will have run since."""
-    reason = why_stale(stored, current)
+def why_stale_while_waiting(reason: str | None, awaited: str) -> str:
+    """Return the reason for a task that needs unfinished tasks of `awaited`. `reason` is what `why_stale` has found."""
     if reason and not reason.endswith(_HAS_RUN):
         return reason
     return f"it needs tasks of {awaited} that get new results"

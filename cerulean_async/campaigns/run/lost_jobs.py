@@ -10,6 +10,7 @@ from cerulean_async.campaigns.state import attempt_table
 from cerulean_async.errors import UnknownJobError
 from cerulean_async.jobs import JobInfo, Outcome
 from cerulean_async.schedulers.scheduler import backend_of
+from cerulean_async.text import first_few
 
 _IDS_SHOWN = 10
 
@@ -47,7 +48,7 @@ async def wait_for_untracked_jobs(session: ClusterSession) -> None:
     prefix = attempt_table.key_prefix(session.database.label)
     jobs = [job for job in await session.scheduler.list_jobs() if (job.key or "").startswith(prefix)]
     if untracked := await session.database.call(attempt_table.untracked_jobs, [job for job in jobs if not job.outcome]):
-        ids = ", ".join(job.job_id for job in untracked[:_IDS_SHOWN]) + (", ..." if untracked[_IDS_SHOWN:] else "")
+        ids = first_few([job.job_id for job in untracked], _IDS_SHOWN)
         message = f"waiting for {len(untracked):,} jobs on {session.name} that the database has lost track of: {ids}"
         session.emit(Event("warning", message, cluster=session.name))
     for job in untracked:

@@ -19,6 +19,7 @@ from cerulean_async.concurrency import in_parallel
 from cerulean_async.files.entries import Parts
 from cerulean_async.files.sync.plan import Options
 from cerulean_async.files.sync.rules import Rules
+from cerulean_async.text import first_few
 
 _PARALLEL_UPLOADS = 4
 _NAMES_SHOWN = 5
@@ -161,9 +162,8 @@ class Uploader:
         return [path for path, source in unlisted.items() if is_deleted_input(source)]
 
     def _warn_of_leftovers(self, name: str, gone: list[str]) -> None:
-        shown = ", ".join(gone[:_NAMES_SHOWN]) + (", ..." if gone[_NAMES_SHOWN:] else "")
         message = (
-            f"{self._session.name} still has what was deleted from {name}: {shown}. "
+            f"{self._session.name} still has what was deleted from {name}: {first_few(gone, _NAMES_SHOWN)}. "
             "If the tasks would read that, give the upload `delete: true`, and rerun the stage."
         )
         self._progress.emit(Event("warning", message, self._plan.name, self._session.name))

@@ -40,14 +40,13 @@ class _Situation(NamedTuple):
     newest_result: int
 
 
-def assess_campaign(db: Connection, state_file: Path) -> dict[str, StageNeeds]:
+def assess_campaign(db: Connection, state_file: Path) -> None:
     """Assess every stage. This reads the input files too, so it is for a copy, which no other process waits for."""
     directory = campaign_tables.directory(db, state_file)
     digests = ContentDigests(campaign_tables.load_digests(db))
     needs: dict[str, StageNeeds] = {}
     for name, stage in stage_table.load(db).items():
         needs[name] = assess_stage(db, stage, needs, stage.inputs.read(input_paths(db, stage), directory, digests))
-    return needs
 
 
 def input_paths(db: Connection, stage: StoredStage) -> set[InputPath]:
@@ -131,12 +130,10 @@ def _new_marks(before: _Marks, situation: _Situation, is_finished: bool, is_unde
     """A result that is not stale takes today's basis, which sets the baseline for the needs and inputs that are new."""
     basis, stale = before.basis, None
     if is_finished or is_under_way:
-        if situation.awaited:
-            stale = staleness.why_stale_while_waiting(basis, situation.basis, situation.awaited)
-        elif basis != situation.basis:
-            stale = staleness.why_stale(basis, situation.basis)
-        if not staleness.why_stale(basis, situation.basis):
+        if not (stale := staleness.why_stale(basis, situation.basis)):
             basis = situation.basis
+        if situation.awaited:
+            stale = staleness.why_stale_while_waiting(stale, situation.awaited)
     if is_under_way:
         return _Marks(basis, stale, None, before.waiting)
     if is_finished and not stale:

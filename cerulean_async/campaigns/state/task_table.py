@@ -119,7 +119,7 @@ def reset_failed(db: Connection, stages: Iterable[str]) -> None:
 
 def request_rerun(db: Connection, stage: str, params: Mapping[str, str]) -> int:
     """Make the tasks stale whose parameters have these texts, and return how many there are."""
-    rows = db.execute("SELECT number, params FROM tasks WHERE stage = ? AND position IS NOT NULL", [stage])
+    rows = numbered_params(db, stage)
     names, wanted = tuple(params), tuple(params.values())
     chosen = [number for number, text in rows if not names or group_key(decode(text), names) == wanted]
     force_stale(db, chosen, staleness.RERUN)

@@ -7,6 +7,7 @@ import click
 
 from cerulean_async.cli import errors, event_loop, job_format, job_selection, options, output, prompt, tables
 from cerulean_async.jobs import JobInfo
+from cerulean_async.text import counted
 
 _MOST_JOBS_SHOWN = 20
 
@@ -68,5 +69,5 @@ async def _ask_first(jobs: list[JobInfo], host: str) -> None:
     shown = job_format.table(jobs[:_MOST_JOBS_SHOWN], datetime.now(UTC), tables.terminal_width())
     if len(jobs) > _MOST_JOBS_SHOWN:
         shown += f"\n... and {len(jobs) - _MOST_JOBS_SHOWN:,} more"
-    if not await prompt.confirm(f"{shown}\nCancel {output.counted(len(jobs), 'job')} on {output.one_line(host)}?"):
+    if not await prompt.confirm(f"{shown}\nCancel {counted(len(jobs), 'job')} on {output.one_line(host)}?"):
         raise errors.CommandError("nothing was cancelled")

@@ -18,7 +18,7 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.files.result import CopyResult
 from cerulean_async.schedulers import saved_clusters
 from cerulean_async.terminals import Terminal
-from cerulean_async.text import printable
+from cerulean_async.text import counted, printable
 
 _ON_A_CLUSTER = re.compile(r"([^/:]*):(.*)", re.DOTALL)
 
@@ -204,7 +204,7 @@ def _show(results: list[CopyResult], *, dry_run: bool, names: bool) -> None:
         for verb, listed in ((send, sent), (remove, removed)):
             for name in listed:
                 click.echo(f"{verb:8}{printable(name)}")
-    summary = [f"{'Would send' if dry_run else 'Sent'} {output.counted(len(sent), 'file')} ({decimal(size)})"]
+    summary = [f"{'Would send' if dry_run else 'Sent'} {counted(len(sent), 'file')} ({decimal(size)})"]
     if skipped:
         summary.append(f"{skip} {skipped:,} unchanged")
     if removed:

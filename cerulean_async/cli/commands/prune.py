@@ -3,6 +3,7 @@
 import click
 
 from cerulean_async.cli import errors, event_loop, job_selection, options, output
+from cerulean_async.text import counted
 
 
 @click.command()
@@ -26,7 +27,7 @@ async def prune(ids: tuple[str, ...], keys: tuple[str, ...], older_than: float |
         if as_json:
             output.print_json(removed)
         else:
-            click.echo(f"Removed {output.counted(len(removed), 'job')} from the record.")
+            click.echo(f"Removed {counted(len(removed), 'job')} from the record.")
         if spared := " ".join(job_id for job_id in was_removed if not was_removed[job_id]):
             raise errors.CommandError(f"spared {spared}: unfinished, needed by an unfinished job, or not on record")
 

@@ -8,6 +8,7 @@ import click
 
 from cerulean_async.cli import errors, event_loop, job_format, job_selection, options, output
 from cerulean_async.jobs import JobInfo, JobStatus, Outcome
+from cerulean_async.text import counted
 
 _MOST_IDS_SHOWN = 10
 
@@ -48,6 +49,6 @@ def wait(ids: tuple[str, ...], keys: tuple[str, ...], timeout: float | None, as_
         output.print_json([ended[job_id].to_dict() for job_id in job_ids if job_id in ended])
     if left := [job_id for job_id in job_ids if job_id not in ended]:
         shown = " ".join(left if len(left) <= _MOST_IDS_SHOWN else [*left[:_MOST_IDS_SHOWN], "..."])
-        raise errors.CommandError(f"the time is up, with {output.counted(len(left), 'job')} not seen to end: {shown}")
+        raise errors.CommandError(f"the time is up, with {counted(len(left), 'job')} not seen to end: {shown}")
     if any(job.outcome is not Outcome.SUCCEEDED for job in ended.values()):
         sys.exit(errors.WORK_FAILED)

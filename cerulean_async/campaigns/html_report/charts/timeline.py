@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cerulean_async.campaigns.html_report import colours, wording
 from cerulean_async.campaigns.html_report.activity import Period, Span
 from cerulean_async.campaigns.html_report.charts.drawing import Drawing, own_style
+from cerulean_async.text import counted
 
 MOST_BARS = 120
 _MOST_LABELS = 40
@@ -58,7 +59,7 @@ def _bars(name: str, spans: Sequence[Span], periods: Sequence[Period], stage_col
             colour = colours.FAILED if job.has_failed else colours.MUTED
             (mark,) = drawing.canvas.plot(end + 7, y, marker, color=colour, ms=6, mew=1.6, clip_on=False)
             drawing.tip(mark, f"{label}: {wording.outcome(job.outcome)}")
-    return drawing.svg(f"A bar for each of {wording.counted(len(spans), 'job')}")
+    return drawing.svg(f"A bar for each of {counted(len(spans), 'job')}")
 
 
 def _x(panel: Axes, moment: float) -> float:
@@ -82,7 +83,7 @@ def _counts(name: str, spans: Sequence[Span], periods: Sequence[Period], stage_c
         panels = _panels(drawing, periods, top, 36, has_axis=True)
         _scale(panels, [_failures(panel, failures) for panel in panels], 36)
         drawing.text(2, top + 18, "Jobs that failed", color=colours.MUTED)
-    return drawing.svg(f"How many of {wording.counted(len(spans), 'job')} were running and queued over time")
+    return drawing.svg(f"How many of {counted(len(spans), 'job')} were running and queued over time")
 
 
 def _edges(panel: Axes, pixels: int) -> NDArray[np.float64]:

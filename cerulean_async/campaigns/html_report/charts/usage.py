@@ -14,6 +14,7 @@ from cerulean_async.campaigns.html_report import colours, wording
 from cerulean_async.campaigns.html_report.charts.drawing import Drawing, own_style
 from cerulean_async.campaigns.html_report.measures import CPUS, MEMORY, TIME, Measure, Sample
 from cerulean_async.jobs import Outcome
+from cerulean_async.text import counted
 
 _WIDTH = 312
 _MARGIN = 6
@@ -60,7 +61,7 @@ def draw(name: str, measure: Measure, samples: Sequence[Sample], advised: int | 
             _band(drawing, axes, measure, row, top, least)
             if advised:
                 axes.plot([advised, advised], [top - 2, top + _BAND + 2], color=colours.ADVICE, lw=2, ls=(0, (2, 1)))
-        return drawing.svg(f"{measure.title} of {wording.counted(len(samples), 'job')}, against their limits")
+        return drawing.svg(f"{measure.title} of {counted(len(samples), 'job')}, against their limits")
 
 
 def _rows(measure: Measure, samples: Sequence[Sample]) -> list[_Row]:
@@ -81,7 +82,7 @@ def _rows(measure: Measure, samples: Sequence[Sample]) -> list[_Row]:
 
 
 def _with_counts(measure: Measure, row: _Row) -> str:
-    label = f"{row.label} · {wording.counted(len(row.samples), 'job')}"
+    label = f"{row.label} · {counted(len(row.samples), 'job')}"
     exhausted = sum(each.outcome == measure.exhausted for each in row.samples)
     return f"{label}, {exhausted:,} ran out" if exhausted else label
 
