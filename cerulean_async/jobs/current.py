@@ -1,4 +1,7 @@
-"""`current_job`, which finds out which job this process is in, and describes it alike on every scheduler."""
+"""`current_job`, which finds out which job this process is in, and describes it alike on every scheduler.
+
+This module stands above the dialects, and only `exports.py` imports it. It lies here because stored pickles name it.
+"""
 
 import os
 from collections.abc import Mapping
@@ -9,13 +12,8 @@ import attrs
 
 from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs import checks
-from cerulean_async.jobs.environments import (
-    BATCH_ENVIRONMENTS,
-    ENVIRONMENTS,
-    AdValue,
-    JobEnvironment,
-    Variables,
-)
+from cerulean_async.jobs.environments import AdValue, JobEnvironment, Variables
+from cerulean_async.schedulers.dialects.known import BATCH_ENVIRONMENTS, ENVIRONMENTS
 
 _SAFE_TO_LOG = (
     *(name for environment in BATCH_ENVIRONMENTS for name in environment.safe_to_log.split()),

@@ -10,6 +10,7 @@ import attrs
 
 from cerulean_async.errors import InvalidInputError, SchedulerUnavailableError, SetupError
 from cerulean_async.jobs import BatchScript, JobSpec, QueueInfo, ResourceSpec, check_passable
+from cerulean_async.jobs.environments import JobEnvironment
 from cerulean_async.schedulers.dialects.commands import with_each
 from cerulean_async.schedulers.dialects.messages import (
     WHOLE,
@@ -105,6 +106,8 @@ class Dialect(abc.ABC):
 
     It also sets `cr_alias` if the scheduler's log calls the job by another id.
     """
+    environment: ClassVar[JobEnvironment] = JobEnvironment("")
+    """Reads a job's variables for `current_job`, once `known.py` lists it. The default knows only our own jobs."""
     hooks: ClassVar[str] = ""
     """Replaces those traits and hooks of shell/job/hooks.sh that do not fit this scheduler."""
     gate: ClassVar[str | None] = None

@@ -19,6 +19,7 @@ from cerulean_async.schedulers.dialects import (
     whole_number,
 )
 from cerulean_async.schedulers.dialects.condor import ads, history, holds, options, queues, submit
+from cerulean_async.schedulers.dialects.condor.environment import ENVIRONMENT
 from cerulean_async.terminals import quote, shell_file
 
 # Prints the submit host's file system domain, if jobs should keep to it. If no machine is in it they would wait for
@@ -64,6 +65,7 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
         (SubmitFailure.UNKNOWN, r"SECMAN|CEDAR|timed? ?out|Failed to (create (cluster|proc)|set )[^:]*$"),
     )
     unsafe_in_paths = r"$\r\\"
+    environment = ENVIRONMENT
     hooks = shell_file(__package__, "hooks.sh")
     gate = shell_file(__package__, "gate.sh")
     bound_to_host = True

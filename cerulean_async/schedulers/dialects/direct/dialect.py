@@ -17,6 +17,7 @@ from cerulean_async.schedulers.dialects import (
     Submission,
 )
 from cerulean_async.schedulers.dialects.direct import queues, script
+from cerulean_async.schedulers.dialects.direct.environment import ENVIRONMENT
 from cerulean_async.terminals import join, quote, shell_file
 
 _PS = 'ps -ww -U "$UID" -o pid=,args='
@@ -41,6 +42,7 @@ CERULEAN_JOB_ID=$cr_native
 ((cr_count == 1)) || CERULEAN_JOB_ID+=_$cr_task
 """
     is_batch_system = False
+    environment = ENVIRONMENT
     hooks = shell_file(__package__, "hooks.sh")
     gate = shell_file(__package__, "gate.sh")
     inherits_environment = True

@@ -16,6 +16,7 @@ from cerulean_async.schedulers.dialects import (
     parse_clock_time,
 )
 from cerulean_async.schedulers.dialects.gridengine import options, qstat, queues, script, submit
+from cerulean_async.schedulers.dialects.gridengine.environment import ENVIRONMENT
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
 from cerulean_async.terminals import join, quote, shell_file
 
@@ -39,6 +40,7 @@ class GridEngine(QsubDialect):
 cr_native=$JOB_ID cr_task=0 CERULEAN_JOB_ID=$JOB_ID
 [[ ${SGE_TASK_ID-} != [1-9]* ]] || cr_task=$((SGE_TASK_ID - 1)) CERULEAN_JOB_ID+=.$SGE_TASK_ID
 """
+    environment = ENVIRONMENT
     hooks = shell_file(__package__, "hooks.sh")
     failures = (
         (SubmitFailure.QUEUE_FULL, r"Only \d+ jobs are allowed per"),

@@ -19,6 +19,7 @@ from cerulean_async.schedulers.dialects import (
     whole_number,
 )
 from cerulean_async.schedulers.dialects.slurm import accounts, history, listing, options, queues, script, submit
+from cerulean_async.schedulers.dialects.slurm.environment import ENVIRONMENT
 from cerulean_async.terminals import quote, shell_file
 
 # Of sbatch's variables, these are read like the options that they stand for. Most others reach sbatch as they are.
@@ -76,6 +77,7 @@ class Slurm(Dialect):
 cr_native=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} cr_task=${SLURM_ARRAY_TASK_ID:-0} cr_alias=$SLURM_JOB_ID
 CERULEAN_JOB_ID=$cr_native${SLURM_ARRAY_TASK_ID:+_$cr_task}
 """
+    environment = ENVIRONMENT
     hooks = shell_file(__package__, "hooks.sh")
     inherits_environment = True
     trusts_receipts = False  # A child can be killed for memory, and the command still exit with 0.

@@ -15,6 +15,7 @@ from cerulean_async.schedulers.dialects import (
 )
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
 from cerulean_async.schedulers.dialects.torque import options, qstat, queues, script, submit
+from cerulean_async.schedulers.dialects.torque.environment import ENVIRONMENT
 from cerulean_async.terminals import join, shell_file
 
 # Beyond this many, elements of an array do not exist until others have run, and behind a dependency they never do.
@@ -37,6 +38,7 @@ class Torque(QsubDialect):
     identity = """
 cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_JOBID
 """
+    environment = ENVIRONMENT
     hooks = shell_file(__package__, "hooks.sh")
     failures = (
         (SubmitFailure.QUEUE_FULL, r"Maximum number of jobs already in queue"),

@@ -15,8 +15,8 @@ import attrs
 
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.jobs import JobSpec, ScriptSpec
-from cerulean_async.jobs.environments import BATCH_ENVIRONMENTS
 from cerulean_async.schedulers.dialects import Dialect, Placeholder, fill, render, used_in
+from cerulean_async.schedulers.dialects.known import BATCH_ENVIRONMENTS
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record.format import Label
 from cerulean_async.schedulers.shell import shell_code
