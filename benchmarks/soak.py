@@ -1,9 +1,10 @@
 """Keyed jobs on the testbed's real schedulers, while the link is broken and the client killed, over and over.
 
-    python -m benchmarks.soak [--seed N] [--scale FRACTION] [slurm] [condor] [gridengine] [site]
+    python -m benchmarks.soak [--seed N] [--scale FRACTION] [slurm] [condor] [unshared] [gridengine] [site]
 
 Each run of a job makes a file, and those files are the judge. The seed fixes the jobs and the order of the faults.
-On the NFS site, its hosts fail too. It exits with 1 if any job ran twice, was lost, or was given a wrong outcome.
+`unshared` is HTCondor without shared files, whose jobs are evicted too. On the NFS site, its hosts fail too. It
+exits with 1 if any job ran twice, was lost, or was given a wrong outcome.
 """
 
 import argparse
@@ -27,7 +28,14 @@ from tests.kit.relay import DOWN, UP
 from tests.kit.waiting import until
 
 # Jobs, faults, and how many jobs the client has under way at once.
-SIZES = {"slurm": (2000, 120, 48), "condor": (200, 25, 8), "gridengine": (200, 25, 8), "site": (500, 48, 12)}
+SIZES = {
+    "slurm": (2000, 120, 48),
+    "condor": (200, 25, 8),
+    "unshared": (200, 30, 8),
+    "gridengine": (200, 25, 8),
+    "site": (500, 48, 12),
+}
+INTERRUPTED = ("NODE_FAILURE", "PREEMPTED")
 FAULTS = [
     "cut",
     "cut in a request",
@@ -38,6 +46,7 @@ FAULTS = [
     "kill",
     "kill in mid-reply",
 ]
+DAEMONS = {"unshared": "condor"}
 CANCELS = ("cancel at once", "cancel once running")
 
 
@@ -53,7 +62,7 @@ def truth(fate):
 
 
 def verdict(info):
-    return str(info.outcome) if info.outcome in ("CANCELLED", "NODE_FAILURE") else f"{info.outcome} {info.exit_code}"
+    return str(info.outcome) if info.outcome in ("CANCELLED", *INTERRUPTED) else f"{info.outcome} {info.exit_code}"
 
 
 def lines_of(path):
@@ -81,7 +90,7 @@ async def runs_of(scheduler, remote_folder, key="*"):
     return collections.Counter([path.stem async for path in files])
 
 
-async def client(url, options, connections, folder, remote_folder, jobs, window):
+async def client(url, options, connections, folder, remote_folder, working_directory, jobs, window):
     """Like a program that is started again after a crash: it goes through every job that it has not seen end.
 
     Each job is submitted through all connections at once, then cancelled through one and awaited through another.
@@ -98,7 +107,7 @@ async def client(url, options, connections, folder, remote_folder, jobs, window)
         for turn, key in todo:
             fate, one, other = jobs[key], schedulers[turn % connections], schedulers[(turn + 1) % connections]
             command = f"mktemp ran/{key}.XXXXXX; {'sleep 900' if fate in CANCELS else f'exit {fate}'}"
-            job = JobDescription(command=command, working_directory=remote_folder)
+            job = JobDescription(command=f"cd {remote_folder}; {command}", working_directory=working_directory)
             print("began", key, "-", file=notes)
             for job_id in await asyncio.gather(*(insist(each.submit, job, key=key) for each in schedulers)):
                 print("id", key, job_id, file=notes)
@@ -186,9 +195,9 @@ async def judge(scheduler, place, folder, jobs):
         on_record.add(info.key)
         ids[info.key].add(info.job_id)
         endings[info.key].add(verdict(info))
-    hit = {key for key in jobs if ids[key] & on_lost_nodes and endings[key] == {"NODE_FAILURE"}}
+    hit = {key for key in jobs if ids[key] & on_lost_nodes and endings[key] == {place.outcome_on_lost_node}}
     if on_lost_nodes:
-        print(f"  {len(on_lost_nodes)} jobs were on a node that was lost, and {len(hit)} ended as NODE_FAILURE")
+        print(f"  {len(on_lost_nodes)} jobs lost their node, and {len(hit)} ended as {place.outcome_on_lost_node}")
     may_not_run = hit | {key for key in jobs if jobs[key] == "cancel at once"}
     return {
         "run twice": [key for key in jobs if runs[key] > 1 or len(ids[key]) > 1],
@@ -203,12 +212,13 @@ async def soak(kind, place, folder, arguments):
     """`folder` is on this machine, for the clients' notes."""
     count, faults, window = SIZES[kind]
     jobs, faults = plan(arguments.seed, round(count * arguments.scale)), round(faults * arguments.scale)
-    options = {"prefix": place.prefix, "state_directory": f"{place.folder}/state", "poll_interval": 5}
+    state_directory = f"{place.working_directory}/state"
+    options = {"prefix": place.prefix, "state_directory": state_directory, "poll_interval": 5, **place.settings}
     began = time.monotonic()
     with place.relay() as relay:
         through = options | {"ssh_config": str(relay.ssh_config), "keepalive": place.keepalive}
         url = f"{place.scheduler}+ssh://{relay.alias}"
-        assignment = [url, through, place.login_nodes, str(folder), place.folder, jobs, window]
+        assignment = [url, through, place.login_nodes, str(folder), place.folder, place.working_directory, jobs, window]
         saboteur = Saboteur(place, relay, assignment, arguments.seed)
         await saboteur.start_client()
         try:
@@ -263,7 +273,7 @@ def main():
     kinds = arguments.schedulers or list(SIZES)
     if unknown := [kind for kind in kinds if kind not in SIZES]:
         parser.error(f"there is no {unknown[0]}; choose from {', '.join(SIZES)}")
-    if missing := [kind for kind in ("sshd", *kinds) if kind != "site" and not testbed.is_up(kind)]:
+    if missing := [kind for kind in ("sshd", *kinds) if kind != "site" and not testbed.is_up(DAEMONS.get(kind, kind))]:
         parser.error(f"the testbed does not run {', '.join(missing)}; `make testbed` as root starts it")
     os.nice(10)
     return 0 if asyncio.run(soak_in_turn(kinds, arguments)) else 1

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 
+from cerulean_async import SshTerminal
 from tests.kit import testbed
 from tests.kit.relay import Relay
 from tests.kit.site import HOMES, Site
@@ -16,9 +17,12 @@ class Loopback:
     host, port, ssh_config = testbed.SSH_HOST, testbed.SSH_PORT, testbed.SSH_CONFIG
     login_nodes = 1
     keepalive = 1
+    outcome_on_lost_node = "NODE_FAILURE"
 
     def __init__(self, scheduler, folder, prefix=""):
         self.scheduler, self.folder, self.prefix = scheduler, str(folder), prefix
+        self.working_directory = self.folder
+        self.settings = {}
         self.faults = {}
         """Beyond those of the link and the client. Each takes a number of seconds."""
 
@@ -27,6 +31,33 @@ class Loopback:
 
     def jobs_on_lost_nodes(self):
         return set()
+
+
+class Unshared(Loopback):
+    """HTCondor, with the working directory and the state directory under a name that its jobs cannot see."""
+
+    outcome_on_lost_node = "PREEMPTED"
+
+    def __init__(self, folder, hidden_name):
+        super().__init__("condor", folder, testbed.PREFIXES["condor"])
+        self.working_directory = str(hidden_name)
+        self.settings = {"shared_file_system": False}
+        self.faults = {"jobs evicted": self._evict}
+        self._evicted = set()
+
+    def jobs_on_lost_nodes(self):
+        return self._evicted
+
+    async def _evict(self, seconds):
+        """Those that run, if some do soon."""
+        ours = f'JobStatus == 2 && Iwd == "{self.working_directory}"'
+        script = f"{self.prefix} condor_q -constraint '{ours}' -af:j | xargs -r condor_vacate_job"
+        async with SshTerminal(self.host, ssh_config=self.ssh_config) as terminal:
+            with contextlib.suppress(TimeoutError):
+                result = await until(
+                    lambda: terminal.run(script), lambda result: "vacated" in result.stdout, timeout=20
+                )
+                self._evicted.update(re.findall(r"Job (\S+) vacated", result.stdout))
 
 
 class NfsSite(Loopback):
@@ -83,5 +114,8 @@ async def open_place(kind, folder):
     if kind == "slurm":
         with testbed.private_slurm(min_job_age=5) as slurm:
             yield Loopback(kind, folder, slurm.prefix)
+    elif kind == "unshared":
+        with testbed.hidden_name(folder) as hidden_name:
+            yield Unshared(folder, hidden_name)
     else:
         yield Loopback(kind, folder, testbed.PREFIXES[kind])

@@ -336,7 +336,7 @@ def _environment(value: Mapping[str, Any]) -> dict[str, str]:
 
 _LATER_STAGE_KEYS = (
     *("warn_before", "requeue_on", "max_requeues", "hold", "extra_scheduler_options", "requirements"),
-    *("needs", "inputs", "retry_on_exit_codes"),
+    *("needs", "inputs", "retry_on_exit_codes", "input_files", "output_files"),
 )
 
 
@@ -375,6 +375,8 @@ class Stage:
     requirements: str | tuple[str, ...] | None = attrs.field(
         default=None, converter=optional(_requirements), repr=False
     )
+    input_files: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts)
+    output_files: tuple[str, ...] = attrs.field(default=(), converter=nonblank_texts)
 
     def __attrs_post_init__(self) -> None:
         if not self._one_of("command", "script"):

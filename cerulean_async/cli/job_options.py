@@ -104,6 +104,8 @@ job_options = together(
     click.option("--stdin", "stdin_file", metavar="FILE", help="Its input, a file on the cluster."),
     click.option("--stdout", "stdout_file", metavar="FILE", help="Its output. Default: in the job's record."),
     click.option("--stderr", "stderr_file", metavar="FILE", help="Its errors. Default: in the job's record."),
+    click.option("--input-file", "input_files", multiple=True, metavar="PATH", help="A file or folder that it reads."),
+    click.option("--output-file", "output_files", multiple=True, metavar="PATH", help="One that it must make."),
     click.option("--system-out", "system_out_file", metavar="FILE", help="The scheduler's own output."),
     click.option("--system-err", "system_err_file", metavar="FILE", help="The scheduler's own errors."),
     click.option("--rerunnable", is_flag=True, help="It may start again after a node failure."),

@@ -5,8 +5,19 @@
 `fetching.py` for wheels that must come from this machine.
 """
 
-from cerulean_async.environments.building import ensure_environment, python_environment
+from cerulean_async.environments.building import (
+    check_nodes_can_use_environments,
+    ensure_environment,
+    python_environment,
+)
 from cerulean_async.environments.lazy import LazyEnvironment
 from cerulean_async.environments.requirements import Requirements, read_requirements
 
-__all__ = ["LazyEnvironment", "Requirements", "ensure_environment", "python_environment", "read_requirements"]
+__all__ = [
+    "LazyEnvironment",
+    "Requirements",
+    "check_nodes_can_use_environments",
+    "ensure_environment",
+    "python_environment",
+    "read_requirements",
+]

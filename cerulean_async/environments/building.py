@@ -12,7 +12,7 @@ from cerulean_async.environments.installing import Installer
 from cerulean_async.environments.interpreter import HOW_TO_CHOOSE, Interpreter, PythonFacts
 from cerulean_async.environments.requirements import Requirements, read_requirements
 from cerulean_async.environments.versions import Recipe, make_recipe
-from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, SetupError, WrongTypeError
+from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, InvalidInputError, SetupError, WrongTypeError
 from cerulean_async.jobs import StrPath, checks
 from cerulean_async.jobs.code import check_takes_arguments, code, shell_command
 from cerulean_async.log import log
@@ -52,6 +52,15 @@ async def python_environment(
     return await ensure_environment(scheduler, wanted, command, first, for_pickles=False)
 
 
+def check_nodes_can_use_environments(scheduler: Scheduler) -> None:
+    if pool_support(scheduler).transfers_files:
+        raise InvalidInputError(
+            "requirements",
+            "the nodes cannot see an environment without a shared file system; "
+            "put the packages in an image, and give `container_image = ...` in extra_scheduler_options",
+        )
+
+
 async def ensure_environment(
     scheduler: Scheduler,
     requirements: Requirements,
@@ -67,6 +76,7 @@ async def ensure_environment(
     With `for_pickles` it raises `SetupError`, before it builds, if `python` has another minor version than ours.
     `on_missing` is called before the environment is built or waited for.
     """
+    check_nodes_can_use_environments(scheduler)
     settings = pool_support(scheduler).settings
     recipe = await asyncio.to_thread(make_recipe, requirements)
     # A cluster that has never answered may be a mistake in the address, so this first contact has a time limit.

@@ -11,7 +11,12 @@ from typing import Any, Literal, ParamSpec, TypeVar, overload
 import attrs
 
 from cerulean_async.concurrency import cooperatively, retry, wait_shielded
-from cerulean_async.environments import LazyEnvironment, ensure_environment, read_requirements
+from cerulean_async.environments import (
+    LazyEnvironment,
+    check_nodes_can_use_environments,
+    ensure_environment,
+    read_requirements,
+)
 from cerulean_async.errors import InvalidInputError, WrongTypeError
 from cerulean_async.functions.plan.chunks import MAX_JOBS, ItemResult, default_chunk_size
 from cerulean_async.functions.progress import ProgressCallback
@@ -272,6 +277,7 @@ def _environment(
 ) -> LazyEnvironment | None:
     if not (wanted := read_requirements(requirements)):
         return None
+    check_nodes_can_use_environments(scheduler)
     setup = None if job.setup is None else str(job.setup)  # The job's check has joined the lines.
     folder = None if job.working_directory is None else str(job.working_directory)
     return LazyEnvironment(

@@ -11,7 +11,10 @@ from cerulean_async.jobs import pickles
 
 StrPath = str | PathLike[str]
 
-_LATER_FIELDS = ("gpu_type", "memory_per_cpu", "hold", "warn_before", "requeue_on", "max_requeues")
+_LATER_FIELDS = (
+    *("gpu_type", "memory_per_cpu", "hold", "warn_before", "requeue_on", "max_requeues"),
+    *("input_files", "output_files"),
+)
 
 
 class Fallback(str):
@@ -55,6 +58,10 @@ class JobDescription:
     system_out_file: StrPath | None = None
     """The scheduler's own output, and the command's too if it has no `stdout_file`."""
     system_err_file: StrPath | None = None
+    input_files: Sequence[StrPath] = attrs.Factory(list)
+    """The files and folders that the job reads. Without a shared file system, they are carried to its node."""
+    output_files: Sequence[StrPath] = attrs.Factory(list)
+    """Those that it must make, or else it fails. Without a shared file system, they are carried back."""
 
     queue_name: str | None = None
     account: str | None = None

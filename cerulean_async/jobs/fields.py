@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.jobs import checks, units
+from cerulean_async.jobs import checks, files, units
 from cerulean_async.jobs.code import code, shell_command
 
 MAX_LIST_SIZE = 127 * 1024
@@ -150,6 +150,8 @@ CHECKS: dict[str, Callable[[object, str], Any]] = {
     "stderr_file": checks.path,
     "system_out_file": checks.path,
     "system_err_file": checks.path,
+    "input_files": _list_of(files.input_path),
+    "output_files": _list_of(files.output_path),
     "queue_name": _matching(r"[\w*@][\w.,@*+-]*", "a queue's name"),
     "account": _matching(r"\w[\w.:/@+-]*", "an account's name"),
     "time_reserved": _whole_seconds,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -89,6 +90,8 @@ class JobSpec:
     stdin_file: str | None = None
     stdout_file: str | None = None
     stderr_file: str | None = None
+    input_files: tuple[str, ...] = ()
+    output_files: tuple[str, ...] = ()
     launcher: str | None = None
     script: ScriptSpec | None = None
     """Set if the job is a batch script, which `command` starts."""
@@ -110,6 +113,12 @@ class JobSpec:
     def fields_to_repeat(self) -> dict[str, Any]:
         """The keywords of a `JobDescription` that means the same."""
         return {**dict.fromkeys(self.declined, 0), **self.set_fields}
+
+    @property
+    def transferred_inputs(self) -> list[str]:
+        """What must be carried to a node that cannot see the working directory."""
+        stdin = posixpath.normpath(self.stdin_file or "/dev/null")
+        return [*self.input_files, *([] if stdin == "/dev/null" else [stdin])]
 
     @property
     def as_written(self) -> "JobSpec":

@@ -78,6 +78,8 @@ class PoolSupport(Protocol):
     """What a `FunctionPool` or a `DaskCluster` needs of a scheduler, besides its public methods."""
 
     settings: Settings
+    transfers_files: bool
+    """Whether jobs see only their `input_files`, and neither the state directory nor their working directory."""
 
     def check(self, description: JobDescription) -> JobSpec:
         """A frozen copy of the description. It raises `InvalidInputError` for what this scheduler cannot honour."""

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
-from cerulean_async.jobs import StrPath
+from cerulean_async.jobs import StrPath, checks
 from cerulean_async.schedulers.dialects import Dialect
 from cerulean_async.schedulers.dialects.condor.dialect import Condor
+from cerulean_async.schedulers.dialects.condor.transfer import CondorWithTransfer
 from cerulean_async.schedulers.dialects.direct.dialect import Direct
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
@@ -51,9 +52,23 @@ class TorqueScheduler(Scheduler):
 
 
 class CondorScheduler(Scheduler):
-    """HTCondor, on a pool whose nodes share a file system with the submit host."""
+    """HTCondor.
 
-    _dialect = Condor()
+    Args:
+        shared_file_system: Whether the nodes see the submit host's files. If not, the command runs in a scratch folder,
+            and HTCondor carries its `input_files` there and its `output_files` back.
+    """
+
+    def __init__(
+        self,
+        terminal: Terminal,
+        prefix: str = "",
+        *,
+        shared_file_system: bool = True,
+        **settings: Unpack[SchedulerSettings],
+    ) -> None:
+        self._dialect = Condor() if checks.flag(shared_file_system, "shared_file_system") else CondorWithTransfer()
+        super().__init__(terminal, prefix, **settings)
 
 
 class GridEngineScheduler(Scheduler):

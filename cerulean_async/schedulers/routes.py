@@ -14,6 +14,7 @@ from cerulean_async.schedulers.scheduler import Scheduler, backend_of
 from cerulean_async.terminals import LocalTerminal, OpenSshTerminal, SshTerminal, Terminal
 
 _TERMINALS: dict[str, Callable[..., Terminal]] = {"ssh": SshTerminal, "openssh": OpenSshTerminal}
+_FLAGS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 
 
 class Route(NamedTuple):
@@ -69,8 +70,17 @@ def read_settings(route: Route, written: Mapping[str, str]) -> dict[str, Any]:
     for name, text in written.items():
         if name not in types:
             raise InvalidInputError(name, f"is no setting of {route.dialect.name}, which has {', '.join(types)}")
-        settings[name] = read_seconds(text, name) if types[name] is float else text
+        if types[name] is bool:
+            settings[name] = _read_flag(text, name)
+        else:
+            settings[name] = read_seconds(text, name) if types[name] is float else text
     return settings
+
+
+def _read_flag(text: str, name: str) -> bool:
+    if (word := text.strip().lower()) not in _FLAGS:
+        raise InvalidInputError(name, f"must be true or false, not {text[:80]!r}")
+    return _FLAGS[word]
 
 
 def read_seconds(text: str, name: str) -> float:

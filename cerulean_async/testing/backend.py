@@ -81,6 +81,7 @@ class FakeBackend(Backend):
             grace_period=0,
             job_defaults=job_defaults,
         )
+        self.transfers_files = False
         self.closes_terminal = False
         self.where = "no cluster"
         self.submit_failures: collections.deque[SubmitFailure] = collections.deque()

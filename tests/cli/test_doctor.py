@@ -6,6 +6,7 @@ import re
 import pytest
 
 from cerulean_async import RecordError
+from tests.kit.clusters import UNSHARED
 from tests.kit.relay import Relay
 from tests.kit.shims import Shims
 from tests.kit.sshd import private_sshd
@@ -99,3 +100,14 @@ async def test_an_account_without_a_shell_fails_at_bash(folder, shell_in):
     with private_sshd(shell="/usr/sbin/nologin") as sshd:
         found = await failure(shell_in(folder, f"direct+ssh://{sshd.alias}", ssh_config=sshd.ssh_config))
     assert found.startswith("bash: bash did not start")
+
+
+@pytest.mark.on(UNSHARED)
+async def test_a_pool_without_shared_files_is_found_out_and_passes_with_the_setting(cerulean, cluster):
+    assert re.match(
+        r"test job: .*cannot see the state directory.* --set shared_file_system=false", await failure(cerulean)
+    )
+
+    findings = await cerulean.json("doctor", "--set", "shared_file_system=false")
+    assert findings[-1]["detail"].endswith("its files were carried there and back")
+    assert await cluster.shell("ls state") == "v1\n"

@@ -1,7 +1,7 @@
 """The clusters on which tests run jobs. A route is the scheme of a URL, such as `slurm+ssh` or `direct`.
 
 The route `fake` leads to a `FakeScheduler`, whose nodes are played by `fake_nodes`. A route that starts with
-`blocking:` leads through the blocking API.
+`blocking:` leads through the blocking API. `UNSHARED` leads to HTCondor without a shared file system.
 """
 
 import asyncio
@@ -33,6 +33,7 @@ CHEAPEST_ROUTE = EXTERNAL_URL or "direct"
 CHEAPEST_SSH_ROUTE = EXTERNAL_URL or "direct+ssh"
 FAKE = "fake"
 BLOCKING = "blocking:"
+UNSHARED = "unshared:condor+ssh"
 
 
 def is_remote(route):
@@ -43,7 +44,7 @@ def daemons_for(route):
     """The daemons of the testbed that a route needs. Torque is the stand-in, which needs none."""
     if is_remote(route):
         return []
-    kind, _, transport = route.removeprefix(BLOCKING).partition("+")
+    kind, _, transport = route.rpartition(":")[2].partition("+")
     daemons = ["sshd"] if transport else []
     if kind in testbed.PREFIXES:
         daemons.append(kind)
@@ -141,6 +142,30 @@ class FakeCluster(Cluster):
         return await super().exists(path) or await self.nodes.default_output(path) is not None
 
 
+@attrs.define
+class UnsharedCluster(Cluster):
+    """HTCondor, whose jobs see neither the scratch folder nor the state directory in it.
+
+    The folder's name is a link, in a place that the pool hides from jobs. cerulean_async is told only that name.
+    """
+
+    back_door: PurePosixPath = None
+    """The folder's real name, by which the commands of `job` reach their test's gates and marks."""
+
+    def job(self, command, *arguments, **fields):
+        """A job whose command first goes to its working directory, as it would with shared files."""
+        job = super().job(command, *arguments, **fields)
+        directory = str(job.working_directory).replace(str(self.folder), str(self.back_door))
+        job.command = (
+            f"cd {shlex.quote(directory)}\n{command}" if isinstance(command, str) else Path(directory, command)
+        )
+        return job
+
+    def scratch_job(self, command, *arguments, **fields):
+        """A job that stays in its scratch folder."""
+        return super().job(command, *arguments, **fields)
+
+
 @contextlib.asynccontextmanager
 async def open_cluster(route, *, parent="~", **options):
     """A `Cluster`, whose unfinished jobs are cancelled afterwards. `options` are for `connect`.
@@ -178,6 +203,7 @@ async def _remote_cluster(url, parent, options):
 
 @contextlib.asynccontextmanager
 async def _testbed_cluster(route):
+    is_unshared, route = route == UNSHARED, route.rpartition(":")[2]
     kind, _, transport = route.partition("+")
     url, options = route, {"prefix": testbed.PREFIXES.get(kind, "")}
     if transport:
@@ -189,7 +215,12 @@ async def _testbed_cluster(route):
             options["prefix"] = torque_standin.install(folder / "torque")
             stack.callback(torque_standin.uninstall, folder / "torque")
         terminal = await stack.enter_async_context(cerulean_async.connect(url, **options).terminal)
-        yield Cluster(url, options, terminal, folder, on_this_machine=True)
+        if is_unshared:
+            hidden = stack.enter_context(testbed.hidden_name(folder))
+            options["shared_file_system"] = False
+            yield UnsharedCluster(url, options, terminal, hidden, on_this_machine=True, back_door=folder)
+        else:
+            yield Cluster(url, options, terminal, folder, on_this_machine=True)
 
 
 def _external_options():

@@ -70,6 +70,17 @@ def shared_folder():
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def hidden_name(folder):
+    """A second name for a folder, which leads nowhere for the jobs of the testbed's HTCondor."""
+    link = TESTBED / "condor/hidden" / folder.name
+    link.symlink_to(folder)
+    try:
+        yield link
+    finally:
+        link.unlink()
+
+
 class PrivateSlurm:
     """The older interface to `private.private_daemons("slurm")`."""
 

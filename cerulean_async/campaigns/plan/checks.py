@@ -7,6 +7,7 @@ from cerulean_async.campaigns.config import keys
 from cerulean_async.campaigns.plan import job_description, parameters, stages, templates, transfers
 from cerulean_async.campaigns.policy import RetryHistory
 from cerulean_async.campaigns.values import Params, encode_plain_and_sorted, summary
+from cerulean_async.environments import check_nodes_can_use_environments
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import JobDescription, snapshot
 from cerulean_async.jobs.spelling import suggestion
@@ -65,9 +66,15 @@ def check_resources(plan: stages.StagePlan, params: Params) -> None:
     ]
     for name, cluster in plan.clusters.items():
         scheduler = connecting.scheduler_for(cluster, {})
+        transfers_files = backend_of(scheduler).transfers_files
         try:
+            if transfers_files and plan.requirements():
+                check_nodes_can_use_environments(scheduler)
             for resources in requests:
-                _check_job(scheduler, job_description.describe(plan, cluster, params, resources, RetryHistory()))
+                job = job_description.describe(
+                    plan, cluster, params, resources, RetryHistory(), transfers_files=transfers_files
+                )
+                _check_job(scheduler, job)
         except InvalidInputError as error:
             key = _KEY_OF_FIELD.get(error.field, error.field)
             raise InvalidInputError(f"{plan.label}: {key}, on cluster {name}", error.problem) from None
@@ -81,7 +88,7 @@ def _check_job(scheduler: Scheduler, job: JobDescription) -> None:
     try:
         backend_of(scheduler).check(job)
     except InvalidInputError as error:
-        if error.field in _DEPENDENT_FIELDS and error.field in fields:
+        if error.field in (*_DEPENDENT_FIELDS, "input_files", "output_files") and error.field in fields:
             raise
         # Any other refusal is left to the run, which offers the task to the stage's other clusters.
 

@@ -1,5 +1,6 @@
 """Describe one attempt at a task as a job."""
 
+import itertools
 import posixpath
 import re
 from pathlib import PurePosixPath
@@ -8,11 +9,12 @@ from typing import Any
 import attrs
 
 from cerulean_async.campaigns.model import Cluster, Resources, Stage, host_of
+from cerulean_async.campaigns.plan import transfers
 from cerulean_async.campaigns.plan.stages import StagePlan, saved_defaults
 from cerulean_async.campaigns.plan.templates import fill, placeholders, shell_template
 from cerulean_async.campaigns.policy import RetryHistory, max_seconds, raised_limit
 from cerulean_async.campaigns.values import Params, encode
-from cerulean_async.jobs import JobDescription
+from cerulean_async.jobs import JobDescription, files
 from cerulean_async.terminals import quote, quote_path, shell_file
 
 
@@ -82,10 +84,13 @@ def describe(
     resources: Resources,
     history: RetryHistory,
     python: PurePosixPath | None = None,
+    *,
+    transfers_files: bool = False,
 ) -> JobDescription:
     """Return a task's job, without its log files. The command gets the parameters as JSON on standard input.
 
-    `python` is the interpreter that has the stage's `requirements`.
+    `python` is the interpreter that has the stage's `requirements`. With `transfers_files`, the nodes see only the
+    files that the job names.
     """
     stage = plan.stage
     factor = plan.properties.exp_backoff_factor
@@ -96,6 +101,8 @@ def describe(
         setup=_setup(plan, cluster, params, python),
         environment={name: fill(value, params) for name, value in stage.environment.items()},
         working_directory=working_directory(plan, cluster),
+        input_files=_input_files(stage, params, transfers_files=transfers_files),
+        output_files=_output_files(stage, params, transfers_files=transfers_files),
         queue_name=resources.partition or cluster.partition,
         account=cluster.account or plan.properties.account,
         time_reserved=raised_limit(seconds, history.too_little_time, factor, max_seconds(cluster)),
@@ -111,6 +118,23 @@ def describe(
         notify_email=stage.notify_email,
         extra_scheduler_options=cluster.extra_scheduler_options,
     )
+
+
+def inputs_on_cluster(stage: Stage, *, transfers_files: bool) -> list[str]:
+    """Return the templates of the inputs that no upload vouches for. A script with an absolute path is the node's."""
+    is_carried = transfers_files and stage.script and not files.is_outside(stage.script)
+    return [*stage.input_files, *([stage.script] if stage.script and is_carried else [])]
+
+
+def _input_files(stage: Stage, params: Params, *, transfers_files: bool) -> list[str]:
+    named = [fill(path, params) for path in inputs_on_cluster(stage, transfers_files=transfers_files)]
+    uploaded = [transfers.upload_paths(upload, params)[1] for upload in stage.upload if transfers_files]
+    return [*named, *itertools.filterfalse(files.is_outside, uploaded)]
+
+
+def _output_files(stage: Stage, params: Params, *, transfers_files: bool) -> list[str]:
+    downloaded = [transfers.download_paths(each, params)[0] for each in stage.download if transfers_files]
+    return [*(fill(path, params) for path in stage.output_files), *itertools.filterfalse(files.is_outside, downloaded)]
 
 
 def remote_path(folder: str, path: str) -> str:

@@ -145,5 +145,6 @@ def _templates(stage: Stage) -> Iterator[tuple[str, str | None]]:
     for key in ("upload", "download"):
         for index, transfer in enumerate(getattr(stage, key)):
             yield f"{key}[{index}]", transfer.source + (transfer.target or "")
-    for index, path in enumerate(stage.inputs):
-        yield f"inputs[{index}]", path
+    for key in ("inputs", "input_files", "output_files"):
+        for index, path in enumerate(getattr(stage, key)):
+            yield f"{key}[{index}]", path

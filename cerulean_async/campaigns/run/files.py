@@ -16,6 +16,7 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.files.sync.plan import Options
 from cerulean_async.files.sync.rules import Rules
 from cerulean_async.files.sync.run import synchronise
+from cerulean_async.schedulers.scheduler import backend_of
 from cerulean_async.terminals import shell_file
 
 _PROBE_TIMEOUT = 900
@@ -49,6 +50,17 @@ class StageFiles:
         return list(
             map(bool, await self._probe("exists", [templates.fill(template, task.params) for task in tasks], str))
         )
+
+    async def missing_inputs(self, tasks: Sequence[Task]) -> dict[int, str]:
+        """Return the problem of each task that lacks one of its `input_files`, for which a submit would refuse all."""
+        problems = {}
+        transfers_files = backend_of(self._session.scheduler).transfers_files
+        for template in job_description.inputs_on_cluster(self._plan.stage, transfers_files=transfers_files):
+            for task, exists in zip(tasks, await self.exist(template, tasks), strict=True):
+                if not exists:
+                    path = templates.fill(template, task.params)
+                    problems[task.number] = f"its input {path} is missing on {self.cluster_name}"
+        return problems
 
     async def input_sizes(self, tasks: Sequence[Task]) -> list[list[int]]:
         """Return for each task the bytes that it has under the path of each special case that names files."""

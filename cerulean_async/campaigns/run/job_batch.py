@@ -40,10 +40,10 @@ class JobBatch:
     def add(
         self, task: Task, history: RetryHistory, sizes: list[int], basis: str | None, python: PurePosixPath | None
     ) -> None:
-        plan, cluster = self._plan, self._cluster
+        plan, cluster, transfers_files = self._plan, self._cluster, self._backend.transfers_files
         resources = resources_for(plan.stage, sizes)
         try:
-            job = describe(plan, cluster, task.params, resources, history, python)
+            job = describe(plan, cluster, task.params, resources, history, python, transfers_files=transfers_files)
             if history.too_little_time or history.too_little_memory:
                 asked_for = self._backend.queue_name(self._resolve(job)[1])
                 queues = queue_limits.usable_queues(self._queues, asked_for, history.last_queue)
@@ -51,7 +51,7 @@ class JobBatch:
                     self.refused[task.number] = problem, task.outcome or REFUSED
                     return
                 cluster = queue_limits.within_queues(cluster, queues)
-                job = describe(plan, cluster, task.params, resources, history, python)
+                job = describe(plan, cluster, task.params, resources, history, python, transfers_files=transfers_files)
             self._complete(job, task, history)
             written, resolved = self._resolve(job)
         except InvalidInputError as error:

@@ -98,10 +98,13 @@ class TaskSubmitter:
         queues = await session.queues() if asks_for_more else []
         sizes = await self._files.input_sizes(tasks)
         batch = JobBatch(self._progress.plan, session, queues)
+        missing = await self._files.missing_inputs(tasks)
+        batch.refused.update((number, (problem, REFUSED)) for number, problem in missing.items())
 
         def add_all() -> None:
             for task, history, own_sizes in zip(tasks, histories, sizes, strict=True):
-                batch.add(task, history, own_sizes, bases[task.number], self.python)
+                if task.number not in missing:
+                    batch.add(task, history, own_sizes, bases[task.number], self.python)
 
         await asyncio.to_thread(add_all)
         return batch

@@ -14,7 +14,7 @@ from cerulean_async.concurrency import clock, retry
 from cerulean_async.errors import CeruleanError, NoShellError, SetupError, SubmitRefusedError
 from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs import JobDescription, Outcome
-from cerulean_async.schedulers.scheduler import Scheduler
+from cerulean_async.schedulers.scheduler import Scheduler, backend_of
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals import shell_file
 
@@ -29,6 +29,10 @@ _NEEDED_TOOLS = [
 # show what named users and groups may do. `S` and `T` are the setgid and sticky bits, which give no access.
 _OPEN_FOLDER = re.compile(r"^(?P<mode>d...(?!--[-S]--[-T]).{6}) (?P<path>.*)", re.MULTILINE)
 _SHARED_FOLDER_ADVICE = "Pass a --state-directory that both the login node and the compute nodes can write."
+_NO_SHARED_FILES_ADVICE = (
+    "The nodes cannot see the state directory. If the pool has no shared file system, pass "
+    "--set shared_file_system=false. Otherwise pass a --state-directory that the nodes can write."
+)
 _LOOK_INTERVAL = 0.1
 
 
@@ -78,6 +82,8 @@ async def _check_test_job(scheduler: Scheduler, job: JobDescription, directory: 
     The file is looked for while it is still absent, as it is an absence that a file system's cache holds on to.
     """
     output = RemotePath(scheduler.terminal, f"{directory}/doctor.{secrets.token_hex(4)}")
+    if backend_of(scheduler).transfers_files:
+        return await _check_transfer(scheduler, job, output, timeout)
     marker = output.with_name(f"{output.name}.seen")
     timing = asyncio.create_task(_seconds_until_seen(output, marker))
     try:
@@ -93,6 +99,20 @@ async def _check_test_job(scheduler: Scheduler, job: JobDescription, directory: 
         await asyncio.gather(timing, return_exceptions=True)
         with contextlib.suppress(CeruleanError):
             await scheduler.terminal.run("rm -f", [str(output), str(marker)])
+
+
+async def _check_transfer(scheduler: Scheduler, job: JobDescription, folder: RemotePath, timeout: float) -> str:
+    """Run a job that copies its input to its output. It succeeds only if both have been carried."""
+    job = attrs.evolve(
+        job, command="cp in out", working_directory=str(folder), input_files=["in"], output_files=["out"]
+    )
+    try:
+        await folder.mkdir()
+        await (folder / "in").touch()
+        return f"{await _run_test_job(scheduler, job, timeout)}; its files were carried there and back"
+    finally:
+        with contextlib.suppress(CeruleanError):
+            await folder.rmtree(missing_ok=True)
 
 
 async def _seconds_until_seen(output: RemotePath, marker: RemotePath) -> float:
@@ -130,6 +150,8 @@ async def _run_test_job(scheduler: Scheduler, description: JobDescription, timeo
         raise
     if job.outcome is not Outcome.SUCCEEDED:
         advice = _SHARED_FOLDER_ADVICE if "state_directory" in (job.reason or "") else f"See: cerulean logs {job_id}"
+        if "shared_file_system" in (job.reason or ""):
+            advice = _NO_SHARED_FILES_ADVICE
         raise SetupError(f"job {job_id} ended as {job_format.summary(job)}. {advice}")
     await scheduler.forget(job_id)
     return f"job {job_id} ran on {', '.join(job.nodes)}, and was back in {clock.now() - began:.1f} s"

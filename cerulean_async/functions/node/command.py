@@ -4,6 +4,10 @@ from cerulean_async.functions.node.worker import FINISHED
 
 QUIT_EARLY = 88
 """The exit code of a job whose worker exited with 0 before it had finished."""
+WORKER_FILES = ("worker.zip", "function", "items")
+"""What a worker reads in the map's folder."""
+RESULTS_VARIABLE, RESULTS_DESCRIPTOR = "CERULEAN_RESULTS_FD", 57
+"""boot.py writes to the descriptor that this variable names, if it is set."""
 
 
 def worker_command(python: str) -> str:
@@ -19,3 +23,26 @@ def worker_command(python: str) -> str:
         f'{python} "$1/worker.zip" "$@" || code=$?\n'
         f"return $((code == {FINISHED} ? 0 : code ? code : {QUIT_EARLY})); }}; _work"
     )
+
+
+def streaming_setup(setup: str) -> str:
+    """The setup for `streaming_command`. It keeps the job's output for results, and sends all else to its log."""
+    return f"_scratch=$PWD; exec {RESULTS_DESCRIPTOR}>&1 >&2\n{setup}"
+
+
+def streaming_command(python: str) -> str:
+    """Like `worker_command`, for a node that has the map's files only as `input_files`.
+
+    The results go to the job's own output, which is their file. So they come back as they are made, and those of a job
+    that is killed are not lost with its scratch folder. Do not reword this code either.
+    """
+    return (
+        "_work() { local code=0; exec >&2\n"
+        f'{RESULTS_VARIABLE}={RESULTS_DESCRIPTOR} {python} "$_scratch/worker.zip" "$_scratch" "${{@:2}}" || code=$?\n'
+        f"return $((code == {FINISHED} ? 0 : code ? code : {QUIT_EARLY})); }}; _work"
+    )
+
+
+def is_streaming(command: str) -> bool:
+    """Whether `streaming_command` made it. A keyed map may have stored either."""
+    return command.startswith("_work() { local code=0; exec >&2")

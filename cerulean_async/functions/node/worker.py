@@ -3,7 +3,7 @@
 It appends *frames*, each a header and some content, to the chunk's result file: `HOST`, `READY`, and then a `VALUE` or
 an `ERROR` for each item in turn. So whenever it dies, the file says which items are done and which one was under way.
 
-A keyed map keeps the worker.zip and the results of the release that made it. So the frames and the arguments of `main`
+A keyed map keeps the worker.zip and the results of the release that made it. So the frames and the arguments of boot.py
 must stay as they are, and so must the names that pickled results hold: `cerulean_worker`, `callers_class`, `rebuild`.
 """
 
@@ -72,7 +72,7 @@ class _FrameWriter:
             checksum = zlib.crc32(piece, checksum)
         self._file.writelines([HEADER.pack(kind, sum(map(len, pieces)), checksum), *pieces])
         self._file.flush()
-        if time.monotonic() - self._synced_at > _SYNC_INTERVAL:
+        if time.monotonic() - self._synced_at > _SYNC_INTERVAL and self._file.seekable():  # A pipe cannot be synced.
             os.fsync(self._file)
             self._synced_at = time.monotonic()
 
@@ -201,15 +201,16 @@ def _call(function: Callable[[Any], Any], item: object) -> tuple[bytes, list[byt
         return ERROR, _error_report(error)
 
 
-def main(folder: str, chunk_name: str, offset: int, start: int, stop: int) -> int:
+def main(folder: str, output: BinaryIO, offset: int, start: int, stop: int) -> int:
     """Work on the items from `start` to `stop` of the list that is pickled at `offset` in the file of items."""
     # A SIGINT comes from the scheduler, so it must end the job, and not count as an exception of the function.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     faulthandler.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    with open(os.path.join(folder, f"{chunk_name}.out"), "ab") as file:
-        frames = _FrameWriter(file)
+    os.set_inheritable(output.fileno(), False)
+    with output:
+        frames = _FrameWriter(output)
         frames.write(HOST, os.fsencode(os.environ.get("SLURMD_NODENAME") or os.uname().nodename))
         try:
             function, items = _load(folder, offset)

@@ -13,7 +13,7 @@ import anyio
 import attrs
 
 from cerulean_async.concurrency import retry
-from cerulean_async.functions.node.command import worker_command
+from cerulean_async.functions.node.command import streaming_command, streaming_setup, worker_command
 from cerulean_async.functions.packing.captured import CapturedCall, pack_calls
 from cerulean_async.functions.packing.pack import MapInput, PackedMap, pack
 from cerulean_async.functions.plan.chunks import ItemResult
@@ -38,7 +38,7 @@ async def run_map(
 ) -> AsyncGenerator[list[ItemResult], None]:
     """Pack the function and the items, run them, and yield the results in batches, reporting progress on the way."""
     name = work.function_name
-    job = _worker_job(options, name)
+    job = _worker_job(scheduler, options, name)
     state = MapProgress(done=0, failed=0, total=len(work.items))
     async with (
         _pack_in_temporary_folder(lambda path: pack(work, path, chunk_size, keyed=key is not None)) as packed,
@@ -58,7 +58,7 @@ async def run_calls(
     scheduler: Scheduler, calls: Sequence[CapturedCall], options: MapOptions
 ) -> AsyncGenerator[list[ItemResult], None]:
     """Run each call in a job of its own, as the items of one map, and yield the results in batches."""
-    options = attrs.evolve(options, job=_worker_job(options, calls[0].name))
+    options = attrs.evolve(options, job=_worker_job(scheduler, options, calls[0].name))
     async with _pack_in_temporary_folder(lambda path: pack_calls(calls, path)) as packed:
         run = MapRun(scheduler, await _locate_folder(scheduler, None), packed, options)
         async with contextlib.aclosing(run.results()) as batches:
@@ -66,8 +66,12 @@ async def run_calls(
                 yield batch
 
 
-def _worker_job(options: MapOptions, name: str) -> JobDescription:
-    return attrs.evolve(options.job, name=options.job.name or Fallback(name), command=worker_command(options.python))
+def _worker_job(scheduler: Scheduler, options: MapOptions, name: str) -> JobDescription:
+    job = attrs.evolve(options.job, name=options.job.name or Fallback(name), command=worker_command(options.python))
+    if pool_support(scheduler).transfers_files:
+        job.command = streaming_command(options.python)
+        job.setup = streaming_setup(str(job.setup or ""))  # The pool's check has joined the lines.
+    return job
 
 
 @contextlib.asynccontextmanager

@@ -20,6 +20,7 @@ from cerulean_async.errors import (
     SubmitUnsettledError,
     UnknownJobError,
 )
+from cerulean_async.functions.node.command import WORKER_FILES, is_streaming
 from cerulean_async.functions.packing.pack import Manifest
 from cerulean_async.functions.plan.chunks import Chunk
 from cerulean_async.functions.plan.node_avoidance import NodeAvoidance
@@ -208,7 +209,11 @@ class MapJobs:
         item_range = [self._manifest.offsets[list_number], start, start + len(chunk.items)]
         arguments = [str(self._folder.path), chunk.name, self._manifest.python, *item_range]
         log_file = str(self._folder.path / chunk.log_file)
-        return JobDescription(**submission.job_fields, arguments=arguments, stdout_file=log_file, stderr_file=log_file)
+        job = JobDescription(**submission.job_fields, arguments=arguments, stdout_file=log_file, stderr_file=log_file)
+        if is_streaming(submission.job_fields["command"]):
+            job.stdout_file = str(self._folder.path / chunk.result_file)
+            job.input_files = [*job.input_files, *(str(self._folder.path / name) for name in WORKER_FILES)]
+        return job
 
     # Watching
 

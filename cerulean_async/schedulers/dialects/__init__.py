@@ -18,6 +18,7 @@ from cerulean_async.schedulers.dialects.messages import (
     Row,
     Submission,
     SubmitFailure,
+    TaskFiles,
 )
 from cerulean_async.schedulers.dialects.options.directives import (
     FIELD,
@@ -47,6 +48,7 @@ __all__ = [
     "Submission",
     "SubmitFailure",
     "Syntax",
+    "TaskFiles",
     "differs_by_task",
     "fill",
     "in_chunks",

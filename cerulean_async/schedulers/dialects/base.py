@@ -119,6 +119,10 @@ class Dialect(abc.ABC):
 
     is_batch_system: ClassVar[bool] = True
     """If not, the `gate` starts the tasks of an array, the `hooks` keep their time, and no job is ever run again."""
+    transfers_files: ClassVar[bool] = False
+    """Whether its jobs see neither the record nor the working directory, so that it carries their files."""
+    unshared_advice: ClassVar[str] = ""
+    """What a user can do if the nodes turn out not to see the state directory."""
     bound_to_host: ClassVar[bool] = False
     """Whether the queue can be seen only from the host that was submitted to."""
     trusts_receipts: ClassVar[bool] = True
@@ -258,6 +262,23 @@ class Dialect(abc.ABC):
 
     def array_log(self, folder: str, rerunnable: bool) -> str | None:
         """Return where the scheduler's own output for an array goes, if its tasks must not share `log` in `folder`."""
+        return None
+
+    # Jobs that were submitted with `transfers_files`. Any dialect of their scheduler may meet them.
+
+    confirm: ClassVar[str] = ""
+    """Defines `cr_confirm TAG ID`, which lets the owner start if the submit command left a file `unconfirmed`."""
+
+    def withdraw_command(self, queries: Sequence[HistoryQuery]) -> str:
+        """Return bash that removes those of the jobs that have not started."""
+        raise NotImplementedError
+
+    def parse_withdrawn(self, reply: Reply, queries: Sequence[HistoryQuery]) -> set[JobId]:
+        """Return the jobs that have gone, and that certainly never ran."""
+        raise NotImplementedError
+
+    def job_in_journal(self, line: str) -> JobId | None:
+        """Return the job whose ending the scheduler itself has written to the journal, in this line."""
         return None
 
     # Asking where jobs stand.

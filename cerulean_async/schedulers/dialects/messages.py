@@ -165,6 +165,18 @@ class ProbeResult:
 
 
 @attrs.frozen(kw_only=True)
+class TaskFiles:
+    """What a scheduler that transfers files must know of one task. Paths are absolute, or start at `directory`."""
+
+    directory: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    stdout: str
+    """It may hold placeholders, like `stderr`."""
+    stderr: str
+
+
+@attrs.frozen(kw_only=True)
 class Submission:
     """One job or array to submit. Its submit command runs in `folder`, beside job.sh and, if `gated`, gate.sh."""
 
@@ -184,6 +196,8 @@ class Submission:
     stdout: str
     """Where the scheduler's own output goes: an absolute path that may hold placeholders, like `stderr`."""
     stderr: str
+    tasks: Sequence[TaskFiles] = ()
+    """Empty unless the dialect `transfers_files`."""
 
     @property
     def index_range(self) -> str | None:

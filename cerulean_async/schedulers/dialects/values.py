@@ -9,7 +9,7 @@ from cerulean_async.jobs.units import read_duration
 
 _MAX_INDICES = 5_000_000
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
-_TAG_IN_PATH = re.compile(r"/jobs/([0-9a-f]{20})(?:/job\.sh)?$")
+_TAG_IN_PATH = re.compile(r"/jobs/([0-9a-f]{20})(?:/(?:cerulean-)?job\.sh)?$")
 
 
 def tag_in(path: str) -> str:

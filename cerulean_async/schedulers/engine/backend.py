@@ -32,6 +32,7 @@ class EngineBackend(Backend):
             if field in settings.job_defaults:
                 raise InvalidInputError(f"job_defaults.{field}", f"{dialect.title} cannot honour this; {advice}")
         self.settings = settings
+        self.transfers_files = dialect.transfers_files
         self.closes_terminal = False
         self.terminal = terminal
         self.where = transport_of(terminal).where

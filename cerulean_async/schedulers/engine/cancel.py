@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cerulean_async.concurrency import Batcher
 from cerulean_async.errors import TRANSIENT_ERRORS, CeruleanError, RecordError, SetupError, UnknownJobError
 from cerulean_async.jobs import JobStatus
-from cerulean_async.schedulers.dialects import WHOLE, JobId, Phase
+from cerulean_async.schedulers.dialects import WHOLE, HistoryQuery, JobId, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import Changes, RecordStore, TaskEntry, tasks_by_record
@@ -30,6 +30,9 @@ class Canceller:
         self._status = status
         self._cancels: Batcher[Observation, None] = Batcher(self._connection.tasks, self._cancel, capacity=20_000)
         self._withdrawals: Batcher[TaskEntry, bool] = Batcher(self._connection.tasks, self._withdraw)
+        self._removals: Batcher[tuple[HistoryQuery, TaskEntry], bool] = Batcher(
+            connection.tasks, self._remove_unstarted
+        )
 
     async def cancel(self, ref: JobRef) -> None:
         try:
@@ -61,7 +64,10 @@ class Canceller:
         await self._queue.remove([job for job in jobs if (row := listing.row(job)) and row.tag])
 
     async def withdraw(self, ref: JobRef) -> bool:
-        entry = (await self._status.observe(ref, certain=False)).entry
+        observation = await self._status.observe(ref, certain=False)
+        entry = observation.entry
+        if entry and _transfers_files(observation):
+            return bool(entry.events.withdrawn_at) or await self._withdraw_by_scheduler(observation, entry)
         if not entry or not await self._withdrawals.call(entry):
             return False
         # A status check takes a withdrawn job out of the queue. If that fails, the job exits by itself when it starts.
@@ -69,10 +75,38 @@ class Canceller:
             await self._status.observe(ref, certain=False)
         return True
 
+    async def _withdraw_by_scheduler(self, observation: Observation, entry: TaskEntry) -> bool:
+        """Withdraw a job that cannot see its record. Only the scheduler can keep that from starting."""
+        if observation.elsewhere and observation.status is not JobStatus.DONE:
+            raise SetupError(f"the job cannot be withdrawn from here: {observation.note}. Connect to that host.")
+        if observation.elsewhere or observation.superseded:  # The id is another job's here.
+            return False
+        return await self._removals.call((HistoryQuery(observation.job, entry.folder), entry))
+
+    async def _remove_unstarted(self, jobs: list[tuple[HistoryQuery, TaskEntry]]) -> Sequence[bool]:
+        dialect, queries = self._connection.dialect, [query for query, _ in jobs]
+        try:
+            trip = await self._connection.ask_scheduler([dialect.withdraw_command(queries)])
+        finally:
+            self._queue.mark_changed()
+        withdrawn = dialect.parse_withdrawn(trip.replies[0], queries)
+        changes = Changes()
+        for query, entry in jobs:
+            if query.job in withdrawn:
+                changes.note(entry, "withdrawn")
+        if changes.records:
+            with contextlib.suppress(RecordError, *TRANSIENT_ERRORS):  # The scheduler's log says the same.
+                await self._store.write(changes)
+        return [query.job in withdrawn for query in queries]
+
     async def _cancel(self, observations: list[Observation]) -> Sequence[None]:
         # The record is marked before the signal is sent, so that it shows why the job died. That may fail harmlessly.
         unfinished = [each for each in observations if each.status is not JobStatus.DONE or each.presumed]
         marks = Changes("login/cancel.sh")
+        for each in unfinished:
+            if each.entry and _transfers_files(each):  # Its events do not show whether it has started.
+                marks.note(each.entry, "cancel", "" if each.in_queue else "unseen")
+        unfinished = [each for each in unfinished if not _transfers_files(each)]
         for record, tasks in tasks_by_record(each.entry for each in unfinished if each.entry and each.in_queue):
             marks.call_for_tasks("cr_cancel", record, "", tasks=tasks)
         for record, tasks in tasks_by_record(each.entry for each in unfinished if each.entry and not each.in_queue):
@@ -103,6 +137,10 @@ class Canceller:
         lines, errors = await self._store.write(changes)
         withdrawn = set(lines)
         return [f"{each.record.tag} {each.task}" in withdrawn or errors.get(each.record.tag, False) for each in entries]
+
+
+def _transfers_files(observation: Observation) -> bool:
+    return observation.entry is not None and observation.entry.record.header.transfers_files
 
 
 def _has_started(observation: Observation, entry: TaskEntry) -> bool:

@@ -83,6 +83,9 @@ class JobControl:
             raise self._wrong_state(observation, "only a running job can be sent a signal")
         takes_requests = entry is not None and entry.record.version > 1
         dialect = self._connection.dialect
+        if entry and entry.record.header.transfers_files:
+            job_id = dialect.format_id(observation.job)
+            raise JobStateError(f"job {job_id} runs without a shared file system, so no signal can reach it")
         if not takes_requests and not dialect.signal_command([observation.job], name):
             raise JobStateError(
                 f"{dialect.title} has no command for signals, and job {dialect.format_id(observation.job)} cannot "

@@ -158,6 +158,11 @@ class Waiter:
             for watch in self._by_journal_line.get(line, ()):
                 watch.job_is_ending(now)
                 self._poll_at_once(now)
+        if logged := set(filter(None, map(self._connection.dialect.job_in_journal, lines))):
+            for watch in self._watches:
+                if watch.ref.job in logged:
+                    watch.job_is_ending(now)
+                    self._poll_at_once(now)
 
     async def _poll(self, now: float) -> None:
         self._next_due = math.inf

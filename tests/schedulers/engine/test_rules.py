@@ -28,11 +28,12 @@ def logged(outcome):
     return attrs.evolve(ended(outcome), from_log=True)
 
 
-def evidence(events="", *, missed=(), rerunnable=False, **fields):
+def evidence(events="", *, missed=(), rerunnable=False, transfers_files=False, **fields):
     """All that can be known. `events` are lines of the record without their times, with `;` between them."""
     parts = (line.strip().partition(" ") for line in events.split(";") if line)
     parsed = parse_events([f"{kind} 5{gap}{details} ." for kind, gap, details in parts], "/f")
-    record = Record("t", Header(key="k", fingerprint="f", rerunnable=rerunnable), owner="1", host="here")
+    header = Header(key="k", fingerprint="f", rerunnable=rerunnable, transfers_files=transfers_files)
+    record = Record("t", header, owner="1", host="here")
     misses = [each if isinstance(each, Miss) else Miss(each, "here", parsed.job_lines) for each in missed]
     known = {"settings": BATCH, "record_read": True, "history": [], "host": "here", "listing_host": "here", "now": NOW}
     return Evidence(**known | {"entry": TaskEntry(record, 0, parsed, Label(), "/f"), "misses": misses} | fields)
@@ -54,6 +55,7 @@ def table(rows):
         "not in an old listing": (evidence(BEGUN, listing_is_fresh=False), Need.FRESH_LISTING),
         "gone without a receipt": (evidence(BEGUN, history=None), Need.HISTORY),
         "gone with a receipt": (evidence(f"{BEGUN}; exit 0 -", history=None), None),
+        "the same, but transferred": (evidence(f"{BEGUN}; exit 0 -", transfers_files=True, history=None), Need.HISTORY),
         "killed": (evidence(f"{BEGUN}; exit 137 -", history=None), Need.HISTORY),
         "listed as failed": (evidence(BEGUN, row=ended("FAILED", 137), history=None), Need.LOG),
         "maybe between two runs": (evidence(f"{BEGUN}; exit 0 -", rerunnable=True, history=None), Need.HISTORY),
@@ -82,6 +84,16 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
             ("OUT_OF_MEMORY", 137),
         ),
         "a warning, outlived": (evidence(f"{BEGUN}; exit 0 TERM", row=ended("SUCCEEDED", 0)), ("SUCCEEDED", 0)),
+        "an output not made": (evidence(f"{BEGUN}; unmade out; exit 1 -"), ("FAILED", 1)),
+        "transferred, with its outputs": (
+            evidence(f"{BEGUN}; exit 0 -", transfers_files=True, history=[ended("SUCCEEDED", 0)]),
+            ("SUCCEEDED", 0),
+        ),
+        "transferred, but for its outputs": (
+            evidence(f"{BEGUN}; exit 0 -", transfers_files=True, history=[ended("FAILED")]),
+            ("FAILED", None),
+        ),
+        "killed before any transfer": (evidence(transfers_files=True, history=[ended("FAILED", 137)]), ("FAILED", 137)),
         "exit 0 in setup": (evidence("start node 1; exit 98 -"), ("START_FAILURE", None)),
         "never reached its record": (evidence(row=ended("FAILED", 97)), ("START_FAILURE", None)),
         "withdrawn": (evidence("withdrawn"), ("CANCELLED", None)),

@@ -24,6 +24,9 @@ DELIBERATE_HOLDS = (1, 15, 16)
 """The codes of the holds that are no errors: by the user, from the start, and while spooling."""
 OVERRUN = "it went over its time limit"
 """The reason for a hold by our own policy, on a version that has no time limit."""
+EVICTED = "it was evicted from its node, and it is not rerunnable"
+DISCONNECTED = "HTCondor lost its node, or could not start it there, and it is not rerunnable"
+"""These two are the reasons for the hold that ends a job which must not start again, if it transfers files."""
 
 # XML is asked for because, with -json, an empty queue and no answer would look the same.
 FORMAT = (
@@ -192,6 +195,8 @@ def _exit_code(ad: dict[str, str]) -> int | None:
 def _outcome_of_hold(code: int | None, subcode: int | None, reason: str) -> Outcome:
     if code in _TIME_HOLDS or reason == OVERRUN:
         return Outcome.TIMEOUT
+    if reason in (EVICTED, DISCONNECTED):
+        return Outcome.PREEMPTED if reason == EVICTED else Outcome.NODE_FAILURE
     if code in _START_HOLDS:
         return Outcome.START_FAILURE
     if code == _OUT_OF_RESOURCES:  # Older versions give no subcode.

@@ -11,6 +11,7 @@ from cerulean_async.schedulers.dialects import (
     Answer,
     Dialect,
     HistoryQuery,
+    JobId,
     ProbeResult,
     Reply,
     Submission,
@@ -18,7 +19,7 @@ from cerulean_async.schedulers.dialects import (
     version_numbers,
     whole_number,
 )
-from cerulean_async.schedulers.dialects.condor import ads, history, holds, options, queues, submit
+from cerulean_async.schedulers.dialects.condor import ads, history, holds, options, queues, submit, unstarted
 from cerulean_async.schedulers.dialects.condor.environment import ENVIRONMENT
 from cerulean_async.terminals import quote, shell_file
 
@@ -68,6 +69,8 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     environment = ENVIRONMENT
     hooks = shell_file(__package__, "hooks.sh")
     gate = shell_file(__package__, "gate.sh")
+    confirm = unstarted.CONFIRM
+    unshared_advice = "if the pool has none, set shared_file_system to false"
     bound_to_host = True
     empties_files_on_restart = True
 
@@ -75,6 +78,8 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
     list_command = staticmethod(ads.list_command)
     hold_command = staticmethod(holds.hold_command)
     release_command = staticmethod(holds.release_command)
+    withdraw_command = staticmethod(unstarted.withdraw_command)
+    parse_withdrawn = staticmethod(unstarted.parse_withdrawn)
     parse_history = staticmethod(history.parse)
     queues_commands = staticmethod(queues.commands)
     parse_queues = staticmethod(queues.parse)
@@ -110,7 +115,8 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
             )
 
     def probe_commands(self) -> list[str]:
-        return ["condor_config_val CONDOR_VERSION COLLECTOR_HOST MAX_JOBS_PER_SUBMISSION", _SHARED_DOMAIN]
+        domain = "true" if self.transfers_files else _SHARED_DOMAIN
+        return ["condor_config_val CONDOR_VERSION COLLECTOR_HOST MAX_JOBS_PER_SUBMISSION", domain]
 
     def parse_probe(self, replies: Sequence[Reply]) -> submit.CondorPool:
         config, shared_domain = replies
@@ -144,10 +150,15 @@ cr_native=$1 cr_task=$2 CERULEAN_JOB_ID=$1.$2
         submit_job = f"cr_bounded condor_submit -terse <<<{quote(submit.submit_file(submission, self._pool))}"
         if submit.bars_factory(submission, self._pool):  # A site can make every array a factory.
             submit_job = f"_CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT=false {submit_job}"
-        if not submission.gated:
-            return f"chmod u+x job.sh && {submit_job}"
-        submit_gate = f"{_SAVE_VARIABLES} && cr_bounded condor_submit -terse <<<{quote(_GATE_SUBMIT_FILE)} >/dev/null"
-        return f"chmod u+x job.sh gate.sh && {submit_gate} && {submit_job}"
+        return " && ".join(["chmod u+x job.sh", *([self._submit_gate()] if submission.gated else []), submit_job])
+
+    def _submit_gate(self) -> str:
+        submit_gate = f"cr_bounded condor_submit -terse <<<{quote(_GATE_SUBMIT_FILE)} >/dev/null"
+        return f"chmod u+x gate.sh && {_SAVE_VARIABLES} && {submit_gate}"
+
+    def job_in_journal(self, line: str) -> JobId | None:
+        event = re.match(r"\d{3} \((\d+)\.(\d+)\.", line)
+        return JobId(str(int(event[1])), int(event[2])) if event else None
 
     def parse_listing(self, reply: Reply) -> Answer:
         reply.check_usage("condor_q")

@@ -9,7 +9,7 @@ cr_tick=1
 # cr_constraint TAG... prints an expression that matches the jobs of those submissions.
 cr_constraint() {
     local IFS='|'
-    printf 'regexp("/(%s)/job.sh$", Cmd)' "$*"
+    printf 'regexp("/(%s)/(cerulean-)?job.sh$", Cmd)' "$*"
 }
 
 # cr_has_unmade_jobs TAG... fails only if those submissions have no factory with jobs yet to make.

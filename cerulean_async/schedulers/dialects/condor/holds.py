@@ -22,7 +22,7 @@ def hold_command(jobs: Sequence[JobId]) -> str:
     return _all_of(
         f"condor_qedit -constraint {quote(these)} CeruleanHeld true || cr_failed=1\n"
         f"condor_hold -constraint {quote(f'{these} && JobStatus == 1')} || cr_failed=1"
-        for these in _constraints(jobs)
+        for these in constraints(jobs)
     )
 
 
@@ -31,11 +31,11 @@ def release_command(jobs: Sequence[JobId]) -> str:
     return _all_of(
         f"condor_qedit -constraint {quote(these)} CeruleanHeld false || cr_failed=1\n{_WAKE_GATES}\n"
         f"condor_release -constraint {quote(f'{these} && {by_user}')} || cr_failed=1"
-        for these in _constraints(jobs)
+        for these in constraints(jobs)
     )
 
 
-def _constraints(jobs: Sequence[JobId]) -> Iterator[str]:
+def constraints(jobs: Sequence[JobId]) -> Iterator[str]:
     for ids in in_chunks(map(format_id, jobs)):
         yield f'stringListMember(strcat(ClusterId, ".", ProcId), "{" ".join(ids)}")'
 

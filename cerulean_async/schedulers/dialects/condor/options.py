@@ -144,7 +144,7 @@ def pointless_transfers(values: Mapping[str, str]) -> list[str]:
 
 
 @functools.lru_cache(maxsize=16)
-def read(text: str) -> PastedOptions:
+def read(text: str, *, transfers_files: bool = False) -> PastedOptions:
     """Check the lines, and take out what the engine must know."""
     values = settings(text)
     for command in _UNTRACEABLE:
@@ -171,6 +171,7 @@ def read(text: str) -> PastedOptions:
             *(
                 f"{command} is ignored: the job runs in its working directory, on the shared file system"
                 for command in pointless_transfers(values)
+                if not transfers_files
             ),
         ),
     )

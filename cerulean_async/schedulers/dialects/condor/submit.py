@@ -1,7 +1,7 @@
 """The submit file of an HTCondor job: the caller's own lines, and then ours, which replace or extend them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -19,7 +19,7 @@ from cerulean_async.schedulers.dialects import (
 from cerulean_async.schedulers.dialects.condor import ads, options
 
 _HELD_BY_ERROR = " && ".join(["JobStatus == 5", *(f"HoldReasonCode =!= {code}" for code in ads.DELIBERATE_HOLDS)])
-_MACROS = {Placeholder.NUMBER: "$(Cluster)", Placeholder.INDEX: "$(Process)"}
+MACROS = {Placeholder.NUMBER: "$(Cluster)", Placeholder.INDEX: "$(Process)"}
 
 
 @attrs.frozen
@@ -50,6 +50,18 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
 
     The job starts in its record's folder, so the text needs none of the caller's data, in which `$(...)` would be code.
     """
+    pasted = options.settings(submission.resources.extra_scheduler_options)
+    return text(submission, _transfers(pasted), settings(submission, pool))
+
+
+def text(submission: Submission, lines: Sequence[str], ours: Mapping[str, object]) -> str:
+    """Return a submit file with the caller's own lines, then these, and then those of our settings that are set."""
+    assignments = [f"{name} = {value}" for name, value in ours.items() if value]
+    pasted = submission.resources.extra_scheduler_options or ""
+    return "\n".join([pasted, "", *lines, *assignments, f"queue {submission.count}"])
+
+
+def settings(submission: Submission, pool: CondorPool) -> dict[str, object]:
     wanted = submission.resources
     pasted = options.settings(wanted.extra_scheduler_options)
     _check_gate_holds(submission, pool, pasted)
@@ -57,15 +69,15 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
     keeps_name = "$" in pasted.get("batch_name", "") and submission.name == "cerulean"
     memory = _memory(wanted, pasted)
     opens_files = not wanted.has_several_runs  # Otherwise job.sh does, as HTCondor would empty them for each run.
-    ours = {
+    return {
         "executable": "job.sh",
         "arguments": "$(Cluster) $(Process)",
         "batch_name": None if keeps_name else re.sub(r"[^\w .+-]", "_", submission.name, flags=re.ASCII)[:200],
         # job.sh itself enters the pasted directory and opens the pasted input, so HTCondor must not.
         "initialdir": submission.folder if "initialdir" in pasted else None,
         "input": "/dev/null" if "input" in pasted else None,
-        "output": render(submission.stdout, _MACROS) if wanted.system_out_file and opens_files else "/dev/null",
-        "error": render(submission.stderr, _MACROS) if wanted.system_err_file and opens_files else "log",
+        "output": render(submission.stdout, MACROS) if wanted.system_out_file and opens_files else "/dev/null",
+        "error": render(submission.stderr, MACROS) if wanted.system_err_file and opens_files else "log",
         "log": "userlog",
         "request_cpus": wanted.cpus_per_node if sets_cpus(wanted) else None,
         "request_memory": f"{memory}M" if isinstance(memory, int) else memory,  # A site may insist on the unit.
@@ -83,10 +95,6 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
         **_time_limit(wanted.time_reserved, pool, pasted),
         **_overruled_attributes(wanted, pasted),
     }
-    lines = [f"{name} = {value}" for name, value in ours.items() if value]
-    return "\n".join(
-        [wanted.extra_scheduler_options or "", "", *_transfers(pasted), *lines, f"queue {submission.count}"]
-    )
 
 
 def _check_gate_holds(submission: Submission, pool: CondorPool, pasted: Mapping[str, str]) -> None:

@@ -109,6 +109,8 @@ class Events:
     accounted_cpu_time: float | None = None
     failure: str | None = None
     """Why the command could not begin."""
+    missing_output: str | None = None
+    """The output that the command did not make, though it exited with 0. The receipt then has the code 1."""
     failed_parent: str | None = None
     restarted: bool = False
     """The scheduler started the job again, and job.sh refused to run the command a second time."""
@@ -201,6 +203,7 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
             # What an earlier run left is void.
             events.launched = events.last_run = events.requeued = events.accounts_read = False
             events.receipt = events.failure = events.ending = events.lost = events.not_requeued = None
+            events.missing_output = None
             events.current_run = Run(at)
         case "opened":
             events.opened = True
@@ -221,6 +224,8 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
             events.accounted_cpu_time = events.accounted_cpu_time if words[0] == "-" else float(words[0])
         case "failed":
             events.failure = " ".join(words).strip()
+        case "unmade":
+            events.missing_output = " ".join(words)
         case "skipped":
             events.failed_parent = words[0]
         case "restarted":

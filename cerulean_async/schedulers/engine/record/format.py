@@ -54,6 +54,8 @@ class Header:
     """Where the scheduler's own errors go, if not to `log` in the record's folder."""
     rerunnable: bool = False
     """Whether its job.sh runs the command each time that the scheduler starts the job."""
+    transfers_files: bool = False
+    """Whether its jobs cannot see the record. A job's events then arrive as it ends, unless it is killed."""
     tasks: str | None = None
     """The numbers of the tasks, as in `1,5-9:2`, if a batch script has chosen them. Otherwise they count from 0."""
     label: Label | None = None

@@ -6,6 +6,7 @@ Invariants:
 - `SUCCEEDED` needs proof: the last run's receipt of 0, if nobody signalled it, or the scheduler's report.
 - A cause that the scheduler names beats the exit code.
 - What may concern an earlier run of a rerunnable job proves nothing.
+- For a job that transfers files, only the scheduler's report proves anything of a command that began.
 """
 
 from collections.abc import Sequence
@@ -48,6 +49,7 @@ class EndingEvidence:
     in_listing: bool
     failed_parent: str | None
     is_batch_system: bool
+    unshared_advice: str = ""
 
 
 def confirmed(known: EndingEvidence) -> Ending | None:
@@ -83,7 +85,10 @@ def presumed(known: EndingEvidence) -> Ending:
     """The most that can be said of a job that is gone for good, when nothing proves how it ended."""
     events, receipt = known.entry.events, _last_receipt(known)
     report = _report_on_ending(known, receipt)
-    cause = _confirmed(known, receipt, report) or _presumed(events, receipt, report)
+    cause = _confirmed(known, receipt, report)
+    if not cause and known.entry.record.header.transfers_files and not events.cancelled_at:
+        cause = Outcome.LOST, "it left the queue, and neither its event log nor the pool's history says how it ended"
+    cause = cause or _presumed(events, receipt, report)
     return _ending_of(cause, known, receipt, report)
 
 
@@ -154,7 +159,7 @@ def _most_reliable(rows: Sequence[Row], *, finished: bool) -> Row | None:
 
 
 def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | None) -> _Cause | None:
-    events = known.entry.events
+    events, transfers_files = known.entry.events, known.entry.record.header.transfers_files
     if events.withdrawn_at:
         return Outcome.CANCELLED, "it was cancelled before it started"
     if events.requeued and events.cancelled_at:
@@ -167,12 +172,15 @@ def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | Non
         if report.outcome is not Outcome.START_FAILURE:
             return report.outcome, report.reason
         if not events.launched:
-            return report.outcome, f"{report.reason}; {_advice_on_start(known.entry)}"
+            advice = None if transfers_files else _advice_on_start(known.entry)
+            return report.outcome, "; ".join(filter(None, [report.reason, advice]))
     if receipt and receipt.cause in _NOTED_CAUSES:
         return _NOTED_CAUSES[receipt.cause], None
     if events.restarted:
         outcome = Outcome.PREEMPTED if receipt else Outcome.NODE_FAILURE
         return outcome, "it was interrupted, and the scheduler started it again, but it is not rerunnable"
+    if transfers_files:
+        return _after_transfer(events, receipt, report) if report else None
     if events.cancelled_at and _died_of_cancel(known, receipt, report):
         return Outcome.CANCELLED, None
     if report and report.exit_code == _DECLINED and not (receipt and (receipt.clean or receipt.code == _DECLINED)):
@@ -180,6 +188,17 @@ def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | Non
     if receipt:
         return _from_receipt(known, receipt, report)
     return _from_report(events, report) if report else None
+
+
+def _after_transfer(events: Events, receipt: Receipt | None, report: Row) -> _Cause:
+    """The report decides. A receipt that agrees with it may add why."""
+    if report.outcome is Outcome.SUCCEEDED:
+        return Outcome.SUCCEEDED, None
+    if receipt and receipt.code:
+        return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _from_exit_code(events, receipt)
+    if report.reason or receipt:
+        return Outcome.FAILED, report.reason or "its outputs could not be collected; its errors say why"
+    return Outcome.FAILED, "it was killed before it could note how it ended"
 
 
 def _advice_on_start(entry: TaskEntry) -> str:
@@ -217,6 +236,8 @@ def _from_receipt(known: EndingEvidence, receipt: Receipt, report: Row | None) -
 def _from_exit_code(events: Events, receipt: Receipt) -> _Cause:
     if not events.launched:
         return Outcome.START_FAILURE, f"it ended before its command began, in setup, with exit code {receipt.code}"
+    if events.missing_output:
+        return Outcome.FAILED, f"it exited with code 0, but did not make its output {events.missing_output}"
     if not receipt.code:
         return Outcome.SUCCEEDED, None
     return Outcome.FAILED, ", and ".join(filter(None, [f"it exited with code {receipt.code}", events.not_requeued]))
@@ -266,7 +287,9 @@ def _never_reached_record(report: Row) -> _Cause:
 
 def _ending_of(cause: _Cause, known: EndingEvidence, receipt: Receipt | None, report: Row | None) -> Ending:
     events = known.entry.events
-    outcome, _ = cause
+    outcome, reason = cause
+    if reason and known.unshared_advice:
+        cause = outcome, reason.replace(_RECORD_ADVICE, f"{_RECORD_ADVICE}; {known.unshared_advice}")
     if outcome in (Outcome.START_FAILURE, Outcome.DEPENDENCY_FAILED) or events.withdrawn_at:
         exit_code = None
     elif receipt:

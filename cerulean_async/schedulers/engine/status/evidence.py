@@ -31,6 +31,7 @@ class RuleSettings:
     bound_to_host: bool = False
     trusts_receipts: bool = True
     accounts_cpu_time: bool = False
+    unshared_advice: str = ""
 
 
 @attrs.define(kw_only=True)

@@ -11,7 +11,7 @@ from cerulean_async.jobs import JobInfo, JobStatus
 from cerulean_async.schedulers.dialects import Dialect, JobId, Row
 from cerulean_async.schedulers.engine.record import Ending, Miss, Record, TaskEntry
 from cerulean_async.schedulers.engine.status.evidence import Depth
-from cerulean_async.schedulers.engine.status.usage import usage_of
+from cerulean_async.schedulers.engine.status.usage import usage_of, usage_without_events
 
 
 class JobRef(NamedTuple):
@@ -104,6 +104,8 @@ class Observation:
             if entry:
                 ended_at = None if self.presumed else ending.ended_at  # Otherwise it is only when it was given up.
                 fields["usage"] = usage_of(entry.events, ended_at, self.accounted_cpu_time)
+                if entry.record.header.transfers_files and not entry.events.started_at:
+                    fields["usage"] = usage_without_events(ending, ended_at)
         return JobInfo(job_id=dialect.format_id(self.job), status=self.status, **fields)
 
 

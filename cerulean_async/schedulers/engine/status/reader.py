@@ -138,6 +138,7 @@ class StatusReader:
             bound_to_host=dialect.bound_to_host,
             trusts_receipts=dialect.trusts_receipts,
             accounts_cpu_time=dialect.accounts_cpu_time,
+            unshared_advice=dialect.unshared_advice,
         )
 
 

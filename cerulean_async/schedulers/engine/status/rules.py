@@ -135,6 +135,8 @@ def _history_needed(evidence: Evidence, entry: TaskEntry, row: Row | None) -> Ne
         return Need.HISTORY
     if events.failure:
         return None
+    if entry.record.header.transfers_files:  # A receipt does not show that the outputs have arrived.
+        return Need.HISTORY if not row or row.phase is Phase.STUCK else None
     if events.receipt and events.receipt.clean and not entry.receipt_may_be_outdated:
         return None if row or evidence.settings.trusts_receipts else Need.LOG
     if not row or row.phase is Phase.STUCK:
@@ -150,7 +152,9 @@ def _not_running(evidence: Evidence, entry: TaskEntry, row: Row | None, misses: 
     listed = [row] if row and row.outcome else []
     # History tells more than the listing of why a job is stuck.
     reports = [*history, *listed] if row and row.phase is Phase.STUCK else [*listed, *history]
-    known = endings.EndingEvidence(entry, reports, bool(row), evidence.failed_parent, settings.is_batch_system)
+    known = endings.EndingEvidence(
+        entry, reports, bool(row), evidence.failed_parent, settings.is_batch_system, settings.unshared_advice
+    )
 
     elsewhere = not row and settings.bound_to_host and entry.record.host not in (None, evidence.listing_host)
     # A receipt after a signal is not final on a batch system, which may be about to run the job again.

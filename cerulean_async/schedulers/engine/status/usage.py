@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from cerulean_async.jobs import JobUsage
-from cerulean_async.schedulers.engine.record import Events, Run
+from cerulean_async.jobs import JobUsage, Outcome
+from cerulean_async.schedulers.engine.record import Ending, Events, Run
 
 _COVERED = 0.85  # A figure stands if it covers at least this share of the run.
 _LONG_RUN = 20  # From then on, samples are a twentieth of the time apart at most, and any growth is noted.
@@ -26,6 +26,15 @@ def usage_of(events: Events, ended_at: int | None, accounted_cpu_time: float | N
         wall_time=_total(walls),
         peak_memory=_peak_memory(runs, walls),
         cpu_efficiency=round(cpu_time / reserved, 3) if cpu_time is not None and reserved else None,
+    )
+
+
+def usage_without_events(ending: Ending, ended_at: int | None) -> JobUsage | None:
+    """The usage of a job whose own figures were lost with its scratch folder. Only its time is known."""
+    if not ending.started_at or not ended_at or ending.outcome is Outcome.START_FAILURE:
+        return None
+    return JobUsage(
+        cpu_time=None, wall_time=max(ended_at - ending.started_at, 0), peak_memory=None, cpu_efficiency=None
     )
 
 

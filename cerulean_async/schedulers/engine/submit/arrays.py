@@ -20,7 +20,7 @@ from cerulean_async.jobs import JobSpec, fingerprint
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record import Record
-from cerulean_async.schedulers.engine.submit import grouping, native_options, submission
+from cerulean_async.schedulers.engine.submit import grouping, input_files, native_options, submission
 from cerulean_async.schedulers.engine.submit.at_most_once import AtMostOnceSubmit, SubmitServices
 from cerulean_async.schedulers.engine.submit.throttle import Throttle
 
@@ -55,7 +55,7 @@ class Submitter:
         # A repeat must not run the `$(...)` of its options again, nor fail for what would stop a new job.
         record = await self._read_key(key) if spec.unexpanded or facts.probe.obstacle else None
         if not record or not record.has_job or record.header.fingerprint != digest:
-            plan = submission.SubmitPlan(key=key, fingerprint=digest, specs=await self._complete([spec]))
+            plan = submission.SubmitPlan(key=key, fingerprint=digest, specs=await self._complete([spec], key))
             record = await AtMostOnceSubmit(self._services, plan, facts).run()
         return record
 
@@ -64,7 +64,7 @@ class Submitter:
         if call.max_running and len(groups) > 1:
             raise InvalidInputError("max_running", "needs descriptions with equal resources")
         digest = await in_thread_if_large(500 * len(call.specs), lambda: fingerprint(call.specs))
-        call.specs = await self._complete(call.specs)
+        call.specs = await self._complete(call.specs, call.key)
         # The first group goes alone. It claims the key itself, so a conflict shows before anything else is sent.
         await self._submit_groups(call, groups[:1], digest)
         for start in range(1, len(groups), _GROUPS_AT_ONCE):
@@ -119,10 +119,13 @@ class Submitter:
             throttle.add(record)
             start += record.header.count
 
-    async def _complete(self, specs: Sequence[JobSpec]) -> list[JobSpec]:
+    async def _complete(self, specs: Sequence[JobSpec], key: str) -> list[JobSpec]:
         """The jobs with their native options expanded. Each warning is logged once, however many submits cause it."""
         probe = (await self._facts()).probe
         completed = await native_options.complete(self._connection, probe, specs)
+        missing = await input_files.error_for_missing(self._connection, completed)
+        if missing and not await self._read_key(key):  # A repeat gives its jobs, whatever has become of their inputs.
+            raise missing
         if len(self._warned) > _WARNINGS_REMEMBERED:
             self._warned.clear()
         for warning in itertools.chain(probe.warnings, *dict.fromkeys(spec.warnings for spec in completed)):

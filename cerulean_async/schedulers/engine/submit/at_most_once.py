@@ -125,6 +125,8 @@ class AtMostOnceSubmit:
         if not record.owner:
             dependencies = await self._resolve_dependencies()
             return await self._send("cr_resume", record, self._builder.command(record, dependencies))
+        if record.has_job and record.header.transfers_files:  # Its submit may have ended before it was confirmed.
+            return await self._send("cr_resume", record)
         return record if record.has_job else None
 
     async def _resolve_dependencies(self) -> Dependencies:

@@ -15,7 +15,8 @@ import attrs
 
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.jobs import JobSpec, ScriptSpec
-from cerulean_async.schedulers.dialects import Dialect, Placeholder, fill, render, used_in
+from cerulean_async.jobs.files import outermost, place_in_scratch
+from cerulean_async.schedulers.dialects import Dialect, Placeholder, TaskFiles, fill, render, used_in
 from cerulean_async.schedulers.dialects.known import BATCH_ENVIRONMENTS
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record.format import Label
@@ -69,7 +70,7 @@ def job_script(dialect: Dialect) -> str:
     outer = f"{dialect.identity}\nexport CERULEAN_JOB_ID\n"
     if not dialect.inherits_environment:  # Such a scheduler may set no variables at all, not even these.
         outer += 'export HOME=$cr_home USER=${USER:-$(id -un)} PATH\n[[ -z $cr_umask ]] || umask "$cr_umask"\n'
-    parts = ("parents", "claim", "requeue", "signals", "usage", "foreground", "monitor", "wrapper")
+    parts = ("parents", "claim", "requeue", "files", "signals", "usage", "foreground", "monitor", "wrapper")
     outer += shell_code("logs.sh", *(f"job/{part}.sh" for part in parts))
     return shared + inner + outer
 
@@ -153,6 +154,31 @@ def task_lines(
     )
 
 
+def task_files(spec: JobSpec, facts: ClusterFacts, stem: str, files: SystemFiles) -> TaskFiles:
+    """Return what the scheduler is to carry for a task. Default output files begin with `stem`."""
+    directory = directory_of(spec, facts)
+    return TaskFiles(
+        directory=directory,
+        inputs=[facts.absolute(path) if path.startswith("~/") else path for path in outermost(spec.transferred_inputs)],
+        outputs=spec.output_files,
+        stdout=facts.absolute(spec.stdout_file, directory) if spec.stdout_file else files.out or f"{stem}.out",
+        stderr=facts.absolute(spec.stderr_file, directory) if spec.stderr_file else files.err or f"{stem}.err",
+    )
+
+
+def _in_scratch_folder(spec: JobSpec, carried: TaskFiles) -> str:
+    """Return assignments that replace the task's paths with those on a node to which its files are carried."""
+    words = [
+        "cr_directory=$cr_home cr_stdout='' cr_stderr=''",
+        f"cr_joins_streams={'1' if carried.stdout == carried.stderr else ''}",
+        f"cr_inputs=({join(map(place_in_scratch, carried.inputs))})",
+        f"cr_outputs_to_collect=({join(outermost(spec.output_files))})",
+    ]
+    if spec.transferred_inputs != list(spec.input_files):
+        words.append(f"cr_stdin=$cr_home/{quote(place_in_scratch(spec.transferred_inputs[-1]))}")
+    return " ".join(words)
+
+
 def _task_line(
     spec: JobSpec, position: int | None, dialect: Dialect, facts: ClusterFacts, stem: str, files: SystemFiles
 ) -> str:
@@ -179,6 +205,12 @@ def _task_line(
     if _STARTS_STEPS.search(f"{spec.setup}\n{command}\n{spec.script and spec.script.source.text}"):
         values["spreads"] = "steps"
     line = " ".join(f"cr_{name}={quote(value)}" for name, value in values.items())
+    if spec.output_files:
+        line += f" cr_outputs=({join(spec.output_files)})"
+    if dialect.transfers_files:
+        line += f" {_in_scratch_folder(spec, task_files(spec, facts, stem, files))}"
+    elif spec.input_files:
+        line += f" cr_inputs=({join(facts.absolute(path, directory) for path in spec.input_files)})"
     if dialect.empties_files_on_restart and spec.resources.has_several_runs:
         for name, own, system in (("stdout", stdout, files.out), ("stderr", stderr, files.err)):
             if system and not own:

@@ -45,7 +45,7 @@ class Recovery:
             record = await self._store.by_key(key)
             if not record:
                 return None
-            if not record.owner:
+            if not record.owner or record.header.transfers_files:  # The latter may have yet to be confirmed.
                 reply = await self._requests.send("cr_resume", record)
                 if reply.kind == "idle":
                     await self.adopt_from_queue(record)

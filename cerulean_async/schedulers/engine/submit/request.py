@@ -45,6 +45,7 @@ class SubmitReply(NamedTuple):
     - `failed`: the scheduler printed no id. The details are its exit code and its words.
     - `taken`: another record has the key.
     - `busy`, `deferred`: nothing was tried, as another attempt is under way or the request ran out of time.
+    - `unconfirmed`: there is a job, but it could not be told that it may start. `send` raises for this one.
     - `idle`: the record has no owner, and nobody is trying to get one.
     """
     details: str
@@ -72,6 +73,8 @@ class SubmitRequests:
         """Call a function of submit.sh. If the reply names the record's owner, `record.owner` is set to that."""
         quoted = await in_thread_if_large(sum(map(len, arguments)), lambda: join(arguments))
         reply = await self._calls.call(_ShellCall(function, record, quoted))
+        if reply.kind == "unconfirmed":
+            raise SchedulerUnavailableError(f"{self._connection.dialect.title} took the job, but not its release")
         if reply.kind == "id":
             record.owner, _, new_job = reply.details.partition(" ")
             if new_job:
@@ -140,6 +143,7 @@ class SubmitRequests:
             f"cr_timeout={round(self._connection.settings.command_timeout) or 1}\n"
             f"cr_accepted={accepted_line}\n"
             f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.is_batch_system else ''}\n"
+            f"{dialect.confirm}\n"
         ) + shell_code("record.sh", "logs.sh", "login/notes.sh", "login/discard.sh", "login/submit.sh")
 
     @functools.cached_property

@@ -8,7 +8,7 @@ import attrs
 
 from cerulean_async.jobs import DEFAULT_MAX_REQUEUES, JobSpec, ScriptSpec
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects import Dialect, Submission, parse_indices
+from cerulean_async.schedulers.dialects import Dialect, Submission, TaskFiles, parse_indices
 from cerulean_async.schedulers.engine.connection import ClusterFacts
 from cerulean_async.schedulers.engine.record import Header, Label, Record
 from cerulean_async.schedulers.engine.submit import job_script
@@ -59,6 +59,7 @@ class SubmissionBuilder:
             depth=dependencies.depth,
             log=self._system_files.err or array_log,
             rerunnable=spec.resources.rerunnable and self._dialect.is_batch_system,
+            transfers_files=self._dialect.transfers_files,
         )
         return Record(tag, self._for_script(header, spec, spec.script) if spec.script else header)
 
@@ -88,6 +89,7 @@ class SubmissionBuilder:
             requeue_on=" ".join(map(str, resources.requeue_on)),
             max_requeues=resources.max_requeues or DEFAULT_MAX_REQUEUES,
             is_script=script is not None,
+            has_outputs=any(spec.output_files for spec in plan.specs),
             has_parents=bool(dependencies.parents),
             grace=round(self._settings.grace_period),
             behind=" ".join(dependencies.behind_tags),
@@ -126,6 +128,7 @@ class SubmissionBuilder:
                 gated=self._needs_gate(record),
                 stdout=self._system_files.out or default_log,
                 stderr=self._system_files.err or default_log,
+                tasks=self._task_files(folder),
             )
         )
         # If the client runs inside a job, a batch job must not inherit its allocation. A Direct job must keep to it.
@@ -133,6 +136,14 @@ class SubmissionBuilder:
             command = job_script.forget_allocation() + command
         command = job_script.prepare_system_files(spec, self._system_files, self._facts) + command
         return job_script.submit_script(spec.script, command, self._facts) if spec.script else command
+
+    def _task_files(self, folder: str) -> list[TaskFiles]:
+        if not self._dialect.transfers_files:
+            return []
+        return [
+            job_script.task_files(spec, self._facts, f"{folder}/{task}", self._system_files)
+            for task, spec in enumerate(self._plan.specs)
+        ]
 
     def _folder(self, tag: str) -> str:
         return f"{self._facts.root}/jobs/{tag}"

@@ -4,6 +4,7 @@
 #   $cr_tick         the seconds between two looks at the journal
 #   cr_queued TAG... which fails only if none of those submissions is in the queue
 #   cr_admit         which lets this submission's tasks start, as many at a time as may run
+# If its tasks cannot see the record, it also defines cr_decide_for_tasks, which does what their wrapper otherwise would.
 
 # Succeeds if there is nothing left to admit: the record has gone, or every task has started or been withdrawn.
 cr_abandoned() {
@@ -18,7 +19,7 @@ cr_pause() {
     cr_pause_seconds=$((cr_pause_seconds < 16 ? cr_pause_seconds * 2 : 30))
     while sleep "$cr_tick" && ((SECONDS <= until)); do
         cr_reopen "$cr_root"
-        journal=$(tail -n 1 "$cr_root/journal" 2>/dev/null)
+        journal=$(wc -c 2>/dev/null <"$cr_root/journal")
         [[ $journal == "${cr_journal-}" ]] && continue
         cr_journal=$journal cr_pause_seconds=1
         return
@@ -35,4 +36,5 @@ while ! cr_abandoned; do
     if [[ -z $cr_awaited ]] || ! cr_queued $cr_awaited; then break; fi
     cr_pause
 done
+[[ $(type -t cr_decide_for_tasks) != function ]] || cr_decide_for_tasks
 cr_admit

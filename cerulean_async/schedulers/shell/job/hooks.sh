@@ -20,6 +20,8 @@ cr_never_restarts=''
 # The scheduler can send job.sh an URG, which says that a client has asked for a signal. Otherwise the job looks for such
 # requests every few seconds.
 cr_is_woken_for_signals=''
+# The file `tasks` has only this task's line.
+cr_has_one_task=''
 # An awk pattern for the command lines of the daemons that start this job's steps, if the scheduler has such.
 cr_step_pattern=''
 
@@ -28,6 +30,15 @@ cr_step_pattern=''
 # Sets $cr_cpus, $cr_nodes and $cr_queue to what the job was granted. What is not known stays empty, but for the nodes.
 cr_find_allocation() {
     cr_cpus=${CERULEAN_SLOTS-} cr_nodes=1
+}
+
+# Called around the job's setup, in the shell that becomes the command.
+cr_before_setup() {
+    return 0
+}
+
+cr_after_setup() {
+    return 0
 }
 
 # Sets $cr_time_left to the seconds until the time limit, if the scheduler tells. Otherwise $cr_time_limit counts.

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2317
+# shellcheck shell=bash disable=SC2034,SC2154,SC2317
 # The inner half of job.sh: `job.sh launch TASK SIGNALS EVENTS` prepares one task and becomes its command.
 # It is not a function, because what `setup` declares would then be local.
 # Every variable here begins with cr_, even a local one, as `setup` may have made any other name read-only.
@@ -19,7 +19,8 @@ cr_event() {
 # script all share one.
 cr_load_task() {
     local cr_line=$((cr_task + 1))
-    [[ -z $cr_is_script ]] || cr_line=1
+    cr_inputs=() cr_outputs=()
+    [[ -z $cr_is_script$cr_has_one_task ]] || cr_line=1
     eval "$(sed -n "$cr_line{s/^[^"$'\t'"]*//p;q;}" "$cr_root/jobs/$cr_tag/tasks")"
 }
 
@@ -100,13 +101,20 @@ if [[ ${1-} == launch ]]; then
     [[ -z $cr_stdout ]] || exec >>"$cr_stdout" || cr_fail "the output file $cr_stdout cannot be written"
     [[ -z $cr_stderr ]] || exec 2>>"$cr_stderr" || cr_fail "the output file $cr_stderr cannot be written"
     cr_event opened
+    for cr_name in "${cr_inputs[@]}"; do
+        cr_reopen "$PWD"
+        cr_refresh "$cr_name" "$PWD"
+        [[ -r $cr_name ]] || cr_fail "the input $cr_name is missing or cannot be read"
+    done
 
+    cr_before_setup
     cr_next_step='' cr_next_line=0
     trap 'cr_setup_failed "$?" "$LINENO"' ERR
     # The call's last word restores $_ for the next line of setup.
     trap '{ cr_note_step "$BASH_COMMAND" "$LINENO" "$_"; } 2>/dev/null' DEBUG
     eval $'cr_first_line=$LINENO\n'"$cr_setup"
     trap - ERR DEBUG
+    cr_after_setup
 
     # The input is looked for only now, as setup may have had another host make it.
     cr_refresh "$cr_stdin" 2>/dev/null || true

@@ -1,10 +1,12 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2119,SC2120,SC2154
 # Reading from the parents' records whether a job may start. Both the wrapper and the gate ask.
 
 # cr_unmet_parents [queued] prints "STATE TAG ID" for each parent of this job that has not succeeded. STATE is failed;
 # stopped, if the parent was signalled or is being cancelled, and may yet run again or finish; or pending.
 # With "queued", the parents may still be in the queue. A rerunnable one may then run again however its last run ended,
 # so it is pending until it has said that it will not, or a client has noted its ending.
+# A parent whose files are transferred has succeeded only if HTCondor's log says so, as its receipt can arrive without
+# its outputs.
 cr_unmet_parents() (
     queued=${1-}
     cd "$cr_root/jobs" && tags=$(awk '!seen[$1]++ { print $1 }' "$cr_tag/parents") || exit
@@ -16,6 +18,7 @@ cr_unmet_parents() (
             rerunnable[tag] = 0
             for (number = 1; (getline line < (file = log_file(tag "/record", number))) > 0; number++) {
                 if (line ~ /"rerunnable": true/) rerunnable[tag] = 1
+                if (line ~ /"transfers_files": true/) read_event_log(tag)
                 while ((getline line < file) > 0) {
                     if (!match(line, /^[0-9]+ [0-9]+ /)) continue
                     split(line, word, " ")
@@ -23,6 +26,13 @@ cr_unmet_parents() (
                 }
                 close(file)
             }
+        }
+        function read_event_log(tag,    file, line, part) {
+            transfers_files[tag]
+            for (file = tag "/userlog"; (getline line < file) > 0;)
+                if (line ~ /^005 / && split(line, part, /[(.]/) && (getline line < file) > 0 && line ~ /value 0\)/)
+                    logged_success[tag, (part[2] + 0) "." (part[3] + 0)]
+            close(file)
         }
         function log_file(first, number) { return number == 1 ? first : first "." number }
         function take(line,    word) {
@@ -57,8 +67,37 @@ cr_unmet_parents() (
                     if (line ~ / \.$/) { take(line); signs++; take_notes() }
                 close(file)
             }
+            if ((parent in transfers_files) && !ended) {
+                if ((parent, id) in logged_success) { state = "met"; final = 1 }
+                else if (state == "met") state = "pending"
+            }
             if (cancelled && state != "met") state = (state == "pending") ? "stopped" : "failed"
             else if (queued && !final && rerunnable[parent]) state = "pending"
             if (state != "met") print state, parent, id
         }' "$cr_tag/parents"
 )
+
+# Returns only if all parents have succeeded. Schedulers differ on when they release a child, so the records decide.
+# Its caller defines cr_decline.
+cr_check_parents() {
+    local unmet broken tag parent deadline=$((SECONDS + cr_grace))
+    while true; do
+        cr_interrupted=
+        if ! unmet=$(cr_unmet_parents); then
+            # A signal to the job may have ended the reader, which says nothing about the records.
+            [[ $cr_interrupted ]] && continue
+            cr_decline failed "the records of the job's parents cannot be read"
+        fi
+        [[ $unmet ]] || return 0
+        if [[ $cr_cause ]]; then
+            cr_event exit "143 $cr_cause"
+            cr_leave 143
+        fi
+        broken=$(grep -vm1 ^pending <<<"$unmet") && cr_decline skipped "${broken##* }"
+        read -r _ tag parent <<<"$unmet"
+        cr_has_record "$tag" || cr_decline failed "the record of its parent $parent has been removed"
+        # A parent's receipt may take a while to cross NFS, so a pending one gets the grace period.
+        ((SECONDS < deadline)) || cr_decline skipped "${unmet##* }"
+        sleep 1
+    done
+}

@@ -20,30 +20,6 @@ cr_decline() {
     cr_leave "$cr_declined"
 }
 
-# Returns only if all parents have succeeded. Schedulers differ on when they release a child, so the records decide.
-cr_check_parents() {
-    local unmet broken tag parent deadline=$((SECONDS + cr_grace))
-    while true; do
-        cr_interrupted=
-        if ! unmet=$(cr_unmet_parents); then
-            # A signal to the job may have ended the reader, which says nothing about the records.
-            [[ $cr_interrupted ]] && continue
-            cr_decline failed "the records of the job's parents cannot be read"
-        fi
-        [[ $unmet ]] || return 0
-        if [[ $cr_cause ]]; then
-            cr_event exit "143 $cr_cause"
-            cr_leave 143
-        fi
-        broken=$(grep -vm1 ^pending <<<"$unmet") && cr_decline skipped "${broken##* }"
-        read -r _ tag parent <<<"$unmet"
-        cr_has_record "$tag" || cr_decline failed "the record of its parent $parent has been removed"
-        # A parent's receipt may take a while to cross NFS, so a pending one gets the grace period.
-        ((SECONDS < deadline)) || cr_decline skipped "${unmet##* }"
-        sleep 1
-    done
-}
-
 # cr_catch_cont_after SIGNAL catches CONT only while the command may be stopped. Slurm sends a CONT just ahead of other
 # signals, and of two caught signals that arrive together, bash's `wait` loses one.
 cr_catch_cont_after() {
@@ -166,6 +142,7 @@ cr_end_measuring
 # The monitor ends only now, or its own CPU time would have been counted.
 exec 4>&-
 [[ $cr_cause != timeout ]] || echo "cerulean: the job went over its time limit of $cr_time_limit s, and was stopped" >&2
+cr_check_outputs
 cr_write_receipt
 [[ -z $cr_child ]] || cr_end_leftovers 2>/dev/null
 # A job that was stopped is no success, though its command may exit with 0.

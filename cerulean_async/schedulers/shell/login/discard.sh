@@ -51,7 +51,7 @@ cr_forget() {
         cr_note_task "$tag" "$task" 0 forgotten || return
     done
     cr_check_notes "$tag" || return
-    for task; do echo "$task.out $task.err $task.signals log-$task"; done | (cd "$cr_root/jobs/$tag" && xargs rm -rf)
+    for task; do echo "$task.out $task.err $task.signals $task.cerulean-task log-$task"; done | (cd "$cr_root/jobs/$tag" && xargs rm -rf)
     cr_reopen "$cr_root/jobs/$tag"
     if (($(cr_list_forgotten "$tag" | wc -l) >= count)); then cr_discard "$tag" "$key" "$number"; fi
 }

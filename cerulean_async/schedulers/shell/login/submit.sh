@@ -18,6 +18,20 @@ cr_begin_attempt() {
     cr_note "$tag" "attempt $cr_now $((cr_now + cr_timeout + 10)) $HOSTNAME ${BASHPID:-$$}"
 }
 
+# cr_answer_owner ITEM TAG [ID] answers with $cr_owner, and the id of the job that this call has made.
+# A job that cannot see its record waits until it is confirmed as the owner, so no id is given out before that.
+cr_answer_owner() {
+    local cr_item=$1 cr_tag=$2 cr_id=${3-} cr_mark=$cr_root/jobs/$2/unconfirmed
+    if [[ $cr_owner != void && -e $cr_mark ]]; then
+        if ! { cr_owner "$cr_tag" && cr_confirm "$cr_tag" "$cr_owner" &>/dev/null; }; then
+            echo "$cr_item unconfirmed"
+            return
+        fi
+        cr_unused+=("$cr_mark")
+    fi
+    echo "$cr_item id $cr_owner${cr_id:+ $cr_id}"
+}
+
 # cr_attempt ITEM TAG COMMAND runs the scheduler's command, and notes the id that it prints.
 cr_attempt() {
     local cr_item=$1 cr_tag=$2 cr_command=$3 cr_output cr_code cr_id
@@ -36,7 +50,7 @@ cr_attempt() {
             cr_owner=$cr_id
             cr_has_record "$cr_tag" || cr_owner=void
         fi
-        echo "$cr_item id $cr_owner $cr_id"
+        cr_answer_owner "$cr_item" "$cr_tag" "$cr_id"
     else
         cr_note "$cr_tag" unsettled
         cr_output="$(<"$cr_folder/log")$cr_output"
@@ -121,7 +135,7 @@ cr_resume() {
     if ! cr_has_record "$cr_tag"; then
         echo "$cr_item id void"
     elif cr_owner "$cr_tag"; then
-        echo "$cr_item id $cr_owner"
+        cr_answer_owner "$cr_item" "$cr_tag"
     elif cr_busy "$cr_tag" || ((SECONDS > cr_timeout)); then
         echo "$cr_item busy"
     elif [[ $cr_command ]]; then
@@ -144,7 +158,7 @@ cr_adopt_or_give_up() {
     else
         cr_owner=void
     fi
-    echo "$item id $cr_owner"
+    cr_answer_owner "$item" "$tag"
 }
 
 # cr_run_in_background FUNCTION runs a series of calls in a process group of its own. So a hang-up cannot come between

@@ -1,0 +1,222 @@
+"""What HTCondor carries to a node that shares no files, and back. These jobs have no way to their test's folder."""
+
+import asyncio
+import base64
+import json
+from pathlib import Path
+
+import pytest
+
+from cerulean_async import InvalidInputError, JobDescription, JobStateError, JobStatus, Outcome, SubmitRefusedError
+from tests.kit.clusters import UNSHARED
+from tests.kit.shims import Shims
+from tests.kit.waiting import until
+from tests.schedulers.contract.test_text import AWKWARD
+
+pytestmark = pytest.mark.on(UNSHARED)
+
+
+async def output_of(cluster, scheduler, job):
+    info = await scheduler.run(job)
+    assert (info.outcome, info.reason, await cluster.read(info.stderr_file)) == (Outcome.SUCCEEDED, None, "")
+    return await cluster.read(info.stdout_file)
+
+
+async def test_the_command_runs_in_the_scratch_folder_and_sees_no_other_file(cluster, scheduler):
+    await cluster.shell("touch named unnamed")
+    command = f'[[ $PWD == "$_CONDOR_SCRATCH_DIR" && $HOME == "$PWD" && ! -e {cluster.folder} ]] && ls && touch stray'
+    job = cluster.scratch_job(command, input_files=["named"])
+
+    # The pool's way to hide a folder leaves `var` there.
+    assert await output_of(cluster, scheduler, job) == "named\nvar\n"
+    assert not await cluster.exists("stray")
+
+
+async def test_setup_then_environment_hold_and_their_output_is_whole(cluster, scheduler):
+    job = JobDescription(
+        command='greet; echo "$A $B"; echo last >&2',
+        setup="set -u\nexport A=setup B=setup\ngreet() { echo hello; }\necho first >&2",
+        environment={"B": "environment"},
+    )
+    info = await scheduler.run(job)
+    assert await cluster.read(info.stdout_file) == "hello\nsetup environment\n"
+    assert await cluster.read(info.stderr_file) == "first\nlast\n"
+
+
+@pytest.mark.parametrize("streams", ["", "stream_output = false\nstream_error = false"])
+async def test_awkward_text_and_names_arrive_byte_for_byte(cluster, scheduler, streams):
+    odd = "it's a=b #%j * é漢🙂 (x) [y] @=z"
+    directory = cluster.folder / f'"q", {odd}'
+    (directory / f"-{odd}").mkdir(parents=True)
+    (directory / f"-{odd}").chmod(0o777)
+    directory.chmod(0o777)
+    (directory / f"-{odd}/-in {odd}").write_text("from a file\0")
+    (directory / f"stdin {odd}").write_text("from stdin\0")
+    variables = {f"VALUE_{number}": value for number, value in enumerate(AWKWARD)}
+    output = f"-{odd}/" + "".join(AWKWARD[1:-1]).replace("/", "").replace("\\", "")[:200]
+    command = 'cat - ./-*/-in*; echo out >"./$OUT"; echo err >&2; printf "%s\\0" ' + " ".join(
+        f'"${name}"' for name in variables
+    )
+    job = JobDescription(
+        command=command,
+        arguments=AWKWARD,
+        environment={**variables, "OUT": output},
+        working_directory=directory,
+        input_files=[f"-{odd}/-in {odd}"],
+        output_files=[output],
+        stdin_file=f"stdin {odd}",
+        stdout_file=f"new/{odd}",
+        stderr_file="-err, too",
+        extra_scheduler_options=streams,
+    )
+    info = await scheduler.run(job)
+
+    assert (info.outcome, info.reason, info.stdout_file) == (Outcome.SUCCEEDED, None, f"{directory}/new/{odd}")
+    words = base64.b64decode(await cluster.shell("base64 <", info.stdout_file)).decode(errors="surrogateescape")
+    assert words.split("\0")[:-1] == ["from stdin", "from a file", *AWKWARD, *AWKWARD]
+    assert ((directory / output).read_text(), (directory / "-err, too").read_text()) == ("out\n", "err\n")
+
+
+async def test_each_task_of_an_array_has_its_own_files(cluster, scheduler):
+    await cluster.shell("for n in 0 1 2; do mkdir -p $n/in; echo $n >$n/in/$n; done; echo far >outside")
+    jobs = [
+        cluster.scratch_job(
+            f"cat in/* outside >out{n}",
+            working_directory=cluster.folder / str(n),
+            input_files=[f"in/{n}", "../outside"],
+            output_files=[f"out{n}"],
+        )
+        for n in range(3)
+    ]
+    job_ids = await scheduler.submit_many(jobs)
+
+    assert len({job_id.partition(".")[0] for job_id in job_ids}) == 1
+    assert {info.outcome async for info in scheduler.as_completed(job_ids)} == {Outcome.SUCCEEDED}
+    assert [await cluster.read(f"{n}/out{n}") for n in range(3)] == [f"{n}\nfar\n" for n in range(3)]
+
+
+async def test_the_whole_working_directory_can_be_an_input_and_links_come_back_as_files(cluster, scheduler):
+    await cluster.shell("mkdir -p work/sub; echo 1 >work/a; echo 2 >work/sub/b; printf 'cat a sub/b' >work/run")
+    await cluster.shell("chmod +x work/run")
+    command = "./run; mkdir out; ln -s ../sub out/link; ln -s a link"
+    job = cluster.scratch_job(
+        command, working_directory=cluster.folder / "work", input_files=[".", "sub/b"], output_files=["out", "link"]
+    )
+
+    assert await output_of(cluster, scheduler, job) == "1\n2\n"
+    assert (await cluster.read("work/out/link/b"), await cluster.read("work/link")) == ("2\n", "1\n")
+
+
+async def test_an_output_that_cannot_be_stored_fails_the_job_and_keeps_its_child_from_running(cluster):
+    await cluster.shell("mkdir -m 555 closed")
+    async with cluster.connect() as client:
+        parent = await client.submit(cluster.scratch_job("echo 1 >closed/out", output_files=["closed/out"], hold=True))
+        child = await cluster.connect(grace_period=1).submit(cluster.job("touch ran", after=[parent]))
+        await client.release(parent)
+
+    # No client looks, so the gate alone must remove the child.
+    await until(lambda: cluster.shell("condor_q -af ClusterId", parent, child), lambda ids: not ids)
+    scheduler = cluster.connect()
+    assert (await scheduler.get_info(child)).outcome is Outcome.DEPENDENCY_FAILED
+    info = await scheduler.get_info(parent)
+    assert info.outcome is Outcome.FAILED
+    assert "closed/out" in info.reason
+    assert not await cluster.exists("ran")
+
+
+async def test_what_keeps_the_command_from_starting_is_refused_or_a_start_failure(cluster, scheduler):
+    for field in ("working_directory", "stdin_file"):
+        with pytest.raises(InvalidInputError, match=f"^{field}: {cluster.folder}/absent is missing"):
+            await scheduler.submit(cluster.scratch_job("true", **{field: cluster.folder / "absent"}))
+    with pytest.raises(SubmitRefusedError, match="/dev/null/out: Not a directory"):
+        await scheduler.submit(cluster.job("touch ran", stdout_file="/dev/null/out"))
+    reasons = {
+        "no such module": cluster.job("touch ran", setup="echo 'no such module' >&2\nfalse\ntrue"),
+        "no-such-tool": cluster.job("touch ran", setup=["true", "no-such-tool load"]),
+        "setup": cluster.job("touch ran", setup="exit 0"),
+        "syntax error": cluster.job("touch ran", setup="if then"),
+        "environment": cluster.job("touch ran", environment={"UID": "5"}),
+    }
+    infos = dict(zip(reasons, await asyncio.gather(*map(scheduler.run, reasons.values())), strict=True))
+    for reason, info in infos.items():
+        assert (info.outcome, info.exit_code) == (Outcome.START_FAILURE, None), reason
+        assert reason in info.reason
+    assert await cluster.read(infos["no such module"].stderr_file) == "no such module\n"
+    assert not await cluster.exists("ran")
+
+
+async def test_a_job_that_is_killed_keeps_its_output_so_far_and_its_time(cluster, scheduler):
+    info = await scheduler.run(cluster.scratch_job("echo begun; sleep 600", time_reserved=5))
+    assert (info.outcome, await cluster.read(info.stdout_file), len(info.nodes)) == (Outcome.TIMEOUT, "begun\n", 1)
+    assert info.usage.wall_time == (info.ended_at - info.started_at).total_seconds() > 0
+    assert (info.usage.cpu_time, info.usage.peak_memory) == (None, None)
+
+
+async def test_pasted_files_may_be_named_after_the_job_and_be_followed_though_it_never_starts(cluster, scheduler):
+    job = cluster.scratch_job("echo out", extra_scheduler_options="output = $(Cluster).$(Process).out", hold=True)
+    ran, cancelled = await scheduler.submit_many([job] * 2)
+    await asyncio.gather(scheduler.release(ran), scheduler.cancel(cancelled))
+    assert [text async for text in scheduler.follow(ran)] == ["out\n"] == [await cluster.read(f"{ran}.out")]
+    assert [text async for text in scheduler.follow(cancelled)] == []
+
+
+async def test_where_the_pool_forbids_streaming_the_output_comes_at_the_end(cluster):
+    shims = Shims(cluster)
+    refusal = "echo 'ERROR: Streaming output is not allowed on this access point' >&2; exit 1"
+    shims.replace("condor_submit", f'[[ $* == *stream_output=false* ]] || {{ {refusal}; }}; real "$@"')
+    scheduler = shims.connect()
+    job_id = await scheduler.submit(cluster.gated_job(setup="echo before", then="echo after"))
+    await until(lambda: cluster.exists("gate.reached"))
+    assert await cluster.read((await scheduler.get_info(job_id)).stdout_file) == ""
+
+    await cluster.open_gate()
+    assert "".join([text async for text in scheduler.follow(job_id)]) == "before\nafter\n"
+
+
+async def test_pasted_lines_add_to_the_transfer_and_name_a_container(cluster, scheduler):
+    await cluster.shell("echo 1 >ours; echo 2 >theirs")
+    lines = ["transfer_input_files = theirs", "transfer_output_files = sum", 'transfer_output_remaps = "sum = moved"']
+    job = cluster.scratch_job("cat ours theirs >sum", input_files=["ours"], extra_scheduler_options=lines)
+    await output_of(cluster, scheduler, job)
+    assert await cluster.read("moved") == "1\n2\n"
+
+    job_id = await scheduler.submit(cluster.job("true", extra_scheduler_options="container_image = docker://python:3"))
+    (ad,) = json.loads(await cluster.shell("condor_q -json", job_id))
+    assert (ad["ContainerImage"], ad["WantContainer"]) == ("docker://python:3", True)
+
+
+async def test_a_secret_reaches_the_job_but_no_ad_log_or_other_task(cluster, scheduler):
+    secret = "secret-of-task-0"
+    jobs = [
+        cluster.gated_job(then='rev <<<"$TOKEN"', environment={"TOKEN": secret}),
+        cluster.scratch_job("grep -rl secret-of-[t]ask . 2>/dev/null; true"),
+    ]
+    first, second = await scheduler.submit_many(jobs)
+    await until(lambda: cluster.exists("gate.reached"))
+    ads = await cluster.shell("condor_q -long", first)
+    await cluster.open_gate()
+    infos = await asyncio.gather(scheduler.wait(first), scheduler.wait(second))
+
+    assert "cerulean" in ads
+    assert secret not in ads
+    assert [await cluster.read(info.stdout_file) for info in infos] == [f"{secret[::-1]}\n", ""]
+    holders = [path for path in Path(cluster.back_door).rglob("*") if path.is_file() and secret in path.read_text()]
+    assert {path.name: path.stat().st_mode & 0o077 for path in holders} == {"tasks": 0, "0.cerulean-task": 0}
+
+
+async def test_a_signal_is_refused_and_leaves_the_job_be(cluster, scheduler):
+    job_id = await scheduler.submit(cluster.gated_job())
+    await until(lambda: scheduler.get_status(job_id), lambda status: status is JobStatus.RUNNING)
+    assert not scheduler.supports("signal")
+    with pytest.raises(JobStateError, match="without a shared file system"):
+        await scheduler.signal(job_id, "USR1")
+    await cluster.open_gate()
+    assert (await scheduler.wait(job_id)).outcome is Outcome.SUCCEEDED
+
+
+async def test_a_waiter_learns_of_an_ending_from_the_journal(cluster, scheduler):
+    job_id = await scheduler.submit(cluster.scratch_job("true"))
+    await scheduler.wait(job_id)
+    lines = (await cluster.shell("cat state/v1/*/journal")).splitlines()
+    dialect = scheduler._dialect
+    assert set(filter(None, map(dialect.job_in_journal, lines))) == {dialect.parse_id(job_id)}
