@@ -51,7 +51,9 @@ class Unshared(Loopback):
     async def _evict(self, seconds):
         """Those that run, if some do soon."""
         ours = f'JobStatus == 2 && Iwd == "{self.working_directory}"'
-        script = f"{self.prefix} condor_q -constraint '{ours}' -af:j | xargs -r condor_vacate_job"
+        script = (
+            f"{self.prefix} condor_q -constraint '{ours}' -af:j ProcId | cut -d ' ' -f 1 | xargs -r condor_vacate_job"
+        )
         async with SshTerminal(self.host, ssh_config=self.ssh_config) as terminal:
             with contextlib.suppress(TimeoutError):
                 result = await until(

@@ -97,6 +97,10 @@ async def test_no_id_is_given_out_before_the_job_may_start_and_any_client_can_fi
     shims.fail("condor_qedit", TIMED_OUT["condor"])
     with pytest.raises(SubmitUnsettledError):
         await shims.connect(submit_timeout=1).submit(job, key="k")
+    with pytest.raises(SubmitUnsettledError, match="from this host"):
+        await cluster.connect(prefix=f"{cluster.options['prefix']} HOSTNAME=other", submit_timeout=1).submit(
+            job, key="k"
+        )
     scheduler = cluster.connect()
     (waiting,) = await scheduler.list_jobs()
     assert "repeat it with its key" in waiting.reason

@@ -74,7 +74,8 @@ class SubmitRequests:
         quoted = await in_thread_if_large(sum(map(len, arguments)), lambda: join(arguments))
         reply = await self._calls.call(_ShellCall(function, record, quoted))
         if reply.kind == "unconfirmed":
-            raise SchedulerUnavailableError(f"{self._connection.dialect.title} took the job, but not its release")
+            title = self._connection.dialect.title
+            raise SchedulerUnavailableError(f"{title} has the job, but it could not be released from this host")
         if reply.kind == "id":
             record.owner, _, new_job = reply.details.partition(" ")
             if new_job:

@@ -19,11 +19,13 @@ cr_begin_attempt() {
 }
 
 # cr_answer_owner ITEM TAG [ID] answers with $cr_owner, and the id of the job that this call has made.
-# A job that cannot see its record waits until it is confirmed as the owner, so no id is given out before that.
+# A job that cannot see its record waits until it is confirmed as the owner, so no id is given out before that. Only the
+# host that has the job in its queue can confirm it.
 cr_answer_owner() {
-    local cr_item=$1 cr_tag=$2 cr_id=${3-} cr_mark=$cr_root/jobs/$2/unconfirmed
+    local cr_item=$1 cr_tag=$2 cr_id=${3-} cr_mark=$cr_root/jobs/$2/unconfirmed cr_host=''
     if [[ $cr_owner != void && -e $cr_mark ]]; then
-        if ! { cr_owner "$cr_tag" && cr_confirm "$cr_tag" "$cr_owner" &>/dev/null; }; then
+        read -r _ cr_host 2>/dev/null <"${cr_mark%/*}/owner"
+        if [[ $cr_host != "$HOSTNAME" ]] || ! cr_confirm "$cr_tag" "$cr_owner" &>/dev/null; then
             echo "$cr_item unconfirmed"
             return
         fi
