@@ -145,6 +145,12 @@ async def test_what_keeps_the_command_from_starting_is_refused_or_a_start_failur
     assert not await cluster.exists("ran")
 
 
+async def test_a_job_that_removes_its_own_record_fails_and_says_so(cluster, scheduler):
+    info = await scheduler.run(cluster.scratch_job("rm -r .cerulean"))
+    assert info.outcome is Outcome.FAILED
+    assert "removed .cerulean from its scratch folder" in info.reason
+
+
 async def test_a_job_that_is_killed_keeps_its_output_so_far_and_its_time(cluster, scheduler):
     info = await scheduler.run(cluster.scratch_job("echo begun; sleep 600", time_reserved=5))
     assert (info.outcome, await cluster.read(info.stdout_file), len(info.nodes)) == (Outcome.TIMEOUT, "begun\n", 1)
@@ -183,6 +189,7 @@ async def test_pasted_lines_add_to_the_transfer_and_name_a_container(cluster, sc
     job_id = await scheduler.submit(cluster.job("true", extra_scheduler_options="container_image = docker://python:3"))
     (ad,) = json.loads(await cluster.shell("condor_q -json", job_id))
     assert (ad["ContainerImage"], ad["WantContainer"]) == ("docker://python:3", True)
+    assert ad.get("TransferExecutable") is not False
 
 
 async def test_a_secret_reaches_the_job_but_no_ad_log_or_other_task(cluster, scheduler):

@@ -25,8 +25,8 @@ DELIBERATE_HOLDS = (1, 15, 16)
 OVERRUN = "it went over its time limit"
 """The reason for a hold by our own policy, on a version that has no time limit."""
 EVICTED = "it was evicted from its node, and it is not rerunnable"
-DISCONNECTED = "HTCondor lost its node, or could not start it there, and it is not rerunnable"
-"""These two are the reasons for the hold that ends a job which must not start again, if it transfers files."""
+DISCONNECTED = "its node failed it or was lost, and it is not rerunnable"
+"""These two begin the reasons for the hold that ends a job which must not start again, if it transfers files."""
 
 # XML is asked for because, with -json, an empty queue and no answer would look the same.
 FORMAT = (
@@ -48,6 +48,7 @@ _FACTORY_FINISHED = (2, 3)
 
 # The values of HoldReasonCode.
 _START_HOLDS = {6, 7, 8, 9, 10, 11, 13, 14, 19, 20, 22, 23, 24, 25, 32, 35, 43, 45, 48, 49}
+_OUTPUT_TRANSFER_FAILED = 12
 _SUBMITTED_ON_HOLD = 15
 _TIME_HOLDS = (46, 47)
 _POLICY_HOLDS = (3, 21, 26)  # The policy is the job's, the node's or the pool's.
@@ -55,6 +56,7 @@ _OUT_OF_RESOURCES = 34
 _DISK_SUBCODE = 104
 
 _MAX_NAMED_TASKS = 100_000
+_OWN_FILES_MISSING = re.compile(r"reading from file \S*/\.cerulean/(out/|cerulean-events): \(errno 2\)")
 _GATE = re.compile(r"/jobs/[0-9a-f]{20}/gate\.sh$")
 
 
@@ -171,6 +173,8 @@ def _meaning_of(state: str, ad: dict[str, str], *, in_queue: bool) -> tuple[Phas
     code = whole_number(ad.get(f"{hold}Code"))
     why_held = ad.get(hold, "")
     outcome = _outcome_of_hold(code, whole_number(ad.get(f"{hold}SubCode")), why_held)
+    if code == _OUTPUT_TRANSFER_FAILED and _OWN_FILES_MISSING.search(why_held):
+        why_held = "it could not start on its node, or removed .cerulean from its scratch folder; see its errors"
     if state == "Held":
         if code == _SUBMITTED_ON_HOLD and ad.get("CeruleanGated") == "t":  # holds.py explains these attributes.
             by_user = ad.get("CeruleanHeld") == "t"
@@ -195,8 +199,8 @@ def _exit_code(ad: dict[str, str]) -> int | None:
 def _outcome_of_hold(code: int | None, subcode: int | None, reason: str) -> Outcome:
     if code in _TIME_HOLDS or reason == OVERRUN:
         return Outcome.TIMEOUT
-    if reason in (EVICTED, DISCONNECTED):
-        return Outcome.PREEMPTED if reason == EVICTED else Outcome.NODE_FAILURE
+    if reason.startswith((EVICTED, DISCONNECTED)):
+        return Outcome.PREEMPTED if reason.startswith(EVICTED) else Outcome.NODE_FAILURE
     if code in _START_HOLDS:
         return Outcome.START_FAILURE
     if code == _OUT_OF_RESOURCES:  # Older versions give no subcode.

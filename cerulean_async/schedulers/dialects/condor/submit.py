@@ -51,14 +51,14 @@ def submit_file(submission: Submission, pool: CondorPool) -> str:
     The job starts in its record's folder, so the text needs none of the caller's data, in which `$(...)` would be code.
     """
     pasted = options.settings(submission.resources.extra_scheduler_options)
-    return text(submission, _transfers(pasted), settings(submission, pool))
+    return text(submission, settings(submission, pool), _transfers(pasted), str(submission.count))
 
 
-def text(submission: Submission, lines: Sequence[str], ours: Mapping[str, object]) -> str:
+def text(submission: Submission, ours: Mapping[str, object], lines: Sequence[str], queue: str) -> str:
     """Return a submit file with the caller's own lines, then these, and then those of our settings that are set."""
     assignments = [f"{name} = {value}" for name, value in ours.items() if value]
     pasted = submission.resources.extra_scheduler_options or ""
-    return "\n".join([pasted, "", *lines, *assignments, f"queue {submission.count}"])
+    return "\n".join([pasted, "", *lines, *assignments, f"queue {queue}"])
 
 
 def settings(submission: Submission, pool: CondorPool) -> dict[str, object]:

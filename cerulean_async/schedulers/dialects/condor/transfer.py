@@ -17,13 +17,13 @@ from collections.abc import Mapping
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import JobSpec, files
-from cerulean_async.schedulers.dialects import FIELD, Submission, TaskFiles, render, used_in
+from cerulean_async.schedulers.dialects import FIELD, Submission, render, used_in
 from cerulean_async.schedulers.dialects.condor import ads, options, submit, unstarted
 from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.terminals import join, quote, shell_file
 
 _UNCONFIRMED_SECONDS = 24 * 3600
-_WAS_STOPPED = "LastVacateTime =!= undefined || LastHoldReasonCode =?= 1"
+_WAS_STOPPED = '(LastVacateTime =!= undefined || LastHoldReasonCode =?= 1) && !regexp("^Error", VacateReason ?: "")'
 _UNSAFE_IN_PATH = re.compile(r"[$\\\x00-\x1f\x7f\udc80-\udcff]|\s$")
 _UNSAFE_IN_LIST = re.compile(r"[,\"]|^\s")
 _UNSAFE_IN_STREAM = re.compile(";")  # If it is not streamed, HTCondor would cut its path there.
@@ -176,6 +176,7 @@ def _submit_file(submission: Submission, pool: submit.CondorPool) -> str:
     if not wanted.rerunnable:
         interrupted = f"JobStatus == 1 && !({unstarted.NEVER_STARTED})"
         cause = f'ifThenElse({_WAS_STOPPED}, "{ads.EVICTED}", "{ads.DISCONNECTED}")'
+        cause = f'strcat({cause}, ifThenElse(size(VacateReason ?: "") > 0, strcat(": ", VacateReason), ""))'
         other_cause = pasted.get("periodic_hold_reason", "undefined")
         extend("requirements", "&&", unstarted.NEVER_STARTED)
         extend("periodic_hold", "||", interrupted)
@@ -193,34 +194,44 @@ def _submit_file(submission: Submission, pool: submit.CondorPool) -> str:
         "MY.CeruleanHeld": "true" if is_held else None,
         "MY.CeruleanMayStart": "false",
         "should_transfer_files": "YES",
+        "transfer_executable": "true",  # Otherwise an absolute path counts as one in the job's container.
         "skip_filechecks": "true",  # A parent may yet make the inputs.
-        "initialdir": "$(cerulean_directory$(Process))",
-        "output": "$(cerulean_stdout$(Process))",
-        "error": "$(cerulean_stderr$(Process))",
+        "initialdir": "$(cerulean_directory)",
+        "output": "$(cerulean_stdout)",
+        "error": "$(cerulean_stderr)",
         "stream_output": pasted.get("stream_output", "true"),
         "stream_error": pasted.get("stream_error", "true"),
-        **_lists(pasted, folder),
+        **_lists(pasted),
         "transfer_output_remaps": f'"{"; ".join(filter(None, remaps))}"',
     }
-    macros = [line for number, task in enumerate(submission.tasks) for line in _macros(number, task)]
-    return submit.text(submission, macros, settings)
+    return submit.text(submission, settings, *_queue_statement(submission))
 
 
-def _lists(pasted: Mapping[str, str], folder: str) -> dict[str, str]:
+def _lists(pasted: Mapping[str, str]) -> dict[str, str]:
     """Return the lists of files, with the pasted ones first. A closing slash means all that is in a folder."""
     ours = {
-        "transfer_input_files": f"{folder}/$(Process).cerulean-task, $(cerulean_inputs$(Process))",
+        "transfer_input_files": "$(cerulean_inputs)",
         "transfer_output_files": ".cerulean/out/, .cerulean/cerulean-events",
     }
     return {name: ", ".join(filter(None, [pasted.get(name, "").strip('"'), ours[name]])) for name in ours}
 
 
-def _macros(number: int, task: TaskFiles) -> list[str]:
-    """Return the lines for what differs by task. `check` has refused the paths that would not stay text."""
-    values = {
-        "directory": task.directory,
-        "inputs": ", ".join("./" if path == "." else path for path in task.inputs),
-        "stdout": render(task.stdout, submit.MACROS),
-        "stderr": "/dev/null" if task.stderr == task.stdout else render(task.stderr, submit.MACROS),
-    }
-    return [f"cerulean_{name}{number} = {value}" for name, value in values.items()]
+def _queue_statement(submission: Submission) -> tuple[list[str], str]:
+    """Return macros, and what follows `queue`: a row for each task. `check` has refused what would not stay text.
+
+    Commas and spaces part the values of a row, but for its last. So a value that has one goes into a macro. Only those
+    do, as condor_submit takes quadratic time over macros.
+    """
+    macros: dict[str, str] = {}
+
+    def word(value: str) -> str:
+        return f"$({macros.setdefault(value, f'cerulean_{len(macros)}')})" if re.search(r"[,\s]", value) else value
+
+    rows = []
+    for task in submission.tasks:
+        stdout, stderr = (render(path, submit.MACROS) for path in (task.stdout, task.stderr))
+        paths = map(word, [task.directory, stdout, "/dev/null" if stderr == stdout else stderr])
+        inputs = ("./" if path == "." else path for path in task.inputs)
+        rows.append(", ".join([*paths, f"{submission.folder}/$(Process).cerulean-task", *inputs]))
+    variables = "cerulean_directory, cerulean_stdout, cerulean_stderr, cerulean_inputs"
+    return [f"{name} = {value}" for value, name in macros.items()], "\n".join([f"{variables} from (", *rows, ")"])
