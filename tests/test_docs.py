@@ -19,6 +19,7 @@ from tests.kit.alias import environment_with_aliases
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+LOAD_CONDOR = "module load htcondor;"
 AS_A_NOTEBOOK = """
 def _run_blocks():
     import ast, asyncio, inspect, pathlib, sys
@@ -52,7 +53,7 @@ CASES = [
 ]
 
 
-@pytest.mark.daemon("sshd", "slurm")
+@pytest.mark.daemon("sshd", "slurm", "condor")
 @pytest.mark.parametrize(("page", "language"), CASES)
 def test_the_examples_run(page, language, tmp_path):
     environment = environment_with_aliases(tmp_path / "home") | {"CERULEAN_ON": "slurm+ssh://alpha"}
@@ -66,7 +67,7 @@ def test_the_examples_run(page, language, tmp_path):
     else:
         command = [sys.executable, "-c", AS_A_NOTEBOOK]
         for number, code in enumerate(examples(page, language), 1):
-            (block := tmp_path / f"block_{number}.py").write_text(code)
+            (block := tmp_path / f"block_{number}.py").write_text(code.replace(LOAD_CONDOR, testbed.PREFIXES["condor"]))
             command.append(block)
     result = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True, input="")
     assert result.returncode == 0, result.stdout + result.stderr

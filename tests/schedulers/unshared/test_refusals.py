@@ -11,6 +11,7 @@ from cerulean_async import (
     connect,
     python_environment,
 )
+from cerulean_async.dask import DaskCluster
 from cerulean_async.schedulers.routes import read_settings, split_url
 from cerulean_async.schedulers.scheduler import backend_of
 
@@ -94,3 +95,8 @@ def test_the_setting_is_true_or_false_however_it_is_given():
         read_settings(route, {"shared_file_system": "never"})
     with pytest.raises(InvalidInputError, match="shared_file_system"):
         connect("condor", shared_file_system="false")
+
+
+async def test_a_dask_cluster_is_refused():
+    with pytest.raises(InvalidInputError, match="needs a shared file system"):
+        DaskCluster(unshared())
