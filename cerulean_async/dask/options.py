@@ -93,7 +93,7 @@ def _checked(
             raise InvalidInputError(f"{argument}.{field}", f"must be left out: {reason}")
     support = pool_support(scheduler)
     if support.transfers_files:
-        raise InvalidInputError("scheduler", "a Dask cluster needs a shared file system, through which its jobs meet")
+        raise InvalidInputError("cluster", "a Dask cluster needs a shared file system, through which its jobs meet")
     values = {
         **fallbacks,
         **{key: value for key, value in over_defaults.items() if key in support.settings.job_defaults},

@@ -135,7 +135,7 @@ def test_units_of_memory_are_binary(memory, megabytes):
 def test_every_field_is_checked_and_counts_for_the_key():
     values = {"arguments": ["x"], "environment": {"A": ""}, "rerunnable": True, "launcher": "srun"}
     values |= {"hold": True, "requeue_on": [99]}
-    values |= {name: ["1"] for name in ("include_nodes", "exclude_nodes", "after")}
+    values |= {name: ["1"] for name in ("include_nodes", "exclude_nodes", "after", "input_files", "output_files")}
     for field in attrs.fields(JobDescription):
         value = values.get(field.name, 1 if "int" in str(field.type) or "float" in str(field.type) else "x")
         changed = JobDescription(**{"command": "true", field.name: value})

@@ -99,4 +99,4 @@ def test_the_setting_is_true_or_false_however_it_is_given():
 
 async def test_a_dask_cluster_is_refused():
     with pytest.raises(InvalidInputError, match="needs a shared file system"):
-        DaskCluster(unshared())
+        DaskCluster("condor", connect_options={"shared_file_system": False})

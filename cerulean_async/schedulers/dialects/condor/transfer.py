@@ -149,7 +149,8 @@ def _prepare_files(submission: Submission) -> str:
 
     So `follow` never shows an older job's output, and a command finds the folders that it would find with shared files.
     """
-    streams = [path for each in (submission, *submission.tasks) for path in (each.stdout, each.stderr)]
+    streams = [submission.stdout, submission.stderr]
+    streams += [path for task in submission.tasks for path in (task.stdout, task.stderr)]
     files_to_empty = dict.fromkeys(path for path in streams if path != f"{submission.folder}/log" and not used_in(path))
     lines = [f"cr_empty {quote(path)} || exit" for path in files_to_empty]
     for number, task in enumerate(submission.tasks):
