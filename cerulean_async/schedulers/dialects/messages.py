@@ -108,6 +108,8 @@ class Row:
     expected_start: int | None = None
     from_log: bool = False
     """Whether it was read from the job's log, and so may concern an earlier run."""
+    needs_receipt: bool = False
+    """Whether it tells of a success that the scheduler also reports of some jobs that were killed, or never ran."""
 
     @property
     def alive(self) -> bool:

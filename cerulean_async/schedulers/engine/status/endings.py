@@ -127,7 +127,8 @@ def _last_receipt(known: EndingEvidence) -> Receipt | None:
 
 def _report_on_ending(known: EndingEvidence, receipt: Receipt | None) -> Row | None:
     """The one report that best explains the ending, after those that the receipt contradicts are left out."""
-    events, rows = known.entry.events, known.reports
+    events = known.entry.events
+    rows: Sequence[Row] = [row for row in known.reports if receipt or not row.needs_receipt]
     if receipt and receipt.clean and events.returned_before_cancel:  # The cancel ended only the wrapper.
         rows = [row for row in rows if row.outcome is not Outcome.CANCELLED]
     if events.requeues:  # The log has a line on each leg that put the job back in the queue.
