@@ -26,7 +26,7 @@ from cerulean_async.terminals import join, quote
 # A command that is one program and its arguments, with nothing in it that needs a shell to stay around.
 _LONE_PROGRAM = re.compile(r"(?P<program>[\w./+-]+|'[^']*')(?: [^;&|<>(){}\n`$#]*)?")
 # These have the scheduler's daemons start programs, whose usage the job cannot count by itself.
-_STARTS_STEPS = re.compile(r"^[^#\n]*?(?<![\w.-])(srun|pbsdsh|qrsh)(?![\w./-])", re.MULTILINE)
+_STARTS_STEPS = re.compile(r"^[^#\n]*?(?<![\w.-])(srun|pbsdsh|qrsh|blaunch|jsrun)(?![\w./-])", re.MULTILINE)
 _IN_JOB = {Placeholder.NUMBER: "${CERULEAN_JOB_ID%%[!0-9]*}", Placeholder.INDEX: "${cr_task}"}
 # Jobs can be nested, so launch.sh is told the variables of every scheduler, and not only of the job's own.
 _SCHEDULER_VARIABLES = f"""\
