@@ -38,6 +38,7 @@ from cerulean_async.schedulers.kinds import (
     CondorScheduler,
     DirectScheduler,
     GridEngineScheduler,
+    LsfScheduler,
     SlurmScheduler,
     TorqueScheduler,
 )
@@ -68,6 +69,7 @@ __all__ = [
     "KeyConflictError",
     "LocalTerminal",
     "LoginError",
+    "LsfScheduler",
     "MapProgress",
     "OpenSshTerminal",
     "Outcome",

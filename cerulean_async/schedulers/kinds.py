@@ -9,6 +9,7 @@ from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.schedulers.dialects.condor.transfer import CondorWithTransfer
 from cerulean_async.schedulers.dialects.direct.dialect import Direct
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
+from cerulean_async.schedulers.dialects.lsf import Lsf
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
 from cerulean_async.schedulers.dialects.torque.dialect import Torque
 from cerulean_async.schedulers.scheduler import Scheduler
@@ -96,6 +97,12 @@ class GridEngineScheduler(Scheduler):
         super().__init__(terminal, prefix, **settings)
 
 
+class LsfScheduler(Scheduler):
+    """IBM Spectrum LSF 10. It follows IBM's manuals but has never met IBM's own server, and warns of that once."""
+
+    _dialect = Lsf()
+
+
 class DirectScheduler(Scheduler):
     """No batch system: detached processes that outlive the connection. It stands in for a cluster on a laptop.
 
@@ -115,5 +122,6 @@ SCHEDULERS: dict[type[Dialect], type[Scheduler]] = {
     Torque: TorqueScheduler,
     Condor: CondorScheduler,
     GridEngine: GridEngineScheduler,
+    Lsf: LsfScheduler,
 }
 """What a URL can name: each dialect, by its `name`, and the class that `connect` builds for it."""

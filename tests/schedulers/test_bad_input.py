@@ -104,7 +104,7 @@ async def test_a_malformed_id_is_refused(kind, job_id):
 @pytest.mark.parametrize(
     "url",
     [
-        *("", "lsf", "slurm+ssh", "slurm://a", "ssh://a", "slurm+rsh://a", "slurm+ssh://", "slurm+ssh://a:x"),
+        *("", "nqs", "slurm+ssh", "slurm://a", "ssh://a", "slurm+rsh://a", "slurm+ssh://", "slurm+ssh://a:x"),
         *("slurm+ssh://a:99999", "slurm+ssh://a/path", "slurm+ssh://a?x=1", "slurm+ssh://me:hunter2@a", None),
     ],
 )
