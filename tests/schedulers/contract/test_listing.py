@@ -15,6 +15,7 @@ SUBMIT_HELD = {
     "condor": "printf '%s\\n' executable=/bin/true hold=true batch_name=native queue | condor_submit -terse",
     "gridengine": "echo true | qsub -terse -h -N native -o /dev/null -j y",
     "torque": "echo true | qsub -h -N native",
+    "lsf": "bsub -H -J native -o /dev/null true | sed -n 's/^Job <\\([0-9]*\\)>.*/\\1/p'",
 }
 BATCH_SYSTEMS = [route for route in ONE_OF_EACH if not route.startswith("direct")]
 
