@@ -121,7 +121,7 @@ _PATTERNS = {Placeholder.NUMBER: "%J", Placeholder.INDEX_FROM_ONE: "%I"}
 _PATTERNS_IN_JOB = {Placeholder.NUMBER: '"$LSB_JOBID"', Placeholder.INDEX_FROM_ONE: '"${LSB_JOBINDEX:-0}"'}
 _ARRAY = re.compile(r"([^[]*)\[([^]]*)\](%[0-9]+)?")
 _SPAN = re.compile(r"\bspan *\[[^]]*\]")
-_RESERVED_MEMORY = re.compile(r"(\brusage *\[(?:[^]]*[:, ])?)mem *=[^]:,]*[:,]? *")
+_RESERVED_MEMORY = re.compile(r"(\brusage *\[(?:[^]]*[:, ])?)mem *=[^]:,]*(?::(?:duration|decay)=[^]:,]*)*[:,]? *")
 _OPTIONS_BY_FIELD = {
     "queue_name": {"-q"},
     "account": {"-P"},
@@ -282,9 +282,10 @@ def _size(wanted: ResourceSpec, pasted: Sequence[Option]) -> _Size:
         return _Size(wanted.nodes * per_node, per_node)
     size = _Size(slots, min(int(tile[1]), slots) if tile else slots)
     nodes = wanted.num_nodes or size.nodes
-    if sets_cpus(wanted):
-        return _Size(nodes * wanted.cpus_per_node, wanted.cpus_per_node)
-    return size if nodes == size.nodes else _Size(max(slots, nodes), math.ceil(slots / nodes))
+    if nodes == size.nodes and not sets_cpus(wanted):
+        return size
+    per_node = wanted.cpus_per_node if sets_cpus(wanted) else math.ceil(slots / nodes)
+    return _Size(nodes * per_node, per_node)
 
 
 def _resource_options(wanted: ResourceSpec, pasted: Sequence[Option], rules: MemoryRules) -> list[Option]:
@@ -514,7 +515,7 @@ def _parse_bhist(reply: Reply) -> Answer:
         events = "\n".join(re.findall(r"(?m)^\w{3} \w{3} [ \d]\d [\d:]{8}(?: \d{4})?: (.*)", text))
         last_run = re.split(r"(?im)^(?:\[\d+\] )?(?:Dispatched|Pending|.*requeued)", events)[-1]
         end = re.search(r"(?m)^(?:(Done) successfully|Exited(?: with exit code (\d+))?|Completed <exit>)", last_run)
-        folder = re.search(r"(?m)^Submitted from .*? CWD <(.*?)>[,;]", events)
+        folder = re.search(r"(?m)^Submitted from .*?\bCWD ?<(.*?)>[,;]", events)
         if job and end and folder and "\nSummary of time" in text:
             row = Row(
                 number=job["number"],
@@ -643,12 +644,12 @@ def _parse_queues(replies: Sequence[Reply]) -> list[QueueInfo]:
     queues = []
     for text in re.split(r"(?m)^QUEUE: ", bqueues.checked("bqueues"))[1:]:
         table = re.search(r"(?m)^(PRIO .*)\n(.*)\n", text)
-        host_list = re.search(r"(?m)^(?:HOSTS|SEND_JOBS_TO): +(.*)\n", text)
-        if not table or not host_list:
+        if not table or "\nUSERS:" not in text:  # The limits come before that line.
             raise bqueues.unusable("bqueues")
         counts = dict(zip(table[1].split(), table[2].split(), strict=False))
         limits = _limits(text)
-        own = _hosts_of(host_list[1].split(), hosts, groups)
+        host_list = re.search(r"(?m)^HOSTS: +(.*)\n", text)
+        own = _hosts_of(host_list[1].split() if host_list else [], hosts, groups)
         sizes = [host.memory for host in own if host.memory]
         largest = max(sizes) if own and len(sizes) == len(own) else None  # A host that is down may be the largest.
         queues.append(
