@@ -28,6 +28,9 @@ def logged(outcome):
     return attrs.evolve(ended(outcome), from_log=True)
 
 
+DONE = attrs.evolve(ended("SUCCEEDED", 0), needs_receipt=True)
+
+
 def evidence(events="", *, missed=(), rerunnable=False, transfers_files=False, **fields):
     """All that can be known. `events` are lines of the record without their times, with `;` between them."""
     parts = (line.strip().partition(" ") for line in events.split(";") if line)
@@ -77,6 +80,8 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
         "receipt of 3": (evidence(f"{BEGUN}; exit 3 -"), ("FAILED", 3)),
         "an exit code that bash lost": (evidence(f"{BEGUN}; exit 255 unknown"), ("FAILED", None)),
         "report alone": (evidence(BEGUN, row=ended("SUCCEEDED", 0)), ("SUCCEEDED", 0)),
+        "a report that needs its receipt": (evidence(f"{BEGUN}; exit 0 -", row=DONE), ("SUCCEEDED", 0)),
+        "the same, and the receipt differs": (evidence(f"{BEGUN}; exit 3 -", row=DONE), ("FAILED", 3)),
         "accounts alone": (evidence(BEGUN, history=[ended("FAILED", 137)]), ("FAILED", 137)),
         "0 after the time limit": (evidence(f"{BEGUN}; exit 0 TERM", row=ended("TIMEOUT")), ("TIMEOUT", None)),
         "cause in the log": (
@@ -151,6 +156,8 @@ def test_an_ending_with_a_witness_is_noted_for_good(given, expected):
     {
         "the first miss": (evidence(BEGUN), None),
         "watched for the grace period": (evidence(BEGUN, missed=WATCHED), "LOST"),
+        "a report that lacks its receipt": (evidence(BEGUN, row=DONE), None),
+        "the same, for the grace period": (evidence(BEGUN, row=DONE, missed=WATCHED), "LOST"),
         "watched for less": (evidence(BEGUN, missed=WATCHED[1:]), None),
         "two looks a day apart": (evidence(BEGUN, missed=[NOW - 86400]), None),
         "three such looks": (evidence(BEGUN, missed=[NOW - 7200, NOW - 3600]), None),
