@@ -104,7 +104,10 @@ async def test_the_system_files_get_the_streams_that_have_no_file(cluster, sched
     job = cluster.job("echo out; echo err >&2", stderr_file="err", system_out_file="new/o%j", system_err_file="new/e")
     info = await scheduler.run(job)
     assert (info.stdout_file, info.stderr_file) == (f"{cluster.folder}/new/o%j", f"{cluster.folder}/err")
-    assert (await cluster.read("new/o%j"), await cluster.read("err")) == ("out\n", "err\n")
+    output = await cluster.read("new/o%j")
+    if cluster.kind == "lsf":  # It adds its report on the job to that file.
+        output = "".join(line for line in output.splitlines(keepends=True) if line in ("out\n", "err\n"))
+    assert (output, await cluster.read("err")) == ("out\n", "err\n")
     assert "err" not in (await cluster.read("new/e")).splitlines()
 
 
