@@ -675,6 +675,11 @@ _UNTESTED = (
 )
 
 
+def _for_xargs(command: str) -> str:
+    """LSF's commands exit with 255 if one job has ended. xargs would then complain, and leave out the later jobs."""
+    return f"sh -c '{command} \"$@\" || exit 1' sh"
+
+
 class Lsf(Dialect):
     """IBM Spectrum LSF. A listing shows the tag in the folder from which the job was submitted."""
 
@@ -702,14 +707,13 @@ class Lsf(Dialect):
     )
     own_limits = "User <"
     syntax = _SYNTAX
-    # LSF expands % in a path, and hands the path to a site's submit filter in a file that a shell reads.
-    unsafe_in_paths = r'%"$`\\'
+    unsafe_in_paths = r'"$`\\'  # A site's submit filter gets the paths in a file that a shell reads.
 
-    cancel_program = "bkill"
+    cancel_program = _for_xargs("bkill")
     harmless_cancel_errors = r"is being \w+|already finished|No matching job found|Operation is in progress"
-    hold_program = "bstop"
-    release_program = "bresume"
-    signal_program = "bkill -s {}"
+    hold_program = _for_xargs("bstop")
+    release_program = _for_xargs("bresume")
+    signal_program = _for_xargs("bkill -s {}")
     harmless_control_errors = rf"{harmless_cancel_errors}|not started yet|(already|not) (been |in )?suspended"
     site_holds = _HELD_BY_SITE
 
@@ -760,6 +764,11 @@ class Lsf(Dialect):
         if "-nnodes" in last_values(pasted) and (wanted.num_nodes or sets_cpus(wanted)):
             raise InvalidInputError(FIELD, "-nnodes cannot be joined to fields for the size")
         _resource_options(wanted, pasted, self.memory_rules)  # It refuses what cannot be merged.
+
+    def check_path(self, path: str, field: str) -> None:
+        super().check_path(path, field)
+        if re.search("%[A-Z\0]", path):
+            raise InvalidInputError(field, "LSF cannot use a path with % before a capital, as it expands those")
 
     def probe_commands(self) -> list[str]:
         settings = "grep -E '^[[:space:]]*(LSF_UNIT_FOR_LIMITS|LSB_JOB_MEMLIMIT)' \"${LSF_ENVDIR:-/etc}/lsf.conf\""
@@ -830,6 +839,10 @@ class Lsf(Dialect):
 
     def queues_commands(self) -> list[str]:
         return ["bqueues -l", "bhosts -w", "lshosts -w", "bmgroup -r -w"]
+
+    def check_cancel(self, reply: Reply) -> None:
+        if not reply.fails_only_with(self.harmless_cancel_errors):
+            raise reply.unusable("bkill")
 
     def signal_command(self, jobs: Sequence[JobId], name: str) -> str | None:
         """URG would only wake our jobs, which look for requests by themselves. LSF might note it as a kill."""

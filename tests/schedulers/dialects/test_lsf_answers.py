@@ -1,6 +1,7 @@
 """What LSF's answers mean. The samples were written for these tests, in the forms that LSF 10 is seen to print."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -278,8 +279,23 @@ def test_a_cancel_fails_only_if_a_job_may_have_survived_it():
             Lsf().check_cancel(reply)
 
 
-def test_lsf_is_asked_to_signal_only_jobs_that_are_not_ours():
-    assert Lsf().signal_command([JobId("7", 2)], "USR1").endswith("'7[2]' | xargs bkill -s USR1")
+def with_bkill(command, folder):
+    """Run a command, with a bkill that calls each of its arguments a job that has finished."""
+    (folder / "bkill").write_text("#!/bin/sh\nprintf 'Job <%s>: Job has already finished\\n' \"$@\" >&2\nexit 255\n")
+    (folder / "bkill").chmod(0o755)
+    result = subprocess.run(["bash"], input=f"PATH={folder}:$PATH\n{command}", capture_output=True, text=True)
+    return Reply(result.returncode, result.stdout, result.stderr)
+
+
+def test_a_job_that_has_finished_does_not_keep_a_cancel_from_the_others(tmp_path):
+    reply = with_bkill(Lsf().cancel_command([JobId("123456", index) for index in range(1, 20_001)]), tmp_path)
+    assert reply.stderr.count("already finished") == 20_000
+    assert Lsf().check_cancel(reply) is None
+
+
+def test_lsf_is_asked_to_signal_only_jobs_that_are_not_ours(tmp_path):
+    reply = with_bkill(Lsf().signal_command([JobId("7", 2)], "USR1"), tmp_path)
+    assert re.findall("<(.*)>", reply.stderr) == ["-s", "USR1", "7[2]"]
     assert Lsf().signal_command([JobId("7", 2)], "URG") is None
 
 
