@@ -54,6 +54,7 @@ nav:
   - blocking.md
   - testing.md
   - schedulers.md
+  - lsf.md
   - promises.md
   - record.md
   - performance.md
