@@ -686,7 +686,7 @@ class Lsf(Dialect):
     name = "lsf"
     title = "LSF"
     commands = ("bsub", "bjobs", "bkill", "lsid", "bparams", "timeout")
-    least_version = "10.1.0.3"
+    least_version = "10.1.0.2"  # Before that, bjobs has no -json.
     preamble = (
         # Without these, a command waits for ever for a server that is down, and bsub for room in the queue.
         "export LSB_NTRIES=1 LSF_LIM_API_NTRIES=1\n"
