@@ -55,6 +55,7 @@ nav:
   - testing.md
   - schedulers.md
   - condor-transfer.md
+  - lsf.md
   - promises.md
   - record.md
   - performance.md
