@@ -44,6 +44,8 @@ class Dialect(abc.ABC):
     commands: ClassVar[Sequence[str]]
     """The programs that must be on `PATH`."""
     least_version: ClassVar[str] = "0"
+    first_warning: ClassVar[str | None] = None
+    """What every user must be told, which is logged at the first contact."""
     preamble: str = ""
     """Bash that runs after the user's prefix, before every command."""
 

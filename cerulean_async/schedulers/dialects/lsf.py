@@ -687,6 +687,7 @@ class Lsf(Dialect):
     title = "LSF"
     commands = ("bsub", "bjobs", "bkill", "lsid", "bparams", "timeout")
     least_version = "10.1.0.2"  # Before that, bjobs has no -json.
+    first_warning = _UNTESTED
     preamble = (
         # Without these, a command waits for ever for a server that is down, and bsub for room in the queue.
         "export LSB_NTRIES=1 LSF_LIM_API_NTRIES=1\n"
@@ -797,7 +798,7 @@ class Lsf(Dialect):
             reserved_per_slot=bool(switched_on & {"RESOURCE_RESERVE_PER_TASK", "RESOURCE_RESERVE_PER_SLOT"}),
             limited_per_job="LSB_JOB_MEMLIMIT" in switched_on,
         )
-        return LsfProbe(cluster[1], version[1], max_array_size, warnings=(_UNTESTED,), memory=memory)
+        return LsfProbe(cluster[1], version[1], max_array_size, memory=memory)
 
     def configured(self, probe: ProbeResult) -> Self:
         assert isinstance(probe, LsfProbe)

@@ -137,6 +137,8 @@ class Connection:
         dialect.check_path(state_directory, "state_directory")
         folder = re.sub(r"[^\w.-]", "_", f"{dialect.name}-{probe.cluster}", flags=re.ASCII)[:100]
         log.debug("Found %s %s, cluster %s, on %s", dialect.title, probe.version, probe.cluster, self._transport.where)
+        if dialect.first_warning:
+            log.warning("%s", dialect.first_warning)
         return ClusterFacts(probe, trip.host, home, umask, state_directory, f"{state_directory}/{_LAYOUT}/{folder}")
 
     def _not_on_path(self, command: str) -> SetupError:

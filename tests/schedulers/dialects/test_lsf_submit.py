@@ -54,12 +54,9 @@ def values(words, flag):
     return [words[place + 1] for place, word in enumerate(words) if word == flag]
 
 
-def test_the_probe_finds_the_site_and_warns():
+def test_the_probe_finds_the_site():
     found = probe()
     assert (found.cluster, found.version, found.max_array_size) == ("alpha", "10.1.0.14", 4000)
-    (warning,) = found.warnings
-    assert "never met IBM's own server" in warning
-    assert "CERULEAN_TEST_URL=lsf+ssh://" in warning
 
 
 @pytest.mark.parametrize(
@@ -324,3 +321,15 @@ def test_a_saved_cluster_that_is_named_lsf_stays_the_users(cluster_file):
     cluster_file.write_text('[clusters.lsf]\nurl = "direct"\n')
     assert not isinstance(connect("lsf"), LsfScheduler)
     assert isinstance(connect("lsf+ssh://alpha"), LsfScheduler)
+
+
+async def test_the_first_contact_warns_once_that_ibms_server_is_untested(tmp_path, caplog):
+    answers = {"lsid": LSID, "bparams": "MAX_JOB_ARRAY_SIZE = 4000", **dict.fromkeys(("bsub", "bjobs", "bkill"), "")}
+    for name, answer in answers.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{answer}'\n")
+        (tmp_path / name).chmod(0o755)
+    async with connect("lsf", prefix=f"PATH={tmp_path}:$PATH") as scheduler:
+        assert await scheduler.describe() == await scheduler.describe()
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "never met IBM's own server" in warning
+    assert "CERULEAN_TEST_URL=lsf+ssh://" in warning

@@ -28,7 +28,7 @@ class Cluster:
     def __init__(self, poll_interval=30, grace_period=60):
         self.tasks = OwnedTasks()
         self.settings = Settings("", "~", poll_interval, 60, 120, grace_period)
-        self.dialect = SimpleNamespace(first_index=0, query_pause=1.0, format_id=str)
+        self.dialect = SimpleNamespace(first_index=0, query_pause=1.0, format_id=str, job_in_journal=lambda line: None)
         self.polls, self.journal, self.ended, self.missing, self.errors = [], [], set(), set(), {}
         self.waiting = {}
         """The reason of each job that is in the queue and does not run."""
