@@ -5,6 +5,7 @@ import glob
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from cerulean_async.campaigns import connecting
 from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.model import host_of
 from cerulean_async.campaigns.plan import job_description, stages, templates
@@ -30,6 +31,7 @@ class StageFiles:
         self._session = session
         self._terminal = session.scheduler.terminal
         self._folder = job_description.working_directory(plan, session.cluster)
+        self._transfers_files = backend_of(connecting.scheduler_for(session.cluster, {})).transfers_files
         self.cluster_name = session.name
 
     @property
@@ -54,8 +56,7 @@ class StageFiles:
     async def missing_inputs(self, tasks: Sequence[Task]) -> dict[int, str]:
         """Return the problem of each task that lacks one of its `input_files`, for which a submit would refuse all."""
         problems = {}
-        transfers_files = backend_of(self._session.scheduler).transfers_files
-        for template in job_description.inputs_on_cluster(self._plan.stage, transfers_files=transfers_files):
+        for template in job_description.inputs_on_cluster(self._plan.stage, transfers_files=self._transfers_files):
             for task, exists in zip(tasks, await self.exist(template, tasks), strict=True):
                 if not exists:
                     path = templates.fill(template, task.params)
