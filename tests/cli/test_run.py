@@ -144,3 +144,9 @@ async def test_an_outage_is_one_plain_line_and_loses_no_output(cerulean, cluster
     assert result.stdout == "over\n"
     (warning,) = result.stderr.splitlines()
     assert warning.startswith("cerulean: Still ")
+
+
+@pytest.mark.on("direct")
+async def test_an_output_that_was_not_made_is_named(cerulean):
+    result = await cerulean("run", "--input-file", ".", "--output-file", "result", "--", "true", code=1)
+    assert "did not make its output result" in result.stderr

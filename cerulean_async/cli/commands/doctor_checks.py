@@ -150,8 +150,8 @@ async def _run_test_job(scheduler: Scheduler, description: JobDescription, timeo
         raise
     if job.outcome is not Outcome.SUCCEEDED:
         advice = _SHARED_FOLDER_ADVICE if "state_directory" in (job.reason or "") else f"See: cerulean logs {job_id}"
-        if "shared_file_system" in (job.reason or ""):
-            advice = _NO_SHARED_FILES_ADVICE
+        if job.reason and "shared_file_system" in job.reason:  # The reason's own advice is for programs.
+            job, advice = attrs.evolve(job, reason=job.reason.partition("; the nodes")[0]), _NO_SHARED_FILES_ADVICE
         raise SetupError(f"job {job_id} ended as {job_format.summary(job)}. {advice}")
     await scheduler.forget(job_id)
     return f"job {job_id} ran on {', '.join(job.nodes)}, and was back in {clock.now() - began:.1f} s"

@@ -47,7 +47,8 @@ def run(as_json: bool, **given: Any) -> None:
     failed = [job for job in jobs if job.outcome is not Outcome.SUCCEEDED]
     for job in failed:
         # A command that fails has printed its own reason, unless a signal ended it. In an array, it must be named.
-        if len(jobs) > 1 or not (job.outcome is Outcome.FAILED and 0 < (job.exit_code or 0) < 128):
+        is_own_code = job.outcome is Outcome.FAILED and 0 < (job.exit_code or 0) < 128
+        if len(jobs) > 1 or not is_own_code or (job.reason or "").startswith("it exited with code 0, but"):
             output.note(f"Job {job.job_id} ended as {job_format.summary(job)}")
     if jobs[0].exit_code == _COMMAND_NOT_FOUND and not request.is_script and " " in request.words[0]:
         output.note("The command was one word with spaces in it. For shell code, use: -- bash -c '...'")

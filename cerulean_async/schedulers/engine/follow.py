@@ -7,11 +7,10 @@ from collections.abc import AsyncGenerator, Awaitable, Sequence
 
 from cerulean_async.concurrency import Backoff, Batcher, clock, retry
 from cerulean_async.errors import TRANSIENT_ERRORS, InvalidInputError, RecordError
-from cerulean_async.jobs import Outcome
 from cerulean_async.log import log
 from cerulean_async.schedulers.dialects import JobId, Reply
 from cerulean_async.schedulers.engine.connection import Connection
-from cerulean_async.schedulers.engine.record import UNREADABLE_TIMEOUT, Ending, TaskEntry, UnreadableRecordError
+from cerulean_async.schedulers.engine.record import UNREADABLE_TIMEOUT, TaskEntry, UnreadableRecordError
 from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
 from cerulean_async.schedulers.engine.wait import Waiter
 from cerulean_async.schedulers.shell import shell_code
@@ -52,22 +51,18 @@ class _OutputFile:
         self._offset = offset
         self._grace_period = grace_period
         self.path = entry.output(stream)
-        self._is_streamed = entry.record.header.transfers_files
-        """If so, the submit has emptied the file, or else the scheduler makes it as the job starts."""
-        self._never_started = False
-        self.opened = entry.events.opened or self._is_streamed
+        self.opened = entry.events.opened
         self.complete = False
         self._last_bytes = b""
         self._deadline: float | None = None
 
-    def update(self, entry: TaskEntry, ending: Ending | None = None) -> None:
+    def update(self, entry: TaskEntry) -> None:
         """Take the path from a newer entry. It can hold the job's node or id, which are known once it has started."""
         path = entry.output(self._stream)
         if self.path and path != self.path:
             self._start_again()
         self.path = path
         self.opened = self.opened or entry.events.opened
-        self._never_started = ending is not None and (not ending.started_at or ending.outcome is Outcome.START_FAILURE)
 
     def command(self, size: int) -> str:
         """The call of follow.sh that reads up to `size` new bytes."""
@@ -82,8 +77,6 @@ class _OutputFile:
         match reply.exit_code:
             case _ReadResult.NOT_OPENED:
                 self.complete = job_is_over
-            case _ReadResult.ABSENT if self._is_streamed and self._never_started:
-                self.complete = True
             case _ReadResult.ABSENT:
                 self.opened = True
                 if job_is_over and self._has_failed_for(self._grace_period):  # NFS may not show it yet.
@@ -168,7 +161,7 @@ class Follower:
 
     async def _next_bytes(self, output: _OutputFile, ref: JobRef, ending: Observation | None) -> bytes:
         if ending and ending.entry:
-            output.update(ending.entry, ending.ending)
+            output.update(ending.entry)
         elif output.opened and not output.path:
             output.update(await self._entry(ref))
         try:

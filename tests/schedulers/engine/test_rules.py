@@ -89,7 +89,7 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
             ("OUT_OF_MEMORY", 137),
         ),
         "a warning, outlived": (evidence(f"{BEGUN}; exit 0 TERM", row=ended("SUCCEEDED", 0)), ("SUCCEEDED", 0)),
-        "an output not made": (evidence(f"{BEGUN}; unmade out; exit 1 -"), ("FAILED", 1)),
+        "an output not made": (evidence(f"{BEGUN}; unmade no out; exit 1 -"), ("FAILED", 1)),
         "transferred, with its outputs": (
             evidence(f"{BEGUN}; exit 0 -", transfers_files=True, history=[ended("SUCCEEDED", 0)]),
             ("SUCCEEDED", 0),

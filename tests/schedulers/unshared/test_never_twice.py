@@ -124,6 +124,15 @@ async def test_a_child_that_is_released_by_other_means_still_waits_for_its_paren
     assert (await scheduler.wait(child)).outcome is Outcome.SUCCEEDED
 
 
+async def test_such_a_child_does_not_run_either_where_the_site_has_rewritten_its_requirements(cluster, scheduler):
+    parent = await scheduler.submit(cluster.job("true", hold=True))
+    child = await scheduler.submit(cluster.job("touch ran", after=[parent]))
+    await cluster.shell(f"condor_qedit {child} Requirements=true; condor_release {child}")
+    info = await scheduler.wait(child)
+    assert (info.outcome, await cluster.exists("ran")) == (Outcome.FAILED, False)
+    assert "against its requirements" in await cluster.read(info.stderr_file)
+
+
 async def test_withdraw_is_true_exactly_for_the_jobs_that_never_run(cluster, scheduler):
     job_ids = await scheduler.submit_many([cluster.job("touch", f"ran{n}") for n in range(24)])
     await until(lambda: cluster.shell("ls"), lambda names: "ran" in names, interval=0.01)
@@ -157,13 +166,16 @@ async def test_a_client_without_the_setting_goes_by_the_jobs_record(cluster, sch
 
 
 async def test_a_job_outlasts_a_restart_of_the_submit_hosts_daemon():
-    with private_daemons("condor") as daemons:
+    """This pool also asks for another format of logs, which must not reach the job's."""
+    with private_daemons("condor", EXTRA_CONFIG="DEFAULT_USERLOG_FORMAT_OPTIONS = JSON") as daemons:
         async with open_cluster(UNSHARED, prefix=daemons.prefix) as cluster:
             scheduler = cluster.connect()
             job_id = await start(cluster, scheduler, setup="echo before", then="echo after")
+            child = await scheduler.submit(cluster.job("true", after=[job_id]))
             await daemons.stop_controller()
             await daemons.start_controller()
             await cluster.open_gate()
             info = await scheduler.wait(job_id)
             assert (info.outcome, await starts(cluster)) == (Outcome.SUCCEEDED, 1)
             assert await cluster.read(info.stdout_file) == "before\nafter\n"
+            assert (await scheduler.wait(child)).outcome is Outcome.SUCCEEDED

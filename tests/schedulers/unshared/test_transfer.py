@@ -107,6 +107,69 @@ async def test_the_whole_working_directory_can_be_an_input_and_links_come_back_a
     assert (await cluster.read("work/out/link/b"), await cluster.read("work/link")) == ("2\n", "1\n")
 
 
+async def test_links_pipes_and_closed_folders_among_the_outputs_cost_no_file(cluster, scheduler):
+    command = """
+        echo 1 >model; ln -s model latest; echo 2 >last
+        mkdir d d/closed; ln -s ../model d/link; ln -s /nowhere d/dangling; mkfifo d/pipe; ln -s /etc/hostname d/far
+        echo 3 >d/closed/file; chmod a-w d/closed d
+    """
+    await output_of(cluster, scheduler, cluster.scratch_job(command, output_files=["model", "latest", "d", "last"]))
+
+    assert [await cluster.read(path) for path in ("latest", "d/link", "d/closed/file", "last")] == [
+        *("1\n", "1\n", "3\n", "2\n")
+    ]
+    assert await cluster.shell("ls d") == "closed\nfar\nlink\n"
+
+
+async def test_an_output_that_cannot_be_collected_is_named_and_the_others_come_back(cluster, scheduler):
+    job = cluster.scratch_job("mkdir d; ln -s .. d/loop; echo 1 >good", output_files=["d", "good"])
+    info = await scheduler.run(job)
+    assert (info.outcome, await cluster.read("good")) == (Outcome.FAILED, "1\n")
+    assert info.reason.endswith("its output d could not be collected")
+
+
+async def test_an_input_that_is_unchanged_does_not_replace_a_newer_file(cluster, scheduler):
+    await cluster.shell(
+        "mkdir -p work/out; cd work; for name in out/{theirs,ours,moved,log} spare; do echo old >$name; done"
+    )
+    await cluster.shell("echo spare >work/spare; chmod a-w work/out/theirs")
+    gate = f"{cluster.back_door}/gate"
+    wait = f"touch {gate}.reached; until [[ -e {gate} ]]; do sleep 0.1; done"
+    command = f"echo new >out/ours; mv spare out/moved; echo log; {wait}"
+    fields = {"input_files": ["."], "output_files": ["out", "out/log"], "stdout_file": "out/log", "time_reserved": 120}
+    job_id = await scheduler.submit(cluster.scratch_job(command, working_directory=cluster.folder / "work", **fields))
+    await until(lambda: cluster.exists("gate.reached"))
+    await cluster.shell("rm -f work/out/theirs; echo newer >work/out/theirs; touch gate")
+
+    assert (await scheduler.wait(job_id)).outcome is Outcome.SUCCEEDED
+    assert await cluster.shell("cd work/out; cat theirs ours moved log") == "newer\nnew\nspare\nlog\n"
+
+
+async def test_an_older_file_for_the_output_is_kept_until_the_job_starts(cluster, scheduler):
+    await cluster.shell("echo precious >out")
+    job = cluster.scratch_job("echo new", stdout_file="out", hold=True)
+    withdrawn, released = await scheduler.submit(job), await scheduler.submit(job)
+    assert await scheduler.withdraw(withdrawn)
+    assert [text async for text in scheduler.follow(withdrawn)] == []
+    assert await cluster.read("out") == "precious\n"
+
+    await scheduler.release(released)
+    assert [text async for text in scheduler.follow(released)] == ["new\n"]
+
+
+async def test_inputs_that_only_the_cluster_shows_to_be_unfit_are_refused(cluster, scheduler):
+    await cluster.shell("mkdir work; mkdir -m 555 work/closed; touch table work/table; ln -s .. work/link")
+    for inputs, words in (
+        ([".", "../table"], "work/table would share its name"),
+        ([str(cluster.folder)], "holds the state directory"),
+        (["link"], "is a link to a folder"),
+        (["closed"], "a read-only folder"),
+    ):
+        job = cluster.scratch_job("true", working_directory=cluster.folder / "work", input_files=inputs)
+        with pytest.raises(InvalidInputError, match=f"^input_files: .*{words}"):
+            await scheduler.submit(job)
+
+
 async def test_an_output_that_cannot_be_stored_fails_the_job_and_keeps_its_child_from_running(cluster):
     await cluster.shell("mkdir -m 555 closed")
     async with cluster.connect() as client:
@@ -128,7 +191,7 @@ async def test_what_keeps_the_command_from_starting_is_refused_or_a_start_failur
     for field in ("working_directory", "stdin_file"):
         with pytest.raises(InvalidInputError, match=f"^{field}: {cluster.folder}/absent is missing"):
             await scheduler.submit(cluster.scratch_job("true", **{field: cluster.folder / "absent"}))
-    with pytest.raises(SubmitRefusedError, match="/dev/null/out: Not a directory"):
+    with pytest.raises(SubmitRefusedError, match=r"/dev/null/out, .* cannot be written"):
         await scheduler.submit(cluster.job("touch ran", stdout_file="/dev/null/out"))
     reasons = {
         "no such module": cluster.job("touch ran", setup="echo 'no such module' >&2\nfalse\ntrue"),

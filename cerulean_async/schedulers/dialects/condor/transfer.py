@@ -37,14 +37,24 @@ _FIXED_COMMANDS = {
     "when_to_transfer_output": "on_exit",
     "transfer_executable": "true",
     "preserve_relative_paths": "false",
+    "log_xml": "false",
     **dict.fromkeys(("output_destination", "output_directory", "dagman_log", "max_idle", "max_materialize")),
 }
+# A line such as `+Requirements = true` would beat our own, which keep the promises.
+_OWN_ATTRIBUTES = re.compile(
+    r"\+(requirements|periodic(hold|remove)|transfer(in|out|exec)\w*|shouldtransferfiles|whentotransferoutput"
+    r"|preserverelativepaths|outputdestination|userlogusexml|jobstatus|numshadowstarts|dagmannodes\w+|cerulean\w+)"
+)
 _UNIVERSES = ("vanilla", "container", "docker")
 
 # Each task gets only its own line, as the lines hold the tasks' variables.
 _SPLIT_TASKS = """(umask 077 && LC_ALL=C awk '{ file = (NR - 1) ".cerulean-task"; print > file; close(file) }' tasks)"""
 _FUNCTIONS = """
-cr_empty() { [[ -d ${1%/*}/ ]] || mkdir -p "${1%/*}"; [[ -e $1 && ! -f $1 ]] || true >"$1"; }
+cr_make_file() {
+    { [[ -d ${1%/*}/ ]] || mkdir -p "${1%/*}"; [[ -e $1 && ! -f $1 ]] || true >>"$1"; } 2>/dev/null && return
+    echo "the file $1, for its output or its errors, cannot be written" >&2
+    return 1
+}
 cr_note_folders() {
     local cr_file=$1.cerulean-task cr_directory=$2 cr_name
     for cr_name in "${@:3}"; do
@@ -80,6 +90,9 @@ class CondorWithTransfer(Condor):
         for command, allowed in _FIXED_COMMANDS.items():
             if command in pasted and pasted[command].lower() != allowed:
                 raise InvalidInputError(FIELD, f"{command} cannot be changed without a shared file system")
+        if attribute := next(filter(_OWN_ATTRIBUTES.fullmatch, pasted), None):
+            problem = "cannot be set without a shared file system; use the submit command of that name, if there is one"
+            raise InvalidInputError(FIELD, f"{attribute} {problem}")
         if pasted.get("universe", "vanilla").lower() not in _UNIVERSES:
             raise InvalidInputError(FIELD, f"without a shared file system, the universe is {', '.join(_UNIVERSES)}")
         for field in ("working_directory", "stdin_file", "stdout_file", "stderr_file"):
@@ -145,14 +158,15 @@ def _check_inputs(spec: JobSpec) -> None:
 
 
 def _prepare_files(submission: Submission) -> str:
-    """Return bash that empties the files of the streams, and notes the folders that the outputs expect.
+    """Return bash that makes the files of the streams, and notes the folders that the outputs expect.
 
-    So `follow` never shows an older job's output, and a command finds the folders that it would find with shared files.
+    HTCondor would not say which file it cannot open. It empties them itself, as the job starts. The folders are made on
+    the node, so that a command finds those that it would find with shared files.
     """
     streams = [submission.stdout, submission.stderr]
     streams += [path for task in submission.tasks for path in (task.stdout, task.stderr)]
-    files_to_empty = dict.fromkeys(path for path in streams if path != f"{submission.folder}/log" and not used_in(path))
-    lines = [f"cr_empty {quote(path)} || exit" for path in files_to_empty]
+    wanted = dict.fromkeys(path for path in streams if path != f"{submission.folder}/log" and not used_in(path))
+    lines = [f"cr_make_file {quote(path)} || exit" for path in wanted]
     for number, task in enumerate(submission.tasks):
         folders = {folder for path in task.outputs for folder in (path, *files.folders_above(path))} - {"."}
         if folders:

@@ -39,14 +39,20 @@ cr_give_up() {
 # Runs before the wrapper. The gate has seen to the parents.
 cr_unpack() {
     cr_has_parents=''
+    # The job's requirements forbid both of these starts, but a site can rewrite those. A job that may not be the owner
+    # leaves no events, as they would replace the owner's.
+    if grep -qsix 'CeruleanMayStart = false' "$_CONDOR_JOB_AD"; then
+        echo "cerulean: HTCondor started the job against its requirements, so it did not run" >&2
+        exit 98
+    fi
     cr_make_record || exit 97
-    # The job's requirements forbid a second start, but a site can rewrite those.
     if [[ -z $cr_rerunnable ]] && cr_read_ad "$_CONDOR_JOB_AD" NumShadowStarts && ((cr_value > 1)); then
         cr_give_up 98 restarted
     fi
     cr_load_task
     [[ -z $cr_joins_streams ]] || exec 2>&1
     cr_place_inputs || cr_give_up 98 failed "its inputs could not be put in place in the scratch folder"
+    cr_note_inputs_among_outputs
 }
 
 # The errors of setup go through a file, from which the reason for a failure can quote them.
@@ -64,22 +70,53 @@ cr_after_setup() {
     exec 58>&-
 }
 
-# Moves the outputs that exist to `out`. If HTCondor were told their names, it would hold the job for a missing one.
-cr_collect_outputs() {
-    local path target
-    cd "$cr_home" || return
+# Notes what the outputs hold before the command runs, which is what came with the inputs. The loop waits for the file
+# system's clock, so that whatever changes from now on is newer than the mark.
+cr_note_inputs_among_outputs() {
+    local path came=$cr_root/came
     for path in "${cr_outputs_to_collect[@]}"; do
-        [[ -e $path ]] || continue
-        target=$cr_root/out/$path
-        mkdir -p "${target%/*}" || return
-        # A link may lead to something that stays behind.
-        if [[ $(find "./$path" -type l | head -n 1) ]]; then cp -RLp -- "$path" "$target"; else mv -- "$path" "$target"; fi || return
+        [[ ! -e $path ]] || { mkdir -p "$came/$(dirname "./$path")" && cp -Rl "./$path" "$came/$path"; }
+    done
+    [[ -d $came ]] && true >"$came.mark" || return 0
+    until true >"$came.later" && [[ $came.later -nt $came.mark ]]; do sleep 0.01; done
+}
+
+# Prints the files among the outputs that are still as they came, each with a NUL behind it. They must not go back, as
+# another job may have written newer ones there.
+cr_print_unchanged() {
+    local path file
+    for path in "${cr_outputs_to_collect[@]}"; do
+        [[ -e $cr_root/came/$path && -e $path ]] || continue
+        find "./$path" -type f ! -cnewer "$cr_root/came.mark" -print0 | while IFS='' read -r -d '' file; do
+            if [[ $file -ef $cr_root/came/$file ]]; then printf '%s\0' "$file"; fi
+        done
     done
 }
 
+# cr_collect_output PATH puts one output into `out`, by hard links where it can. A link becomes what it leads to. What
+# HTCondor cannot carry, such as a pipe or a link to nothing, is left out.
+cr_collect_output() {
+    local path=./$1 target=$cr_root/out/$1 file
+    find "$path" -type d ! -perm -700 -exec chmod u+rwx {} \;
+    find "$path" ! -type f ! -type d -print0 | while IFS='' read -r -d '' file; do
+        [[ -f $file || -d $file ]] || rm -f "$file"
+    done
+    mkdir -p "${target%/*}" || return
+    cp -RLl "$path" "$target" 2>/dev/null || { rm -rf "$target" && cp -RL "$path" "$target"; }
+}
+
+# HTCondor takes back what is in `out`. If it were told the outputs' names, it would hold the job for a missing one.
+cr_deliver_outputs() {
+    local path
+    [[ $cr_has_outputs ]] && cd "$cr_home" || return
+    cr_print_unchanged >"$cr_root/unchanged"
+    for path in "${cr_outputs_to_collect[@]}"; do
+        [[ ! -e $path ]] || cr_collect_output "$path" || cr_undelivered=${cr_undelivered:-$path}
+    done
+    (cd "$cr_root/out" && xargs -0 rm -f <"$cr_root/unchanged")
+}
+
 cr_exit() {
-    local code=$1
     [[ ! -f $cr_setup_errors ]] || cat "$cr_setup_errors" >&2
-    cr_collect_outputs || ((code)) || code=1
-    cr_finish "$code"
+    cr_finish "$@"
 }

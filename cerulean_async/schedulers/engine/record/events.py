@@ -109,8 +109,8 @@ class Events:
     accounted_cpu_time: float | None = None
     failure: str | None = None
     """Why the command could not begin."""
-    missing_output: str | None = None
-    """The output that the command did not make, though it exited with 0. The receipt then has the code 1."""
+    output_problem: str | None = None
+    """What is wrong with an output, though the command exited with 0. The receipt then has the code 1."""
     failed_parent: str | None = None
     restarted: bool = False
     """The scheduler started the job again, and job.sh refused to run the command a second time."""
@@ -203,7 +203,7 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
             # What an earlier run left is void.
             events.launched = events.last_run = events.requeued = events.accounts_read = False
             events.receipt = events.failure = events.ending = events.lost = events.not_requeued = None
-            events.missing_output = None
+            events.output_problem = None
             events.current_run = Run(at)
         case "opened":
             events.opened = True
@@ -225,7 +225,7 @@ def _apply(events: Events, kind: str, at: int, words: list[str], folder: str) ->
         case "failed":
             events.failure = " ".join(words).strip()
         case "unmade":
-            events.missing_output = " ".join(words)
+            events.output_problem = " ".join(words)
         case "skipped":
             events.failed_parent = words[0]
         case "restarted":

@@ -197,9 +197,7 @@ def _after_transfer(events: Events, receipt: Receipt | None, report: Row) -> _Ca
         return Outcome.SUCCEEDED, None
     if receipt and receipt.code:
         return (Outcome.FAILED, _unexplained(receipt)) if receipt.cause else _from_exit_code(events, receipt)
-    if report.reason or receipt:
-        return Outcome.FAILED, report.reason or "its outputs could not be collected; its errors say why"
-    return Outcome.FAILED, "it was killed before it could note how it ended"
+    return Outcome.FAILED, report.reason or "it was killed before it could note how it ended, or just after"
 
 
 def _advice_on_start(entry: TaskEntry) -> str:
@@ -237,8 +235,8 @@ def _from_receipt(known: EndingEvidence, receipt: Receipt, report: Row | None) -
 def _from_exit_code(events: Events, receipt: Receipt) -> _Cause:
     if not events.launched:
         return Outcome.START_FAILURE, f"it ended before its command began, in setup, with exit code {receipt.code}"
-    if events.missing_output:
-        return Outcome.FAILED, f"it exited with code 0, but did not make its output {events.missing_output}"
+    if events.output_problem:
+        return Outcome.FAILED, f"it exited with code 0, but {events.output_problem}"
     if not receipt.code:
         return Outcome.SUCCEEDED, None
     return Outcome.FAILED, ", and ".join(filter(None, [f"it exited with code {receipt.code}", events.not_requeued]))

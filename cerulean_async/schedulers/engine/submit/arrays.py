@@ -123,9 +123,9 @@ class Submitter:
         """The jobs with their native options expanded. Each warning is logged once, however many submits cause it."""
         probe = (await self._facts()).probe
         completed = await native_options.complete(self._connection, probe, specs)
-        missing = await input_files.error_for_missing(self._connection, completed)
-        if missing and not await self._read_key(key):  # A repeat gives its jobs, whatever has become of their inputs.
-            raise missing
+        error = await input_files.first_error(self._connection, completed)
+        if error and not await self._read_key(key):  # A repeat gives its jobs, whatever has become of their inputs.
+            raise error
         if len(self._warned) > _WARNINGS_REMEMBERED:
             self._warned.clear()
         for warning in itertools.chain(probe.warnings, *dict.fromkeys(spec.warnings for spec in completed)):

@@ -157,12 +157,15 @@ def task_lines(
 def task_files(spec: JobSpec, facts: ClusterFacts, stem: str, files: SystemFiles) -> TaskFiles:
     """Return what the scheduler is to carry for a task. Default output files begin with `stem`."""
     directory = directory_of(spec, facts)
+    stdout = facts.absolute(spec.stdout_file, directory) if spec.stdout_file else files.out or f"{stem}.out"
+    stderr = facts.absolute(spec.stderr_file, directory) if spec.stderr_file else files.err or f"{stem}.err"
+    streamed = {posixpath.normpath(stdout), posixpath.normpath(stderr)}  # These never lie on the node.
     return TaskFiles(
         directory=directory,
         inputs=[facts.absolute(path) if path.startswith("~/") else path for path in outermost(spec.transferred_inputs)],
-        outputs=spec.output_files,
-        stdout=facts.absolute(spec.stdout_file, directory) if spec.stdout_file else files.out or f"{stem}.out",
-        stderr=facts.absolute(spec.stderr_file, directory) if spec.stderr_file else files.err or f"{stem}.err",
+        outputs=[path for path in spec.output_files if posixpath.normpath(f"{directory}/{path}") not in streamed],
+        stdout=stdout,
+        stderr=stderr,
     )
 
 
@@ -172,7 +175,7 @@ def _in_scratch_folder(spec: JobSpec, carried: TaskFiles) -> str:
         "cr_directory=$cr_home cr_stdout='' cr_stderr=''",
         f"cr_joins_streams={'1' if carried.stdout == carried.stderr else ''}",
         f"cr_inputs=({join(map(place_in_scratch, carried.inputs))})",
-        f"cr_outputs_to_collect=({join(outermost(spec.output_files))})",
+        f"cr_outputs=({join(carried.outputs)}) cr_outputs_to_collect=({join(outermost(carried.outputs))})",
     ]
     if spec.transferred_inputs != list(spec.input_files):
         words.append(f"cr_stdin=$cr_home/{quote(place_in_scratch(spec.transferred_inputs[-1]))}")
@@ -205,12 +208,11 @@ def _task_line(
     if _STARTS_STEPS.search(f"{spec.setup}\n{command}\n{spec.script and spec.script.source.text}"):
         values["spreads"] = "steps"
     line = " ".join(f"cr_{name}={quote(value)}" for name, value in values.items())
-    if spec.output_files:
-        line += f" cr_outputs=({join(spec.output_files)})"
     if dialect.transfers_files:
         line += f" {_in_scratch_folder(spec, task_files(spec, facts, stem, files))}"
-    elif spec.input_files:
-        line += f" cr_inputs=({join(facts.absolute(path, directory) for path in spec.input_files)})"
+    elif spec.input_files or spec.output_files:
+        inputs = join(facts.absolute(path, directory) for path in spec.input_files)
+        line += f" cr_inputs=({inputs}) cr_outputs=({join(spec.output_files)})"
     if dialect.empties_files_on_restart and spec.resources.has_several_runs:
         for name, own, system in (("stdout", stdout, files.out), ("stderr", stderr, files.err)):
             if system and not own:

@@ -14,10 +14,14 @@ cr_print_missing_output() (
 
 # Turns the exit code 0 into 1 if an output is missing, so that the scheduler starts no child either.
 cr_check_outputs() {
-    local missing
-    [[ $cr_has_outputs ]] && ((cr_code == 0)) && missing=$(cr_print_missing_output) && [[ $missing ]] || return
-    [[ $(<"$cr_events") == *$'\nlaunched '* ]] || return
-    missing=${missing:0:2000}
-    cr_event unmade "${missing//[$'\n\r']/ }"
+    local missing='' problem cr_undelivered=''
+    [[ $cr_has_outputs ]] || return
+    ((cr_code)) || missing=$(cr_print_missing_output)
+    cr_deliver_outputs
+    ((cr_code == 0)) && [[ $missing$cr_undelivered && $(<"$cr_events") == *$'\nlaunched '* ]] || return
+    problem="its output $cr_undelivered could not be collected"
+    [[ -z $missing ]] || problem="did not make its output $missing"
+    problem=${problem:0:2000}
+    cr_event unmade "${problem//[$'\n\r']/ }"
     cr_code=1
 }

@@ -62,6 +62,12 @@ cr_pass_on() {
     cr_relay "$signal" || kill -s "$signal" "$cr_child"
 }
 
+# Called once the command has ended, if the outputs have yet to be brought to the working directory. It sets
+# $cr_undelivered to the first for which that fails.
+cr_deliver_outputs() {
+    return
+}
+
 # Succeeds only if it is certain that the signal in $cr_cause was a warning. Mostly, a stop looks just the same.
 cr_was_warning() {
     return 1

@@ -8,7 +8,7 @@ cr_follow() {
     local folder=$cr_root/jobs/$tag not_opened=10 absent=11 unreadable=12 not_a_file=13 forgotten=14
     cr_reopen "$cr_root/jobs"
     cr_reopen "$folder"
-    if [[ $stage != opened ]] && ! cr_has_opened "$folder/$task.events"; then
+    if [[ $stage != opened ]] && ! cr_has_opened "$folder/$task.events" && ! cr_has_streamed "$tag" "$task" "$file"; then
         cr_is_forgotten "$tag" "$task" && return "$forgotten"
         return "$not_opened"
     fi
@@ -39,6 +39,16 @@ cr_has_opened() {
         [[ $events == *$'\nopened '* ]] && return
     done
     return 1
+}
+
+# cr_has_streamed TAG TASK FILE succeeds once the file is that of a job whose files HTCondor transfers, and whose events
+# therefore come only at its end. The job must have started, and have written the file, which it may do only as it ends.
+cr_has_streamed() {
+    local folder=$cr_root/jobs/$1 task=$2 file=$3 owner
+    [[ -e $folder/cerulean-job.sh ]] && read -r owner _ <"$folder/owner" || return
+    cr_refresh "$file" "$folder"
+    [[ -s $file && ! $folder/job.sh -nt $file ]] && cr_reopen "$folder/userlog" || return
+    grep -qs "^001 (0*$owner\.0*$task\." "$folder/userlog"
 }
 
 # cr_is_forgotten TAG TASK succeeds if the task, or its whole record, has been forgotten.
