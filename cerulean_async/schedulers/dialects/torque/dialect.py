@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 
 from cerulean_async.jobs import ResourceSpec
 from cerulean_async.schedulers.dialects import (
-    HistoryQuery,
     Placeholder,
     ProbeResult,
     Reply,
     Submission,
     SubmitFailure,
     parse_clock_time,
+    pbs_family,
 )
 from cerulean_async.schedulers.dialects.qsub_family import VERSION_COMMAND, QsubDialect
 from cerulean_async.schedulers.dialects.torque import options, qstat, queues, script, submit
@@ -23,14 +23,14 @@ _IDLE_SLOT_LIMIT = 300
 
 
 class Torque(QsubDialect):
-    """Torque, but not PBS Pro or OpenPBS, whose commands have the same names."""
+    """Torque, but not PBS, whose commands have the same names."""
 
     name = "torque"
     title = "Torque"
     least_version = "4.2"
-    id_pattern = qstat.ID_PATTERN
+    id_pattern = pbs_family.ID_PATTERN
     id_example = "22.head or 22[3].head"
-    accepted = r"([0-9]+(\[\])?(\.[^[:space:]]+)?)"
+    accepted = pbs_family.ACCEPTED
     harmless_cancel_errors = r"nonexistent job id|Unknown Job Id|invalid (for )?state"
     signal_program = "qsig -s SIG{}"
     # qrls says the last of a job that has no hold.
@@ -50,14 +50,15 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
     syntax = options.SYNTAX
     index_outside_arrays = ""
     appended_to_task_files = f"-{Placeholder.INDEX.mark()}"
-    unsafe_in_paths = r"\s:,$\\\'\"`;&|<>()*?[\]{}#!"
+    unsafe_in_paths = pbs_family.UNSAFE_IN_PATHS
 
     read_options = staticmethod(options.read)
     read_script = staticmethod(script.read)
-    format_id = staticmethod(qstat.format_id)
+    format_id = staticmethod(pbs_family.format_id)
     parse_listing = staticmethod(qstat.parse_listing)
     history_commands = staticmethod(qstat.history_commands)
     parse_history = staticmethod(qstat.parse_history)
+    log_file = staticmethod(qstat.log_of)
     queues_commands = staticmethod(queues.commands)
     parse_queues = staticmethod(queues.parse)
 
@@ -72,7 +73,7 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
         return options.fields_in(resources.options)
 
     def time_limit(self, resources: ResourceSpec) -> int | None:
-        pasted = options.resources_in(list(options.parse(resources.options)))
+        pasted = pbs_family.resources_in(options.parse(resources.options))
         return resources.time_reserved or parse_clock_time(pasted.get("walltime"))
 
     def queue_name(self, resources: ResourceSpec) -> str | None:
@@ -96,6 +97,3 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=${PBS_ARRAYID:-0} CERULEAN_JOB_ID=$PBS_J
 
     def list_command(self) -> str:
         return qstat.qstat_command('"$(id -un)"')
-
-    def log_file(self, query: HistoryQuery) -> str | None:
-        return qstat.log_of(query.log, query.job) if query.log else None

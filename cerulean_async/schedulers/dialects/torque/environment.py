@@ -1,19 +1,17 @@
 """How Torque describes a job to the processes inside it."""
 
 import collections
-import re
 import socket
 
-from cerulean_async.jobs.environments import JobEnvironment, Variables, read_named_file
+from cerulean_async.jobs.environments import Variables, read_named_file
+from cerulean_async.schedulers.dialects.pbs_family import JOB_VARIABLES, PbsFamilyEnvironment
 
 
-class TorqueEnvironment(JobEnvironment):
+class TorqueEnvironment(PbsFamilyEnvironment):
     """Torque lists hosts and GPUs in files."""
 
-    def identity(self, variables: Variables) -> tuple[str, int | None]:
-        job_id = variables[self.marker]
-        index = re.search(r"\[(\d+)\]", job_id)
-        return job_id, int(index[1]) if index else None
+    def is_present(self, variables: Variables) -> bool:
+        return super().is_present(variables) and not self.is_from_pbs(variables)
 
     def hosts(self, variables: Variables) -> dict[str, int]:
         """The node file names a host once for each slot."""
@@ -30,9 +28,6 @@ ENVIRONMENT = TorqueEnvironment(
     "torque",
     marker="PBS_JOBID",
     submit_directory="PBS_O_WORKDIR",
-    job_variables="""
-        PBS_JOB* PBS_O_* PBS_ARRAY* PBS_N[PU]* PBS_*NODE* PBS_*FILE PBS_ENVIRONMENT PBS_QUEUE PBS_TASKNUM
-        PBS_MOMPORT PBS_WALLTIME
-    """,
+    job_variables=f"{JOB_VARIABLES} PBS_WALLTIME",
     safe_to_log="PBS_QUEUE PBS_JOBNAME PBS_WALLTIME",
 )

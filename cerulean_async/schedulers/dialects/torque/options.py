@@ -1,17 +1,17 @@
 """Reading a caller's own options as Torque's qsub does."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.schedulers.dialects import FIELD, Placeholder, Syntax, whole_number
+from cerulean_async.schedulers.dialects.pbs_family import attributes_in, check_options, parse_options, resources_in
 from cerulean_async.schedulers.dialects.qsub_family import (
     PastedQsubOptions,
     QsubOption,
     last_values,
     plain_path,
     read_path,
-    untraceable,
     warnings_about,
     words_of,
 )
@@ -34,10 +34,9 @@ SYNTAX = Syntax(
 )
 
 _WITH_VALUE = "aAbcCdDeFijJkKlLmMNopPqrStTuvwW"
-_UNTRACEABLE = ("-t", "-I", "-z")
+_UNTRACEABLE = ("-t", "-I", "-z", "job_array_request", "interactive")
 # The submit sets these itself, or ignores them.
 _NOT_PASSED_ON = ("-N", "-d", "-w", "-o", "-e", "-j", "-k", "-r", "-S", "-C")
-_UNTRACEABLE_ATTRIBUTES = ("job_array_request", "interactive")
 CORE_COUNTS = ("procs", "ncpus")
 _OPTIONS_BY_FIELD = {
     "queue_name": {"-q"},
@@ -49,41 +48,19 @@ _OPTIONS_BY_FIELD = {
     "memory": {"mem", "pmem", "vmem", "pvmem"},
     "notify_email": {"-m", "-M"},
 }
-_CHOICES = {"-j": ("oe", "eo", "n"), "-r": ("y", "n")}
-_NEXT_ATTRIBUTE = re.compile(r",\s*(?=\w+=)")  # The value of an attribute in -W can have commas too.
 
 
-def parse(words: Sequence[str]) -> Iterator[QsubOption]:
-    """Yield the options in these words. A word that belongs to no option comes with an empty flag."""
-    rest = iter(words)
-    for word in rest:
-        if re.match(r"--\w", word):
-            raise InvalidInputError(FIELD, f"{word[:80]!r} is no option of Torque's qsub")
-        if not re.match(r"-[A-Za-z]", word):
-            yield QsubOption("", (word,))
-            continue
-        for at, letter in enumerate(word[1:], 2):
-            if letter not in _WITH_VALUE:
-                yield QsubOption(f"-{letter}")
-                continue
-            value = word[at:] or next(rest, None)
-            if value is None:
-                raise InvalidInputError(FIELD, f"-{letter} needs a value")
-            yield QsubOption(f"-{letter}", (value,))
-            break
-
-
-def attributes_in(options: Sequence[QsubOption]) -> dict[str, str]:
-    """Return the attributes that -W gives. Where one is given twice, the last holds."""
-    items = (item for option in options if option.flag == "-W" for item in _NEXT_ATTRIBUTE.split(option.value))
-    return {name.strip(): value for name, _, value in (item.partition("=") for item in items)}
+def parse(words: Sequence[str]) -> list[QsubOption]:
+    return list(parse_options(words, _WITH_VALUE, "Torque"))
 
 
 def read(words: Sequence[str]) -> PastedQsubOptions:
     """Check the options, and take out what the engine must know."""
-    options = list(parse(words))
+    options = parse(words)
     values = last_values(options)
-    _check(values, attributes_in(options))
+    check_options(options, _UNTRACEABLE)
+    if "-F" in values:
+        raise InvalidInputError(FIELD, "-F would not reach the command; give its words as arguments")
     output, error = (read_path(values.get(f"-{stream}"), _VARIABLES, stream) for stream in "oe")
     join = values.get("-j", "n")
     warnings = warnings_about(values)
@@ -110,23 +87,10 @@ def read(words: Sequence[str]) -> PastedQsubOptions:
 
 def fields_in(words: Sequence[str]) -> list[str]:
     """Return the fields that these options stand for."""
-    options = list(parse(words))
+    options = parse(words)
     resources = resources_in(options)
     names = {*resources, *(option.flag for option in options), *re.findall(r":(gpus)=", resources.get("nodes", ""))}
     return [field for field, own in _OPTIONS_BY_FIELD.items() if names & own]
-
-
-def _check(values: dict[str, str], attributes: dict[str, str]) -> None:
-    for name in _UNTRACEABLE_ATTRIBUTES:
-        if name in attributes:
-            raise untraceable(f"-W {name}")
-    for flag, value in values.items():
-        if flag in _UNTRACEABLE:
-            raise untraceable(flag)
-        if flag == "-F":
-            raise InvalidInputError(FIELD, "-F would not reach the command; give its words as arguments")
-        if value not in _CHOICES.get(flag, (value,)):
-            raise InvalidInputError(FIELD, f"{flag} takes {' or '.join(_CHOICES[flag])}, not {value[:80]!r}")
 
 
 def _umask_command(mask: str) -> str | None:
@@ -134,12 +98,6 @@ def _umask_command(mask: str) -> str | None:
     if re.fullmatch(r"0[0-7]{0,3}", mask):
         return f"umask {mask}"
     return f"umask {int(mask) & 0o777:03o}" if re.fullmatch(r"[1-9][0-9]{0,3}", mask) else None
-
-
-def resources_in(options: Sequence[QsubOption]) -> dict[str, str]:
-    """Return the resources that -l asks for."""
-    items = (item for option in options if option.flag == "-l" for item in option.value.split(","))
-    return {name: value for name, _, value in (item.partition("=") for item in items)}
 
 
 def split_nodes(nodes: str) -> list[list[str]]:

@@ -2,15 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from cerulean_async.jobs import Outcome
 from cerulean_async.schedulers.dialects import (
-    WHOLE,
     Answer,
     HistoryQuery,
-    JobId,
     Phase,
     Reply,
     Row,
@@ -18,21 +16,20 @@ from cerulean_async.schedulers.dialects import (
     merge,
     parse_clock_time,
     read_xml_jobs,
-    search_log,
     tag_in,
     whole_number,
 )
+from cerulean_async.schedulers.dialects.pbs_family import (
+    ID_PATTERN,
+    format_id,
+    hosts_in,
+    parse_logs,
+    search_logs,
+    why_held,
+)
 from cerulean_async.terminals import join, shell_file
 
-ID_PATTERN = r"(?P<number>\d{1,12})(?:\[(?P<index>\d{1,9})\])?(?P<server>\.[\w.-]+)?"
-
 _PHASES = {"Q": Phase.QUEUED, "W": Phase.QUEUED, "T": Phase.QUEUED, "H": Phase.HELD, "C": Phase.ENDED}
-_HOLDS = {
-    "u": "it is held by its user",
-    "o": "it is held by an operator",
-    "s": "it is held by the system",
-    "l": "it waits for its turn in the array",
-}
 _NEGATIVE_STATUSES = {
     -4: (Outcome.NODE_FAILURE, "its node restarted"),
     -5: (Outcome.NODE_FAILURE, "its node restarted"),
@@ -47,11 +44,6 @@ _UNKNOWN_JOB = 153  # qstat exits with this if it does not know one of the ids.
 # What a deletion leaves as the exit status: the top process died of TERM or of the later KILL, or passed the TERM on.
 _DELETED, _KILLED, _TERMINATED = 271, 265, 143
 _USAGE_LAG = 60  # A node reports the time used every 45 s.
-
-
-def format_id(job: JobId) -> str:
-    index = {None: "", WHOLE: "[]"}.get(job.index, f"[{job.index}]")
-    return f"{job.number}{index}{job.server}"
 
 
 def qstat_command(arguments: str) -> str:
@@ -75,17 +67,12 @@ def parse_listing(reply: Reply) -> Answer:
 
 def history_commands(queries: Sequence[HistoryQuery]) -> list[str]:
     """Return a search of the jobs' error files, which are all that keep_completed=0 leaves, and qstats by id."""
-    searches = (
-        f"echo job {position}\n{search_log(log_of(query.log, query.job), '^=>> PBS: job killed')}"
-        for position, query in enumerate(queries)
-        if query.log
-    )
-    return ["\n".join([*searches, "true"]), *(qstat_command(join(["", *ids])) for ids in _to_confirm(queries))]
+    return [search_logs(queries, log_of), *(qstat_command(join(["", *ids])) for ids in _to_confirm(queries))]
 
 
-def log_of(path: str, job: JobId) -> str:
+def log_of(query: HistoryQuery) -> str | None:
     """Return a job's error file. Torque appends each task's index to the name."""
-    return path if job.index is None else f"{path}-{job.index}"
+    return f"{query.log}-{query.job.index}" if query.log and query.job.index is not None else query.log
 
 
 def _to_confirm(queries: Sequence[HistoryQuery]) -> list[list[str]]:
@@ -99,7 +86,7 @@ def parse_history(replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> 
         (_parse_confirmation(reply), [re.split(r"\D", job_id)[0] for job_id in ids])
         for reply, ids in zip(confirmations, _to_confirm(queries), strict=True)
     ]
-    return merge([*answers, (Answer(list(_parse_logs(logs.stdout, queries))), ())])
+    return merge([*answers, (Answer(list(parse_logs(logs, queries, "C"))), ())])
 
 
 def _parse_confirmation(reply: Reply) -> Answer:
@@ -107,24 +94,6 @@ def _parse_confirmation(reply: Reply) -> Answer:
     if reply.exit_code not in (0, _UNKNOWN_JOB) or not (reply.stdout or "Unknown Job Id" in reply.stderr):
         return Answer([], reply.unusable("qstat"))
     return parse_listing(reply)
-
-
-# job 0
-# =>> PBS: job killed: walltime 32 exceeded limit 5
-def _parse_logs(text: str, queries: Sequence[HistoryQuery]) -> Iterator[Row]:
-    for position, lines in re.findall(r"^job (\d+)\n((?:=>>.*\n)+)", text, re.MULTILINE):
-        job = queries[int(position)].job
-        for words in re.findall(r"job killed: (\w+ .*exceeded limit.*)", lines)[-1:]:
-            outcome = Outcome.OUT_OF_MEMORY if "mem" in words.split()[0] else Outcome.TIMEOUT
-            yield Row(
-                number=job.number,
-                indices=(job.index,),
-                phase=Phase.ENDED,
-                state="C",
-                outcome=outcome,
-                reason=words,
-                from_log=True,
-            )
 
 
 def _parse_job(job: Element) -> Row | None:
@@ -138,10 +107,11 @@ def _parse_job(job: Element) -> Row | None:
     if phase is Phase.ENDED:
         outcome, exit_code, reason = _ending(job)
     elif phase is Phase.HELD:
-        reason = _why_held(job)
+        has_parents = job.find("depend") is not None
+        reason = why_held(job.findtext("Hold_Types", ""), job.findtext("comment"), has_parents=has_parents)
     elif state == "W":
         reason = "it waits for its begin time" if job.findtext("Execution_Time") else reason
-    hosts = tuple(dict.fromkeys(slot.partition("/")[0] for slot in job.findtext("exec_host", "").split("+") if slot))
+    hosts = hosts_in(job.findtext("exec_host", ""))
     memory = re.fullmatch(r"(\d+)([kmgt])b", job.findtext("Resource_List/mem", ""))
     nodes = whole_number(job.findtext("Resource_List/nodect")) or len(hosts) or 1
     return Row(
@@ -164,17 +134,6 @@ def _parse_job(job: Element) -> Row | None:
         queue_name=job.findtext("queue") or None,
         expected_start=whole_number(job.findtext("Execution_Time")) if state == "W" else None,
     )
-
-
-def _why_held(job: Element) -> str:
-    """Name each of the job's holds. Its comment may date from before them, and explains only a hold by the system."""
-    holds = dict(_HOLDS)
-    if job.find("depend") is not None:
-        holds["s"] = "it waits for another job"
-    elif comment := job.findtext("comment"):
-        holds["s"] = comment
-    kinds = job.findtext("Hold_Types", "")
-    return "; ".join(why for kind, why in holds.items() if kind in kinds) or job.findtext("comment") or "it is held"
 
 
 def _ending(job: Element) -> tuple[Outcome, int | None, str | None]:

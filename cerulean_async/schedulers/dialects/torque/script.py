@@ -9,6 +9,7 @@ from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import BatchScript, JobSpec, ScriptSpec
 from cerulean_async.schedulers.dialects import qsub_family
 from cerulean_async.schedulers.dialects.options import script as common
+from cerulean_async.schedulers.dialects.pbs_family import script_output
 from cerulean_async.schedulers.dialects.qsub_family import QsubOption
 from cerulean_async.schedulers.dialects.torque import options
 from cerulean_async.terminals import join, quote
@@ -18,7 +19,7 @@ _READ_HERE = ("-t", "-d", "-w", "-S", "-F", "-o", "-e")
 
 def read(script: BatchScript) -> JobSpec:
     directives = common.read_directives(script, options.SYNTAX, "Torque")
-    given = list(options.parse(directives.words))
+    given = options.parse(directives.words)
     values = qsub_family.last_values(given)
     folder = common.submit_directory(script)
     directory, named_folder = (
@@ -26,7 +27,7 @@ def read(script: BatchScript) -> JobSpec:
     )
     array = values.get("-t")
     # The job runs in the home, but its files go to the folder of the submit, unless -d names another for both.
-    files = [QsubOption(flag, (_output(values.get(flag), directory or folder),)) for flag in ("-o", "-e")]
+    files = [QsubOption(flag, (script_output(values.get(flag), directory or folder),)) for flag in ("-o", "-e")]
     spec = ScriptSpec(
         source=script,
         options=qsub_family.words_of([*(option for option in given if option.flag not in _READ_HERE), *files]),
@@ -49,14 +50,6 @@ def read(script: BatchScript) -> JobSpec:
         setup=setup,
         warnings=directives.warnings,
     )
-
-
-def _output(path: str | None, folder: str) -> str:
-    """Return the path of an output file from the root or the home. With a slash at its end, it is a folder's."""
-    host, _, path = (path or "./").rpartition(":")
-    if not path.startswith(("/", "~", "$HOME", "${HOME", "$PBS_O_HOME", "${PBS_O_HOME")):
-        path = f"{folder}/{path.removeprefix('./')}"
-    return f"{host}:{path}" if host else path
 
 
 def _arguments(words: str) -> tuple[str, ...]:

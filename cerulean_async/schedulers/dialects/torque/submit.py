@@ -2,35 +2,35 @@
 
 import math
 import posixpath
-import re
-from collections.abc import Iterator, Sequence
 
 from cerulean_async.jobs import ResourceSpec
 from cerulean_async.schedulers.dialects import (
     WHOLE,
+    JobId,
     Placeholder,
     Submission,
+    pbs_family,
     qsub_family,
     render,
     sets_cpus,
     used_in,
     whole_number,
 )
-from cerulean_async.schedulers.dialects.torque import options, qstat
+from cerulean_async.schedulers.dialects.torque import options
 
 
 def qsub_words(submission: Submission) -> tuple[str, ...]:
     """Return all of qsub's options. The last of a kind holds, so ours come last, and repeat what they must keep."""
     wanted = submission.resources
-    pasted = list(options.parse(wanted.options))
-    pasted_nodes = _pasted_nodes(wanted, options.resources_in(pasted))
-    if _needs_nodes(wanted, pasted_nodes) and "nodes" not in options.resources_in(pasted):
-        pasted = list(_without(options.CORE_COUNTS, pasted))  # Torque would add them to the cores of our nodes.
+    pasted = options.parse(wanted.options)
+    pasted_nodes = _pasted_nodes(wanted, pbs_family.resources_in(pasted))
+    if _needs_nodes(wanted, pasted_nodes) and "nodes" not in pbs_family.resources_in(pasted):
+        # Torque would add them to the cores of our nodes.
+        pasted = list(pbs_family.without_resources(options.CORE_COUNTS, pasted))
     if wanted.memory_per_cpu:
-        pasted = list(_without(["mem"], pasted))
+        pasted = list(pbs_family.without_resources(["mem"], pasted))
     if wanted.hold:
         pasted.append(qsub_family.QsubOption("-h"))
-    depend = _dependencies(submission, options.attributes_in(pasted).get("depend", ""))
     ours = {
         "-N": qsub_family.plain_name(submission.name),
         "-d": submission.folder,
@@ -42,20 +42,12 @@ def qsub_words(submission: Submission) -> tuple[str, ...]:
         "-q": wanted.queue_name,
         "-A": wanted.account,
         "-l": _resource_list(wanted, pasted_nodes),
-        "-m": _mail_events(wanted, qsub_family.last_values(pasted)),
+        "-m": pbs_family.mail_events(wanted, qsub_family.last_values(pasted)),
         "-M": wanted.notify_email,
         "-t": submission.index_range,
-        "-W": f"depend={depend}" if depend else None,
+        "-W": pbs_family.depend_attribute(_dependencies(submission), pasted),
     }
     return qsub_family.words_of([*pasted, *qsub_family.options_from(ours)])
-
-
-def _without(resources: Sequence[str], pasted: Sequence[qsub_family.QsubOption]) -> Iterator[qsub_family.QsubOption]:
-    for option in pasted:
-        if option.flag != "-l":
-            yield option
-        elif kept := [item for item in option.value.split(",") if item.partition("=")[0] not in resources]:
-            yield qsub_family.QsubOption("-l", (",".join(kept),))
 
 
 def _native_path(path: str) -> str:
@@ -64,24 +56,9 @@ def _native_path(path: str) -> str:
     return render(path, {Placeholder.OWN_ID: "${PBS_JOBID}", Placeholder.INDEX: "${PBS_ARRAYID}"})
 
 
-def _mail_events(wanted: ResourceSpec, pasted: dict[str, str]) -> str | None:
-    """Return the value of -m. Torque mails on an abort by default, so that is turned off unless mail is asked for."""
-    if wanted.notify_email:
-        return "a" + re.sub("[anp]", "", pasted.get("-m", ""))
-    return None if wanted.from_script or pasted.keys() & {"-m", "-M"} else "n"
-
-
-def _dependencies(submission: Submission, pasted: str) -> str:
-    """Return the value of `depend`, with the pasted one merged in. It is empty if the pasted one needs no change."""
-    if not submission.after and not submission.behind:
-        return ""
-    by_kind: dict[str, list[str]] = {}
-    for kind, *ids in (group.split(":") for group in pasted.split(",") if group):
-        by_kind.setdefault(kind, []).extend(ids)
-    for kind, jobs in (("afterok", submission.after), ("afterany", submission.behind)):
-        for job in jobs:
-            by_kind.setdefault(f"{kind}array" if job.index == WHOLE else kind, []).append(qstat.format_id(job))
-    return ",".join(":".join([kind, *dict.fromkeys(ids)]) for kind, ids in by_kind.items())
+def _dependencies(submission: Submission) -> list[tuple[str, JobId]]:
+    kinds = (("afterok", submission.after), ("afterany", submission.behind))
+    return [(f"{kind}array" if job.index == WHOLE else kind, job) for kind, jobs in kinds for job in jobs]
 
 
 def _pasted_nodes(wanted: ResourceSpec, resources: dict[str, str]) -> str | None:
@@ -101,8 +78,8 @@ def _needs_nodes(wanted: ResourceSpec, pasted_nodes: str | None) -> bool:
 def _resource_list(wanted: ResourceSpec, pasted_nodes: str | None) -> str:
     """Return the value of -l. Commas part resources, and colons a node's properties; Torque misreads any mix-up."""
     resources = []
-    if seconds := wanted.time_reserved:
-        resources.append(f"walltime={seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}")
+    if wanted.time_reserved:
+        resources.append(pbs_family.walltime(wanted.time_reserved))
     groups = _node_groups(wanted, pasted_nodes)
     if _needs_nodes(wanted, pasted_nodes):
         resources.append("nodes=" + "+".join(":".join(group) for group in groups))
