@@ -98,6 +98,8 @@ class Dialect(abc.ABC):
     """The command that signals their batch scripts, if there is one. `{}` stands for the signal's name."""
     harmless_control_errors: ClassVar[str] = "(?!)"
     """A pattern for each line that these may print when they fail only because a job has moved on, or has no hold."""
+    holds_tasks: ClassVar[bool] = True
+    """If not, `hold_command` and `release_command` act on a task's whole array, and held jobs are submitted singly."""
     site_holds: ClassVar[str] = "(?!)"
     """A pattern for the reason of a hold that is not the user's, if `release_program` would try to lift it."""
 
@@ -261,6 +263,10 @@ class Dialect(abc.ABC):
         """Return the words in front of the command of a job that has a `launcher`."""
         # With no count, mpirun fills all the slots that the native options have asked for.
         return "mpirun" if spec.resources.sized_by_options else f"mpirun -np {spec.resources.processes}"
+
+    def file_in_folder(self, folder: str, stream: str, name: str | None) -> str:
+        """Return the file that a job of this name gets for its `stream`, `o` or `e`, if `names_files_in_folders`."""
+        raise NotImplementedError
 
     def array_log(self, folder: str, rerunnable: bool) -> str | None:
         """Return where the scheduler's own output for an array goes, if its tasks must not share `log` in `folder`."""

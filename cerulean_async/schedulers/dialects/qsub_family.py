@@ -20,7 +20,7 @@ VERSION_COMMAND = "qstat --version"
 # For each scheduler: a pattern for its version in the reply, and the advice to a user who expected another.
 _SCHEDULERS = {
     "Torque": (r"^[Vv]ersion: (\S+)", "use torque in the URL"),
-    "PBS Pro or OpenPBS": (r"^pbs_version = (\S+)", "that scheduler is not supported"),
+    "PBS": (r"^pbs_version = (\S+)", "use pbs in the URL"),
     "Grid Engine": (r"^(?:[SUA]?GE|OGS/GE|OCS|GCS) (\d\S*)", "use gridengine in the URL"),
 }
 
@@ -33,6 +33,9 @@ class QsubDialect(Dialect):
     cancel_program = "qdel"
     hold_program = "qhold -h u"
     release_program = "qrls -h u"
+
+    def file_in_folder(self, folder: str, stream: str, name: str | None) -> str:
+        return file_in(folder, stream, plain_name(name))
 
     def read_version(self, reply: Reply) -> str:
         """Return the version in the reply to `VERSION_COMMAND`. Raise if it is too old, or another scheduler's."""
@@ -76,12 +79,12 @@ def last_values(options: Sequence[QsubOption]) -> dict[str, str]:
 
 def untraceable(flag: str) -> InvalidInputError:
     """Return the error for an option that would hide the job from the engine."""
-    advice = "; use submit_many" if flag == "-t" else ""
+    advice = "; use submit_many" if flag in ("-t", "-J") else ""
     return InvalidInputError(FIELD, f"{flag} would make the job untraceable{advice}")
 
 
 def plain_name(name: str | None) -> str:
-    """Return a job's name in the characters that both schedulers take, and that mean nothing in a path."""
+    """Return a job's name in the characters that all of these schedulers take, and that mean nothing in a path."""
     return re.sub(r"[^\w.+-]", "_", name or "cerulean", flags=re.ASCII)[:200]
 
 

@@ -7,6 +7,7 @@ import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from cerulean_async.concurrency import Batcher
@@ -50,25 +51,32 @@ class JobControl:
         self._releases: Batcher[JobId, None] = Batcher(connection.tasks, self._release)
         self._signals: Batcher[_Signal, None] = Batcher(connection.tasks, self._signal)
 
-    async def hold(self, ref: JobRef) -> None:
+    async def hold(self, ref: JobRef, *, with_array: bool = False) -> None:
         observation = await self._observe(ref, JobStatus.WAITING)
         if observation.array:
-            await self._for_tasks(observation, observation.array, JobStatus.WAITING, self.hold)
+            await self._for_tasks(
+                observation, observation.array, JobStatus.WAITING, partial(self.hold, with_array=True)
+            )
             return
         if observation.status is not JobStatus.WAITING:
             raise self._wrong_state(observation, "only a waiting job can be held")
         self._check_gate(observation)
+        if not with_array:
+            self._check_alone(observation.job)
         await self._holds.call(observation.job)
 
-    async def release(self, ref: JobRef) -> None:
+    async def release(self, ref: JobRef, *, with_array: bool = False) -> None:
         observation = await self._observe(ref, JobStatus.WAITING)
         if observation.array:
             with contextlib.suppress(JobStateError):
-                await self._for_tasks(observation, observation.array, JobStatus.WAITING, self.release)
+                release = partial(self.release, with_array=True)
+                await self._for_tasks(observation, observation.array, JobStatus.WAITING, release)
             return
         reason = (observation.row and observation.row.reason) or ""
         if observation.status is JobStatus.WAITING and not re.search(self._connection.dialect.site_holds, reason):
             self._check_gate(observation)
+            if not with_array and observation.row and observation.row.phase is Phase.HELD:
+                self._check_alone(observation.job)
             await self._releases.call(observation.job)
 
     async def signal(self, ref: JobRef, name: str) -> None:
@@ -129,6 +137,13 @@ class JobControl:
             job_id = dialect.format_id(observation.job)
             raise JobStateError(f"job {job_id} was submitted by version 0.1, and cannot be held or released")
 
+    def _check_alone(self, job: JobId) -> None:
+        """Refuse one task, if its hold would be that of its whole array."""
+        dialect = self._connection.dialect
+        if job.index != dialect.lone_index and not dialect.holds_tasks:
+            array = dialect.format_id(JobId(job.number, server=job.server))
+            raise JobStateError(f"{dialect.title} holds and releases only whole arrays; name this one as {array}")
+
     async def _hold(self, jobs: list[JobId]) -> Sequence[CeruleanError | None]:
         """The next listing tells what a hold did, as a job may start just before it, and schedulers then go on."""
         dialect = self._connection.dialect
@@ -147,7 +162,8 @@ class JobControl:
                 errors[job] = flaw
             else:
                 errors[job] = JobStateError(f"job {dialect.format_id(job)} started before it could be held")
-                started.append(job)
+                if dialect.holds_tasks or job.index == dialect.lone_index:
+                    started.append(job)
         if started:  # Otherwise the hold would take effect if the job were requeued.
             await self._ask(dialect.release_command(started))
         return [errors.get(job) for job in jobs]

@@ -91,6 +91,8 @@ class Submitter:
         facts = await self._facts()
         dialect = self._connection.dialect
         size = facts.probe.max_array_size if grouping.can_be_in_array(call.specs[positions[0]]) else 1
+        if call.specs[positions[0]].resources.hold and not dialect.holds_tasks:
+            size = 1
         if call.max_running:
             size = min(size, await grouping.mean_array_size(call.specs, positions))
         throttle = Throttle(len(positions), call.max_running, size)

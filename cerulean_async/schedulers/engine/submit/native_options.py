@@ -7,8 +7,7 @@ import attrs
 from cerulean_async.concurrency import cooperatively, retry
 from cerulean_async.errors import InvalidInputError, SetupError
 from cerulean_async.jobs import BatchScript, JobSpec
-from cerulean_async.schedulers.dialects import ProbeResult, parse_indices, resolve, split
-from cerulean_async.schedulers.dialects.qsub_family import file_in, plain_name
+from cerulean_async.schedulers.dialects import Dialect, ProbeResult, parse_indices, resolve, split
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.submit.job_script import directory_of
 from cerulean_async.terminals import join, quote
@@ -80,7 +79,11 @@ async def _name_files_in_folders(connection: Connection, specs: list[JobSpec]) -
     if not paths:
         return specs
     folders = await _folders_among(connection, paths)
-    return [_with_files(spec, facts, folders) async for spec in cooperatively(specs)] if folders else specs
+    return (
+        [_with_files(spec, connection.dialect, facts, folders) async for spec in cooperatively(specs)]
+        if folders
+        else specs
+    )
 
 
 def _pasted_paths(spec: JobSpec, facts: ClusterFacts) -> Iterator[tuple[str, str]]:
@@ -97,14 +100,14 @@ async def _folders_among(connection: Connection, paths: Sequence[str]) -> set[st
     return set(trip.replies[0].stdout.split("\0")[:-1])
 
 
-def _with_files(spec: JobSpec, facts: ClusterFacts, folders: set[str]) -> JobSpec:
+def _with_files(spec: JobSpec, dialect: Dialect, facts: ClusterFacts, folders: set[str]) -> JobSpec:
     found = {field: path for field, path in _pasted_paths(spec, facts) if path in folders}
     resources = spec.resources
-    name = plain_name(spec.name)
     suffix = spec.script.task_suffix if spec.script else ""
     if "system_out_file" in found:
-        resources = attrs.evolve(resources, system_out_file=file_in(found["system_out_file"], "o", name) + suffix)
+        file = dialect.file_in_folder(found["system_out_file"], "o", spec.name)
+        resources = attrs.evolve(resources, system_out_file=file + suffix)
     if "system_err_file" in found:
-        stream = "o" if resources.errors_joined else "e"
-        resources = attrs.evolve(resources, system_err_file=file_in(found["system_err_file"], stream, name) + suffix)
+        file = dialect.file_in_folder(found["system_err_file"], "o" if resources.errors_joined else "e", spec.name)
+        resources = attrs.evolve(resources, system_err_file=file + suffix)
     return attrs.evolve(spec, resources=resources)
