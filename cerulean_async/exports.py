@@ -39,6 +39,7 @@ from cerulean_async.schedulers.kinds import (
     DirectScheduler,
     GridEngineScheduler,
     LsfScheduler,
+    PbsScheduler,
     SlurmScheduler,
     TorqueScheduler,
 )
@@ -75,6 +76,7 @@ __all__ = [
     "Outcome",
     "OutputLimitError",
     "PartialSubmitError",
+    "PbsScheduler",
     "QueueFullError",
     "QueueInfo",
     "RecordError",

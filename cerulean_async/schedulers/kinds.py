@@ -10,6 +10,7 @@ from cerulean_async.schedulers.dialects.condor.transfer import CondorWithTransfe
 from cerulean_async.schedulers.dialects.direct.dialect import Direct
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.lsf import Lsf
+from cerulean_async.schedulers.dialects.pbs import Pbs
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
 from cerulean_async.schedulers.dialects.torque.dialect import Torque
 from cerulean_async.schedulers.scheduler import Scheduler
@@ -47,9 +48,15 @@ class SlurmScheduler(Scheduler):
 
 
 class TorqueScheduler(Scheduler):
-    """Torque. PBS Pro and OpenPBS are not Torque, and are refused."""
+    """Torque. For PBS Professional and OpenPBS, whose commands have the same names, use `PbsScheduler`."""
 
     _dialect = Torque()
+
+
+class PbsScheduler(Scheduler):
+    """PBS Professional and OpenPBS, with or without job history."""
+
+    _dialect = Pbs()
 
 
 class CondorScheduler(Scheduler):
@@ -120,6 +127,7 @@ SCHEDULERS: dict[type[Dialect], type[Scheduler]] = {
     Direct: DirectScheduler,
     Slurm: SlurmScheduler,
     Torque: TorqueScheduler,
+    Pbs: PbsScheduler,
     Condor: CondorScheduler,
     GridEngine: GridEngineScheduler,
     Lsf: LsfScheduler,

@@ -4,6 +4,7 @@ from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.schedulers.dialects.direct.dialect import Direct
 from cerulean_async.schedulers.dialects.gridengine.dialect import GridEngine
 from cerulean_async.schedulers.dialects.lsf import Lsf
+from cerulean_async.schedulers.dialects.pbs import Pbs
 from cerulean_async.schedulers.dialects.slurm.dialect import Slurm
 from cerulean_async.schedulers.dialects.torque.dialect import Torque
 
@@ -14,5 +15,6 @@ BATCH_ENVIRONMENTS = (
     GridEngine.environment,
     Torque.environment,
     Lsf.environment,
+    Pbs.environment,
 )
 ENVIRONMENTS = {environment.name: environment for environment in (Direct.environment, *BATCH_ENVIRONMENTS)}
