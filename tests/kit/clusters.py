@@ -95,7 +95,8 @@ class Cluster:
         """Fields that keep a job in the queue for ever."""
         if self.kind == "direct":
             return {"after": [await scheduler.submit(self.gated_job("parking"))]}
-        hold = {"slurm": "--hold", "condor": "hold = true", "torque": "-h", "gridengine": "-h", "lsf": "-H"}
+        hold = {"slurm": "--hold", "condor": "hold = true", "lsf": "-H"}
+        hold |= dict.fromkeys(("torque", "pbs", "gridengine"), "-h")
         return {"extra_scheduler_options": hold[self.kind]}
 
     async def open_gate(self, gate="gate"):

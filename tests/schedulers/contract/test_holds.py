@@ -57,8 +57,8 @@ async def test_hold_and_dependency_are_lifted_each_by_itself(cluster, scheduler)
     assert await outcomes(scheduler, [held_later, held_at_once]) == [Outcome.SUCCEEDED] * 2
 
 
-# On Torque, a held task uses up the turn that it is given.
-@pytest.mark.on(*(route for route in ONE_OF_EACH if not route.startswith("torque")), FAKE)
+# On Torque, a held task uses up the turn that it is given. PBS holds only whole arrays.
+@pytest.mark.on(*(route for route in ONE_OF_EACH if not route.startswith(("torque", "pbs"))), FAKE)
 async def test_task_that_waits_for_its_turn_can_be_held_and_the_others_go_on(cluster, scheduler):
     jobs = [cluster.gated_job(), cluster.job("touch second"), cluster.job("true")]
     first, second, third = await scheduler.submit_many(jobs, max_running=1)

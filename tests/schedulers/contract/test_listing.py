@@ -16,6 +16,7 @@ SUBMIT_HELD = {
     "gridengine": "echo true | qsub -terse -h -N native -o /dev/null -j y",
     "torque": "echo true | qsub -h -N native",
     "lsf": "bsub -H -J native -o /dev/null true | sed -n 's/^Job <\\([0-9]*\\)>.*/\\1/p'",
+    "pbs": "echo true | qsub -f -h -N native",
 }
 BATCH_SYSTEMS = [route for route in ONE_OF_EACH if not route.startswith("direct")]
 
@@ -45,7 +46,7 @@ async def test_active_jobs_are_the_unfinished_ones(cluster, scheduler):
     assert await scheduler.list_jobs(active=True) == []
 
 
-@pytest.mark.on(*(route for route in ONE_OF_EACH if route.startswith(("slurm", "condor", "gridengine"))))
+@pytest.mark.on(*(route for route in ONE_OF_EACH if route.startswith(("slurm", "condor", "gridengine", "pbs"))))
 async def test_the_reason_tells_a_users_hold_from_a_dependency(cluster, scheduler):
     parent = await scheduler.submit(cluster.job("true", hold=True))
     await scheduler.submit(cluster.job("true", after=[parent]))
@@ -92,7 +93,7 @@ async def test_a_job_runs_in_one_of_the_queues(cluster, scheduler):
     queues = await scheduler.queues()
 
     if info.queue_name is None:
-        assert cluster.kind not in ("slurm", "gridengine", "torque")
+        assert cluster.kind not in ("slurm", "gridengine", "torque", "pbs")
         (queue,) = queues
     else:
         (queue,) = [queue for queue in queues if queue.name == info.queue_name]

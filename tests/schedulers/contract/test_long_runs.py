@@ -9,7 +9,7 @@ from cerulean_async import InvalidInputError, JobStatus, Outcome
 from tests.kit.clusters import EXTERNAL_URL, FAKE, ONE_OF_EACH
 from tests.kit.waiting import until
 
-CAN_REQUEUE = [route for route in ONE_OF_EACH if not route.startswith("torque")]
+CAN_REQUEUE = [route for route in ONE_OF_EACH if not route.startswith(("torque", "pbs"))]
 
 # Each leg works until it is warned. It then adds a line to its checkpoint, and the third such line is the last.
 SIMULATION = """#!/usr/bin/env python3
@@ -87,7 +87,7 @@ async def test_job_that_is_cancelled_is_not_requeued_whatever_its_exit_code(clus
     assert await cluster.read("runs") == "\n"
 
 
-@pytest.mark.on("torque+ssh")
+@pytest.mark.on("torque+ssh", "pbs+ssh")
 async def test_requeue_on_is_refused_where_users_cannot_requeue(cluster, scheduler):
     assert not scheduler.supports("requeue_on")
     with pytest.raises(InvalidInputError, match=r"requeue_on: .*operators"):
