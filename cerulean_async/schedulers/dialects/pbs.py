@@ -386,8 +386,27 @@ cr_qstat() (
 )
 """
 # qstat lists either a user's arrays or their tasks. Both are needed, as a task that has started lacks the tag.
+# A job that awaits one which has left the queue will never start. But a parent that is not listed may be another
+# user's, and may end at any moment. So it is asked for by id, and the jobs are listed again after that.
 _LIST = r"""
-cr_user=$(id -un) && cr_jobs=$(cr_qstat -u "$cr_user" && echo .) || exit
+cr_list_jobs() {
+    cr_jobs=$(cr_qstat -u "$cr_user" && echo .)
+}
+cr_user=$(id -un) && cr_list_jobs || exit
+cr_unlisted=$(awk '
+    /^Job Id: / { listed[$3] = 1 }
+    /^    depend = / {
+        for (count = split($3, kinds, ","); count; count--)
+            for (at = split(kinds[count], ids, ":"); at > 1 && ids[1] ~ /^after/; at--) {
+                sub(/@.*/, "", ids[at])
+                if (ids[at] ~ /^[0-9]/) awaited[ids[at]] = 1
+            }
+    }
+    END { for (id in awaited) if (!(id in listed)) print id }' <<<"$cr_jobs")
+if [[ $cr_unlisted ]]; then
+    xargs qstat <<<"$cr_unlisted" 2>&1 >/dev/null | LC_ALL=C grep -aE 'Unknown Job Id|has finished' && echo
+    cr_list_jobs || exit
+fi
 printf '%s' "${cr_jobs%.}"
 [[ $cr_jobs != *'    array_indices_submitted = '* ]] || cr_qstat -t -J -u "$cr_user"
 """
@@ -421,10 +440,14 @@ _NEGATIVE_STATUSES = {
 #     job_state = R
 #     Submit_arguments = /home/me/.cerulean/v1/pbs-head/jobs/251ea484d9792dcaad00/job.sh
 def _parse_jobs(reply: Reply) -> Answer:
-    """Read the jobs, each of which ends in an empty line. An array comes before its tasks, and has no row itself."""
+    """Read the jobs, each of which ends in an empty line. An array comes before its tasks, and has no row itself.
+
+    Ahead of them may stand qstat's words on the parents that have left the queue.
+    """
     reply.check_usage("qstat")
     *blocks, rest = reply.stdout.split("\n\n")
     is_whole = not rest
+    gone = _absent_in(blocks.pop(0)) if blocks and blocks[0].startswith("qstat: ") else set()
     rows = []
     tags_of_arrays = {}
     for block in blocks:
@@ -437,16 +460,17 @@ def _parse_jobs(reply: Reply) -> Answer:
         elif is_array:
             tags_of_arrays[identity["number"]] = tag
         elif identity["index"] is None:
-            rows.append(_row(identity, job, tag))
+            rows.append(_row(identity, job, tag, gone))
         elif identity["number"] in tags_of_arrays:  # Otherwise it was submitted after the listing began.
-            rows.append(_row(identity, job, tags_of_arrays[identity["number"]]))
+            rows.append(_row(identity, job, tags_of_arrays[identity["number"]], gone))
     return Answer(rows, None if is_whole else reply.unusable("qstat"))
 
 
-def _row(identity: re.Match[str], job: Mapping[str, str], tag: str) -> Row:
+def _row(identity: re.Match[str], job: Mapping[str, str], tag: str, gone: set[str]) -> Row:
     state, comment, holds = job["job_state"], job.get("comment"), job.get("Hold_Types", "n")
     hosts = pbs_family.hosts_in(job.get("exec_host", ""))
     phase = _PHASES.get(state, Phase.RUNNING)
+    parents = re.findall(r":([\d\[\]]+)", " ".join(re.findall(r"\bafter[^,]*", job.get("depend", ""))))
     outcome = exit_code = reason = None
     if phase is Phase.ENDED and identity["index"] and not hosts:
         # The status is the array's. It says nothing of this task, which may even have succeeded.
@@ -455,8 +479,11 @@ def _row(identity: re.Match[str], job: Mapping[str, str], tag: str) -> Row:
         outcome, exit_code, reason = _ending(job)
     elif phase is not Phase.RUNNING and "s" in holds and "too many failed attempts" in (comment or ""):
         phase, outcome, reason = Phase.STUCK, Outcome.START_FAILURE, comment
+    elif phase is not Phase.RUNNING and "s" in holds and (missed := gone.intersection(parents)):
+        phase, outcome = Phase.STUCK, Outcome.DEPENDENCY_FAILED
+        reason = f"it waits for job {min(missed)}, which has left the queue without releasing it"
     elif phase is Phase.HELD or (phase is Phase.QUEUED and holds != "n"):  # The tasks of a held array stay in Q.
-        phase, reason = Phase.HELD, pbs_family.why_held(holds, comment, has_parents="after" in job.get("depend", ""))
+        phase, reason = Phase.HELD, pbs_family.why_held(holds, comment, has_parents=bool(parents))
     elif state == "W" and "Execution_Time" in job:
         reason = "it waits for its begin time"
     elif phase is Phase.QUEUED:
@@ -518,12 +545,18 @@ def _to_confirm(queries: Sequence[HistoryQuery]) -> Iterator[list[str]]:
         yield list(dict.fromkeys([*(format_id(_whole(jobs[job_id])) for job_id in ids), *ids]))
 
 
+# qstat: Unknown Job Id 7[3].head
+# qstat: 6.head Job has finished, use -x or -H to obtain historical job information
+def _absent_in(errors: str) -> set[str]:
+    """Return the ids, less their server, of which qstat says that they are not in the queue."""
+    return set(re.findall(r"^qstat: (?:Unknown Job Id |(?=\S+ Job has finished))([\d\[\]]+)", errors, re.MULTILINE))
+
+
 def _parse_confirmation(reply: Reply, ids: Sequence[str]) -> Answer:
     """A listing has no closing line, so a job is absent only if qstat says so by its id."""
     answer = _parse_jobs(reply)
     shown = re.findall(r"^Job Id: ([\d\[\]]+)", reply.stdout, re.MULTILINE)
-    absent = re.findall(r"^qstat: (?:Unknown Job Id |(?=\S+ Job has finished))([\d\[\]]+)", reply.stderr, re.MULTILINE)
-    unanswered = {job_id.partition(".")[0] for job_id in ids} - {*shown, *absent}
+    unanswered = {job_id.partition(".")[0] for job_id in ids} - {*shown, *_absent_in(reply.stderr)}
     if answer.flaw or not unanswered:
         return answer
     return Answer(answer.rows, reply.unusable("qstat"), frozenset(each.partition("[")[0] for each in unanswered))
@@ -531,13 +564,14 @@ def _parse_confirmation(reply: Reply, ids: Sequence[str]) -> Answer:
 
 # Cancelling.
 
-# cr_qdel reads ids, and deletes those jobs. But PBS strands whatever awaits a job that is deleted in the queue. So if a
-# job of ours is to start after it in any case, an array is deleted by its tasks. Another job stays if its record shows
-# that it is withdrawn, and then exits as soon as it starts. Jobs await earlier ones, so the last is looked at first.
+# cr_plan_cancel reads ids, and prints what to delete. PBS strands whatever awaits a job that is deleted in the queue.
+# So if a job of ours is to start after it in any case, an array is deleted by its tasks. Another job is printed with
+# its folder: if that shows it to be withdrawn, it stays, and exits as soon as it starts. Jobs await earlier ones, so the
+# last is looked at first.
 _CANCEL = r"""
-cr_qdel() {
+cr_plan_cancel() {
     { sed 's/^/Cancel: /'; cr_qstat -u "$(id -un)" 2>/dev/null </dev/null; } | awk '
-        function number(id) { sub(/(\[\])?(\..*)?$/, "", id); return id }
+        function number(id) { sub(/[^0-9].*/, "", id); return id }
         /^Cancel: / { cancelled[number($2)] = $2 }
         /^Job Id: / { id[++last] = $3 }
         /^    / { value[last, $1] = $3 }
@@ -549,9 +583,9 @@ cr_qdel() {
                 is_ours = sub(/\/job\.sh$/, "", folder)
                 if (job in cancelled) {
                     delete cancelled[job]
-                    may_stay = job in awaited && is_ours && !range && value[at, "job_state"] ~ /[QHW]/
-                    if (job in awaited && range) sub(/\[\]/, "[" range "]", id[at])
-                    print id[at], may_stay ? folder : ""
+                    may_stay = (job in awaited) && is_ours && !range && value[at, "job_state"] ~ /[QHW]/
+                    if ((job in awaited) && range) sub(/\[\]/, "[" range "]", id[at])
+                    print id[at], (may_stay ? folder : "")
                     if (!may_stay) continue
                 }
                 if (is_ours && match(value[at, "depend"], /afterany:[^,]*/)) {
@@ -560,11 +594,48 @@ cr_qdel() {
                 }
             }
             for (job in cancelled) print cancelled[job]
-        }' | while read -r cr_id cr_folder; do
-        [[ $cr_folder && -L $cr_folder/0.events ]] && qrls -h u "$cr_id" >&2 </dev/null || echo "$cr_id"
-    done | xargs -r qdel
+        }'
 }
+cr_cancel_jobs() {
+    local cr_id cr_folder cr_ids=''
+    while read -r cr_id cr_folder; do
+        if [[ $cr_id == *\[[0-9]* ]]; then
+            cr_cancel_tasks "$cr_id"
+        elif ! [[ $cr_folder && -L $cr_folder/0.events ]] || ! qrls -h u "$cr_id" </dev/null; then
+            cr_ids+=$cr_id$'\n'
+        fi
+    done <<<"$(printf '%s\n' "$@" | cr_plan_cancel)"
+    [[ -z $cr_ids ]] || xargs qdel <<<"$cr_ids" || cr_failed=1
+}
+cr_cancel_tasks() {
+    qdel "$@" </dev/null || cr_failed=1
+}
+cr_failed=0
 """
+_RANGES_PER_QDEL = 10  # qdel joins them into one id, and keeps 255 characters of them.
+
+
+def _cancel_command(jobs: Sequence[JobId]) -> str:
+    """Each array's tasks get a qdel of their own. OpenPBS 23.06 crashes if one qdel names them beside another job."""
+    others = []
+    tasks = collections.defaultdict(set)
+    for job in jobs:
+        if job.index is None or job.index == WHOLE:
+            others.append(format_id(job))
+        else:
+            tasks[job.number, job.server].add(job.index)
+    lines = [f"cr_cancel_jobs {join(others)}"] if others else []
+    for (number, server), indices in tasks.items():
+        ids = (f"{number}[{span}]{server}" for span in _ranges(indices))
+        lines += (f"cr_cancel_tasks {join(chunk)}" for chunk in in_chunks(ids, _RANGES_PER_QDEL))
+    return "\n".join([_QSTAT + _CANCEL, *lines, "((!cr_failed))"])
+
+
+def _ranges(indices: Collection[int]) -> Iterator[str]:
+    """Return the runs of consecutive indices, such as `0-3` and `7`."""
+    firsts = sorted(index for index in indices if index - 1 not in indices)
+    lasts = sorted(index for index in indices if index + 1 not in indices)
+    return (f"{first}-{last}" if first < last else str(first) for first, last in zip(firsts, lasts, strict=True))
 
 
 # Queues.
@@ -657,6 +728,7 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=0 CERULEAN_JOB_ID=$PBS_JOBID
     read_options = staticmethod(_read_options)
     read_script = staticmethod(_read_script)
     format_id = staticmethod(format_id)
+    cancel_command = staticmethod(_cancel_command)
     submit_command = staticmethod(_submit_command)
 
     def unsupported(self) -> dict[str, str]:
@@ -727,9 +799,6 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=0 CERULEAN_JOB_ID=$PBS_JOBID
     def parse_queues(self, replies: Sequence[Reply]) -> list[QueueInfo]:
         queues, server, vnodes = replies[0], _parse_server(replies[1]), _parse_vnodes(replies[2])
         return pbs_family.parse_queues(queues, server and server[1], lambda name, queue: _nodes_of(name, queue, vnodes))
-
-    def cancel_command(self, jobs: Sequence[JobId]) -> str:
-        return f"{_QSTAT}{_CANCEL}printf '%s\\n' {join(map(format_id, jobs))} | cr_qdel"
 
     def hold_command(self, jobs: Sequence[JobId]) -> str:
         return with_each(self.hold_program, dict.fromkeys(format_id(_whole(job)) for job in jobs))
