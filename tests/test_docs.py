@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import torque_standin
+from tests import standins
 from tests.kit import testbed
 from tests.kit.alias import environment_with_aliases
 
@@ -120,14 +120,14 @@ def test_a_master_opened_as_the_manual_says_is_borrowed(folder):
 @pytest.mark.daemon("sshd")
 def test_the_contract_suite_runs_on_a_cluster_of_ones_own(folder):
     (line,) = shell_lines(ROOT / "docs/contributing.md", "CERULEAN_TEST_URL")
-    line = line.replace("module load torque;", torque_standin.install(folder / "torque"))
+    line = line.replace("module load torque;", standins.install("torque", folder / "torque"))
     line = line.replace(".venv/bin/pytest", f"{sys.executable} -m pytest")
     environment = environment_with_aliases(folder / "home")
     try:
         one_test = f"{line} -n 0 -p no:cacheprovider -k test_following_a_job_that_never_starts"
         result = subprocess.run(one_test, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True)
     finally:
-        torque_standin.uninstall(folder / "torque")
+        standins.uninstall(folder / "torque")
     assert re.search(r"=+ 1 passed, \d+ deselected", result.stdout), result.stdout + result.stderr
 
 

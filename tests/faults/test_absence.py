@@ -30,6 +30,7 @@ NO_JOBS = {
     "condor": 'real "$@" | sed "/<c>/,/<.c>/d"',
     "gridengine": 'real "$@" | sed "/<job_list/,/<.job_list>/d"',
     "torque": """if [[ $1 == -x ]]; then echo '<Data></Data>'; else real "$@"; fi""",
+    "pbs": """case $* in *-u*) ;; *-x*) echo "qstat: Unknown Job Id ${!#}" >&2; exit 153 ;; *) real "$@" ;; esac""",
 }
 
 

@@ -25,6 +25,7 @@ FULL_LISTINGS = {
     "condor": "condor_q -long {id}",
     "gridengine": "qstat -j {id}",
     "torque": "qstat -x {id}",
+    "pbs": "qstat -f -w {id}",
 }
 
 

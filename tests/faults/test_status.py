@@ -54,7 +54,7 @@ async def test_broken_listings_never_make_an_id_unknown(cluster, shims):
     job_id = "99999999"
     for fault in FAULTS:
         getattr(shims, fault)(LISTING[cluster.kind])
-        if (cluster.kind, fault) == ("torque", "half"):  # Its word on an unknown id is no part of the answer.
+        if fault == "half" and cluster.kind in ("torque", "pbs"):  # They name an unknown id on the standard error.
             continue
         with pytest.raises(SchedulerUnavailableError):
             await scheduler.get_status(job_id)

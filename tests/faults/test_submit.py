@@ -25,12 +25,14 @@ TIMED_OUT = {
     "condor": "ERROR: SECMAN:2007:Read failure during security negotiation.",
     "gridengine": "error: failed receiving gdi request response for mid=1 (got syncron message receive timeout error).",
     "torque": "qsub: submit error (End of File)",
+    "pbs": "qsub: End of File",
 }
 UNREACHABLE = {
     "slurm": "sbatch: error: Batch job submission failed: Unable to contact slurm controller (connect failure)",
     "condor": "ERROR: Can't find address of local schedd",
     "gridengine": "error: commlib error: got select error (Connection refused)",
     "torque": "qsub: cannot connect to server vm (errno=111) Connection refused",
+    "pbs": "qsub: cannot connect to server vm (errno=15010)",
 }
 
 
@@ -141,6 +143,7 @@ async def test_refusal_comes_at_once_in_the_schedulers_words_and_frees_the_key(c
         "condor": "Parse error",
         "gridengine": "unknown queue",
         "torque": "Unknown q",
+        "pbs": "Unknown q",
     }
 
     with pytest.raises(SubmitRefusedError, match=words[cluster.kind]):

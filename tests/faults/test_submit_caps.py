@@ -19,6 +19,8 @@ async def capped(kind, *, array, queued):
     async with private_cluster(kind, EXTRA_CONFIG=condor) as (cluster, daemons):
         if kind == "torque":
             await daemons.start_afresh(max_job_array_size=array, max_user_queuable=queued)
+        elif kind == "pbs":
+            await daemons.start_afresh(max_array_size=array, max_queued=queued)
         elif kind == "gridengine":
             await daemons.admin(
                 f"cd $SGE_ROOT/spool; sed -i -e 's/^max_aj_tasks .*/max_aj_tasks {array}/' "
@@ -40,7 +42,7 @@ async def capped(kind, *, array, queued):
         yield cluster
 
 
-@pytest.mark.parametrize("kind", ["slurm", "condor", "gridengine", "torque"])
+@pytest.mark.parametrize("kind", ["slurm", "condor", "gridengine", "torque", "pbs"])
 async def test_arrays_are_split_and_a_full_queue_is_an_error_that_a_repeat_mends(kind):
     async with capped(kind, array=2, queued=4) as cluster:
         scheduler = cluster.connect()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import Outcome, SubmitRefusedError, WorkerDiedError
-from tests import torque_standin
+from tests import standins
 from tests.functions.kit import gated_from, note, once_each, outcomes, pool_on, runs, warned, working_files
 from tests.kit.cancelling import Call, both_ways
 from tests.kit.relay import DOWN, UP
@@ -68,16 +68,16 @@ async def test_cancelling_in_the_middle_of_the_submit_leaves_no_job_running(clus
 async def test_scheduler_is_down_for_longer_than_a_submit_waits_and_again_while_jobs_run(cluster, caplog):
     server, scheduler = Path(cluster.folder, "torque"), cluster.connect(submit_timeout=1, grace_period=1)
     await scheduler.describe()
-    torque_standin.server_down(server)
+    standins.server_down(server)
     mapping = asyncio.create_task(pool_on(cluster, scheduler).map(gated_from(0), range(2), retries=0))
     await warned(caplog, "will submit its other jobs later")
-    torque_standin.server_up(server)
+    standins.server_up(server)
     await until(lambda: len(runs(cluster)) == 2)
 
-    torque_standin.server_down(server)
+    standins.server_down(server)
     await cluster.open_gate()
     await warned(caplog, "Still waiting")
-    torque_standin.server_up(server)
+    standins.server_up(server)
 
     assert await mapping == [0, 2]
     assert runs(cluster) == once_each(2)
@@ -85,8 +85,8 @@ async def test_scheduler_is_down_for_longer_than_a_submit_waits_and_again_while_
 
 @pytest.mark.on("torque+ssh")
 async def test_full_queue_is_waited_out(cluster, caplog):
-    torque_standin.uninstall(server := Path(cluster.folder, "torque"))
-    torque_standin.install(server, max_user_queuable=2)
+    standins.uninstall(server := Path(cluster.folder, "torque"))
+    standins.install("torque", server, max_user_queuable=2)
 
     mapping = asyncio.create_task(pool_on(cluster).map(gated_from(0), range(5), retries=0))
     await warned(caplog, "takes no more jobs for now")

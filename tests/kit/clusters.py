@@ -15,7 +15,7 @@ import attrs
 import cerulean_async
 from cerulean_async import JobDescription, LocalTerminal, Terminal, blocking
 from cerulean_async.files.refresh import refresh_script
-from tests import torque_standin
+from tests import standins
 from tests.kit import testbed
 from tests.kit.fake_nodes import FakeNodes
 from tests.kit.threads import ThroughThreads
@@ -23,7 +23,7 @@ from tests.kit.threads import ThroughThreads
 # Points the contract suite at any real cluster, in place of the testbed.
 EXTERNAL_URL = os.environ.get("CERULEAN_TEST_URL")
 
-KINDS = ["direct", "slurm", "condor", "gridengine", "torque"]
+KINDS = ["direct", "slurm", "condor", "gridengine", "torque", "pbs"]
 ONE_OF_EACH = [EXTERNAL_URL] if EXTERNAL_URL else [f"{kind}+ssh" for kind in KINDS]
 EVERY_ROUTE = ONE_OF_EACH if EXTERNAL_URL else [*ONE_OF_EACH, "direct", "direct+openssh", "slurm", "slurm+openssh"]
 # A Direct job inherits its signals and its process group from the terminal's shell, so there the terminal matters too.
@@ -41,7 +41,7 @@ def is_remote(route):
 
 
 def daemons_for(route):
-    """The daemons of the testbed that a route needs. Torque is the stand-in, which needs none."""
+    """The daemons of the testbed that a route needs. Torque and PBS are stand-ins, which need none."""
     if is_remote(route):
         return []
     kind, _, transport = route.rpartition(":")[2].partition("+")
@@ -212,9 +212,9 @@ async def _testbed_cluster(route):
         options["ssh_config"] = testbed.SSH_CONFIG
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(testbed.shared_folder())
-        if kind == "torque":
-            options["prefix"] = torque_standin.install(folder / "torque")
-            stack.callback(torque_standin.uninstall, folder / "torque")
+        if kind in standins.KINDS:
+            options["prefix"] = standins.install(kind, folder / kind)
+            stack.callback(standins.uninstall, folder / kind)
         terminal = await stack.enter_async_context(cerulean_async.connect(url, **options).terminal)
         if is_unshared:
             hidden = stack.enter_context(testbed.hidden_name(folder))
@@ -233,7 +233,7 @@ def _may_have_leftovers(cluster):
     """Whether it is worth a login and a listing to look for them. A task adds a line to the journal as it ends."""
     if not cluster.on_this_machine:
         return True
-    if cluster.kind == "torque":  # The stand-in kills its jobs when it is removed.
+    if cluster.kind in standins.KINDS:  # A stand-in kills its jobs when it is removed.
         return False
     try:
         for tasks in Path(cluster.options["state_directory"]).glob("v1/*/jobs/*/tasks"):

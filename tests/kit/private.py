@@ -15,13 +15,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tests import torque_standin
+from tests import standins
 from tests.kit import testbed
 from tests.kit.clusters import open_cluster
 from tests.kit.processes import is_alive
 from tests.kit.waiting import until
 
-BATCH_KINDS = ["slurm", "condor", "gridengine", "torque"]
+BATCH_KINDS = ["slurm", "condor", "gridengine", "torque", "pbs"]
 
 _INSTANCES = range(1, 10)
 _CONTROLLER_PID_FILES = {"slurm": "run/slurmctld.pid", "gridengine": "spool/qmaster/qmaster.pid"}
@@ -121,20 +121,21 @@ class Daemons:
 
 
 class StandIn:
-    """The controls of `Daemons`, for the stand-in of Torque."""
+    """The controls of `Daemons`, for a stand-in."""
 
     def __init__(self, cluster):
-        self._folder = Path(cluster.folder, "torque")
+        self._kind = cluster.kind
+        self._folder = Path(cluster.folder, cluster.kind)
 
     async def stop_controller(self):
-        torque_standin.server_down(self._folder)
+        standins.server_down(self._folder)
 
     async def start_controller(self):
-        torque_standin.server_up(self._folder)
+        standins.server_up(self._folder)
 
     async def start_afresh(self, **settings):
-        torque_standin.uninstall(self._folder)
-        torque_standin.install(self._folder, **settings)
+        standins.uninstall(self._folder)
+        standins.install(self._kind, self._folder, **settings)
 
 
 @contextlib.contextmanager
@@ -157,8 +158,8 @@ def private_daemons(kind, **settings):
 async def private_cluster(kind, **settings):
     """A cluster over SSH, and its `Daemons`, which take these settings."""
     testbed.need("sshd")
-    if kind == "torque":
-        async with open_cluster("torque+ssh") as cluster:
+    if kind in standins.KINDS:
+        async with open_cluster(f"{kind}+ssh") as cluster:
             yield cluster, StandIn(cluster)
     else:
         with private_daemons(kind, **settings) as daemons:

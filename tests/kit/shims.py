@@ -6,9 +6,11 @@ from pathlib import Path
 
 from tests.kit.waiting import until
 
-SUBMIT = {"slurm": "sbatch", "condor": "condor_submit", "gridengine": "qsub", "torque": "qsub"}
-CANCEL = {"slurm": "scancel", "condor": "condor_rm", "gridengine": "qdel", "torque": "qdel"}
-LISTING = {"direct": "ps", "slurm": "squeue", "condor": "condor_q", "gridengine": "qstat", "torque": "qstat"}
+SUBMIT = {"slurm": "sbatch", "condor": "condor_submit", "gridengine": "qsub", "torque": "qsub", "pbs": "qsub"}
+CANCEL = {"slurm": "scancel", "condor": "condor_rm", "gridengine": "qdel", "torque": "qdel", "pbs": "qdel"}
+LISTING = {"direct": "ps", "slurm": "squeue", "condor": "condor_q"} | dict.fromkeys(
+    ("gridengine", "torque", "pbs"), "qstat"
+)
 HISTORY = {"slurm": "sacct", "condor": "condor_history", "gridengine": "awk"}
 
 _WRAPPER = """#!/bin/bash

@@ -8,7 +8,13 @@ from cerulean_async import JobStatus, SchedulerUnavailableError
 from tests.kit.waiting import is_empty, until
 
 KILL_WRAPPER = "kill -KILL $PPID; exit 7"  # So that there is no receipt, and only the scheduler knows the ending.
-RELEASE = {"slurm": "scontrol release", "condor": "condor_release", "gridengine": "qrls", "torque": "qrls"}
+RELEASE = {
+    "slurm": "scontrol release",
+    "condor": "condor_release",
+    "gridengine": "qrls",
+    "torque": "qrls",
+    "pbs": "qrls",
+}
 
 
 def starts(cluster, gate="gate"):
@@ -38,6 +44,7 @@ async def left_the_queue(cluster, job_id):
         "condor": f"condor_q {job_id} -af JobStatus",
         "gridengine": f"qstat | awk '$1 == {job_id} && $5 !~ /E/'",
         "torque": f"qstat -x {job_id} | grep 'job_state>[^C]<'",
+        "pbs": f"qstat -f {job_id} | grep job_state",
     }[cluster.kind]
     await until(lambda: cluster.shell(f"{alive}; true"), is_empty, interval=0.3)
 

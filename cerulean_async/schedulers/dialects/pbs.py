@@ -566,8 +566,8 @@ def _parse_confirmation(reply: Reply, ids: Sequence[str]) -> Answer:
 
 # cr_plan_cancel reads ids, and prints what to delete. PBS strands whatever awaits a job that is deleted in the queue.
 # So if a job of ours is to start after it in any case, an array is deleted by its tasks. Another job is printed with
-# its folder: if that shows it to be withdrawn, it stays, and exits as soon as it starts. Jobs await earlier ones, so the
-# last is looked at first.
+# its folder: if that shows it to be withdrawn, it stays, and exits as soon as it starts. Jobs await earlier ones, so
+# the last is looked at first.
 _CANCEL = r"""
 cr_plan_cancel() {
     { sed 's/^/Cancel: /'; cr_qstat -u "$(id -un)" 2>/dev/null </dev/null; } | awk '

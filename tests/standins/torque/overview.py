@@ -3,7 +3,8 @@
 import os
 import time
 
-from .server import CORES, HOST, QUEUES, ROOT, Refusal, state_of
+from ..common.server import CORES, HOST, ROOT, Refusal
+from .server import QUEUES, state_of
 
 STATES = {
     "T": "Transit",

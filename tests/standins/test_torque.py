@@ -1,23 +1,18 @@
 """The stand-in answers as the recorded Torque did, and leaves no process behind."""
 
-import fcntl
 import json
 import os
-import pwd
 import re
-import subprocess
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from . import install, server_down, server_up, uninstall
+from tests.standins import uninstall
+from tests.standins.replaying import HOME, Installed, eventually, scenario
 
 RECORDINGS = Path(__file__).parent.parent / "recordings" / "torque"
-HOME = pwd.getpwuid(os.getuid()).pw_dir
 COMPARED = (
     *("Job_Id", "Job_Name", "job_state", "queue", "Hold_Types", "exit_status", "comment", "exec_host"),
     *("init_work_dir", "Output_Path", "Error_Path", "Resource_List", "Account_Name", "Mail_Users", "Rerunable"),
@@ -25,76 +20,17 @@ COMPARED = (
 )
 
 
-def eventually(probe, expected=True):
-    deadline = time.monotonic() + 30
-    while (seen := probe()) != expected and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert seen == expected
-
-
-class Cluster:
-    """An installed stand-in, with the waits that a replay needs between the recorded steps."""
-
-    def __init__(self, directory, **settings):
-        self.directory = directory / "torque"
-        self.prefix = install(self.directory, **settings)
-        self.work = directory / "tq"
-        (self.work / "sub").mkdir(parents=True)
-        # In place of a short sleep, jobs wait at a gate, so that no state passes before it is seen.
-        self.gate = (directory / "gate").open("w")
-        self.wait_at_gate = f"flock -s {self.gate.name} true"
-        self.close_gate()
-
-    def run(self, *command, stdin="", **options):
-        environment = {"PATH": f"{self.directory}/bin:/usr/bin:/bin", "LC_ALL": "C", "PRIVATE": "to qsub"}
-        options |= {"capture_output": True, "encoding": "utf-8", "errors": "surrogateescape"}
-        return subprocess.run(command, input=stdin, cwd=self.work, env=environment, check=False, **options)
+class Cluster(Installed):
+    kind, work = "torque", "tq"
 
     def states(self):
         return re.findall("<job_state>(.)", self.run("qstat", "-x", "-t").stdout)
 
-    def has_processes(self):
-        return self.run("pgrep", "-f", f"{self.directory}/").returncode == 0
-
-    def close_gate(self):
-        fcntl.flock(self.gate, fcntl.LOCK_EX)
-
-    def drain(self):
-        fcntl.flock(self.gate, fcntl.LOCK_UN)
-        eventually(self.has_processes, False)
-        self.close_gate()
-
-    def started(self):
-        eventually(lambda: "R" in self.states())
-
-    def ready(self):
-        """Wait until a job has printed something, and so has got past its login shell."""
-        eventually(lambda: any(path.stat().st_size for path in self.directory.glob("spool/*/*.OU")))
-
-    def down(self):
-        server_down(self.directory)
-
-    def up(self):
-        server_up(self.directory)
-        self.drain()
-
 
 @pytest.fixture
 def make_cluster():
-    made = []
-    with tempfile.TemporaryDirectory() as directory:  # other users cannot enter pytest's own
-
-        def make(**settings):
-            Path(directory).chmod(0o755)
-            made.append(Cluster(Path(directory), **settings))
-            return made[0]
-
+    with Cluster.maker() as make:
         yield make
-        for cluster in made:
-            assert not "".join(log.read_text() for log in cluster.directory.glob("spool/*.log"))
-            if cluster.directory.exists():
-                uninstall(cluster.directory)
-            cluster.gate.close()
 
 
 def job_fields(job):
@@ -120,11 +56,6 @@ def essence(exit_code, stdout, stderr):
     else:
         stdout = re.sub(r"walltime \d+ exceeded", "walltime N exceeded", stdout)
     return exit_code, stdout, stderr.partition("usage:")[0]
-
-
-def scenario(name, skip=(), settings=None, **before):
-    """`before` names a method of Cluster and the steps that it precedes: the waiting that recordings leave out."""
-    return pytest.param(name, skip, settings or {}, before, id=name)
 
 
 # Skipped steps use what the stand-in lacks, such as text listings and qselect, or show process ids and times.
@@ -198,9 +129,7 @@ def test_answers_as_recorded(make_cluster, name, skip, settings, before):
     recording = re.sub(r"(00:00:0|exceeded limit )5\b", r"\g<1>2", recording)  # a walltime of 2 s, not 5
     recording = recording.replace("sleep $((PBS_ARRAYID*6))", f"((PBS_ARRAYID == 0)) || {cluster.wait_at_gate}")
     for number, step in enumerate(json.loads(recording)):
-        for method, numbers in before.items():
-            if number in numbers:
-                getattr(cluster, method)()
+        cluster.wait_before(number, before)
         if number not in skip:
             replay(cluster, step)
 

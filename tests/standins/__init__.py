@@ -1,8 +1,7 @@
-"""A stand-in for the commands of Torque 6.1.3 that really runs jobs, with no daemon and no need for root.
+"""Stand-ins for the commands of Torque and of OpenPBS. They really run jobs, with no daemon and no need for root.
 
-It has `qsub`, `qstat -x`, `qstat -Q -f`, `qdel`, `qhold`, `qrls`, `qsig`, `pbsnodes -x` and `qmgr -c 'list server'`,
-and one node, `vm`. Each user has the node's 16 cores, and sees and counts only their own jobs. It enforces walltime
-promptly, and no other limit. It sends no mail.
+Each has one node, `vm`. Each user has the node's 16 cores, and sees and counts only their own jobs. They enforce
+walltime promptly, and no other limit. They send no mail.
 """
 
 import functools
@@ -12,34 +11,28 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.standins import pbs, torque
+
+KINDS = {"torque": torque, "pbs": pbs}
 PYTHON = "/usr/bin/python3"
-PROGRAMS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qsig", "pbsnodes", "qmgr", "pbs_mom")
-MODULES = ("commands", "mom", "overview", "qsub", "server")
 
 
-def install(
-    directory: Path, *, keep_completed=300, max_job_array_size=None, max_user_queuable=None, idle_slot_limit=None
-) -> str:
+def install(kind: str, directory: Path, **settings: int) -> str:
     """Set up a cluster in `directory`, whose parents its users must be able to enter. Return the shell prefix."""
     directory = directory.absolute()
-    package = directory / "lib" / "torque"
-    package.mkdir(parents=True)
-    for name, bytecode in _compiled_modules().items():
-        (package / name).write_bytes(bytecode)
-    settings = {
-        "keep_completed": keep_completed,
-        "max_job_array_size": max_job_array_size,
-        "max_user_queuable": max_user_queuable,
-        "idle_slot_limit": idle_slot_limit,
-    }
-    (directory / "settings").write_text("".join(f"{k} {v}\n" for k, v in settings.items() if v is not None))
+    for name, bytecode in _compiled_modules(kind).items():
+        module = directory / "lib" / "standins" / name
+        module.parent.mkdir(parents=True, exist_ok=True)
+        module.write_bytes(bytecode)
+    settings = KINDS[kind].DEFAULTS | settings
+    (directory / "settings").write_text("".join(f"{name} {value:d}\n" for name, value in settings.items()))
     # Jobs skip their user's own profile: it can be slow, and one killed halfway can leave a lock behind (pyenv's does).
     (directory / ".profile").write_text("HOME=$REAL_HOME\nunset REAL_HOME\n")
     (directory / "bin").mkdir()
-    for name in PROGRAMS:
+    for name in (*KINDS[kind].PROGRAMS, "pbs_mom"):
         (directory / "bin" / name).write_text(
-            f"#!{PYTHON} -IS\nimport sys\nsys.path.append({str(package.parent)!r})\n"
-            f"from torque.commands import main\nsys.exit(main({name!r}, sys.argv[1:]))\n"
+            f"#!{PYTHON} -IS\nimport sys\nsys.path.append({str(directory / 'lib')!r})\n"
+            f"from standins.{kind}.commands import main\nsys.exit(main({name!r}, sys.argv[1:]))\n"
         )
     for path in (directory, *directory.rglob("*")):
         path.chmod(0o755)
@@ -51,14 +44,14 @@ def install(
 
 
 @functools.cache
-def _compiled_modules() -> dict[str, bytes]:
+def _compiled_modules(kind: str) -> dict[Path, bytes]:
     """Bytecode for PYTHON, by file name. Other users cannot cache any, and would compile it for each command."""
     source = Path(__file__).parent
     with tempfile.TemporaryDirectory() as folder:
-        for name in MODULES:
-            shutil.copy(source / f"{name}.py", folder)
+        for package in ("common", kind):
+            shutil.copytree(source / package, Path(folder, package), ignore=shutil.ignore_patterns("__*"))
         subprocess.run([PYTHON, "-IS", "-m", "compileall", "-q", "-b", "-d", source, folder], check=True)
-        return {path.name: path.read_bytes() for path in Path(folder).glob("*.pyc")}
+        return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.pyc")}
 
 
 def uninstall(directory: Path) -> None:

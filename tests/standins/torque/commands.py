@@ -3,7 +3,9 @@
 import os
 import sys
 
-from .server import HOST, QUEUES, ROOT, Refusal, Server, state_of
+from ..common.commands import for_each, full_id, is_down, options_and_ids, report
+from ..common.server import HOST, Refusal
+from .server import QUEUES, Server, state_of
 
 VERSION = "Version: 6.1.3\nCommit: ccdab3b43f4578573b166587f2f327a2ce9605e9"
 FIELDS = (
@@ -18,13 +20,13 @@ UNAUTHORIZED = "Unauthorized Request "
 
 def main(name, arguments):
     if name == "pbs_mom":
-        from .mom import run
+        from .node import TorqueNode
 
-        return run()
+        return TorqueNode().run()
     if arguments == ["--version"]:
         return print(VERSION)
     try:
-        if os.path.exists(f"{ROOT}/down"):
+        if is_down():
             attempt = f"\nUnable to communicate with {HOST}(127.0.0.1)\n"
             attempt += f"Cannot connect to specified server host '{HOST}'.\n"
             verdict = f"{name}: cannot connect to server {HOST} (errno=111) Connection refused\n"
@@ -40,50 +42,13 @@ def main(name, arguments):
         return report(refusal)
 
 
-def report(refusal):
-    code, message = refusal.args
-    sys.stderr.write(message)
-    return code
-
-
-def for_each(action, server, ids):
-    """A refusal does not stop the other ids. The last one gives the exit code."""
-    code = 0
-    for id_ in ids:
-        try:
-            action(server, id_)
-        except Refusal as refusal:
-            code = report(refusal)
-    return code
-
-
-def commit(server):
-    """Save the change and have the node act on it."""
-    import signal
-
-    if server.mom:
-        os.kill(server.mom, signal.SIGURG)
-    elif any(server.startable()):
-        program = f"{ROOT}/bin/pbs_mom"
-        log = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        streams = [(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in (0, 1)]
-        streams.append((os.POSIX_SPAWN_OPEN, 2, f"{ROOT}/spool/mom-{os.getuid()}.log", log, 0o600))
-        blocked = (signal.SIGCHLD, signal.SIGURG)
-        server.mom = os.posix_spawn(program, [program], {}, file_actions=streams, setsid=True, setsigmask=blocked)
-    server.save()
-
-
-def full_id(text):
-    return text if "." in text else f"{text}.{HOST}"
-
-
 def qsub(arguments):
     from .qsub import read_request, submit
 
     script, options = read_request(arguments)
     with Server() as server:
         id_ = submit(server, script, options)
-        commit(server)
+        server.commit()
     print(id_)
 
 
@@ -138,19 +103,14 @@ def pbsnodes(arguments):
 
 def change(name, arguments):
     action, letters, usage = CHANGES[name]
-    options, ids, words = {}, [], iter(arguments)
-    for word in words:
-        if word.startswith("-"):
-            options[word[1:2]] = word[2:] or next(words, "")
-        else:
-            ids.append(word)
+    options, ids = options_and_ids(arguments)
     if not ids or options.keys() - set(letters):
         raise Refusal(2, f"usage: {name} {usage} job_identifier...\n")
     if not (holds := set(options.get("h", "u"))) or holds - set("uos"):
         raise Refusal(2, f"{name}: illegal -h value\nusage: {name} {usage} job_identifier...\n")
     with Server() as server:
         code = for_each(lambda server, id_: action(server, id_, options), server, ids)
-        commit(server)
+        server.commit()
     return code
 
 
@@ -193,7 +153,7 @@ def qrls(server, id_, options):
 
 
 def qsig(server, id_, options):
-    from .mom import signal_job, signal_number
+    from ..common.node import signal_job, signal_number
 
     if "[]" in id_:
         raise Refusal(2, "qsig: the stand-in has only single jobs and elements\n")

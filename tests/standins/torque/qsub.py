@@ -6,12 +6,13 @@ import re
 import sys
 import time
 
-from .server import CORES, HOST, QUEUES, SPOOL, Refusal, take_job_number
+from ..common.scripts import clock_time, directives, inherited_variables, keep_script, seconds_in
+from ..common.server import CORES, HOST, SPOOL, Refusal, take_job_number
+from .server import QUEUES
 
 WITH_VALUE = "ACFMNSWdeijlmoqrtvw"
 # A queue's limit is also its default.
 DEFAULT_RESOURCES = {queue: {k.partition(".")[2]: v for k, v in items.items()} for queue, items in QUEUES.items()}
-INHERITED = ("HOME", "LOGNAME", "PATH", "MAIL", "SHELL", "TZ", "LANG")
 DEPENDENCIES = ("afterok", "afternotok", "afterany", "afterokarray", "afteranyarray")
 IDLE_SLOT_LIMIT = 300
 TOO_MUCH = "Job exceeds queue resource limits MSG="
@@ -38,22 +39,6 @@ def parse_words(words):
         else:
             raise Refusal(2, f"qsub: invalid option -- '{word[1]}'\n[exiting]\n\nusage: qsub [options] [script]\n")
     return options, others
-
-
-def directives(script, prefix):
-    lines = iter(os.fsdecode(script).split("\n"))
-    for line in map(str.lstrip, lines):
-        if line and not line.startswith("#"):
-            return
-        if prefix and line.startswith(prefix):
-            import shlex
-
-            while line.endswith("\\"):
-                line = line[:-1] + next(lines, "")
-            try:
-                yield from parse_words(shlex.split(line[len(prefix) :]))[0]
-            except ValueError:
-                raise Refusal(1, "qsub: unmatched \0\n") from None
 
 
 def check_text(script):
@@ -95,7 +80,8 @@ def read_request(arguments):
     if paths:
         check_text(script)
     script = script.replace(b"\r\n", b"\n")
-    pairs = [*directives(script, dict(pairs).get("C", "#PBS")), *pairs]
+    lines = directives(script, dict(pairs).get("C", "#PBS"))
+    pairs = [*(pair for words in lines for pair in parse_words(words)[0]), *pairs]
     options = {"N": os.path.basename(paths[0]) if paths else "STDIN", "q": "batch", **dict(pairs), "l": {}}
     for item in (item for letter, value in pairs if letter == "l" for item in value.split(",")):
         if not item:
@@ -127,8 +113,8 @@ def check_resources(queue, requested):
     resources, ppn, walltime = DEFAULT_RESOURCES[queue] | requested, 1, None
     for name, value in resources.items():
         if name in ("walltime", "cput") and re.fullmatch(r"\d+(:\d+){0,3}", value):
-            seconds = sum(int(n) * unit for n, unit in zip(value.split(":")[::-1], (1, 60, 3600, 86400), strict=False))
-            resources[name] = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+            seconds = seconds_in(value)
+            resources[name] = clock_time(seconds)
             walltime = seconds if name == "walltime" else walltime
         elif name.endswith("mem") and (size := re.fullmatch(r"(\d+[kmgt]?)b?(:.*)?", value.lower())):
             resources[name] = size[1] + "b"  # whatever follows a colon is dropped
@@ -173,7 +159,7 @@ def describe(number, options):
         if os.path.isdir(path):
             path = os.path.join(path, "")
         paths[letter] = f"{HOST}:{path}" + (f"{os.path.basename(name)}.{letter}{number}" if path[-1] == "/" else "")
-    variables = options["v"] | {f"PBS_O_{key}": os.environ[key] for key in INHERITED if key in os.environ}
+    variables = options["v"] | inherited_variables()
     if "d" in options:
         variables["PBS_O_INITDIR"] = os.path.join(os.getcwd(), options["d"])
     return {
@@ -244,9 +230,7 @@ def submit(server, script, options):
     for kind, parent_id in options["W"]:
         if kind.endswith("array"):
             server.settle_array(parent_id)
-    with open(template["script"], "wb") as file:
-        os.fchmod(file.fileno(), 0o700)
-        file.write(script)
+    keep_script(template["script"], script)
     return id_
 
 

@@ -1,15 +1,9 @@
-"""What pbs_server knows: one user's jobs and the rules by which they change state, kept in a file under a lock."""
+"""What pbs_server knows: one user's jobs and the rules by which they change state."""
 
-import fcntl
-import marshal
-import os
 import time
 
-ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-SPOOL = f"{ROOT}/spool/{os.getuid()}"
-HOST = "vm"
-CORES = 16
-DELETED = 271
+from ..common.server import DELETED, Refusal, Transaction
+
 QUEUES = {
     "batch": {"resources_default.walltime": "01:00:00", "resources_default.nodes": "1"},
     "short": {"resources_max.walltime": "00:01:00", "resources_default.nodes": "1"},
@@ -17,56 +11,16 @@ QUEUES = {
 }
 
 
-class Refusal(Exception):
-    """A command's exit code and its text for the standard error."""
-
-
-def read_settings():
-    with open(f"{ROOT}/settings") as file:
-        return {name: int(value) for name, value in map(str.split, file)}
-
-
-def take_job_number():
-    with open(f"{ROOT}/next_job_number", "r+") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        number = int(file.read())
-        file.seek(0)
-        file.write(str(number + 1))
-    return number
-
-
 def state_of(job):
     return job["job_state"] if job["job_state"] != "Q" or not job["holds"] else "H"
 
 
-class Server:
-    """A transaction. Jobs and arrays are dictionaries, keyed by the names of qstat's fields where there is one."""
-
-    def __enter__(self):
-        try:  # noqa: SIM105 - importing contextlib would slow every command
-            os.mkdir(SPOOL, 0o700)
-        except FileExistsError:
-            pass
-        self.lock = os.open(SPOOL, os.O_RDONLY)
-        fcntl.flock(self.lock, fcntl.LOCK_EX)
-        self.settings = read_settings()
-        self.jobs, self.arrays, self.mom = {}, {}, None
-        if os.path.exists(f"{SPOOL}/state"):
-            with open(f"{SPOOL}/state", "rb") as file:
-                self.jobs, self.arrays, self.mom = marshal.loads(file.read())
+class Server(Transaction):
+    def forget_old_jobs(self):
         now = time.time()
         self.jobs = {id_: job for id_, job in self.jobs.items() if job.get("expires", now + 1) > now}
         alive = {job["array"] for job in self.jobs.values()}
         self.arrays = {id_: array for id_, array in self.arrays.items() if id_ in alive}
-        return self
-
-    def __exit__(self, *_):
-        os.close(self.lock)
-
-    def save(self):
-        with open(f"{SPOOL}/state.new", "wb") as file:
-            file.write(marshal.dumps((self.jobs, self.arrays, self.mom)))
-        os.replace(f"{SPOOL}/state.new", f"{SPOOL}/state")
 
     def find(self, id_):
         """The job, or the elements of the array, with this id."""
