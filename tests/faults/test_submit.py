@@ -32,7 +32,7 @@ UNREACHABLE = {
     "condor": "ERROR: Can't find address of local schedd",
     "gridengine": "error: commlib error: got select error (Connection refused)",
     "torque": "qsub: cannot connect to server vm (errno=111) Connection refused",
-    "pbs": "qsub: cannot connect to server vm (errno=15010)",
+    "pbs": "Connection refused\nqsub: cannot connect to server vm",
 }
 
 

@@ -66,6 +66,19 @@ def test_torques_node_file_counts_slots_and_its_gpu_file_is_read_for_this_host(i
     assert (list(job.hosts.items()), job.gpus) == ([("b", 3), ("a", 1)], ("2",))
 
 
+@pytest.mark.parametrize(
+    ("variables", "hosts"),
+    [
+        ({"NCPUS": "8"}, {"b": 8, "a": 8}),
+        ({"NCPUS": "1"}, {"b": 2, "a": 1}),
+        ({"NCPUS": "3", "CERULEAN_OMPTHREADS": "3"}, {"b": 6, "a": 3}),
+    ],
+)
+def test_pbs_is_told_from_torque_and_its_node_file_counts_processes(inside, variables, hosts):
+    job = inside({"PBS_JOBID": "22[3].vm", "PBS_JOBDIR": "/home/me", **variables}, PBS_NODEFILE="b\nb\na\n")
+    assert (identity(job), job.hosts) == (("pbs", "22[3].vm", 3), hosts)
+
+
 def test_grid_engines_host_file_adds_up_queues(inside):
     variables = {"SGE_JOB_SPOOL_DIR": "/spool/7.1", "JOB_ID": "7", "SGE_TASK_ID": "undefined", "HOSTNAME": "a"}
     assert (identity(job := inside(variables)), job.hosts) == (("gridengine", "7", None), {"a": 1})

@@ -31,6 +31,7 @@ def test_a_default_type_of_gpu_holds_only_for_jobs_that_ask_for_one():
     [
         ("slurm", "-A b -t 5 --mem-per-cpu=1G --cpus-per-gpu=2"),
         ("torque", "-A b -l walltime=300,pmem=1gb,nodes=1:ppn=2"),
+        ("pbs", "-A b -l walltime=300,select=1:ncpus=2:mem=1gb"),
         ("gridengine", "-A b -l h_rt=300,h_vmem=1G -pe smp 2"),
         ("condor", ["accounting_group = b", "allowed_job_duration = 300", "+RequestMemory = 9", "request_cpus = 2"]),
     ],
@@ -94,7 +95,7 @@ async def test_a_key_does_not_depend_on_the_defaults(cluster):
     assert len([info async for info in first.as_completed(job_ids)]) == len(await cluster.read("ran")) == 3
 
 
-@pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh", "torque+ssh")
+@pytest.mark.on("slurm+ssh", "condor+ssh", "gridengine+ssh", "torque+ssh", "pbs+ssh")
 async def test_defaults_and_memory_for_each_cpu_are_read_back_from_the_scheduler(cluster):
     scheduler = cluster.connect(job_defaults={"account": "physics", "memory_per_cpu": "100M"})
     gpus = {"gpus_per_node": 1, "gpu_type": "Tesla V1.0"} if cluster.kind == "condor" else {}
@@ -104,6 +105,7 @@ async def test_defaults_and_memory_for_each_cpu_are_read_back_from_the_scheduler
         "condor": ("condor_q -long", ['"physics"', "RequestMemory = 300\n", 'RequireGPUs = regexp("Tesla V1[.]0"']),
         "gridengine": ("qstat -j", ["physics", "h_vmem=100M"]),
         "torque": ("qstat -x", [">physics<", "<pmem>100mb<"]),
+        "pbs": ("qstat -f -w", ["Account_Name = physics", ":ncpus=3:mpiprocs=1:ompthreads=3:mem=300mb"]),
     }[cluster.kind]
 
     shown = await cluster.shell(command, job_id)

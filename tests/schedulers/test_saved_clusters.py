@@ -105,6 +105,13 @@ def test_an_unknown_name_lists_the_known_ones(cluster_file):
         connect()
 
 
+def test_a_cluster_that_was_saved_as_pbs_keeps_its_name(cluster_file):
+    assert type(connect("pbs")) is kinds.PbsScheduler
+    cluster_file.write_text('[clusters.pbs]\nurl = "torque+ssh://alpha"\n')
+    assert type(connect("pbs")) is kinds.TorqueScheduler
+    assert type(connect("pbs+ssh://alpha")) is kinds.PbsScheduler
+
+
 def test_a_saved_name_wins_over_a_scheduler_that_is_added_later(cluster_file, monkeypatch):
     monkeypatch.setitem(routes.SCHEDULERS, type("Later", (Direct,), {"name": "alpha"}), kinds.DirectScheduler)
     assert type(connect("alpha")) is kinds.DirectScheduler

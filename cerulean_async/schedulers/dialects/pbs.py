@@ -81,6 +81,11 @@ cr_find_allocation() {
 cr_is_last_run() {
     [[ -z $cr_cause ]]
 }
+
+# PBS starts job.sh even if the record has gone. The exit code for that is kept apart from a command's own.
+cr_exit() {
+    cr_finish $(($1 == cr_no_record ? 1 : $1))
+}
 """
 
 
@@ -108,6 +113,7 @@ _SYNTAX = Syntax(
     reads_indented=True,
     path_variables=r"\$PBS_\w+|\$\{PBS_\w+\}",  # Those that are not in _VARIABLES stay, and the path is refused.
 )
+_WITH_VALUE = "aAcCejJklmMNopPqrRSuvW"
 _UNTRACEABLE = ("-J", "-I", "-X", "-G", "-z", "block", "interactive", "array_indices_submitted")
 # The submit sets these itself, or ignores them.
 _NOT_PASSED_ON = ("-N", "-o", "-e", "-j", "-r", "-S", "-C", "-f")
@@ -125,13 +131,15 @@ _OPTIONS_BY_FIELD = {
 
 
 def _parse(words: Sequence[str]) -> list[QsubOption]:
-    return list(pbs_family.parse_options(words, "aAcCejJklmMNopPqrRSuvW", "PBS"))
+    return list(pbs_family.parse_options(words, _WITH_VALUE, "PBS"))
 
 
 def _read_options(words: Sequence[str]) -> PastedQsubOptions:
     options = _parse(words)
     values = last_values(options)
     pbs_family.check_options(options, _UNTRACEABLE)
+    if unknown := [flag for flag in values if flag[1:] not in f"{_WITH_VALUE}fhV"]:
+        raise InvalidInputError(FIELD, f"{unknown[0]} is no option of PBS's qsub, though it may be one of Torque's")
     if "" in values:
         raise InvalidInputError(FIELD, f"{values[''][:80]!r} belongs to no option of PBS's qsub")
     output, error = (_read_output(values.get(f"-{stream}"), stream) for stream in "oe")
@@ -422,6 +430,7 @@ cr_by_id() {
 """
 _JOB = re.compile(rf"Job Id: {pbs_family.ID_PATTERN}(?:\n    \S+ = .*)+", re.ASCII)
 _PHASES = {"Q": Phase.QUEUED, "W": Phase.QUEUED, "T": Phase.QUEUED, "H": Phase.HELD, "F": Phase.ENDED, "X": Phase.ENDED}
+_NO_RECORD = "97"  # job.sh exits with this.
 _DELETED = "91"  # A substate.
 _NEGATIVE_STATUSES = {
     -29: (Outcome.TIMEOUT, "it went over its time limit"),
@@ -475,6 +484,8 @@ def _row(identity: re.Match[str], job: Mapping[str, str], tag: str, gone: set[st
     if phase is Phase.ENDED and identity["index"] and not hosts:
         # The status is the array's. It says nothing of this task, which may even have succeeded.
         outcome, reason = Outcome.LOST, "PBS has not kept how this task ended"
+    elif phase is Phase.ENDED and tag and job.get("Exit_status") == _NO_RECORD:
+        outcome, reason = Outcome.START_FAILURE, "it could not reach its record"
     elif phase is Phase.ENDED:
         outcome, exit_code, reason = _ending(job)
     elif phase is not Phase.RUNNING and "s" in holds and "too many failed attempts" in (comment or ""):

@@ -103,7 +103,7 @@ def test_qdel_may_miss_a_finished_job_but_not_the_server():
 
 
 def test_openpbs_is_not_taken_for_torque():
-    with pytest.raises(SetupError, match=r"OpenPBS 23\.06\.06, not to Torque"):
+    with pytest.raises(SetupError, match=r"PBS 23\.06\.06, not to Torque; use pbs in the URL"):
         torque.parse_probe([steps("version", "openpbs")[0][1], Reply(0, "Server pbs\n", ""), Reply(0, "me\n", "")])
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 import pytest
 
+from tests import standins
 from tests.kit import testbed
 from tests.kit.clusters import daemons_for, open_cluster
 from tests.schedulers.scripts.native import NATIVE, job_number
@@ -38,8 +39,8 @@ async def open_site(kind):
     """A cluster whose prefix exports a variable, as `module load` would, for scripts to inherit or not."""
     async with open_cluster(f"{kind}+ssh") as cluster:
         cluster.options["prefix"] += " export SITE_MODULES=loaded;"
-        if kind == "torque":  # Ids that no other number in the output equals.
-            Path(cluster.folder, "torque", "next_job_number").write_text("7000")
+        if kind in standins.KINDS:  # Ids that no other number in the output equals.
+            Path(cluster.folder, kind, "next_job_number").write_text("7000")
         try:
             yield cluster
         finally:

@@ -132,7 +132,40 @@ class Torque:
         return tasks
 
 
-NATIVE = {"slurm": Slurm, "gridengine": GridEngine, "torque": Torque}
+class Pbs:
+    VARIABLES = r"PBS_.*|ENVIRONMENT|SHELL|NCPUS|OMP_NUM_THREADS|TMPDIR"
+    VARYING = Torque.VARYING
+    FIELDS = r"Job_Name|queue|Account_Name|Mail_\w+|Output_Path|Error_Path|Join_Path|Resource_List\..*"
+
+    @staticmethod
+    def command(name, arguments):
+        assert not arguments  # qsub passes none to a script.
+        return ["qsub", "-f", name]
+
+    @classmethod
+    async def tasks(cls, cluster, number, reports):
+        async def listed():
+            jobs = (await cluster.shell(f"qstat -f -w -x -t {number} '{number}[]'; true")).split("\n\n")[:-1]
+            return {job.split()[2]: dict(re.findall(r"^    (\S+) = (.*)", job, re.MULTILINE)) for job in jobs}
+
+        jobs = await until(listed, lambda jobs: {job["job_state"] for job in jobs.values()} == {"F"})
+        tasks = {}
+        for job_id, job in jobs.items():
+            if "[]" in job_id:
+                continue
+            index = re.search(r"\[(\d+)\]", job_id)
+            unused = {"oe": "Error_Path", "eo": "Output_Path"}.get(job["Join_Path"])
+            tasks[index and int(index[1])] = Task(
+                job_id=job_id,
+                number=number,
+                exit_code=int(job["Exit_status"]),
+                reruns=job["Rerunable"] == "True",
+                resources={name: job[name] for name in job if re.fullmatch(cls.FIELDS, name) and name != unused},
+            )
+        return tasks
+
+
+NATIVE = {"slurm": Slurm, "gridengine": GridEngine, "torque": Torque, "pbs": Pbs}
 
 
 def job_number(text):

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Every script runs a copy of this, which notes what a program that the script starts is given.
 # It appends, so that a task that ran twice shows.
-to=${0%/*}/../reports/${SLURM_ARRAY_TASK_ID:-${PBS_ARRAYID:-${SGE_TASK_ID:-undefined}}}
+to=${0%/*}/../reports/${SLURM_ARRAY_TASK_ID:-${PBS_ARRAYID:-${PBS_ARRAY_INDEX:-${SGE_TASK_ID:-undefined}}}}
 env -0 >>"$to.variables"
 {
     echo "folder: $(pwd -P)"

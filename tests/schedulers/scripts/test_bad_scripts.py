@@ -220,6 +220,7 @@ async def test_a_script_on_the_cluster_runs_as_it_was_at_the_submit(cluster, sch
 STEPPED = {
     "slurm": "#SBATCH --array=3-9:3\n#SBATCH --output=out.%a\nindex=$SLURM_ARRAY_TASK_ID\n",
     "gridengine": "#$ -S /bin/bash -cwd -t 3-9:3 -o out.$TASK_ID -j y\nindex=$SGE_TASK_ID\n",
+    "pbs": "#PBS -J 3-9:3 -o out.^array_index^ -j oe\ncd $PBS_O_WORKDIR; index=$PBS_ARRAY_INDEX\n",
     "torque": "#PBS -d . -t 3,6,9 -o out -j oe\nindex=$PBS_ARRAYID\n",  # Torque has lists, but no steps.
 }
 STEPPED_BODY = """echo "task $index"
@@ -230,7 +231,7 @@ esac
 """
 
 
-@pytest.mark.on(*ROUTES)
+@pytest.mark.on(*ROUTES, "pbs+ssh")
 async def test_a_task_of_a_stepped_array_is_a_job_like_any_other(cluster, scheduler, tmp_path):
     script = save(tmp_path, f"#!/bin/bash\n{STEPPED[cluster.kind]}{STEPPED_BODY}", "steps.sh")
     job_ids = await scheduler.submit_script(script, working_directory=cluster.folder, key="steps")

@@ -65,6 +65,10 @@ CASES = [
     Case("torque/parallel.pbs", "logs/*.vm.out", "3 cores, 0.5 first\n[two words]", arguments=ODDER, reruns=True),
     Case("torque/python.pbs", "run/analysis.o*", "/work/run loaded", {None: 1}),
     Case("torque/late_directives.pbs", "old.log", "called early, in bash\nleaving with 3\n", {None: 3}),
+    Case("pbs/serial.pbs", "serial.pbs.o*", "is called serial.pbs, and starts in /home/"),
+    Case("pbs/array_step.pbs", "sweep.o*.2", "sample bee of ", array(2, 4, 6, failing=4), reruns=True),
+    Case("pbs/hybrid.pbs", "logs/*.OU", "2 processes of 2 threads, 0.5 first", reruns=True),
+    Case("pbs/python.pbs", "logs/part.0.txt", "part 0\n", array(0, 1), reruns=True),
 ]
 
 
@@ -86,7 +90,7 @@ async def test_a_script_runs_as_under_the_native_command(kind, case):
 
         assert differences(native, ours) == {}
         assert job_ids == [ours.tasks[index].job_id for index in case.exit_codes]
-        # This differs on purpose: Slurm and Torque rerun a job unless it says otherwise.
+        # This differs on purpose: Slurm, Torque and PBS rerun a job unless it says otherwise.
         assert {task.reruns for task in ours.tasks.values()} == {case.reruns}
 
         infos = await side_by_side(*map(scheduler.wait, job_ids))

@@ -107,7 +107,7 @@ def qrerun(server, id_, options):
         raise Refusal(159, f"qrerun: Unauthorized Request  {id_}\n")
     job = running("qrerun", server, id_)
     if not job["Rerunable"]:
-        raise Refusal(182, f"qrerun: Job is not rerunnable {id_}\n")
+        raise Refusal(190, f"qrerun: job is not rerunnable {id_}\n")
     job.update(deleted=True, reruns=True)
 
 
