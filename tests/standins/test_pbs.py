@@ -15,9 +15,12 @@ COMPARED = (
     *("Job_Name", "job_state", "substate", "queue", "Hold_Types", "depend", "Exit_status", "Rerunable", "Join_Path"),
     *("Output_Path", "Error_Path", "Account_Name", "array_indices_submitted", "max_run_subjobs"),
     *(f"Resource_List.{name}" for name in ("select", "place", "ncpus", "mpiprocs", "mem", "nodect", "walltime")),
-    *("queue_type", "state_count", "resources_max.walltime", "enabled", "started", "default_queue", "max_array_size"),
-    *("state", "resources_available.host", "resources_available.ncpus", "resources_assigned.ncpus"),
 )
+COMPARED_BY_TITLE = {
+    "Queue": ("queue_type", "state_count", "resources_max.walltime", "enabled", "started"),
+    "Server": ("default_queue", "max_array_size"),
+    "vm": ("state", "resources_available.host", "resources_available.ncpus", "resources_assigned.ncpus"),
+}
 PRESENT = ("ctime", "stime", "exec_host", "Execution_Time")
 
 
@@ -45,8 +48,12 @@ def blocks_in(stdout):
 
 
 def compared(title, attributes):
+    if names := COMPARED_BY_TITLE.get(title.partition(":")[0]):
+        return {name: attributes.get(name) for name in names}
     fields = {name: str(attributes[name]) for name in COMPARED if name in attributes}
     fields |= {name: name in attributes for name in PRESENT}
+    if fields["substate"] == "41":  # On the stand-in, a job takes no time to reach its node.
+        fields["substate"] = "42"
     fields["tag"] = attributes.get("Submit_arguments", "").endswith("/job.sh")
     if "[" in title and "exec_host" not in attributes:
         # The stand-in does not follow PBS in the substate and the status that an array gets from its subjobs.
@@ -64,8 +71,8 @@ def essence(command, exit_code, stdout, stderr):
     return exit_code, stdout, stderr.partition("usage:")[0]
 
 
-# Skipped steps use what the stand-in lacks, such as tables, qselect and JSON for queues, or show the seconds for which a
-# deleted job goes on. `find_by_tag`, `env_values`, `nodes_and_queues` and `cancelled_while_trapping` are all of that kind.
+# Skipped steps use what the stand-in lacks, such as tables, or show the seconds for which a deleted job goes on. Other
+# recordings are left out for the same reasons, or as they are about qselect or the faults of qstat's JSON.
 NO_HISTORY = {"job_history_enable": False}
 SCENARIOS = [
     scenario("array", drain=[4]),

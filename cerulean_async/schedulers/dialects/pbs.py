@@ -116,7 +116,7 @@ _SYNTAX = Syntax(
 _WITH_VALUE = "aAcCejJklmMNopPqrRSuvW"
 _UNTRACEABLE = ("-J", "-I", "-X", "-G", "-z", "block", "interactive", "array_indices_submitted")
 # The submit sets these itself, or ignores them.
-_NOT_PASSED_ON = ("-N", "-o", "-e", "-j", "-r", "-S", "-C", "-f")
+_NOT_PASSED_ON = ("-N", "-o", "-e", "-r", "-S", "-C", "-f")
 _SIZES = {"select", "nodes", "ncpus", "mpiprocs"}
 _OPTIONS_BY_FIELD = {
     "queue_name": {"-q"},
@@ -300,14 +300,15 @@ def _qsub_words(submission: Submission, parents: Sequence[tuple[str, JobId]]) ->
     limits = [pbs_family.walltime(wanted.time_reserved)] if wanted.time_reserved else []
     is_array = submission.index_range or "-J" in values
     mail = pbs_family.mail_events(wanted, values)
-    joins_errors = re.search(r"\.e\0|\0\.ER$", submission.stdout)  # The name shows which file PBS is to keep.
+    # For a folder that was named without a slash, the engine expects the output file.
+    joined = "eo" if values.get("-j") == "eo" and not submission.stdout.endswith("\0.OU") else "oe"
     ours = {
         "-N": qsub_family.plain_name(submission.name),
         "-S": "/bin/bash",
         "-r": "y" if wanted.rerunnable or is_array else "n",
         "-o": _native_path(submission.stdout),
         "-e": _native_path(submission.stderr),
-        "-j": "n" if submission.stdout != submission.stderr else "eo" if joins_errors else "oe",
+        "-j": joined if submission.stdout == submission.stderr else "n",
         "-q": wanted.queue_name,
         "-A": wanted.account,
         "-l": ",".join([*limits, *(f"{name}={value}" for name, value in resources.items())]),

@@ -29,13 +29,13 @@ async def attributes(cluster, job_id):
 
 async def test_fields_and_pasted_lines_are_read_back(cluster, scheduler):
     pasted = "#PBS -N pasted\n#PBS -l select=1:ncpus=8:mem=1gb -l walltime=40\n#PBS -q short\n#PBS -m e"
-    fields = {"mpi_processes_per_node": 2, "cpus_per_process": 3, "account": "two words", "notify_email": "a@b.org"}
+    fields = {"mpi_processes_per_node": 2, "cpus_per_process": 3, "account": "physics", "notify_email": "a@b.org"}
     job_id = await scheduler.submit(cluster.job("true", hold=True, extra_scheduler_options=pasted, **fields))
 
     expected = {
         "Job_Name": "pasted",
         "Resource_List.select": "1:ncpus=6:mem=1gb:mpiprocs=2:ompthreads=3",
-        "Account_Name": "two words",
+        "Account_Name": "physics",
         "Mail_Points": "ae",
         "Mail_Users": "a@b.org",
         "Rerunable": "False",

@@ -27,6 +27,12 @@ class Node:
     `variables`, and the `destination` of its output.
     """
 
+    kill_delay = GRACE
+    """The seconds from TERM to KILL."""
+
+    def __init__(self):
+        self.stopping = {}
+
     def run(self):
         os.chdir("/")
         os.closerange(3, 1024)
@@ -34,7 +40,7 @@ class Node:
         sessions = {}
         try:
             while os.path.isdir(SPOOL) and self.take_turn(sessions):
-                signal.sigtimedwait(WAKE_ON, 0.5)
+                signal.sigtimedwait(WAKE_ON, GRACE if self.stopping else 0.5)
         finally:
             signal_sessions(sessions, signal.SIGKILL)
 
@@ -63,28 +69,33 @@ class Node:
 
     def collect(self, running):
         """End the jobs that are over, deleted or out of time, and return their exit statuses by process id."""
-        exited, stopped = {}, {}
+        ended = {}
         for pid, job in running.items():
-            reaped, status = os.waitpid(pid, os.WNOHANG)
+            reaped, status = (0, 0) if pid in self.stopping else os.waitpid(pid, os.WNOHANG)
             used = time.time() - job["started"]
             if reaped:
                 code = os.waitstatus_to_exitcode(status)
                 launched = os.path.exists(spooled(job, STREAMS[job["Join_Path"]][0]))
-                exited[pid] = (code if code >= 0 else 256 - code) if launched else START_FAILED
+                ended[pid] = (code if code >= 0 else 256 - code) if launched else START_FAILED
+            elif pid in self.stopping:
+                exit_status, deadline = self.stopping[pid]
+                if time.time() > deadline or not set(processes_in([pid])) - {pid}:
+                    os.kill(pid, signal.SIGKILL)  # it may not have its session yet
+                    os.waitpid(pid, 0)
+                    ended[pid] = exit_status
+                    del self.stopping[pid]
             elif job.get("deleted"):
-                stopped[pid] = DELETED
+                self.stop(pid, DELETED)
             elif job["walltime"] and used > job["walltime"]:
-                stopped[pid] = self.out_of_time
                 with open(spooled(job, STREAMS[job["Join_Path"]][1]), "a") as file:
                     file.write(f"=>> PBS: job killed: walltime {int(used) + 1} exceeded limit {job['walltime']}\n")
-        if stopped:
-            signal_sessions(stopped, signal.SIGTERM)
-            time.sleep(GRACE)
-        signal_sessions(exited | stopped, signal.SIGKILL)
-        for pid in stopped:
-            os.kill(pid, signal.SIGKILL)  # it may not have its session yet
-            os.waitpid(pid, 0)
-        return exited | stopped
+                self.stop(pid, self.out_of_time)
+        signal_sessions(ended, signal.SIGKILL)
+        return ended
+
+    def stop(self, session, exit_status):
+        signal_sessions([session], signal.SIGTERM)
+        self.stopping[session] = exit_status, time.time() + self.kill_delay
 
     def start(self, job, cores):
         now = time.time()
@@ -149,11 +160,17 @@ class Node:
                 os.remove(spooled(job, suffix))
 
 
-def signal_sessions(sessions, number):
+def processes_in(sessions):
     for pid in map(int, filter(str.isdigit, os.listdir("/proc") if sessions else ())):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
+        with contextlib.suppress(ProcessLookupError):
             if os.getsid(pid) in sessions:
-                os.kill(pid, number)
+                yield pid
+
+
+def signal_sessions(sessions, number):
+    for pid in processes_in(sessions):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
 
 
 def signal_number(name):

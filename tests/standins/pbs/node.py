@@ -8,6 +8,7 @@ from .server import Server
 class PbsNode(Node):
     server = Server
     out_of_time = -29
+    kill_delay = 5
 
     def mark_started(self, job):
         job["exec_host"] = f"{HOST}/{job['cores'][0]}"

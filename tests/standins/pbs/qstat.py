@@ -88,11 +88,11 @@ def describe_job(server, job):
     is_dropped = job.get("is_dropped") or (state == "X" and not server.settings["job_history_enable"])
     if job["array"] and (is_dropped or "exec_host" not in job):
         fields = describe_job(server, server.owner(job)) | {"job_state": state, "array_index": job["array_index"]}
-        del fields["array_indices_submitted"]
+        fields = {name: fields[name] for name in fields if name not in ("array_indices_submitted", "max_run_subjobs")}
         return fields | ({} if state == "Q" else {"comment": "Subjob finished"})
     fields = {name: job.get(name) for name in COPIED} | {"job_state": state}
     fields |= {f"Resource_List.{name}": value for name, value in sorted(job["Resource_List"].items())}
-    fields["substate"] = job.get("substate") or (22 if job["parents"] else SUBSTATES[state])
+    fields["substate"] = job.get("substate") or (22 if state == "H" and job.get("has_waited") else SUBSTATES[state])
     for name, key in (("ctime", "ctime"), ("stime", "start_time"), ("obittime", "comp_time")):
         fields[name] = (key in job and time.ctime(job[key])) or None
     if state == "W":

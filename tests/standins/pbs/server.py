@@ -43,6 +43,7 @@ class Server(Transaction):
             return
         job["parents"].append((kind, parent_id))
         job["holds"].add("s")
+        job["has_waited"] = True
         if parent and parent["job_state"] != "F":
             parent["children"].append((kind, job["Job_Id"]))
         else:
