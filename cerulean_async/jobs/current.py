@@ -28,7 +28,7 @@ class CurrentJob:
     """The job in which this process runs."""
 
     scheduler: str
-    """`direct`, `slurm`, `torque`, `condor` or `gridengine`."""
+    """`direct`, `slurm`, `torque`, `pbs`, `condor`, `gridengine` or `lsf`."""
     job_id: str
     """As `submit` returned it, or would have."""
     array_index: int | None

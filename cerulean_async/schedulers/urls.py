@@ -19,7 +19,7 @@ def connect(
 
     Args:
         url: `SCHEDULER` for this machine, `SCHEDULER+ssh://[user@]host[:port]`, or `SCHEDULER+openssh://...`.
-            SCHEDULER is `direct`, `slurm`, `torque`, `condor` or `gridengine`. A URL for Slurm may end in
+            SCHEDULER is `direct`, `slurm`, `torque`, `pbs`, `condor`, `gridengine` or `lsf`. A URL for Slurm may end in
             `?slurm_cluster=NAME`. It may also be the name of a cluster in `clusters.toml`, or be left out for that
             file's default. Arguments other than `None` then win over the file.
         prefix: Bash that is in force for every scheduler command, such as `module load slurm;`.
