@@ -14,7 +14,7 @@ BATCH_ENVIRONMENTS = (
     Slurm.environment,
     GridEngine.environment,
     Torque.environment,
-    Lsf.environment,
     Pbs.environment,
+    Lsf.environment,
 )
 ENVIRONMENTS = {environment.name: environment for environment in (Direct.environment, *BATCH_ENVIRONMENTS)}

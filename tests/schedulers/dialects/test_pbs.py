@@ -69,6 +69,16 @@ def rows_in(text):
     return pbs.parse_listing(Reply(0, text, "")).rows
 
 
+def checked(options=None, **fields):
+    return resolve(pbs, snapshot(JobDescription(command="true", extra_scheduler_options=options, **fields)), {})
+
+
+def submission(spec, **more):
+    return Submission(
+        tag=TAG, folder="/f", name="n", resources=spec.resources, count=1, stdout="/o", stderr="/o", **more
+    )
+
+
 def test_the_probe():
     probe = pbs.parse_probe([reply("version", 0), reply("queues_as_text", 4), Reply(0, "me\n", "")])
     assert (probe.cluster, probe.version, probe.max_array_size, probe.user) == ("pbshost", "23.06.06", 10_000, "me")
@@ -219,6 +229,30 @@ def test_a_job_is_stuck_only_if_its_parent_has_left_and_it_still_waits_after_tha
 
 
 @pytest.mark.parametrize(
+    ("of_parent", "of_child", "is_kept"),
+    [
+        ("    substate = 42", "    depend = afterok:5.head@head", True),
+        ("qstat: 5.head Job has finished", "    job_state = Q", True),
+        ("qstat: 5.head Job has finished", "    depend = afterok:15.head@head", True),
+        ("Connection refused", "Connection refused", True),
+        ("qstat: 5.head Job has finished", "    depend = afterok:5.head@head", False),
+    ],
+)
+def test_a_new_job_is_deleted_and_tried_again_only_if_it_awaits_a_parent_that_has_left(
+    host, of_parent, of_child, is_kept
+):
+    host.command("qsub", "echo 7.head")
+    host.command("qdel", 'echo "deleted $*" >&2')
+    host.command("qstat", f"[[ $3 == 5.head ]] && echo '{of_parent}' || echo '{of_child}'")
+    command = pbs.submit_command(submission(checked(), after=[JobId("5", server=".head")]))
+
+    answer = host.run(f'cr_bounded() {{ "$@"; }}\n{command}')
+
+    assert (answer.stdout, "deleted 7.head" in answer.stderr) == (("7.head\n", False) if is_kept else ("", True))
+    assert is_kept or pbs.classify(answer.exit_code, answer.stderr) is SubmitFailure.TRANSIENT
+
+
+@pytest.mark.parametrize(
     ("scenario", "step", "failure"),
     [
         ("full_queue", 3, SubmitFailure.QUEUE_FULL),
@@ -292,10 +326,6 @@ def test_a_queue_has_the_hosts_that_are_tied_to_it_and_a_hosts_vnodes_add_up():
     ]
 
 
-def checked(options=None, **fields):
-    return resolve(pbs, snapshot(JobDescription(command="true", extra_scheduler_options=options, **fields)), {})
-
-
 @pytest.mark.parametrize(
     ("options", "fields", "resources"),
     [
@@ -322,9 +352,7 @@ def checked(options=None, **fields):
     ],
 )
 def test_fields_are_merged_into_select(options, fields, resources):
-    wanted = checked(options, **fields).resources
-    submission = Submission(tag=TAG, folder="/f", name="n", resources=wanted, count=1, stdout="/o", stderr="/o")
-    words = shlex.split(pbs.submit_command(submission))
+    words = shlex.split(pbs.submit_command(submission(checked(options, **fields))))
     assert [words[at + 1] for at, word in enumerate(words) if word == "-l"] == resources
 
 

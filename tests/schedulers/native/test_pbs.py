@@ -161,6 +161,17 @@ async def test_cancelling_jobs_in_a_throttled_chain_strands_no_other(cluster, sc
     assert sorted(map(int, (await cluster.read("ran")).split())) == ran
 
 
+async def test_cancelling_the_held_head_of_a_throttled_chain_lets_the_next_job_run(cluster, scheduler):
+    jobs = [cluster.job("echo", position, hold=True) for position in range(2)]
+    first, second = await scheduler.submit_many(jobs, max_running=1)
+
+    await scheduler.cancel(first)
+    await scheduler.release(second)
+
+    assert await outcomes(scheduler, [first, second]) == [Outcome.CANCELLED, Outcome.SUCCEEDED]
+    assert not await cluster.exists((await scheduler.get_info(first)).stdout_file)
+
+
 async def test_one_cancel_of_tasks_and_other_jobs_leaves_the_server_up(cluster, scheduler):
     job = cluster.job("true", extra_scheduler_options="-a 203001020304")
     kept, *job_ids = [*await scheduler.submit_many([job] * 4), await scheduler.submit(job)]

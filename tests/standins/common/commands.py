@@ -27,6 +27,13 @@ def for_each(action, server, ids):
     return code
 
 
+def submit_and_print(server, submit, request):
+    with server:
+        id_ = submit(server, *request)
+        server.commit()
+    print(id_)
+
+
 def full_id(text):
     return text if "." in text else f"{text}.{HOST}"
 

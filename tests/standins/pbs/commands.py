@@ -1,6 +1,6 @@
 """The commands' entry point. Modules are imported late, because most of a command's time goes into starting."""
 
-from ..common.commands import for_each, full_id, is_down, options_and_ids, report
+from ..common.commands import for_each, full_id, is_down, options_and_ids, report, submit_and_print
 from ..common.server import HOST, ROOT, Refusal
 from .qstat import pbsnodes, qstat
 from .server import Server
@@ -33,11 +33,7 @@ def cannot_connect(name):
 def qsub(arguments):
     from .qsub import read_request, submit
 
-    script, options = read_request(arguments)
-    with Server() as server:
-        id_ = submit(server, script, options)
-        server.commit()
-    print(id_)
+    submit_and_print(Server(), submit, read_request(arguments))
 
 
 def change(name, arguments):

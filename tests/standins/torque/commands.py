@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ..common.commands import for_each, full_id, is_down, options_and_ids, report
+from ..common.commands import for_each, full_id, is_down, options_and_ids, report, submit_and_print
 from ..common.server import HOST, Refusal
 from .server import QUEUES, Server, state_of
 
@@ -45,11 +45,7 @@ def main(name, arguments):
 def qsub(arguments):
     from .qsub import read_request, submit
 
-    script, options = read_request(arguments)
-    with Server() as server:
-        id_ = submit(server, script, options)
-        server.commit()
-    print(id_)
+    submit_and_print(Server(), submit, read_request(arguments))
 
 
 def qstat(arguments):
