@@ -620,15 +620,17 @@ cr_cancel_jobs() {
     [[ -z $cr_ids ]] || xargs qdel <<<"$cr_ids" || cr_failed=1
 }
 cr_cancel_tasks() {
-    qdel "$@" </dev/null || cr_failed=1
+    printf '%s\n' "$@" | xargs -n 1 -P 4 qdel || cr_failed=1
 }
 cr_failed=0
 """
-_RANGES_PER_QDEL = 10  # qdel joins them into one id, and keeps 255 characters of them.
 
 
 def _cancel_command(jobs: Sequence[JobId]) -> str:
-    """Each array's tasks get a qdel of their own. OpenPBS 23.06 crashes if one qdel names them beside another job."""
+    """Each range of tasks gets a qdel of its own.
+
+    OpenPBS 23.06 passes over all but two of an array's ranges, and crashes on a range that stands beside another job.
+    """
     others = []
     tasks = collections.defaultdict(set)
     for job in jobs:
@@ -638,8 +640,7 @@ def _cancel_command(jobs: Sequence[JobId]) -> str:
             tasks[job.number, job.server].add(job.index)
     lines = [f"cr_cancel_jobs {join(others)}"] if others else []
     for (number, server), indices in tasks.items():
-        ids = (f"{number}[{span}]{server}" for span in _ranges(indices))
-        lines += (f"cr_cancel_tasks {join(chunk)}" for chunk in in_chunks(ids, _RANGES_PER_QDEL))
+        lines.append(f"cr_cancel_tasks {join(f'{number}[{span}]{server}' for span in _ranges(indices))}")
     return "\n".join([_QSTAT + _CANCEL, *lines, "((!cr_failed))"])
 
 

@@ -1,6 +1,5 @@
 """The PBS dialect against what OpenPBS answered, and the commands that it builds."""
 
-import re
 import shlex
 from datetime import UTC, datetime
 
@@ -272,16 +271,12 @@ def test_a_cancel_may_fail_only_for_a_job_that_has_gone():
         pbs.check_cancel(reply("server_down", 2))
 
 
-def test_no_qdel_names_tasks_beside_another_job_or_more_ranges_than_it_can_join(host):
+def test_each_range_of_tasks_gets_a_qdel_of_its_own(host):
     host.command("qstat", "true")
     host.command("qdel", 'echo "$@"')
-    scattered = [JobId("3", index) for index in range(999_999_900, 999_999_999) if index % 3]
-    jobs = [JobId("1"), *(JobId("2", index) for index in (4, 0, 1, 2)), *scattered, JobId("4", WHOLE)]
-    others, tasks, *rest = [line.split() for line in host.run(pbs.cancel_command(jobs)).stdout.splitlines()]
-    assert (sorted(others), tasks) == (["1", "4[]"], ["2[0-2]", "2[4]"])
-    ranges = [re.findall(r"\b3\[([\d-]+)\]", " ".join(ids)) for ids in rest]
-    assert sum(map(len, ranges)) == 33
-    assert max(len(",".join(each)) for each in ranges) <= 255
+    jobs = [JobId("1"), *(JobId("2", index) for index in (4, 0, 1, 2, 7, 8)), JobId("3", 0), JobId("4", WHOLE)]
+    calls = [sorted(line.split()) for line in host.run(pbs.cancel_command(jobs)).stdout.splitlines()]
+    assert sorted(calls) == [["1", "4[]"], ["2[0-2]"], ["2[4]"], ["2[7-8]"], ["3[0]"]]
 
 
 def test_recorded_queues():

@@ -172,14 +172,15 @@ async def test_cancelling_the_held_head_of_a_throttled_chain_lets_the_next_job_r
     assert not await cluster.exists((await scheduler.get_info(first)).stdout_file)
 
 
-async def test_one_cancel_of_tasks_and_other_jobs_leaves_the_server_up(cluster, scheduler):
+async def test_one_cancel_deletes_scattered_tasks_and_another_job_and_leaves_the_server_up(cluster, scheduler):
     job = cluster.job("true", extra_scheduler_options="-a 203001020304")
-    kept, *job_ids = [*await scheduler.submit_many([job] * 4), await scheduler.submit(job)]
+    tasks, other = await scheduler.submit_many([job] * 8), await scheduler.submit(job)
 
-    await asyncio.gather(*map(scheduler.cancel, job_ids))
+    await asyncio.gather(*map(scheduler.cancel, [*(tasks[index] for index in (0, 1, 3, 5, 7)), other]))
 
-    assert await outcomes(scheduler, job_ids) == [Outcome.CANCELLED] * 4
-    assert (await attributes(cluster, kept))["job_state"] == "Q"
+    left = await cluster.shell('qstat -f -w -t -u "$(id -un)"')
+    queued = re.findall(r"Job Id: (\S+)\n(?:    .*\n)*?    job_state = [QW]\n", left)
+    assert [job_id for job_id in [*tasks, other] if job_id in queued] == [tasks[index] for index in (2, 4, 6)]
 
 
 async def test_torque_says_to_use_pbs(cluster):
