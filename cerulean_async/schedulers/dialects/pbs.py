@@ -42,6 +42,7 @@ from cerulean_async.schedulers.dialects import (
     in_chunks,
     merge,
     parse_clock_time,
+    parse_indices,
     pbs_family,
     qsub_family,
     render,
@@ -386,7 +387,7 @@ _QSTAT = r"""
 cr_qstat() (
     set -o pipefail
     export LC_ALL=C TZ=UTC0
-    qstat -f -w "$@" | awk '
+    ${cr_deadline-} qstat -f -w "$@" | awk '
         /^    Submit_arguments = / { print "    Submit_arguments = " $NF; next }
         !/^    [^ ]+ = / { print; next }
         $1 ~ /^(Job_Name|job_state|substate|queue|Hold_Types|depend|comment|Exit_status|exec_host)$/ { print }
@@ -422,14 +423,17 @@ printf '%s' "${cr_jobs%.}"
 # A server that keeps no history refuses -x even for a job that runs. That is asked each time, as it can be changed.
 _BY_ID = r"""
 cr_by_id() {
-    local cr_errors cr_code
-    { cr_errors=$(cr_qstat -x "$@" 2>&1 >&3); cr_code=$?; } 3>&1
-    [[ $cr_errors != *'not configured to maintain job history'* ]] || { cr_qstat "$@"; return; }
+    local cr_errors cr_code cr_deadline=cr_bounded
+    { cr_errors=$(cr_qstat -t -x "$@" 2>&1 >&3); cr_code=$?; } 3>&1
+    [[ $cr_errors != *'not configured to maintain job history'* ]] || { cr_qstat -t "$@"; return; }
     echo "$cr_errors" >&2
     return "$cr_code"
 }
 """
 _JOB = re.compile(rf"Job Id: {pbs_family.ID_PATTERN}(?:\n    \S+ = .*)+", re.ASCII)
+_ARRAY = re.compile(
+    r"^Job Id: (\d+)\[\].*\n(?:    .*\n)*?    array_indices_submitted = (\d{1,9}-\d{1,9}(?::[1-9]\d*)?)\n", re.MULTILINE
+)
 _PHASES = {"Q": Phase.QUEUED, "W": Phase.QUEUED, "T": Phase.QUEUED, "H": Phase.HELD, "F": Phase.ENDED, "X": Phase.ENDED}
 _NO_RECORD = "97"  # job.sh exits with this.
 _DELETED = "91"  # A substate.
@@ -550,11 +554,9 @@ def _timestamp(text: str | None) -> int | None:
     return None
 
 
-def _to_confirm(queries: Sequence[HistoryQuery]) -> Iterator[list[str]]:
-    """Yield the ids to ask for, in chunks, with each array ahead of its tasks."""
-    jobs = {format_id(query.job): query.job for query in queries if not query.log_only}
-    for ids in in_chunks(jobs, 1000):
-        yield list(dict.fromkeys([*(format_id(_whole(jobs[job_id])) for job_id in ids), *ids]))
+def _to_confirm(queries: Sequence[HistoryQuery]) -> list[list[str]]:
+    """Return the ids to ask for, in chunks. qstat connects anew for each id, so tasks are asked for by their array."""
+    return list(in_chunks((format_id(_whole(query.job)) for query in queries if not query.log_only), 1000))
 
 
 # qstat: Unknown Job Id 7[3].head
@@ -564,14 +566,20 @@ def _absent_in(errors: str) -> set[str]:
     return set(re.findall(r"^qstat: (?:Unknown Job Id |(?=\S+ Job has finished))([\d\[\]]+)", errors, re.MULTILINE))
 
 
-def _parse_confirmation(reply: Reply, ids: Sequence[str]) -> Answer:
-    """A listing has no closing line, so a job is absent only if qstat says so by its id."""
+def _parse_confirmation(reply: Reply, jobs: Sequence[JobId]) -> Answer:
+    """A listing has no closing line, so a job is absent only if qstat says so by its id, or its array lacks it."""
     answer = _parse_jobs(reply)
-    shown = re.findall(r"^Job Id: ([\d\[\]]+)", reply.stdout, re.MULTILINE)
-    unanswered = {job_id.partition(".")[0] for job_id in ids} - {*shown, *_absent_in(reply.stderr)}
-    if answer.flaw or not unanswered:
-        return answer
-    return Answer(answer.rows, reply.unusable("qstat"), frozenset(each.partition("[")[0] for each in unanswered))
+    shown = {JobId(row.number, index) for row in answer.rows for index in row.indices}
+    absent = _absent_in(reply.stderr)
+    ranges = {number: set(parse_indices(text)) for number, text in _ARRAY.findall(reply.stdout)}
+    unanswered = frozenset(
+        job.number
+        for job in jobs
+        if job not in shown
+        and format_id(JobId(job.number, _whole(job).index)) not in absent
+        and job.index in ranges.get(job.number, [job.index])
+    )
+    return answer if answer.flaw or not unanswered else Answer(answer.rows, reply.unusable("qstat"), unanswered)
 
 
 # Cancelling.
@@ -620,7 +628,7 @@ cr_cancel_jobs() {
     [[ -z $cr_ids ]] || xargs qdel <<<"$cr_ids" || cr_failed=1
 }
 cr_cancel_tasks() {
-    printf '%s\n' "$@" | xargs -n 1 -P 4 qdel || cr_failed=1
+    printf '%s\n' "$@" | xargs -n 1 qdel || cr_failed=1
 }
 cr_failed=0
 """
@@ -800,10 +808,10 @@ cr_native=${PBS_JOBID/\\[*\\]/} cr_task=0 CERULEAN_JOB_ID=$PBS_JOBID
 
     def parse_history(self, replies: Sequence[Reply], queries: Sequence[HistoryQuery]) -> Answer:
         logs, *confirmations = replies
-        answers = [
-            (_parse_confirmation(reply, ids), [re.split(r"\D", job_id)[0] for job_id in ids])
-            for reply, ids in zip(confirmations, _to_confirm(queries), strict=True)
-        ]
+        answers = []
+        for reply, ids in zip(confirmations, map(set, _to_confirm(queries)), strict=True):
+            jobs = [query.job for query in queries if not query.log_only and format_id(_whole(query.job)) in ids]
+            answers.append((_parse_confirmation(reply, jobs), [job.number for job in jobs]))
         return merge([*answers, (Answer(list(pbs_family.parse_logs(logs, queries, "F"))), [])])
 
     def queues_commands(self) -> list[str]:

@@ -170,6 +170,10 @@ def test_an_id_is_absent_only_if_qstat_says_so():
     queries = queries_in("endings", 8)
     silent = Reply(0, reply("endings", 8).stdout, "")
     assert pbs.parse_history([NO_LOGS, silent], queries).doubted == {"99999"}
+    array_alone = Reply(0, reply("subjobs_with_history", 15).stdout.partition("\n\n")[0] + "\n\n", "")
+    first, *_, beyond_the_last = queries_in("subjobs_with_history", 15)
+    assert pbs.parse_history([NO_LOGS, array_alone], [first]).doubted == {first.job.number}
+    assert pbs.parse_history([NO_LOGS, array_alone], [beyond_the_last]).flaw is None
     for scenario, step in (("subjobs_without_history", 15), ("qdel_of_subjobs_beside_a_job", 3)):
         assert pbs.parse_history([NO_LOGS, reply(scenario, step)], queries).doubted == {q.job.number for q in queries}
 
