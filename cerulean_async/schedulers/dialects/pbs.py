@@ -382,7 +382,7 @@ def _pasted_chunks(pasted: Mapping[str, str], nodes: int) -> list[_Chunk]:
 # Asking where jobs stand.
 
 # cr_qstat ARGUMENT... prints the attributes that are read, with times in UTC, and the last of qsub's arguments. Lines
-# that are no attributes pass, so that the parser sees them.
+# that are no attributes pass, so that the parser sees them. A caller may set $cr_deadline to a word that bounds qstat.
 _QSTAT = r"""
 cr_qstat() (
     set -o pipefail
