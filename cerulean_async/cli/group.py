@@ -67,7 +67,7 @@ class _LazyGroup(click.Group):
 @options.connection_options
 @click.version_option(package_name="cerulean-async", message="cerulean %(version)s")
 def main() -> None:
-    """Run batch jobs on Slurm, Torque, HTCondor and Grid Engine, over SSH.
+    """Run batch jobs on Slurm, PBS, Torque, HTCondor, Grid Engine and LSF, over SSH.
 
     \b
       cerulean clusters add alpha slurm+ssh://alpha --default

@@ -30,8 +30,9 @@ print(json.dumps(job.summary() | more))
 def report():
     """A command that runs `REPORT`. Its packages are copied, as the testbed's user may be unable to read them here."""
     with testbed.shared_folder() as folder:
-        for name in ("cerulean_async", "attr", "attrs", "humanfriendly"):
+        for name in ("cerulean_async", "attr", "attrs", "humanfriendly", "anyio", "defusedxml", "idna"):
             shutil.copytree(Path(importlib.import_module(name).__file__).parent, folder / name)
+        shutil.copy(importlib.import_module("typing_extensions").__file__, folder)
         (folder / "report.py").write_text(REPORT)
         yield f"/usr/bin/python3 {folder}/report.py"
 
