@@ -1,6 +1,6 @@
 """Fixtures for every layer.
 
-A test that uses `terminal` runs on all three terminals, and one that uses `cluster` or `scheduler` on all five
+A test that uses `terminal` runs on all three terminals, and one that uses `cluster` or `scheduler` on all six
 schedulers over SSH. Markers change that:
 
 - `on("slurm+ssh", "direct")` names other routes. Name only those between which the behaviour can differ.
