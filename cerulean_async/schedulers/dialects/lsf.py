@@ -106,8 +106,8 @@ _WITHOUT_VALUE = re.compile(r"-(ar|B|datachk|H|hl|N|Ne|r|rn|ti|ul|x)")
 # A value may follow its option without a space, as in `-n4`, so the longer names come first.
 _WITH_VALUE = re.compile(
     r"(-(?:alloc_flags|app|clusters|cn_cu|cn_mem|core_isolation|csm|cwd|datagrp|data|env|eo|eptl|Ep|extsched|ext|freq"
-    r"|gpu|hostfile|Jd|jobaff|jsm|ln_mem|ln_slots|Lp|mig|network|nnodes|notify|oo|outdir|rcacct|rnc|sla|smt|sp|stage"
-    r"|step_cgroup|wa|We|wt|[abCcDEeFfGgiJkLMmnoPpqRSsTtUuvWw]))(.*)",
+    r"|gpu|hostfile|Jd|jobaff|jsm|ln_mem|ln_slots|Lp|mig|network|nnodes|notify|oo|outdir|ptl|rcacct|rnc|sla|smt|sp"
+    r"|stage|step_cgroup|wa|We|wt|[abCcDEeFfGgiJkLMmnoPpqRSsTtUuvWw]))(.*)",
     re.DOTALL,
 )
 _REFUSED = {

@@ -108,6 +108,8 @@ class Row:
     expected_start: int | None = None
     from_log: bool = False
     """Whether it was read from the job's log, and so may concern an earlier run."""
+    stranded: bool = False
+    """Whether it awaits a job that has left the queue. That need not mean that the job failed."""
     needs_receipt: bool = False
     """Whether it tells of a success that the scheduler also reports of some jobs that were killed, or never ran."""
 

@@ -225,11 +225,22 @@ _PARENT_ENDED = "a job that it was to wait for ended during the submit"
 
 # cr_is_stranded JOB PARENT... succeeds if a parent has left just as the job came, so that the job will never start.
 # PBS deletes a job whose parent it does not know. A parent in substate 53 has released its children, and takes new ones
-# in vain. It leaves as soon as its node answers.
+# in vain. It leaves as soon as its node answers. qstat connects anew for each id, and a host can make only some hundred
+# connections a minute, so many parents are looked for in a listing.
 _IS_STRANDED = r"""
 cr_leaving() {
+    (($# <= 20)) || { cr_leaving_of_many "$@"; return; }
     cr_bounded qstat -f -w "$@" 2>&1 | LC_ALL=C grep -aE '^qstat: .*(Unknown Job Id|has finished)|^    substate = 53$'
 }
+cr_leaving_of_many() (
+    set -o pipefail
+    cr_bounded qstat -f -w -u "$(id -un)" | LC_ALL=C awk -v ids="$*" '
+        function number(id) { sub(/[^0-9].*/, "", id); return id }
+        BEGIN { for (count = split(ids, all, " "); count; count--) absent[number(all[count])] = all[count] }
+        /^Job Id: / { is_parent = number($3) in absent; delete absent[number($3)] }
+        is_parent && /^    substate = 53$/ { print; found = 1 }
+        END { for (each in absent) { print "gone " absent[each] "."; found = 1 }; exit !found }'
+)
 cr_is_stranded() {
     local cr_new=$1 cr_gone cr_said cr_parent
     shift
@@ -397,7 +408,8 @@ cr_qstat() (
 """
 # qstat lists either a user's arrays or their tasks. Both are needed, as a task that has started lacks the tag.
 # A job that awaits one which has left the queue will never start. But a parent that is not listed may be another
-# user's, and may end at any moment. So it is asked for by id, and the jobs are listed again after that.
+# user's, and may end at any moment. So it is asked for by id, and the jobs are listed again after that. Each id costs a
+# connection, and one parent that has left is enough, so a listing asks for a few of them, chosen at random.
 _LIST = r"""
 cr_list_jobs() {
     cr_jobs=$(cr_qstat -u "$cr_user" && echo .)
@@ -412,9 +424,10 @@ cr_unlisted=$(awk '
                 if (ids[at] ~ /^[0-9]/) awaited[ids[at]] = 1
             }
     }
-    END { for (id in awaited) if (!(id in listed)) print id }' <<<"$cr_jobs")
+    END { srand(); for (id in awaited) if (!(id in listed)) print rand(), id }' <<<"$cr_jobs" |
+    sort | awk 'NR <= 5 { print $2 }')
 if [[ $cr_unlisted ]]; then
-    xargs qstat <<<"$cr_unlisted" 2>&1 >/dev/null | LC_ALL=C grep -aE 'Unknown Job Id|has finished' && echo
+    timeout -k 1 10 xargs qstat <<<"$cr_unlisted" 2>&1 >/dev/null | LC_ALL=C grep -aE 'Unknown Job Id|has finished' && echo
     cr_list_jobs || exit
 fi
 printf '%s' "${cr_jobs%.}"
@@ -436,7 +449,7 @@ _ARRAY = re.compile(
 )
 _PHASES = {"Q": Phase.QUEUED, "W": Phase.QUEUED, "T": Phase.QUEUED, "H": Phase.HELD, "F": Phase.ENDED, "X": Phase.ENDED}
 _NO_RECORD = "97"  # job.sh exits with this.
-_DELETED = "91"  # A substate.
+_DELETED, _FINISHED = "91", "92"  # These are substates.
 _NEGATIVE_STATUSES = {
     -29: (Outcome.TIMEOUT, "it went over its time limit"),
     -28: (Outcome.TIMEOUT, "it went over its limit on CPU time"),
@@ -486,7 +499,9 @@ def _row(identity: re.Match[str], job: Mapping[str, str], tag: str, gone: set[st
     phase = _PHASES.get(state, Phase.RUNNING)
     parents = re.findall(r":([\d\[\]]+)", " ".join(re.findall(r"\bafter[^,]*", job.get("depend", ""))))
     outcome = exit_code = reason = None
-    if phase is Phase.ENDED and identity["index"] and not hosts:
+    if state == "M" and job.get("substate") == _FINISHED:
+        phase, outcome, reason = Phase.ENDED, Outcome.LOST, "it was moved to another server, and has ended there"
+    elif phase is Phase.ENDED and identity["index"] and not hosts:
         # The status is the array's. It says nothing of this task, which may even have succeeded.
         outcome, reason = Outcome.LOST, "PBS has not kept how this task ended"
     elif phase is Phase.ENDED and tag and job.get("Exit_status") == _NO_RECORD:
@@ -516,6 +531,7 @@ def _row(identity: re.Match[str], job: Mapping[str, str], tag: str, gone: set[st
         outcome=outcome,
         exit_code=exit_code,
         reason=reason,
+        stranded=phase is Phase.STUCK and outcome is Outcome.DEPENDENCY_FAILED,
         name=job.get("Job_Name"),
         submitted_at=_timestamp(job.get("ctime")),
         started_at=_timestamp(job.get("stime")) if hosts else None,
@@ -586,11 +602,11 @@ def _parse_confirmation(reply: Reply, jobs: Sequence[JobId]) -> Answer:
 
 # cr_plan_cancel reads ids, and prints what to delete. PBS strands whatever awaits a job that is deleted in the queue.
 # So if a job of ours is to start after it in any case, an array is deleted by its tasks. Another job is printed with
-# its folder: if that shows it to be withdrawn, it stays, and exits as soon as it starts. Jobs await earlier ones, so
-# the last is looked at first.
+# its folder: if that shows it to be withdrawn, it stays, and exits as soon as it starts. Its flag in `missed` then has
+# every status check read its record. Jobs await earlier ones, so the last is looked at first.
 _CANCEL = r"""
 cr_plan_cancel() {
-    { sed 's/^/Cancel: /'; cr_qstat -u "$(id -un)" 2>/dev/null </dev/null; } | awk '
+    { sed 's/^/Cancel: /'; printf '%s\n' "$cr_jobs"; } | awk '
         function number(id) { sub(/[^0-9].*/, "", id); return id }
         /^Cancel: / { cancelled[number($2)] = $2 }
         /^Job Id: / { id[++last] = $3 }
@@ -617,12 +633,15 @@ cr_plan_cancel() {
         }'
 }
 cr_cancel_jobs() {
-    local cr_id cr_folder cr_ids=''
+    local cr_id cr_folder cr_jobs cr_ids=''
+    cr_jobs=$(cr_qstat -u "$(id -un)" </dev/null) || { cr_failed=1; return; }
     while read -r cr_id cr_folder; do
         if [[ $cr_id == *\[[0-9]* ]]; then
             cr_cancel_tasks "$cr_id"
         elif ! [[ $cr_folder && -L $cr_folder/0.events ]] || ! qrls -h u "$cr_id" </dev/null; then
             cr_ids+=$cr_id$'\n'
+        else
+            mkdir -p -m 700 "${cr_folder%/jobs/*}/missed" && true >>"${cr_folder%/jobs/*}/missed/${cr_folder##*/}"
         fi
     done <<<"$(printf '%s\n' "$@" | cr_plan_cancel)"
     [[ -z $cr_ids ]] || xargs qdel <<<"$cr_ids" || cr_failed=1

@@ -333,3 +333,8 @@ async def test_the_first_contact_warns_once_that_ibms_server_is_untested(tmp_pat
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert "never met IBM's own server" in warning
     assert "CERULEAN_TEST_URL=lsf+ssh://" in warning
+
+
+def test_an_option_that_begins_like_another_is_read_whole():
+    words, _ = run_bsub(job("-ptl 10 -eptl 20"))
+    assert (values(words, "-ptl"), values(words, "-eptl")) == (["10"], ["20"])

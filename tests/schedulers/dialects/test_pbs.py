@@ -375,3 +375,8 @@ def test_fields_are_merged_into_select(options, fields, resources):
 def test_what_pbs_cannot_honour_is_refused(options, fields, words):
     with pytest.raises(InvalidInputError, match=words):
         checked(options, **fields)
+
+
+def test_a_job_that_was_moved_to_another_server_is_alive_until_it_has_ended_there():
+    rows = rows_in(job("7", job_state="M", substate="94") + job("8", job_state="M", substate="92"))
+    assert [(row.phase, row.outcome) for row in rows] == [(Phase.RUNNING, None), (Phase.ENDED, Outcome.LOST)]

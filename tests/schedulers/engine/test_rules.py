@@ -28,6 +28,7 @@ def logged(outcome):
     return attrs.evolve(ended(outcome), from_log=True)
 
 
+STRANDED = attrs.evolve(ended("DEPENDENCY_FAILED", phase=Phase.STUCK), stranded=True)
 DONE = attrs.evolve(ended("SUCCEEDED", 0), needs_receipt=True)
 
 
@@ -89,6 +90,8 @@ def test_only_evidence_that_matters_is_asked_for(given, expected):
             ("OUT_OF_MEMORY", 137),
         ),
         "a warning, outlived": (evidence(f"{BEGUN}; exit 0 TERM", row=ended("SUCCEEDED", 0)), ("SUCCEEDED", 0)),
+        "stranded by a parent": (evidence(row=STRANDED), ("DEPENDENCY_FAILED", None)),
+        "the same, though it succeeded": (evidence(row=STRANDED, parents_succeeded=True), ("START_FAILURE", None)),
         "an output not made": (evidence(f"{BEGUN}; unmade no out; exit 1 -"), ("FAILED", 1)),
         "transferred, with its outputs": (
             evidence(f"{BEGUN}; exit 0 -", transfers_files=True, history=[ended("SUCCEEDED", 0)]),

@@ -8,6 +8,7 @@ import pytest
 from cerulean_async import JobStateError, JobStatus, Outcome, SetupError
 from tests.kit.clusters import EXTERNAL_URL
 from tests.kit.private import StandIn
+from tests.kit.shims import Shims
 from tests.kit.waiting import is_empty, until
 
 pytestmark = pytest.mark.on("pbs+ssh")
@@ -112,15 +113,17 @@ async def test_endings_need_no_job_history(cluster, scheduler):
     assert infos[1].exit_code == 3
 
 
-async def test_a_child_runs_though_its_parent_leaves_during_the_submit(cluster):
+@pytest.mark.parametrize("count", [1, 21])
+async def test_a_child_runs_though_its_parents_leave_during_the_submit(cluster, count):
     await set_up(cluster, job_history_enable=False)
-    parent = await cluster.connect().submit(cluster.gated_job())
-    gone = f"touch {cluster.folder}/gate; while qstat -f {parent} &>/dev/null; do sleep 0.1; done"
+    parents = await cluster.connect().submit_many(cluster.gated_job(time_reserved=600 + n) for n in range(count))
+    wait = f"for id in {' '.join(parents)}; do while qstat -f $id &>/dev/null; do sleep 0.3; done; done"
+    gone = f"touch {cluster.folder}/gate; {wait}"
     shim = f'#!/bin/bash\nPATH=${{PATH#*:}}\n{gone}\nqsub "$@"\n'
     await cluster.shell("mkdir bin; cat >bin/qsub; chmod +x bin/qsub", stdin=shim)
     scheduler = cluster.connect(prefix=f"{cluster.options['prefix']} PATH={cluster.folder}/bin:$PATH;")
 
-    assert (await scheduler.run(cluster.job("echo >>ran", after=[parent]))).outcome is Outcome.SUCCEEDED
+    assert (await scheduler.run(cluster.job("echo >>ran", after=parents))).outcome is Outcome.SUCCEEDED
     assert await cluster.read("ran") == "\n"
 
 
@@ -170,6 +173,31 @@ async def test_cancelling_the_held_head_of_a_throttled_chain_lets_the_next_job_r
 
     assert await outcomes(scheduler, [first, second]) == [Outcome.CANCELLED, Outcome.SUCCEEDED]
     assert not await cluster.exists((await scheduler.get_info(first)).stdout_file)
+
+
+async def test_a_cancelled_job_that_stays_in_the_queue_for_its_chain_is_done_at_once(cluster, scheduler):
+    job = cluster.job("true", queue_name="parked", system_out_file="out")
+    first, second = await scheduler.submit_many([job] * 2, max_running=1)
+    await scheduler.cancel(first)
+
+    assert (await attributes(cluster, first))["job_state"] == "Q"
+    assert await cluster.connect().get_status(first) is JobStatus.DONE
+    await scheduler.cancel(second)
+    assert await outcomes(cluster.connect(), [first, second]) == [Outcome.CANCELLED] * 2
+
+
+async def test_a_child_of_many_jobs_is_not_asked_about_parent_by_parent(cluster):
+    shims = Shims(cluster)
+    shims.replace("qstat", 'echo $# >>"$here/counts"; real "$@"')
+    scheduler = shims.connect()
+    parents = await scheduler.submit_many([cluster.job("true", hold=True)] * 30)
+    child = await scheduler.submit(cluster.job("true", after=parents))
+    assert await scheduler.get_status(child) is JobStatus.WAITING
+    await cluster.shell("qdel", *parents)
+    await cluster.connect(prefix=shims.prefix, state_directory=cluster.folder / "other").list_jobs(foreign=True)
+    assert max(map(int, (shims.folder / "counts").read_text().split())) <= 6
+
+    assert await outcomes(scheduler, [child]) == [Outcome.DEPENDENCY_FAILED]
 
 
 async def test_one_cancel_deletes_scattered_tasks_and_another_job_and_leaves_the_server_up(cluster, scheduler):

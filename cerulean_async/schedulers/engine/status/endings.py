@@ -49,6 +49,7 @@ class EndingEvidence:
     in_listing: bool
     failed_parent: str | None
     is_batch_system: bool
+    parents_succeeded: bool = False
     unshared_advice: str = ""
 
 
@@ -169,6 +170,9 @@ def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | Non
         return Outcome.DEPENDENCY_FAILED, f"job {parent} did not succeed"
     if events.failure and not (receipt and receipt.cause):
         return Outcome.START_FAILURE, events.failure
+    if report and report.stranded and known.parents_succeeded:
+        advice = "a scheduler can lose a dependency when it restarts, so submit it again"
+        return Outcome.START_FAILURE, f"{report.reason}, though the jobs in `after` have succeeded; {advice}"
     if report and report.outcome and report.outcome not in _WITHOUT_CAUSE:
         if report.outcome is not Outcome.START_FAILURE:
             return report.outcome, report.reason

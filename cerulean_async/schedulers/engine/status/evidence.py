@@ -55,6 +55,8 @@ class Evidence:
     misses: Sequence[Miss] = ()
     """The earlier checks that did not find the job, since it was last seen alive."""
     failed_parent: str | None = None
+    parents_succeeded: bool = False
+    """Whether it has parents, and each is known to have succeeded."""
     seen_before: bool = False
     """For a job without a record: whether the caller has seen it in the queue."""
     host: str = ""

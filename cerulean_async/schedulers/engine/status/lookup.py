@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 
@@ -21,6 +22,15 @@ from cerulean_async.schedulers.engine.status.rules import decide
 
 LookupResult = Observation | CeruleanError | asyncio.Future[Observation]
 """A future stands for a job that waits for history. That can be slow, and must not hold up any other job."""
+
+
+class _Parents(NamedTuple):
+    """Where a job's parents stand."""
+
+    failed: str | None
+    """The id of one that has failed."""
+    undecided: bool
+    succeeded: bool
 
 
 class BatchLookup:
@@ -79,34 +89,34 @@ class BatchLookup:
     async def _decide(self, lookups: Sequence[JobLookup]) -> None:
         self._waiting = {}
         decided = []
-        parents: dict[str, tuple[str | None, bool]] = {}
+        parents: dict[str, _Parents] = {}
         async for lookup in cooperatively(lookups):
             evidence = lookup.evidence
             parent_waits = False
             if (entry := evidence.entry) and entry.record.parents and not entry.events.launched:
                 if entry.record.tag not in parents:
                     parents[entry.record.tag] = self._state_of_parents(entry.record)
-                evidence.failed_parent, parent_waits = parents[entry.record.tag]
+                evidence.failed_parent, parent_waits, evidence.parents_succeeded = parents[entry.record.tag]
             decision = decide(evidence)
             if isinstance(decision, Need):
                 self._waiting[lookup] = decision
-            elif parent_waits and not decision.ending:
+            elif parent_waits and (not decision.ending or (decision.row and decision.row.stranded)):
                 self._waiting[lookup] = None
             else:
                 lookup.answer = self._answer(lookup, decision)
                 decided.append((lookup, decision))
         await self._effects.carry_out(decided)
 
-    def _state_of_parents(self, record: Record) -> tuple[str | None, bool]:
-        """The id of a parent that has failed, if any; and otherwise, whether some parent has yet to be decided."""
-        waits = False
+    def _state_of_parents(self, record: Record) -> _Parents:
+        waits, succeeded = False, True
         for parent in record.parents:
             lookup = self._reader.on_record.get((parent.tag, parent.task))
             ending = lookup.answer.ending if lookup and isinstance(lookup.answer, Observation) else None
             if parent.tag == NO_TAG or (ending and ending.outcome is not Outcome.SUCCEEDED):
-                return parent.job_id, False
+                return _Parents(parent.job_id, undecided=False, succeeded=False)
             waits |= lookup in self._waiting
-        return None, waits
+            succeeded &= ending is not None
+        return _Parents(None, waits, succeeded)
 
     def _answer(self, lookup: JobLookup, decision: Decision) -> Observation | CeruleanError:
         job, entry = lookup.ref.job, lookup.evidence.entry

@@ -153,7 +153,13 @@ def _not_running(evidence: Evidence, entry: TaskEntry, row: Row | None, misses: 
     # History tells more than the listing of why a job is stuck.
     reports = [*history, *listed] if row and row.phase is Phase.STUCK else [*listed, *history]
     known = endings.EndingEvidence(
-        entry, reports, bool(row), evidence.failed_parent, settings.is_batch_system, settings.unshared_advice
+        entry=entry,
+        reports=reports,
+        in_listing=bool(row),
+        failed_parent=evidence.failed_parent,
+        parents_succeeded=evidence.parents_succeeded,
+        is_batch_system=settings.is_batch_system,
+        unshared_advice=settings.unshared_advice,
     )
 
     elsewhere = not row and settings.bound_to_host and entry.record.host not in (None, evidence.listing_host)
