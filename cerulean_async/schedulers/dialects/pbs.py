@@ -408,8 +408,8 @@ cr_qstat() (
 """
 # qstat lists either a user's arrays or their tasks. Both are needed, as a task that has started lacks the tag.
 # A job that awaits one which has left the queue will never start. But a parent that is not listed may be another
-# user's, and may end at any moment. So it is asked for by id, and the jobs are listed again after that. Each id costs a
-# connection, and one parent that has left is enough, so a listing asks for a few of them, chosen at random.
+# user's, and may end at any moment. So it is asked for by id, and the jobs are listed again after that.
+# Each id costs a connection, and one parent that has left is enough, so a listing asks for a few, chosen at random.
 _LIST = r"""
 cr_list_jobs() {
     cr_jobs=$(cr_qstat -u "$cr_user" && echo .)
