@@ -427,7 +427,8 @@ cr_unlisted=$(awk '
     END { srand(); for (id in awaited) if (!(id in listed)) print rand(), id }' <<<"$cr_jobs" |
     sort | awk 'NR <= 5 { print $2 }')
 if [[ $cr_unlisted ]]; then
-    timeout -k 1 10 xargs qstat <<<"$cr_unlisted" 2>&1 >/dev/null | LC_ALL=C grep -aE 'Unknown Job Id|has finished' && echo
+    timeout -k 1 10 xargs qstat <<<"$cr_unlisted" 2>&1 >/dev/null |
+        LC_ALL=C grep -aE 'Unknown Job Id|has finished' && echo
     cr_list_jobs || exit
 fi
 printf '%s' "${cr_jobs%.}"
