@@ -34,6 +34,7 @@ _CAUSES = {
     Outcome.DEPENDENCY_FAILED: "a job that it depends on did not succeed",
 }
 _RECORD_ADVICE = "the nodes must be able to write to state_directory, which takes a shared file system"
+_LOST_DEPENDENCY = "a scheduler can lose a dependency when it restarts, so submit it again"
 
 _Cause = tuple[Outcome, str | None]
 """An outcome, and the reason for it in words."""
@@ -171,8 +172,7 @@ def _confirmed(known: EndingEvidence, receipt: Receipt | None, report: Row | Non
     if events.failure and not (receipt and receipt.cause):
         return Outcome.START_FAILURE, events.failure
     if report and report.stranded and known.parents_succeeded:
-        advice = "a scheduler can lose a dependency when it restarts, so submit it again"
-        return Outcome.START_FAILURE, f"{report.reason}, though the jobs in `after` have succeeded; {advice}"
+        return Outcome.START_FAILURE, f"{report.reason}, though the jobs in `after` have succeeded; {_LOST_DEPENDENCY}"
     if report and report.outcome and report.outcome not in _WITHOUT_CAUSE:
         if report.outcome is not Outcome.START_FAILURE:
             return report.outcome, report.reason
