@@ -104,3 +104,10 @@ async def test_job_that_is_killed_outright_has_the_usage_of_its_last_sample(clus
     assert info.outcome is Outcome.TIMEOUT
     assert 1 <= info.usage.cpu_time <= 2.2  # The last second may be missing.
     assert (info.usage.peak_memory, info.usage.wall_time) == pytest.approx((128, 25), rel=0.15)
+
+
+@pytest.mark.on("direct")
+async def test_a_brief_peak_is_noted_though_the_environment_names_the_host_as_lsf_does(cluster):
+    scheduler = cluster.connect(prefix="export HOSTTYPE=X86_64 OSTYPE=linux;")
+    await scheduler.run(cluster.job("true"))
+    assert "\npeak " in await cluster.shell("cat state/v1/*/jobs/*/0.events")

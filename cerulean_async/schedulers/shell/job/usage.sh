@@ -169,10 +169,11 @@ cr_end_measuring() {
 # so the system's perl takes its place to note that, if there is one. The last two arguments are what `ps` is to show.
 cr_finish() {
     local code=$1 getrusage=''
-    case $OSTYPE-$HOSTTYPE in
-    linux*-x86_64) getrusage=98 ;;
-    linux*-aarch64 | linux*-riscv64) getrusage=165 ;;
-    linux*-powerpc64* | linux*-s390x) getrusage=77 ;;
+    # $HOSTTYPE would not do, as LSF and tcsh put their own into the environment.
+    case ${BASH_VERSINFO[5]} in
+    x86_64-*linux*) getrusage=98 ;;
+    aarch64-*linux* | riscv64-*linux*) getrusage=165 ;;
+    powerpc64*-*linux* | s390x-*linux*) getrusage=77 ;;
     esac
     if [[ $cr_cpu && $getrusage && -x /usr/bin/perl ]]; then
         shopt -s execfail
