@@ -92,7 +92,7 @@ def pytest_runtest_setup(item):
 
 
 def pytest_sessionfinish(session):
-    if not hasattr(session.config, "workerinput") and testbed.is_up("slurm"):
+    if not hasattr(session.config, "workerinput") and not EXTERNAL_URL and testbed.is_up("slurm"):
         stop_spare_daemons()
 
 

@@ -330,7 +330,7 @@ async def test_the_first_contact_warns_once_that_ibms_server_is_untested(tmp_pat
         (tmp_path / name).chmod(0o755)
     async with connect("lsf", prefix=f"PATH={tmp_path}:$PATH") as scheduler:
         assert await scheduler.describe() == await scheduler.describe()
-    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    (warning,) = [record.message for record in caplog.records if record.name == "cerulean_async"]
     assert "never met IBM's own server" in warning
     assert "CERULEAN_TEST_URL=lsf+ssh://" in warning
 

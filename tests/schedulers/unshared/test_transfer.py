@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import json
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -219,6 +221,24 @@ async def test_a_job_that_is_killed_keeps_its_output_so_far_and_its_time(cluster
     assert (info.outcome, await cluster.read(info.stdout_file), len(info.nodes)) == (Outcome.TIMEOUT, "begun\n", 1)
     assert info.usage.wall_time == (info.ended_at - info.started_at).total_seconds() > 0
     assert (info.usage.cpu_time, info.usage.peak_memory) == (None, None)
+
+
+async def test_the_end_of_a_long_output_is_not_lost_while_the_node_is_busy(cluster, scheduler):
+    """The daemon that streams for the job is stopped until the job has ended, or waits for it."""
+    job_id = await scheduler.submit(cluster.gated_job(setup="ps -o ppid= -p $PPID", then="seq 9000; touch written"))
+    stdout = (await scheduler.get_info(job_id)).stdout_file
+    starter = int(await until(lambda: cluster.read(stdout)))
+    os.kill(starter, signal.SIGSTOP)
+    try:
+        await cluster.open_gate()
+        await until(lambda: cluster.exists("written"))
+        (wrapper,) = (await cluster.shell(f"ps -o pid= --ppid {starter}")).split()
+        family = f"ps -o stat=,comm= -p {wrapper} --ppid {wrapper}"
+        await until(lambda: cluster.shell(family), lambda text: text.startswith("Z") or "perl" in text)
+    finally:
+        os.kill(starter, signal.SIGCONT)
+    assert (await scheduler.wait(job_id)).outcome is Outcome.SUCCEEDED
+    assert (await cluster.read(stdout)).split()[1:] == [str(number) for number in range(1, 9001)]
 
 
 async def test_pasted_files_may_be_named_after_the_job_and_be_followed_though_it_never_starts(cluster, scheduler):

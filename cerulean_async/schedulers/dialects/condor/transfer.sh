@@ -116,7 +116,23 @@ cr_deliver_outputs() {
     (cd "$cr_root/out" && xargs -0 rm -f <"$cr_root/unchanged")
 }
 
+# Waits until HTCondor has read all that the job has printed, as it drops what is still in a pipe when the job ends.
+# Only perl can ask how much that is, by the call FIONREAD. Without perl, a pause has to do.
+cr_drain_streams() {
+    [[ -p /dev/fd/1 || -p /dev/fd/2 ]] || return
+    # shellcheck disable=SC2016
+    type -P perl >/dev/null && LC_ALL=C perl -e 'for $stream (grep { -p $_ } \*STDOUT, \*STDERR) {
+            for (1 .. 60000) {
+                $size = pack "i", 0;
+                ioctl $stream, 0x541B, $size or exit 1;
+                unpack "i", $size or last;
+                select undef, undef, undef, 0.01;
+            }
+        }' || sleep 3
+}
+
 cr_exit() {
     [[ ! -f $cr_setup_errors ]] || cat "$cr_setup_errors" >&2
+    cr_drain_streams
     cr_finish "$@"
 }
