@@ -52,6 +52,16 @@ async def test_a_job_that_is_interrupted_does_not_start_again(cluster, scheduler
     assert not await scheduler.withdraw(job_id)
 
 
+async def test_a_job_that_a_node_has_turned_away_gets_another_node_but_no_second_run(cluster, scheduler):
+    """The edit leaves the ad as a claim does that has just been given up, which cannot be brought about at will."""
+    job_id = await scheduler.submit(cluster.gated_job(hold=True))
+    await cluster.shell("condor_qedit", job_id, "NumShadowStarts=1", 'VacateReason="Failed to activate claim"')
+    await scheduler.release(job_id)
+    await until(lambda: cluster.exists("gate.reached"))
+    await cluster.shell("condor_vacate_job", job_id)
+    assert ((await scheduler.wait(job_id)).outcome, await starts(cluster)) == (Outcome.PREEMPTED, 1)
+
+
 async def test_a_rerunnable_job_does(cluster, scheduler):
     job_id = await start(cluster, scheduler, rerunnable=True, then="exit 3")
     await cluster.shell("condor_vacate_job", job_id)

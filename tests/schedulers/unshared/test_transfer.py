@@ -180,7 +180,7 @@ async def test_an_output_that_cannot_be_stored_fails_the_job_and_keeps_its_child
         await client.release(parent)
 
     # No client looks, so the gate alone must remove the child.
-    await until(lambda: cluster.shell("condor_q -af ClusterId", parent, child), lambda ids: not ids)
+    await until(lambda: cluster.shell(f"condor_q {parent} {child} -af ClusterId"), lambda ids: not ids)
     scheduler = cluster.connect()
     assert (await scheduler.get_info(child)).outcome is Outcome.DEPENDENCY_FAILED
     info = await scheduler.get_info(parent)

@@ -5,7 +5,7 @@ own, whose events HTCondor carries back with the outputs. The node can claim not
 requirements keep it from running twice:
 
 - It matches no node until CeruleanMayStart is true. Only the owner gets that, from the submit or from its gate.
-- Unless it is rerunnable, it matches no node once it has had one.
+- Unless it is rerunnable, it matches no node once one has taken it.
 
 The job is also submitted on hold, as a release has HTCondor look for a node at once. But a hold alone would not do, as
 `condor_release` of all a user's jobs lifts it.
@@ -23,7 +23,11 @@ from cerulean_async.schedulers.dialects.condor.dialect import Condor
 from cerulean_async.terminals import join, quote, shell_file
 
 _UNCONFIRMED_SECONDS = 24 * 3600
-_WAS_STOPPED = '(LastVacateTime =!= undefined || LastHoldReasonCode =?= 1) && !regexp("^Error", VacateReason ?: "")'
+# A node may turn a job away before it has even got its ad. That is common, and certainly no run, so it may happen once.
+_MAY_START = f'{unstarted.NEVER_STARTED} || (MY.NumShadowStarts == 1 && MY.VacateReason =?= "Failed to activate claim")'
+_WAS_STOPPED = (
+    '(LastVacateTime =!= undefined || LastHoldReasonCode =?= 1) && !regexp("^(Error|Failed)", VacateReason ?: "")'
+)
 _UNSAFE_IN_PATH = re.compile(r"[$\\\x00-\x1f\x7f\udc80-\udcff]|\s$")
 _UNSAFE_IN_LIST = re.compile(r"[,\"]|^\s")
 _UNSAFE_IN_STREAM = re.compile(";")  # If it is not streamed, HTCondor would cut its path there.
@@ -189,11 +193,11 @@ def _submit_file(submission: Submission, pool: submit.CondorPool) -> str:
     if not submission.gated:  # This clears away a job whose submit was given up.
         extend("periodic_remove", "||", f"!CeruleanMayStart && time() - QDate > {_UNCONFIRMED_SECONDS}")
     if not wanted.rerunnable:
-        interrupted = f"JobStatus == 1 && !({unstarted.NEVER_STARTED})"
+        interrupted = f"JobStatus == 1 && !({_MAY_START})"
         cause = f'ifThenElse({_WAS_STOPPED}, "{ads.EVICTED}", "{ads.DISCONNECTED}")'
         cause = f'strcat({cause}, ifThenElse(size(VacateReason ?: "") > 0, strcat(": ", VacateReason), ""))'
         other_cause = pasted.get("periodic_hold_reason", "undefined")
-        extend("requirements", "&&", unstarted.NEVER_STARTED)
+        extend("requirements", "&&", _MAY_START)
         extend("periodic_hold", "||", interrupted)
         settings["periodic_hold_reason"] = f"ifThenElse({interrupted}, {cause}, {other_cause})"
     settings |= {

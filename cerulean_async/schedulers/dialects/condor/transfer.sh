@@ -36,6 +36,11 @@ cr_give_up() {
     exit "$1"
 }
 
+# cr_ad_exceeds NAME LIMIT succeeds if that count in the job's ad is above the limit.
+cr_ad_exceeds() {
+    cr_read_ad "$_CONDOR_JOB_AD" "$1" && ((cr_value > $2))
+}
+
 # Runs before the wrapper. The gate has seen to the parents.
 cr_unpack() {
     cr_has_parents=''
@@ -46,7 +51,7 @@ cr_unpack() {
         exit 98
     fi
     cr_make_record || exit 97
-    if [[ -z $cr_rerunnable ]] && cr_read_ad "$_CONDOR_JOB_AD" NumShadowStarts && ((cr_value > 1)); then
+    if [[ -z $cr_rerunnable ]] && { cr_ad_exceeds NumJobStarts 0 || cr_ad_exceeds NumShadowStarts 2; }; then
         cr_give_up 98 restarted
     fi
     cr_load_task
@@ -120,8 +125,9 @@ cr_deliver_outputs() {
 # Only perl can ask how much that is, by the call FIONREAD. Without perl, a pause has to do.
 cr_drain_streams() {
     [[ -p /dev/fd/1 || -p /dev/fd/2 ]] || return
+    type -P perl >/dev/null || { sleep 3; return; }
     # shellcheck disable=SC2016
-    type -P perl >/dev/null && LC_ALL=C perl -e 'for $stream (grep { -p $_ } \*STDOUT, \*STDERR) {
+    LC_ALL=C perl -e 'for $stream (grep { -p $_ } \*STDOUT, \*STDERR) {
             for (1 .. 60000) {
                 $size = pack "i", 0;
                 ioctl $stream, 0x541B, $size or exit 1;
