@@ -30,7 +30,13 @@ from cerulean_async.schedulers.dialects.options.directives import (
 from cerulean_async.schedulers.dialects.options.pasted import PastedOptions, sets_cpus
 from cerulean_async.schedulers.dialects.placeholders import Placeholder, differs_by_task, fill, render, used_in
 from cerulean_async.schedulers.dialects.resolving import resolve
-from cerulean_async.schedulers.dialects.values import parse_clock_time, parse_indices, tag_in, whole_number
+from cerulean_async.schedulers.dialects.values import (
+    parse_clock_time,
+    parse_indices,
+    parse_utc_time,
+    tag_in,
+    whole_number,
+)
 
 __all__ = [
     "FIELD",
@@ -55,6 +61,7 @@ __all__ = [
     "merge",
     "parse_clock_time",
     "parse_indices",
+    "parse_utc_time",
     "prefix_of",
     "read_xml_jobs",
     "render",

@@ -4,7 +4,6 @@ The class `Lsf` comes last. Before it stand, in this order: what a job knows of 
 scripts, the options of a submit, the answers on jobs, and those on queues.
 """
 
-import contextlib
 import copy
 import json
 import math
@@ -12,7 +11,6 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import NamedTuple, Self
 
 import attrs
@@ -39,6 +37,7 @@ from cerulean_async.schedulers.dialects import (
     in_chunks,
     merge,
     parse_clock_time,
+    parse_utc_time,
     render,
     search_log,
     sets_cpus,
@@ -385,7 +384,6 @@ _FIELDS = (
 _BJOBS = f"TZ=UTC0 LSB_DISPLAY_YEAR=Y bjobs -a -o '{_FIELDS}' -json"
 _NO_SUCH_JOB = r"No (unfinished |matching )?job found|Job <[0-9\[\]]+> is not found"
 _EVENT_FILES = 10  # bhist reads so many of the newest event logs. All of them would take minutes on a large site.
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")  # %b follows the locale.
 _HELD_BY_SITE = "it is held by an administrator"
 _NOTES = {
     "USUSP": "it is suspended by its user or an administrator",
@@ -557,10 +555,7 @@ def _missing_ids(queries: Sequence[HistoryQuery]) -> list[list[str]]:
 
 def _timestamp(text: str) -> int | None:
     """Read a time such as `Apr 12 18:10:55 2026`, which may have a letter behind it. Without a year it is `None`."""
-    with contextlib.suppress(ValueError):
-        month, rest = text.rstrip(" LX").split(maxsplit=1)
-        return int(datetime.strptime(f"{_MONTHS.index(month) + 1} {rest} +0000", "%m %d %H:%M:%S %Y %z").timestamp())
-    return None
+    return parse_utc_time(text.rstrip(" LX"))
 
 
 def _seconds(text: str) -> int | None:

@@ -12,12 +12,10 @@ The text of `qstat -f -w` is read, and not the JSON, which cannot select a user 
 """
 
 import collections
-import contextlib
 import math
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import attrs
@@ -43,6 +41,7 @@ from cerulean_async.schedulers.dialects import (
     merge,
     parse_clock_time,
     parse_indices,
+    parse_utc_time,
     pbs_family,
     qsub_family,
     render,
@@ -562,13 +561,8 @@ def _ending(job: Mapping[str, str]) -> tuple[Outcome, int | None, str | None]:
 
 
 def _timestamp(text: str | None) -> int | None:
-    """Read a time such as `Fri Dec 25 11:02:58 2026`. `%b` would follow this program's locale, and not qstat's."""
-    months = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-    with contextlib.suppress(ValueError, OverflowError):
-        _, month, day, hour, minute, second, year = re.split("[ :]+", text or "")
-        moment = datetime(int(year), months.index(month) + 1, int(day), int(hour), int(minute), int(second), tzinfo=UTC)
-        return int(moment.timestamp())
-    return None
+    """Read a time such as `Fri Dec 25 11:02:58 2026`."""
+    return parse_utc_time((text or "").partition(" ")[2])
 
 
 def _to_confirm(queries: Sequence[HistoryQuery]) -> list[list[str]]:

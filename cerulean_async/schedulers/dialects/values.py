@@ -1,13 +1,16 @@
-"""Reading the values that several schedulers print alike: numbers, time limits, lists of indices, and our tags."""
+"""Reading the values that several schedulers print alike: numbers, times and limits, indices, and our tags."""
 
+import contextlib
 import functools
 import re
+from datetime import datetime
 from typing import Literal
 
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs.units import read_duration
 
 _MAX_INDICES = 5_000_000
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _TAG_IN_PATH = re.compile(r"/jobs/([0-9a-f]{20})(?:/(?:cerulean-)?job\.sh)?$")
 
@@ -16,6 +19,14 @@ def tag_in(path: str) -> str:
     """Return the tag in the path of a submission's folder or of its job.sh. It is empty for any other path."""
     match = _TAG_IN_PATH.search(path)
     return match[1] if match else ""
+
+
+def parse_utc_time(text: str) -> int | None:
+    """Read a time such as `Dec 25 11:02:58 2026`. `%b` would follow this program's locale, and not the scheduler's."""
+    with contextlib.suppress(ValueError):
+        month, rest = text.split(maxsplit=1)
+        return int(datetime.strptime(f"{_MONTHS.index(month) + 1} {rest} +0000", "%m %d %H:%M:%S %Y %z").timestamp())
+    return None
 
 
 def whole_number(text: str | None) -> int | None:
