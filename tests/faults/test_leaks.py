@@ -121,9 +121,9 @@ def is_ours(thing):
     return str(type(thing).__module__).startswith("cerulean_async")
 
 
-def census(root):
-    """How many of our objects, and entries in containers, can be reached from `root`."""
-    seen, todo, entries = set(), [root], 0
+def census(root, without):
+    """How many of our objects, and entries in containers, can be reached from `root` other than through `without`."""
+    seen, todo, entries = {id(without)}, [root], 0
     while todo:
         thing = todo.pop()
         ours = is_ours(thing)
@@ -146,11 +146,17 @@ async def test_a_long_lived_service_does_not_grow_with_the_jobs_it_has_finished(
         await asyncio.gather(*map(one, range(20)))
         await drain(scheduler.as_completed(await scheduler.submit_many([cluster.job("true")] * 10)))
         await scheduler.list_jobs()
-        await until(lambda: not scheduler._backend.engine.connection.tasks._tasks)
+        engine = scheduler._backend.engine
+        await until(lambda: not engine.connection.tasks._tasks)
         gc.collect()
-        return census(scheduler._backend.engine), sum(map(is_ours, gc.get_objects()))
+        # The latest listing is left out. It has all of the account's jobs, so its size depends on what else runs.
+        latest = engine.status._queue._latest
+        return census(engine, without=latest), sum(map(is_ours, gc.get_objects())) - len(latest.rows)
 
-    first, *_, last = [await serve(number) for number in range(3)]
+    first = await serve(0)
+    async with cluster.connect() as another_program:
+        await another_program.submit_many([cluster.gated_job()] * 10)
+    _, last = [await serve(number) for number in (1, 2)]
     # Sixty jobs lie between the two, and a few shells more or fewer.
     assert last[0] - first[0] < 40
     assert last[1] - first[1] < 40
