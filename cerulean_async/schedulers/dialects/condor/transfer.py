@@ -24,7 +24,7 @@ from cerulean_async.terminals import join, quote, shell_file
 
 _UNCONFIRMED_SECONDS = 24 * 3600
 # A node may turn a job away before it has even got its ad. That is common, and certainly no run, so it may happen once.
-_MAY_START = f'{unstarted.NEVER_STARTED} || (MY.NumShadowStarts == 1 && MY.VacateReason =?= "Failed to activate claim")'
+_NOT_TAKEN = f'{unstarted.NEVER_STARTED} || (MY.NumShadowStarts == 1 && MY.VacateReason =?= "Failed to activate claim")'
 _WAS_STOPPED = (
     '(LastVacateTime =!= undefined || LastHoldReasonCode =?= 1) && !regexp("^(Error|Failed)", VacateReason ?: "")'
 )
@@ -193,11 +193,11 @@ def _submit_file(submission: Submission, pool: submit.CondorPool) -> str:
     if not submission.gated:  # This clears away a job whose submit was given up.
         extend("periodic_remove", "||", f"!CeruleanMayStart && time() - QDate > {_UNCONFIRMED_SECONDS}")
     if not wanted.rerunnable:
-        interrupted = f"JobStatus == 1 && !({_MAY_START})"
+        interrupted = f"JobStatus == 1 && !({_NOT_TAKEN})"
         cause = f'ifThenElse({_WAS_STOPPED}, "{ads.EVICTED}", "{ads.DISCONNECTED}")'
         cause = f'strcat({cause}, ifThenElse(size(VacateReason ?: "") > 0, strcat(": ", VacateReason), ""))'
         other_cause = pasted.get("periodic_hold_reason", "undefined")
-        extend("requirements", "&&", _MAY_START)
+        extend("requirements", "&&", _NOT_TAKEN)
         extend("periodic_hold", "||", interrupted)
         settings["periodic_hold_reason"] = f"ifThenElse({interrupted}, {cause}, {other_cause})"
     settings |= {
