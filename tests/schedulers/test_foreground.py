@@ -1,6 +1,10 @@
 """Whom a warning or a `signal` reaches, in each way of writing a command. job.sh is the same on every scheduler."""
 
 import asyncio
+import subprocess
+import sys
+from collections import Counter
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -65,6 +69,32 @@ async def test_signal_reaches_the_trap_or_else_the_program_and_never_ends_a_shel
 
     results = await asyncio.gather(*map(result, range(len(COMMANDS)), COMMANDS.values()))
     assert dict(zip(COMMANDS, results, strict=True)) == dict.fromkeys(COMMANDS, (0, "SIGUSR1\n"))
+
+
+RESTLESS = """
+import signal, time
+signal.signal(signal.SIGUSR1, print)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+print(flush=True)
+for _ in range(1_000_000):
+    time.sleep(0.00005)
+"""
+
+
+@every_bash
+def test_handler_is_found_in_a_program_that_keeps_waking_and_sleeping(bash):
+    code = (resources.files("cerulean_async.schedulers") / "shell/job/foreground.sh").read_text()
+    code += """
+        for _ in {1..300}; do
+            for name in USR1 USR2 HUP; do cr_has_signal "$1" 'Cgt|Blk' "$(kill -l $name)" && echo $name; done
+        done
+    """
+    with subprocess.Popen([sys.executable, "-c", RESTLESS], stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        found = subprocess.run([bash, "-c", code, "bash", str(program.pid)], capture_output=True, text=True)
+        program.kill()
+
+    assert Counter(found.stdout.split()) == {"USR1": 300, "USR2": 300}
 
 
 async def test_program_that_handles_no_signal_dies_of_it_and_its_shell_goes_on(cluster, scheduler):

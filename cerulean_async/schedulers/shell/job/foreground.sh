@@ -6,10 +6,12 @@
 
 # cr_has_signal PID MASKS NUMBER succeeds if the signal is in one of the process's masks, given as in "Cgt|Blk".
 cr_has_signal() {
-    local pid=$1 masks="^Sig($2):" number=$3 name mask
-    while read -r name mask; do
-        if [[ $name =~ $masks ]] && ((16#${mask: -8} >> (number - 1) & 1)); then return 0; fi
-    done <"/proc/$pid/status"
+    local pid=$1 masks=$2 number=$3 status name
+    # The file is read in one go. Bash seeks after each line, and Linux then writes it afresh, with the lines shifted.
+    status=$(<"/proc/$pid/status")
+    for name in ${masks//|/ }; do
+        [[ $status =~ Sig$name:.[0-9a-f]*([0-9a-f]{8}) ]] && ((16#${BASH_REMATCH[1]} >> (number - 1) & 1)) && return 0
+    done
     return 1
 }
 
