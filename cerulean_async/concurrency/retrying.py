@@ -46,26 +46,23 @@ class Attempts:
     def __init__(self, pauses: Backoff, timeout: float = math.inf) -> None:
         self._pauses = pauses
         self._deadline = clock.now() + timeout
-        self._is_first = True
-        self._pause_is_skipped = False
+        self._next_is_due = True
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> None:
-        if self._is_first:
-            self._is_first = False
+        if self._next_is_due:
+            self._next_is_due = False
             return
         time_left = self._deadline - clock.now()
         if time_left <= 0:
             raise StopAsyncIteration
-        if not self._pause_is_skipped:
-            await asyncio.sleep(min(self._pauses.next(), time_left))
-        self._pause_is_skipped = False
+        await asyncio.sleep(min(self._pauses.next(), time_left))
 
     def skip_pause(self) -> None:
-        """Let the next attempt begin at once."""
-        self._pause_is_skipped = True
+        """Let the next attempt begin at once, even after the deadline."""
+        self._next_is_due = True
 
 
 def _log_outage(error: Exception) -> None:

@@ -46,6 +46,19 @@ async def test_skipped_pause_holds_for_one_attempt():
     assert times == [0, 0, 1, 3]
 
 
+@in_virtual_time
+async def test_attempt_after_a_skipped_pause_is_made_even_after_the_deadline():
+    attempts, times = Attempts(Backoff(1, 4, jitter=0), timeout=3), []
+
+    async for _ in attempts:
+        times.append(clock.now())
+        await asyncio.sleep(5)
+        if len(times) == 1:
+            attempts.skip_pause()
+
+    assert times == [0, 5]
+
+
 def step_that_raises(*errors):
     left = list(errors)
 

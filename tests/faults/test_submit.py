@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 
 from cerulean_async import (
+    ConnectionLostError,
     JobStatus,
     Outcome,
     SchedulerUnavailableError,
     SubmitRefusedError,
     SubmitUnsettledError,
 )
+from cerulean_async.schedulers.engine.record import RecordStore
 from tests.kit.private import private_cluster
 from tests.kit.shims import LISTING, SUBMIT, Shims
 from tests.kit.waiting import is_empty, until
@@ -182,6 +184,24 @@ async def test_controller_that_stays_unreachable_leaves_the_key_free(cluster, sh
 
     await cluster.connect().run(witness(cluster, "second"), key="k")
     assert runs(cluster) == {"second": 1}
+
+
+async def test_repeat_returns_the_keys_job_though_its_first_round_trip_takes_all_the_time(cluster, scheduler):
+    job_id = await scheduler.submit(witness(cluster, "job"), key="k")
+
+    assert await cluster.connect(submit_timeout=0.001).submit(witness(cluster, "job"), key="k") == job_id
+
+
+@pytest.mark.on("direct")
+async def test_repeat_is_unsettled_if_its_key_is_taken_and_cannot_be_read_in_time(cluster, scheduler, monkeypatch):
+    async def lose_the_link(*_):
+        raise ConnectionLostError("the link is down")
+
+    await scheduler.submit(witness(cluster, "job"), key="k")
+    monkeypatch.setattr(RecordStore, "by_key", lose_the_link)
+
+    with pytest.raises(SubmitUnsettledError, match="the link is down"):
+        await cluster.connect(submit_timeout=0.001).submit(witness(cluster, "job"), key="k")
 
 
 @pytest.mark.on(*BATCH_SYSTEMS, made=[True, False])

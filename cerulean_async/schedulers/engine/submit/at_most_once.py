@@ -63,6 +63,8 @@ class AtMostOnceSubmit:
         """The record that is known to hold the key."""
         self._job_may_exist = False
         self._times_taken = 0
+        self._holder_is_unknown = False
+        """Whether the key was found taken and has not been read since, so that it may have a job."""
         self._parent_has_failed = False
         self._jobs_made_at_limit: int | None = None
         """How many jobs the engine had made when a limit first turned this one away, though the user had no jobs."""
@@ -99,6 +101,7 @@ class AtMostOnceSubmit:
         """The record if it now has a job, and otherwise `None`."""
         if read_key_first:
             record = await self._services.store.by_key(self._plan.key, self._plan.first_position)
+            self._holder_is_unknown = False
             if record:
                 return await self._resume(record)
         return await self._claim_key_and_submit()
@@ -155,6 +158,7 @@ class AtMostOnceSubmit:
             await self._handle_refusal(failure, record, words)
         elif reply.kind == "taken":
             self._job_may_exist = may_have_existed
+            self._holder_is_unknown = True
             self._times_taken += 1
             if self._times_taken > _MAX_TIMES_TAKEN and not self._record:
                 raise RecordError(
@@ -201,7 +205,7 @@ class AtMostOnceSubmit:
                 await self._services.recovery.give_up(record)
             if record.has_job:
                 return record
-        if not self._job_may_exist and (not record or record.owner == VOID):
+        if not self._job_may_exist and not self._holder_is_unknown and (not record or record.owner == VOID):
             raise error
         raise self._unsettled(error) from error
 
