@@ -4,12 +4,12 @@ import asyncio
 import subprocess
 import sys
 from collections import Counter
-from importlib import resources
 from pathlib import Path
 
 import pytest
 
 from cerulean_async import JobStateError, JobStatus, Outcome, SchedulerUnavailableError
+from cerulean_async.schedulers.shell import shell_code
 from tests.kit.shims import Shims
 from tests.kit.tools import every_bash, use_bash
 from tests.kit.waiting import until
@@ -83,7 +83,7 @@ for _ in range(1_000_000):
 
 @every_bash
 def test_handler_is_found_in_a_program_that_keeps_waking_and_sleeping(bash):
-    code = (resources.files("cerulean_async.schedulers") / "shell/job/foreground.sh").read_text()
+    code = shell_code("job/foreground.sh")
     code += """
         for _ in {1..300}; do
             for name in USR1 USR2 HUP; do cr_has_signal "$1" 'Cgt|Blk' "$(kill -l $name)" && echo $name; done
