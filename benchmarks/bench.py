@@ -14,7 +14,9 @@ from cerulean_async import JobDescription, connect
 from tests.kit import testbed
 from tests.kit.relay import ALIAS
 
+URL = f"slurm+ssh://{ALIAS}"
 DELAY = 0.025
+MAX_MEGABYTES = 200
 PARKED = "parked"
 """A partition that starts nothing, so that jobs do not compete with the clients for this machine."""
 
@@ -45,7 +47,7 @@ class Bench:
     @contextlib.asynccontextmanager
     async def ours(self, **overrides):
         """A scheduler that has logged in."""
-        async with connect(f"slurm+ssh://{ALIAS}", **self.options | overrides) as scheduler:
+        async with connect(URL, **self.options | overrides) as scheduler:
             await scheduler.describe()
             yield scheduler
 

@@ -1,0 +1,3 @@
+"""The rows on removing records."""
+
+ROWS = []
