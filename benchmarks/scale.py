@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pkgutil
 import re
 import subprocess
 import sys
@@ -16,7 +17,12 @@ WATCH_SECONDS = 3
 
 async def in_new_process(measure, url, options, *arguments):
     """Returns what the measurement does, and then the peak megabytes."""
-    command = [sys.executable, "-m", __name__, json.dumps([measure.__name__, url, options, *arguments])]
+    command = [
+        sys.executable,
+        "-m",
+        __name__,
+        json.dumps([f"{measure.__module__}:{measure.__name__}", url, options, *arguments]),
+    ]
     return json.loads(await asyncio.to_thread(subprocess.check_output, command))
 
 
@@ -71,7 +77,7 @@ async def watch(scheduler, count, queue_name, method, cancel):
 async def main(name, url, options, *arguments):
     async with connect(url, **options) as scheduler:
         await scheduler.describe()
-        figures = await {"submit_many": submit_many, "watch": watch}[name](scheduler, *arguments)
+        figures = await pkgutil.resolve_name(name)(scheduler, *arguments)
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())  # ru_maxrss would count the parent's.
     print(json.dumps([*figures, int(peak[1]) / 1024]))
 

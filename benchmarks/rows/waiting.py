@@ -1,15 +1,21 @@
 """The rows on waiting for jobs."""
 
 import asyncio
+import contextlib
 import time
 
-from benchmarks import peers, scale
+from benchmarks import idle_cost, peers, scale
 from benchmarks.bench import MAX_MEGABYTES, PARKED, URL, Line, medians, new_bench, parked_jobs, span
 from cerulean_async import JobDescription
 from tests.kit.shims import Shims
 
 QUERIES = ("squeue", "sacct", "scontrol", "sinfo")
 MAX_STALL = 0.1
+IDLE_WORK = {
+    "awaited": "500 idle waiters",
+    "queued": "500 followers of queued jobs",
+    "silent": "500 followers of silent jobs",
+}
 
 
 async def waiters(ssh_config, repeats):
@@ -24,29 +30,53 @@ async def waiters(ssh_config, repeats):
     yield Line("1,000 waiters for 30 s", ours=f"{queries} queries", target="at most 6", met=0 < queries <= 6)
 
 
+async def idle(ssh_config, repeats):
+    with contextlib.ExitStack() as stack:  # They cost so little that they can run side by side.
+        benches = {state: stack.enter_context(new_bench(ssh_config)) for state in IDLE_WORK}
+        costs = await asyncio.gather(
+            *(
+                scale.in_new_process(idle_cost.cost, URL, bench.options, 500, PARKED, state)
+                for state, bench in benches.items()
+            )
+        )
+    for work, (percent, requests, _) in zip(IDLE_WORK.values(), costs, strict=True):
+        yield Line(
+            work,
+            ours=f"{percent:.2f}% of a core, {requests:.0f} requests a minute",
+            target="under 0.5%; at most 6",
+            met=percent < 0.5 and requests <= 6,
+        )
+
+
 async def ending(ssh_config, repeats):
-    async def with_ours():
-        assert (await scheduler.wait(await scheduler.submit(JobDescription(command=command)))).exit_code == 0
+    async def with_ours(seconds):
+        job_id = await scheduler.submit(JobDescription(command=command(seconds)))
+        assert (await scheduler.wait(job_id)).exit_code == 0
         return time.time() - float(stamp.read_text())
 
     async def with_cerulean():
-        job_id = cerulean.submit(command, queue_name=None)
+        job_id = cerulean.submit(command(5), queue_name=None)
         assert await asyncio.to_thread(cerulean.scheduler.wait, job_id, time_out=600, interval=1) == 0
         return time.time() - float(stamp.read_text())
 
+    def command(seconds):
+        return f"sleep {seconds}; date +%s.%N >{stamp}"
+
     with new_bench(ssh_config, accounting=True) as bench, peers.open_cerulean(bench) as cerulean:  # It needs sacct.
         stamp = bench.folder / "ended"
-        command = f"sleep 5; date +%s.%N >{stamp}"
         async with bench.ours() as scheduler:
-            ours, theirs = await medians(repeats, with_ours, with_cerulean)
+            ours, theirs = await medians(repeats, lambda: with_ours(5), with_cerulean)
+            late = await with_ours(45)
+    target = "under 400 ms"
     yield Line(
         "A 5 s job's end until wait returns",
         ours=span(ours),
         peers=f"Cerulean {span(theirs)}",
         ratio=f"{ours / theirs:.2f} of Cerulean",
-        target="under 2 s",
-        met=ours < 2,
+        target=target,
+        met=ours < 0.4,
     )
+    yield Line("  the same for a 45 s job", ours=span(late), target=target, met=late < 0.4)
 
 
 async def watching(ssh_config, repeats):
@@ -72,4 +102,4 @@ async def watching(ssh_config, repeats):
             )
 
 
-ROWS = [waiters, ending, watching]
+ROWS = [waiters, idle, ending, watching]

@@ -7,6 +7,7 @@ Ports are forwarded over the same link, by `forwarding/`.
 
 from cerulean_async.terminals.forwarding.port import ForwardedPort
 from cerulean_async.terminals.local import LocalTerminal
+from cerulean_async.terminals.long_request import LongRequest
 from cerulean_async.terminals.openssh import OpenSshTerminal
 from cerulean_async.terminals.quoting import encode, join, quote, quote_path, shell_file
 from cerulean_async.terminals.ssh import SshTerminal
@@ -18,6 +19,7 @@ __all__ = [
     "Exchange",
     "ForwardedPort",
     "LocalTerminal",
+    "LongRequest",
     "OpenSshTerminal",
     "SshTerminal",
     "Terminal",

@@ -24,7 +24,8 @@ class ShellPool:
     """Opens shells as they are needed, and lends them to two kinds of call.
 
     *Reserved* calls are the engine's short requests, and go first. All others may take any time, so they never hold
-    the last shell, unless it is the only one.
+    the last shell, unless it is the only one. A reserved call that waits on the machine must give its shell back on
+    request: see `take_back_when_needed`.
     """
 
     def __init__(self, where: str, log_in: Callable[[], Awaitable[Link]]) -> None:
@@ -35,6 +36,7 @@ class ShellPool:
         self._idle: list[Channel] = []
         self._busy: dict[Channel, bool] = {}
         """For each shell that is lent, whether its call is a reserved one."""
+        self._ways_to_take_back: dict[Channel, Callable[[], None]] = {}
         self._discarded: set[Channel] = set()
         self._opening = 0
         self._lowered_limit = MAX_SESSIONS
@@ -76,11 +78,17 @@ class ShellPool:
         if shell not in self._busy:  # The pool has been closed meanwhile.
             return
         del self._busy[shell]
+        self._ways_to_take_back.pop(shell, None)
         if reusable:
             self._idle.append(shell)
             self._reconnector.pauses.reset()
         else:
             self._discard(shell)
+        self._dispatch()
+
+    def take_back_when_needed(self, shell: Channel, stop: Callable[[], None]) -> None:
+        """Call `stop` when another call finds no shell. The borrower must then release this one promptly."""
+        self._ways_to_take_back[shell] = stop
         self._dispatch()
 
     def new_forward(self, machine: Machine, find_hosts: FindHosts, port: int) -> ForwardedPort:
@@ -103,6 +111,7 @@ class ShellPool:
             self._discard(shell)
         self._idle.clear()
         self._busy.clear()
+        self._ways_to_take_back.clear()
         await self._closing_tasks.finish()
         for shell in list(self._discarded):  # A loop that winds down cancels the tasks that were closing these.
             await self._close_shell(shell)
@@ -117,6 +126,9 @@ class ShellPool:
             self._discard(shell)
         self._lend(self._reserved_waiters, reserved=True)
         self._lend(self._other_waiters, reserved=False)
+        # This does not wait for a new shell, as the server may refuse that.
+        if self._ways_to_take_back and self._could_lend_one_more():
+            self._ways_to_take_back.pop(next(iter(self._ways_to_take_back)))()
         for _ in range(self._shells_wanted() - len(self._busy) - len(self._idle) - self._opening):
             self._opening += 1
             self._opening_tasks.start(self._add_shell())
@@ -139,6 +151,13 @@ class ShellPool:
         # A server tells its limit only by refusing, so the spare shell must be open before the others are lent.
         leaves_a_spare = len(self._idle) > 1 or self._lent(reserved=True) > 0
         return reserved or lent == 0 or leaves_a_spare
+
+    def _could_lend_one_more(self) -> bool:
+        """Whether a call waits that would get the shell of a reserved call, if that were released."""
+        others = self._lent(reserved=False)
+        leaves_a_spare = len(self._idle) + self._lent(reserved=True) > 1
+        suits_others = others == 0 or (leaves_a_spare and others < MAX_SHELLS)
+        return bool(self._reserved_waiters) or (bool(self._other_waiters) and suits_others)
 
     def _shells_wanted(self) -> int:
         """How many shells would serve all calls, within the limits. It is 0 if no call waits."""

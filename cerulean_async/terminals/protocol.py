@@ -3,6 +3,7 @@
 A reply begins and ends with a nonce, which is a random marker that the client chooses for each request.
 """
 
+import enum
 import secrets
 
 from cerulean_async.errors import ConnectionLostError, OutputLimitError
@@ -18,6 +19,15 @@ _CHECK_TOOLS = "".join(f"{tool} </dev/null &>/dev/null || exit {code}\n" for cod
 
 class NeverStartedError(ConnectionLostError):
     """The shell was gone before it read the request, so the request can safely go to another."""
+
+
+class Input(enum.Enum):
+    """A request's input that is not sent with it. The values are those of SIZE in serve.sh."""
+
+    STREAM = "-"
+    """It goes by `write` until `close_input`, which ends the shell too."""
+    STOP_LINE = "stop"
+    """It is one line, which `ask_to_stop` sends."""
 
 
 class ReplyParser:
@@ -63,21 +73,23 @@ class Exchange:
     """One request to a shell, and its reply."""
 
     def __init__(
-        self, channel: Channel, where: str, script: str, stdin: bytes | None, preamble: str = "", *, own_pipes: bool
+        self, channel: Channel, where: str, script: str, stdin: bytes | Input, preamble: str = "", *, own_pipes: bool
     ) -> None:
-        """Send the request. With `stdin=None`, input goes by `write` until `close_input`, which ends the shell too."""
+        """Send the request."""
         nonce = b"~" + secrets.token_hex(12).encode()
         self._channel = channel
         self._where = where
-        self._streamed = stdin is None
+        self._streamed = stdin is Input.STREAM
+        self._owes_stop_line = stdin is Input.STOP_LINE
         self._stdout = ReplyParser(nonce)
         self._stderr = ReplyParser(nonce)
         self._error_output = bytearray()
         self.reusable = False
         """Whether the reply has been read and acknowledged, so that the shell can take another request."""
         code = encode(script)
-        header = f" {'-' if stdin is None else len(stdin)} {len(code)} {'own' if own_pipes else 'shared'}\n"
-        channel.write(b"".join([encode(preamble), nonce, encode(header), code, b"\0", stdin or b""]))
+        size, data = (stdin.value, b"") if isinstance(stdin, Input) else (str(len(stdin)), stdin)
+        header = f" {size} {len(code)} {'own' if own_pipes else 'shared'}\n"
+        channel.write(b"".join([encode(preamble), nonce, encode(header), code, b"\0", data]))
 
     @property
     def exit_code(self) -> int:
@@ -103,6 +115,11 @@ class Exchange:
     def close_input(self) -> None:
         self._channel.write_eof()
 
+    def ask_to_stop(self) -> None:
+        if self._owes_stop_line:
+            self._owes_stop_line = False
+            self._channel.write(b"\n")
+
     async def read(self) -> bytes:
         """The next piece of standard output, or nothing once the script has ended."""
         while self._stdout.trailer is None or self._stderr.trailer is None:
@@ -117,6 +134,7 @@ class Exchange:
                 return output
         if not self._streamed and not self.reusable:
             self.reusable = True
+            self.ask_to_stop()
             self._channel.write(b"\n")
         return b""
 

@@ -2,7 +2,8 @@
 # The loop by which a shell serves requests; protocol.py is the client. It must run on bash 3.2.
 #
 # Request:  "NONCE SIZE LENGTH PIPES\n", a script of LENGTH bytes, a NUL, then SIZE bytes of input ("-": all that
-#           follows). PIPES is "shared" if the script may write straight to the link, and otherwise "own".
+#           follows; "stop": a newline, which comes when the script is to stop, or else after the reply).
+#           PIPES is "shared" if the script may write straight to the link, and otherwise "own".
 # Reply:    on both streams "NONCE\n" and the output; then "NONCE CODE\n" on stdout and "NONCE\n" on stderr.
 # The client then acknowledges with a newline. A script cut short by a disconnect has no NUL, and never runs.
 
@@ -12,7 +13,12 @@ _cerulean_feed() {
     trap '' TERM
     echo # This tells _cerulean_answer to begin.
     [[ $size == - ]] && exec cat
-    if ((size > 0)); then
+    if [[ $size == stop ]]; then
+        read -r -t 99999999 _ || kill -KILL 0
+        # The script may have ended by itself.
+        trap '' PIPE
+        echo 2>/dev/null
+    elif ((size > 0)); then
         head -c "$size" || kill -KILL 0
         # Nothing follows whole input, so anything to read is the end of the link. Half the input must not pass for all.
         read -r -t 0 && kill -KILL 0
@@ -54,7 +60,7 @@ _cerulean_answer() {
         _cerulean_code=${PIPESTATUS[0]}
     fi
     # Input that the script has not read must not be taken for the next request.
-    [[ $_cerulean_size == [0-] ]] || cat >/dev/null
+    [[ $_cerulean_size != [1-9]* ]] || cat >/dev/null
     printf '%s %s\n' "$_cerulean_nonce" "$_cerulean_code"
     printf '%s\n' "$_cerulean_nonce" >&2
 }

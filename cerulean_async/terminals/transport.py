@@ -10,8 +10,9 @@ from cerulean_async.errors import DeadlineError
 from cerulean_async.terminals.forwarding.port import ForwardedPort
 from cerulean_async.terminals.forwarding.route import FindHosts
 from cerulean_async.terminals.links.base import Link
+from cerulean_async.terminals.long_request import LongRequest
 from cerulean_async.terminals.pool import MAX_SESSIONS, ShellPool
-from cerulean_async.terminals.protocol import Exchange, NeverStartedError
+from cerulean_async.terminals.protocol import Exchange, Input, NeverStartedError
 
 __all__ = ["Exchange", "Transport", "skipping_dead_shells"]
 
@@ -68,6 +69,10 @@ class Transport:
         ):
             yield exchange
 
+    def long_request(self, script: str, *, duration: float, timeout: float) -> LongRequest:
+        """A request that waits on the machine, and gives way to other calls. Run it in `skipping_dead_shells`."""
+        return LongRequest(self._pools.get(), self.where, script, duration=duration, timeout=timeout)
+
     async def open_forward(self, find_hosts: FindHosts, port: int) -> ForwardedPort:
         """A local port, for the caller to close, that leads to `port` on one of the hosts found for each link."""
         forward = self._pools.get().new_forward(self, find_hosts, port)
@@ -85,7 +90,9 @@ class Transport:
         shell = await pool.acquire(timeout, reserved=reserved)
         exchange = None
         try:
-            exchange = Exchange(shell, self.where, script, stdin, own_pipes=own_pipes)
+            exchange = Exchange(
+                shell, self.where, script, Input.STREAM if stdin is None else stdin, own_pipes=own_pipes
+            )
             yield exchange
         finally:
             pool.release(shell, reusable=exchange is not None and exchange.reusable)

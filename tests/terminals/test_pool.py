@@ -200,3 +200,49 @@ async def test_a_closed_pool_lends_nothing_and_does_not_log_in():
         with pytest.raises(ConnectionLostError, match="the terminal for alpha was closed"):
             await server.pool.acquire(None, reserved=True)
     assert not server.login_times
+
+
+async def lend_until_needed(server):
+    """A shell that goes back to the pool as soon as it is asked for. The list says how often that has happened."""
+    shell, given_back = await server.pool.acquire(None, reserved=True), []
+
+    def give_back():
+        given_back.append(shell)
+        asyncio.get_running_loop().call_soon(lambda: server.pool.release(shell, reusable=True))
+
+    server.pool.take_back_when_needed(shell, give_back)
+    return given_back
+
+
+@pytest.mark.parametrize("reserved", [True, False])
+@in_virtual_time
+async def test_the_only_shell_is_taken_back_from_a_long_request(reserved):
+    async with fake_server(max_sessions=1) as server:
+        given_back = await lend_until_needed(server)
+        await asyncio.sleep(100)
+        assert not given_back
+
+        [call] = await server.ask_for(1, reserved=reserved)
+        assert given_back == [call.result()]
+
+
+@in_virtual_time
+async def test_a_long_request_keeps_its_shell_while_another_is_idle():
+    async with fake_server() as server:
+        for call in await server.ask_for(2, reserved=True):
+            server.pool.release(call.result(), reusable=True)
+        given_back = await lend_until_needed(server)
+
+        assert served(await server.ask_for(1, reserved=True)) == 1
+        assert not given_back
+
+
+@in_virtual_time
+async def test_a_long_request_keeps_the_spare_shell_from_calls_that_could_not_have_it():
+    async with fake_server(max_sessions=2) as server:
+        await server.ask_for(1, reserved=False)
+        given_back = await lend_until_needed(server)
+
+        assert served(await server.ask_for(1, reserved=False)) == 0
+        assert not given_back
+        assert served(await server.ask_for(1, reserved=True)) == 1

@@ -13,7 +13,7 @@ from cerulean_async.files.refresh import refresh_script
 from cerulean_async.log import log
 from cerulean_async.schedulers.backend import Settings
 from cerulean_async.schedulers.dialects import Dialect, ProbeResult, Reply
-from cerulean_async.terminals import Terminal, encode, join, quote, transport_of
+from cerulean_async.terminals import LongRequest, Terminal, encode, join, quote, transport_of
 
 _LAYOUT = "v1"  # All formats of the record share this folder, so that a key holds in each of them.
 _UNDO_MODES = "set +aefuvxC\nunset IFS\n"  # A file that the prefix sources may leave these set.
@@ -80,10 +80,16 @@ class Connection:
 
     async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> RoundTrip:
         """Run commands on the record, with shell `functions` defined. They do without the prefix, which may be slow."""
-        root = (await self.facts()).root
-        return await self._run(
-            f"cr_root={quote(root)}\n{refresh_script([root, *paths])}{functions}", commands, None, own_pipes=False
-        )
+        opening = _files_opening(await self.facts(), functions, paths)
+        return await self._run(opening, commands, None, own_pipes=False)
+
+    def wait_on_files(self, command: str, *, functions: str, duration: float) -> LongRequest:
+        """Like `ask_files`, for a command that waits for up to `duration`. The cluster must have been `reached`."""
+        if self.closed:
+            raise ClosedError
+        assert self._facts
+        script = f"{_files_opening(self._facts, functions, ())}{command}"
+        return self._transport.long_request(script, duration=duration, timeout=self.settings.command_timeout)
 
     async def _run(self, opening: str, commands: Sequence[str], timeout: float | None, *, own_pipes: bool) -> RoundTrip:
         if self.closed:
@@ -154,6 +160,10 @@ def prefix_script(prefix: str) -> str:
     if not prefix:
         return ""
     return f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\n{_UNDO_MODES}((cr_code == 0)) || exit "$cr_code"\n'
+
+
+def _files_opening(facts: ClusterFacts, functions: str, paths: Iterable[str]) -> str:
+    return f"cr_root={quote(facts.root)}\n{refresh_script([facts.root, *paths])}{functions}"
 
 
 def _absolute(path: str, home: str, start: str) -> str:

@@ -8,6 +8,7 @@ from cerulean_async.schedulers.engine import (
     cancel,
     clean_ups,
     control,
+    file_watcher,
     follow,
     list_jobs,
     list_queues,
@@ -38,8 +39,9 @@ class Engine:
         services = at_most_once.SubmitServices(connection, store, requests, self.recovery, resolver)
         self.submitter = arrays.Submitter(services)
 
-        self.waiter = wait.Waiter(connection, status)
-        self.follower = follow.Follower(connection, status, self.waiter)
+        files = file_watcher.FileWatcher(connection)
+        self.waiter = wait.Waiter(connection, status, files)
+        self.follower = follow.Follower(connection, status, self.waiter, files)
         self.canceller = cancel.Canceller(connection, queue, store, status)
         self.control = control.JobControl(connection, queue, store, status)
         self.lister = list_jobs.JobLister(connection, queue, store, status, self.recovery)

@@ -10,6 +10,7 @@ from cerulean_async.errors import TRANSIENT_ERRORS, InvalidInputError, RecordErr
 from cerulean_async.log import log
 from cerulean_async.schedulers.dialects import JobId, Reply
 from cerulean_async.schedulers.engine.connection import Connection
+from cerulean_async.schedulers.engine.file_watcher import FileWatcher, WatchedFile
 from cerulean_async.schedulers.engine.record import UNREADABLE_TIMEOUT, TaskEntry, UnreadableRecordError
 from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader
 from cerulean_async.schedulers.engine.wait import Waiter
@@ -53,6 +54,10 @@ class _OutputFile:
         self.path = entry.output(stream)
         self.opened = entry.events.opened
         self.complete = False
+        self._at_rest = False
+        # Before the output is opened, the first sign of a start is in the events, unless those come only at the end.
+        has_live_events = not entry.record.header.transfers_files
+        self._events = f"{entry.folder}/{entry.task}.events" if has_live_events else None
         self._last_bytes = b""
         self._deadline: float | None = None
 
@@ -72,10 +77,20 @@ class _OutputFile:
         start = self._offset - overlap + 1
         return f"cr_follow {tag} {task} {stage} {quote(self.path or '')} {start} {overlap + size}"
 
+    def file_to_await(self) -> str | None:
+        """The file whose size must change before another read can bring anything, if the last read shows that."""
+        path = self.path if self.opened else self._events or self.path
+        return path if self._at_rest and path and "\n" not in path else None  # Sizes are reported by line.
+
+    def read_has_failed(self) -> None:
+        self._at_rest = False
+
     def take(self, reply: Reply, *, job_is_over: bool) -> bytes:
         """The new bytes of a read."""
+        self._at_rest = False
         match reply.exit_code:
             case _ReadResult.NOT_OPENED:
+                self._at_rest = True
                 self.complete = job_is_over
             case _ReadResult.ABSENT:
                 self.opened = True
@@ -101,6 +116,7 @@ class _OutputFile:
             self._deadline = None
             return new
         if at_end and data == self._last_bytes:
+            self._at_rest = True
             self.complete = job_is_over
             self._deadline = None
         elif at_end or not self._last_bytes.startswith(data):
@@ -125,10 +141,11 @@ class _OutputFile:
 class Follower:
     """Serves every `follow` of one engine, with shared reads."""
 
-    def __init__(self, connection: Connection, status: StatusReader, waiter: Waiter) -> None:
+    def __init__(self, connection: Connection, status: StatusReader, waiter: Waiter, files: FileWatcher) -> None:
         self._connection = connection
         self._status = status
         self._waiter = waiter
+        self._files = files
         self._reads: Batcher[_OutputFile, Reply] = Batcher(self._connection.tasks, self._read, capacity=_READS_PER_TRIP)
 
     async def follow(self, job: JobId, stream: str, offset: int, errors: str) -> AsyncGenerator[str, None]:
@@ -137,8 +154,10 @@ class Follower:
         output = _OutputFile(entry, stream, offset, self._connection.settings.grace_period)
         decoder = codecs.getincrementaldecoder("utf-8")(errors)
         pauses = Backoff(_INTERVAL, 4 * _INTERVAL, jitter=0)
-        with self._waiter.watch(ref) as ended:
+        with self._waiter.watch(ref) as ended, self._files.new_file() as watched:
+            ended.add_done_callback(lambda _: watched.changed.set())
             while True:
+                watched.changed.clear()
                 # The ending is taken before the read. If the job was over by then, nothing can follow that read.
                 ending = ended.result() if ended.done() else None
                 data = await self._next_bytes(output, ref, ending)
@@ -150,6 +169,8 @@ class Follower:
                         yield text
                     if ending or len(data) >= _MAX_BYTES_PER_TRIP // _READS_PER_TRIP:
                         continue  # There may be more at once.
+                elif not ending and await self._wait_for_change(output, watched):
+                    continue
                 pause = pauses.next()
                 pause -= clock.now() % pause
                 if ended.done():
@@ -158,6 +179,17 @@ class Follower:
                     await asyncio.wait([ended], timeout=pause)
         if text := decoder.decode(b"", final=True):
             yield text
+
+    async def _wait_for_change(self, output: _OutputFile, watched: WatchedFile) -> bool:
+        """Wait until there may be more to read, or the job has ended. It is false if only another read can tell."""
+        path = output.file_to_await()
+        if not path:
+            return False
+        self._files.watch(watched, path)
+        if watched.has_content and not output.opened:  # The job is starting, which takes more than one file to see.
+            return False
+        await watched.changed.wait()
+        return True
 
     async def _next_bytes(self, output: _OutputFile, ref: JobRef, ending: Observation | None) -> bytes:
         if ending and ending.entry:
@@ -168,6 +200,7 @@ class Follower:
             reply = await self._reads.call(output)
         except TRANSIENT_ERRORS as error:
             log.warning("Still following %s: %s", output.path, error)
+            output.read_has_failed()
             return b""
         return output.take(reply, job_is_over=ending is not None)
 

@@ -9,8 +9,6 @@ from cerulean_async.schedulers.engine.status import CHECKS_PER_GRACE_PERIOD
 
 _FIRST_PAUSE = 2.0  # Polls then come after 2, 6, 14 and 30 s.
 _FIRST_PAUSE_WHEN_ENDING = 0.2
-_SHORTEST_JOURNAL_PAUSE = 0.05
-_LONGEST_JOURNAL_PAUSE = 0.5
 _BURST = 4  # So many queries may come at once, before the dialect's pause applies.
 
 
@@ -48,14 +46,9 @@ class QueryLimit:
     def __init__(self) -> None:
         self._used_until = -math.inf
 
-    def allows(self, now: float, pause: float) -> bool:
-        """Whether a query may be made now. If so, it is counted."""
-        if self._used_until > now + pause * (_BURST - 1):
-            return False
+    def next_allowed(self, pause: float) -> float:
+        """The time from which a query may be made."""
+        return self._used_until - pause * (_BURST - 1)
+
+    def count(self, now: float, pause: float) -> None:
         self._used_until = max(self._used_until, now) + pause
-        return True
-
-
-def journal_pause(quiet_for: float) -> float:
-    """The pause between two reads of the journal, when no job has been added or has ended for so long."""
-    return min(max(quiet_for / 8, _SHORTEST_JOURNAL_PAUSE), _LONGEST_JOURNAL_PAUSE)

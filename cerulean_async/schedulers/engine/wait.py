@@ -1,6 +1,6 @@
 """Waiting for jobs to end. One task polls for all of them, at the times that `poll_clock` gives.
 
-Between polls it reads the journal: a file in which each job notes that it has ended. That costs the scheduler nothing.
+Between polls it has the journal watched: a file in which each job notes that it has ended.
 """
 
 import asyncio
@@ -14,10 +14,10 @@ from cerulean_async.errors import TRANSIENT_ERRORS, ClosedError
 from cerulean_async.jobs import JobStatus
 from cerulean_async.log import log
 from cerulean_async.schedulers.engine.connection import Connection
-from cerulean_async.schedulers.engine.poll_clock import PollSchedule, QueryLimit, journal_pause
+from cerulean_async.schedulers.engine.file_watcher import FileWatcher
+from cerulean_async.schedulers.engine.poll_clock import PollSchedule, QueryLimit
 from cerulean_async.schedulers.engine.record import UNREADABLE_TIMEOUT, UnreadableRecordError
 from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation, StatusReader
-from cerulean_async.schedulers.shell import shell_code
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -60,17 +60,16 @@ class Watch(PollSchedule):
 class Waiter:
     """Serves every `wait`, `as_completed`, `watch` and `follow` of one engine, through outages."""
 
-    def __init__(self, connection: Connection, status: StatusReader) -> None:
+    def __init__(self, connection: Connection, status: StatusReader, files: FileWatcher) -> None:
         self._connection = connection
         self._status = status
+        self._files = files
         self._watches: set[Watch] = set()
         self._by_journal_line: dict[str, list[Watch]] = {}
         self._poller: asyncio.Task[None] | None = None
-        self._watches_changed = asyncio.Event()
+        self._wake = asyncio.Event()
         self._query_limit = QueryLimit()
         self._next_due = -math.inf
-        self._quiet_since = 0.0
-        self._journal_offset: int | None = None
         self._has_warned = False
 
     def watch(self, ref: JobRef) -> Watch:
@@ -83,8 +82,7 @@ class Waiter:
         """Like `watch`, for one that the caller has made."""
         self._watches.add(watch)
         self._index(watch)
-        self._poll_at_once(watch.quiet_since)
-        self._watches_changed.set()
+        self._poll_by(-math.inf)
         if not self._poller or self._poller.done():
             self._poller = self._connection.tasks.start(self._poll_while_needed(), expected=Exception)
             self._poller.add_done_callback(self._fail_all_on_error)
@@ -100,7 +98,7 @@ class Waiter:
             if not self._by_journal_line[line]:
                 del self._by_journal_line[line]
         if not self._watches:
-            self._watches_changed.set()
+            self._wake.set()
 
     def _journal_line(self, ref: JobRef) -> str:
         task = 0 if ref.job.index is None else ref.job.index - self._connection.dialect.first_index
@@ -110,9 +108,10 @@ class Waiter:
         if watch.ref.tag:
             self._by_journal_line.setdefault(self._journal_line(watch.ref), []).append(watch)
 
-    def _poll_at_once(self, now: float) -> None:
-        self._next_due = -math.inf
-        self._quiet_since = now
+    def _poll_by(self, due: float) -> None:
+        if due < self._next_due:
+            self._next_due = due
+            self._wake.set()
 
     def _finish(self, watch: Watch, result: Observation | Exception) -> None:
         resolve_future(watch.future, result)
@@ -126,43 +125,49 @@ class Waiter:
                 self._finish(watch, error)
 
     async def _poll_while_needed(self) -> None:
-        self._journal_offset = None
         outage_pauses = Backoff(0.5, min(self._connection.settings.poll_interval, 10))
-        while self._watches:
-            try:
-                await self._read_journal()  # It is read first, so an ending that it lacks is in the listing.
-                now = clock.now()
-                if self._next_due <= now and self._query_limit.allows(now, self._connection.dialect.query_pause):
-                    await self._poll(now)
-                    outage_pauses.reset()
-            except TRANSIENT_ERRORS as error:
-                log.warning("Still waiting for %d jobs: %s", len({watch.ref.job for watch in self._watches}), error)
-                await asyncio.sleep(outage_pauses.next())
-            await self._pause()
+        try:
+            while self._watches:
+                try:
+                    if not self._files.started:  # This comes first, so an ending before that point is in the listing.
+                        await self._files.start(self._wake.set)
+                    if await self._poll_if_due():
+                        outage_pauses.reset()
+                    else:
+                        self._files.keep_watching()
+                        await wait_for_event(self._wake, self._next_poll() - clock.now())
+                except TRANSIENT_ERRORS as error:
+                    jobs = {watch.ref.job for watch in self._watches}
+                    log.warning("Still waiting for %d jobs: %s", len(jobs), error)
+                    self._files.keep_watching()
+                    await asyncio.sleep(outage_pauses.next())
+        finally:
+            self._files.stop()
 
-    async def _pause(self) -> None:
-        self._watches_changed.clear()
-        if self._watches:
-            await wait_for_event(self._watches_changed, journal_pause(clock.now() - self._quiet_since))
+    def _next_poll(self) -> float:
+        return max(self._next_due, self._query_limit.next_allowed(self._connection.dialect.query_pause))
 
-    async def _read_journal(self) -> None:
-        """Make the jobs due that the journal has named since the last read. The first read only finds its end."""
-        offset = self._journal_offset
-        command = "cr_read_journal" if offset is None else f"cr_read_journal {offset}"
-        trip = await self._connection.ask_files(command, functions=shell_code("login/journal.sh"))
-        size, *lines = trip.replies[0].stdout.split("\n")
-        if size.isdecimal():
-            self._journal_offset = int(size)
+    async def _poll_if_due(self) -> bool:
+        self._note_endings(self._files.take_journal_lines())
         now = clock.now()
-        for line in lines:
-            for watch in self._by_journal_line.get(line, ()):
-                watch.job_is_ending(now)
-                self._poll_at_once(now)
+        if now < self._next_poll():
+            return False
+        self._query_limit.count(now, self._connection.dialect.query_pause)
+        await self._poll(now)
+        return True
+
+    def _note_endings(self, lines: list[str]) -> None:
+        """Make the jobs due that these lines of the journal name.
+
+        This is done between polls only, as the poll under way may be the one that finds a new job's tag.
+        """
+        ending = [watch for line in lines for watch in self._by_journal_line.get(line, ())]
         if logged := set(filter(None, map(self._connection.dialect.job_in_journal, lines))):
-            for watch in self._watches:
-                if watch.ref.job in logged:
-                    watch.job_is_ending(now)
-                    self._poll_at_once(now)
+            ending += [watch for watch in self._watches if watch.ref.job in logged]
+        now = clock.now()
+        for watch in ending:
+            watch.job_is_ending(now)
+            self._poll_by(-math.inf)
 
     async def _poll(self, now: float) -> None:
         self._next_due = math.inf
@@ -216,7 +221,7 @@ class Waiter:
         if watch.accept(observation):
             self._reschedule(watch, missing=observation.row is None and not observation.elsewhere)
         else:
-            self._next_due = min(self._next_due, watch.due)
+            self._poll_by(watch.due)
 
     def _handle_error(self, watch: Watch, error: Exception) -> None:
         """The error concerns this job alone, so the polls for the others go on as they were."""
@@ -236,4 +241,4 @@ class Waiter:
 
     def _reschedule(self, watch: Watch, *, missing: bool) -> None:
         watch.polled(clock.now(), self._connection.settings, missing=missing)
-        self._next_due = min(self._next_due, watch.due)
+        self._poll_by(watch.due)

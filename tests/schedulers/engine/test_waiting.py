@@ -10,16 +10,40 @@ from cerulean_async import JobStatus, LoginError, SchedulerUnavailableError
 from cerulean_async.concurrency import clock
 from cerulean_async.concurrency.tasks import OwnedTasks
 from cerulean_async.schedulers.backend import Settings
-from cerulean_async.schedulers.dialects import JobId, Phase, Reply, Row
+from cerulean_async.schedulers.dialects import JobId, Phase, Row
 from cerulean_async.schedulers.engine import watch
-from cerulean_async.schedulers.engine.connection import RoundTrip
 from cerulean_async.schedulers.engine.record.store import UNREADABLE_TIMEOUT, UnreadableRecordError
 from cerulean_async.schedulers.engine.status import Depth, JobRef, Observation
 from cerulean_async.schedulers.engine.wait import Waiter
 from tests.kit.virtual_time import in_virtual_time
 from tests.kit.waiting import until
 
-LONGEST_JOURNAL_PAUSE = 0.5
+
+class Journal:
+    """Stands in for the file watcher."""
+
+    started = False
+
+    def __init__(self):
+        self._lines = []
+
+    def append(self, line):
+        if self.started:
+            self._lines.append(line)
+            self._on_news()
+
+    async def start(self, on_news):
+        self.started, self._on_news = True, on_news
+
+    def keep_watching(self):
+        pass
+
+    def stop(self):
+        self.started = False
+
+    def take_journal_lines(self):
+        lines, self._lines = self._lines, []
+        return lines
 
 
 class Cluster:
@@ -29,12 +53,12 @@ class Cluster:
         self.tasks = OwnedTasks()
         self.settings = Settings("", "~", poll_interval, 60, 120, grace_period)
         self.dialect = SimpleNamespace(first_index=0, query_pause=1.0, format_id=str, job_in_journal=lambda line: None)
-        self.polls, self.journal, self.ended, self.missing, self.errors = [], [], set(), set(), {}
+        self.polls, self.journal, self.ended, self.missing, self.errors = [], Journal(), set(), set(), {}
         self.waiting = {}
         """The reason of each job that is in the queue and does not run."""
         self.depths = {}
         self.outage = None
-        self._waiter = Waiter(self, self)
+        self._waiter = Waiter(self, self, self.journal)
 
     def wait(self, number):
         async def wait():
@@ -54,11 +78,6 @@ class Cluster:
 
     def pauses(self, since=0):
         return [after - before for before, after in itertools.pairwise(self.polls) if before >= since]
-
-    async def ask_files(self, command, functions):
-        _, _, offset = command.partition(" ")
-        lines = self.journal[int(offset) :] if offset else []
-        return RoundTrip([Reply(0, "\n".join([str(len(self.journal)), *lines]), "")], 0, "login")
 
     async def observe_fresh(self, refs):
         self.polls.append(clock.now())
@@ -83,12 +102,12 @@ async def test_pauses_double_up_to_the_poll_interval_however_many_wait(waiters):
     await asyncio.sleep(3600)
 
     assert cluster.pauses()[:4] == pytest.approx([2, 4, 8, 16], rel=0.2)
-    assert all(30 <= round(pause, 3) <= 30 + LONGEST_JOURNAL_PAUSE for pause in cluster.pauses()[4:])
+    assert all(round(pause, 3) == 30 for pause in cluster.pauses()[4:])
     assert 118 <= len(cluster.polls) <= 124
     assert not any(wait.done() for wait in waits)
 
 
-@pytest.mark.parametrize(("in_journal", "earliest", "latest"), [(True, 0, LONGEST_JOURNAL_PAUSE), (False, 100, 301)])
+@pytest.mark.parametrize(("in_journal", "earliest", "latest"), [(True, 0, 0), (False, 100, 301)])
 @in_virtual_time
 async def test_ending_is_seen_at_once_if_the_journal_has_it_and_otherwise_at_the_next_poll(
     in_journal, earliest, latest
@@ -124,7 +143,7 @@ async def test_missing_job_is_checked_five_times_in_a_grace_period():
     await asyncio.sleep(600)
 
     assert cluster.pauses()[0] < 0.5
-    assert max(cluster.pauses()) == pytest.approx(12, abs=LONGEST_JOURNAL_PAUSE)
+    assert max(cluster.pauses()) == pytest.approx(12)
     assert not wait.done()
 
 
@@ -209,7 +228,7 @@ async def test_watchers_cost_the_same_queries_however_many_they_are_and_however_
     cluster = Cluster(poll_interval=30)
     tasks = [asyncio.create_task(collect(cluster.watch(number))) for number in range(watchers)]
 
-    for second in range(300):
+    for second in range(290):
         cluster.waiting = dict.fromkeys(range(watchers), f"reason {second}")
         await asyncio.sleep(1)
 
