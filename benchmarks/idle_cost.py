@@ -9,7 +9,7 @@ from tests.kit.requests import recorded_requests
 SETTLE_SECONDS = 35  # By then, the polls have slowed to `poll_interval`.
 SECONDS = 60
 
-_OPEN_OUTPUTS = 'for job in "$1"/v1/*/jobs/*; do : >"$job/0.out"; printf "\\nopened 1 .\\n" >"$job/0.events"; done'
+_OPEN_OUTPUTS = 'for job in v1/*/jobs/*; do : >"$job/0.out"; printf "\\nopened 1 .\\n" >"$job/0.events"; done'
 # The CPU time, in hundredths of a second, of the sshd process of this connection and of all that it has started.
 _TICKS = """
 server=$$
@@ -45,7 +45,8 @@ async def cost(scheduler, count, queue_name, state):
     job = JobDescription(command="true", queue_name=queue_name)
     job_ids = await asyncio.gather(*(scheduler.submit(job) for _ in range(count)))
     if state == "silent":
-        opened = await scheduler.terminal.run(_OPEN_OUTPUTS, [(await scheduler.describe()).state_directory])
+        state_directory = (await scheduler.describe()).state_directory
+        opened = await scheduler.terminal.run(_OPEN_OUTPUTS, working_directory=state_directory)
         assert opened.exit_code == 0, opened
     watchers = [asyncio.create_task(_watch(scheduler, job_id, state)) for job_id in job_ids]
     await asyncio.sleep(SETTLE_SECONDS)

@@ -17,12 +17,8 @@ WATCH_SECONDS = 3
 
 async def in_new_process(measure, url, options, *arguments):
     """Returns what the measurement does, and then the peak megabytes."""
-    command = [
-        sys.executable,
-        "-m",
-        __name__,
-        json.dumps([f"{measure.__module__}:{measure.__name__}", url, options, *arguments]),
-    ]
+    name = f"{measure.__module__}:{measure.__name__}"
+    command = [sys.executable, "-m", __name__, json.dumps([name, url, options, *arguments])]
     return json.loads(await asyncio.to_thread(subprocess.check_output, command))
 
 
