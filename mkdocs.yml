@@ -35,9 +35,13 @@ validation:
 nav:
   - Getting started: index.md
   - connecting.md
+  - connection-reference.md
   - jobs.md
+  - job-reference.md
+  - scheduler-reference.md
   - batch-scripts.md
   - long-runs.md
+  - signals.md
   - inside-a-job.md
   - cluster.md
   - forwarding.md
@@ -52,6 +56,7 @@ nav:
       - campaign-database.md
   - command.md
   - blocking.md
+  - executor.md
   - testing.md
   - schedulers.md
   - condor-transfer.md
