@@ -10,8 +10,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import attrs
 import pytest
 
+from cerulean_async import JobDescription, JobInfo, JobStatus, JobUsage, Outcome
 from tests import standins
 from tests.kit import testbed
 from tests.kit.alias import environment_with_aliases
@@ -77,6 +79,20 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!\w+:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def reference_rows(kind):
+    """The cells of each row that names a field or a member, in the job reference's section on that class."""
+    _, section = (ROOT / "docs/job-reference.md").read_text().split(f"\n## {kind.__name__}\n")
+    return [row.split(" | ") for row in re.findall(r"^\| (`\w+` \| .*) \|$", section.split("\n## ")[0], re.MULTILINE)]
+
+
+@pytest.mark.parametrize("kind", [JobDescription, JobInfo, JobUsage, JobStatus, Outcome])
+def test_the_job_reference_has_every_field(kind):
+    names, columns = (attrs.fields_dict(kind), 4) if attrs.has(kind) else (kind.__members__, 2)
+    rows = reference_rows(kind)
+    assert sorted(row[0].strip("`") for row in rows) == sorted(names)
+    assert [row for row in rows if len(row) != columns or not all(map(str.strip, row))] == []
 
 
 def shell_lines(page, containing):
