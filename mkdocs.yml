@@ -33,33 +33,43 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Getting started: index.md
-  - connecting.md
-  - jobs.md
-  - batch-scripts.md
-  - long-runs.md
-  - inside-a-job.md
-  - cluster.md
-  - forwarding.md
-  - files.md
-  - environments.md
-  - functions.md
-  - dask.md
-  - Campaigns:
-      - campaigns.md
+  - Contents: index.md
+  - tutorial.md
+  - How-to guides:
+      - Jobs:
+          - connecting.md
+          - jobs.md
+          - batch-scripts.md
+          - long-runs.md
+          - inside-a-job.md
+          - cluster.md
+          - forwarding.md
+          - files.md
+          - condor-transfer.md
+      - Python on a cluster:
+          - functions.md
+          - environments.md
+          - dask.md
+      - Whole studies:
+          - campaigns.md
+          - campaign-report.md
+      - Your own code:
+          - blocking.md
+          - testing.md
+          - migrating.md
+          - troubleshooting.md
+  - Reference:
+      - command.md
+      - files-reference.md
       - campaign-file.md
-      - campaign-report.md
+      - campaign-reference.md
       - campaign-database.md
-  - command.md
-  - blocking.md
-  - testing.md
-  - schedulers.md
-  - condor-transfer.md
-  - lsf.md
-  - promises.md
-  - record.md
-  - performance.md
-  - api.md
-  - troubleshooting.md
-  - migrating.md
-  - contributing.md
+      - schedulers.md
+      - lsf.md
+      - record.md
+      - api.md
+  - Explanation:
+      - promises.md
+      - campaign-rules.md
+      - performance.md
+      - contributing.md
