@@ -48,6 +48,7 @@ nav:
           - condor-transfer.md
       - Python on a cluster:
           - functions.md
+          - executor.md
           - environments.md
           - dask.md
       - Whole studies:
@@ -59,6 +60,10 @@ nav:
           - migrating.md
           - troubleshooting.md
   - Reference:
+      - job-reference.md
+      - scheduler-reference.md
+      - connection-reference.md
+      - signals.md
       - command.md
       - files-reference.md
       - campaign-file.md
