@@ -33,38 +33,48 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Getting started: index.md
-  - connecting.md
-  - connection-reference.md
-  - jobs.md
-  - job-reference.md
-  - scheduler-reference.md
-  - batch-scripts.md
-  - long-runs.md
-  - signals.md
-  - inside-a-job.md
-  - cluster.md
-  - forwarding.md
-  - files.md
-  - environments.md
-  - functions.md
-  - dask.md
-  - Campaigns:
-      - campaigns.md
+  - Contents: index.md
+  - tutorial.md
+  - How-to guides:
+      - Jobs:
+          - connecting.md
+          - jobs.md
+          - batch-scripts.md
+          - long-runs.md
+          - inside-a-job.md
+          - cluster.md
+          - forwarding.md
+          - files.md
+          - condor-transfer.md
+      - Python on a cluster:
+          - functions.md
+          - executor.md
+          - environments.md
+          - dask.md
+      - Whole studies:
+          - campaigns.md
+          - campaign-report.md
+      - Your own code:
+          - blocking.md
+          - testing.md
+          - migrating.md
+          - troubleshooting.md
+  - Reference:
+      - job-reference.md
+      - scheduler-reference.md
+      - connection-reference.md
+      - signals.md
+      - command.md
+      - files-reference.md
       - campaign-file.md
-      - campaign-report.md
+      - campaign-reference.md
       - campaign-database.md
-  - command.md
-  - blocking.md
-  - executor.md
-  - testing.md
-  - schedulers.md
-  - condor-transfer.md
-  - lsf.md
-  - promises.md
-  - record.md
-  - performance.md
-  - api.md
-  - troubleshooting.md
-  - migrating.md
-  - contributing.md
+      - schedulers.md
+      - lsf.md
+      - record.md
+      - api.md
+  - Explanation:
+      - promises.md
+      - campaign-rules.md
+      - performance.md
+      - contributing.md
