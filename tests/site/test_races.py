@@ -33,7 +33,7 @@ FILES = [
 SETTINGS = "cr_timeout=9999 cr_accepted=$'\\n([0-9]+)\\n' cr_task=0 cr_no_record=97 cr_declined=98 CERULEAN_JOB_ID=7"
 # Each side waits for a line from the test, which says by how many looks at the server it is to lag.
 AWAIT_TURN = 'echo ready; read -r lag || exit; while ((lag-- > 0)); do cr_reopen "$cr_root"; done'
-NEW_RECORD = f'mkdir "$folder"; cr_write_files "$folder" {HEADER} job task'
+NEW_RECORD = f'mkdir "$folder"; cr_write_files "$folder" {HEADER} task'
 START = "(cr_native=7; cr_claim_submission; cr_claim_task) 2>/dev/null && echo started || echo declined"
 
 pytestmark = pytest.mark.timeout(300 + 3 * ROUNDS)
@@ -107,7 +107,7 @@ async def races(site):
 
 async def test_one_of_two_login_nodes_gets_a_key(races):
     def submit(number):
-        return f"cr_submit item {number}$cr_tag 'echo {number}' key$round {HEADER} job task"
+        return f"cr_submit item {number}$cr_tag 'echo {number}' key$round {HEADER} task"
 
     folders = 'mkdir "$cr_root"/jobs/{1,2}$cr_tag'
     rounds = await races.run({"login1": submit(1), "login2": submit(2)}, prepare=("node2", folders))

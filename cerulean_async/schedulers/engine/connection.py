@@ -17,7 +17,7 @@ from cerulean_async.terminals import LongRequest, Terminal, encode, join, quote,
 
 _LAYOUT = "v1"  # All formats of the record share this folder, so that a key holds in each of them.
 _UNDO_MODES = "set +aefuvxC\nunset IFS\n"  # A file that the prefix sources may leave these set.
-_SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte, so a longer script is quicker through `cat`.
+_SHORT_SCRIPT = 20_000  # Before version 5, bash reads a request byte by byte, so a longer one is quicker through `cat`.
 
 
 @attrs.frozen
@@ -61,6 +61,7 @@ class Connection:
         self.closed = False
         self._transport = transport_of(terminal)
         self._facts: ClusterFacts | None = None
+        self._bash_is_old = False
         self._probes = SharedCall(self.tasks, self._probe_once)
 
     @property
@@ -104,7 +105,7 @@ class Connection:
         ]
         script = "\n".join(lines)
         stdin = b""
-        if len(script) > _SHORT_SCRIPT:
+        if len(script) > _SHORT_SCRIPT and self._bash_is_old:
             stdin = encode(f"{{\n{script}\n}}")  # In braces, none of it runs unless all of it arrives.
             script = 'eval "$(cat)"'
         timeout = timeout or self.settings.command_timeout
@@ -133,12 +134,13 @@ class Connection:
     async def _probe(self) -> ClusterFacts:
         dialect = self.dialect
         find = f'for cr_name in {join(dialect.commands)}; do type -P "$cr_name" >/dev/null || echo "$cr_name"; done'
-        trip = await self.ask_scheduler(["umask; echo ~", find, *dialect.probe_commands()])
+        trip = await self.ask_scheduler(["umask; echo ~; echo $BASH_VERSINFO", find, *dialect.probe_commands()])
         account, missing, *replies = trip.replies
         if missing.stdout:
             raise self._not_on_path(missing.stdout.split()[0])
         probe = dialect.parse_probe(replies)
-        umask, home = account.stdout.splitlines()
+        umask, home, bash_version = account.stdout.splitlines()
+        self._bash_is_old = int(bash_version) < 5
         state_directory = _absolute(self.settings.state_directory, home, home).rstrip("/")
         dialect.check_path(state_directory, "state_directory")
         folder = re.sub(r"[^\w.-]", "_", f"{dialect.name}-{probe.cluster}", flags=re.ASCII)[:100]

@@ -82,7 +82,7 @@ class LoginNode:
     async def fresh_listing(self):
         return Listing(Answer(self.rows))
 
-    async def send(self, function, record, *arguments):
+    async def send(self, function, record, *arguments, job_settings=""):
         key = record.header.key, record.header.position
         if function == "cr_submit":
             if key in self.keys:

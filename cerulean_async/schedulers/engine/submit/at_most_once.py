@@ -110,9 +110,10 @@ class AtMostOnceSubmit:
         """Write a new record, claim the key for it, and ask the scheduler, all in one round trip."""
         dependencies = await self._resolve_dependencies()
         record = self._builder.new_record(dependencies)
-        files = await in_thread_if_large(1000 * record.header.count, lambda: self._builder.files(record, dependencies))
+        size = 1000 * record.header.count
+        settings, *files = await in_thread_if_large(size, lambda: self._builder.files(record, dependencies))
         command = self._builder.command(record, dependencies)
-        return await self._send("cr_submit", record, command, record.key_file, *files)
+        return await self._send("cr_submit", record, command, record.key_file, *files, job_settings=settings)
 
     async def _resume(self, record: Record) -> Record | None:
         """Go on with a record that holds the key already, whether this call or an earlier one made it."""
@@ -138,12 +139,12 @@ class AtMostOnceSubmit:
         self._parent_has_failed = dependencies.parent_has_failed
         return dependencies
 
-    async def _send(self, function: str, record: Record, *arguments: str) -> Record | None:
+    async def _send(self, function: str, record: Record, *arguments: str, job_settings: str = "") -> Record | None:
         """Send a call that may make a job, and keep track of whether one may exist that we have no id for."""
         may_have_existed = self._job_may_exist
         self._job_may_exist = True
         try:
-            reply = await self._services.requests.send(function, record, *arguments)
+            reply = await self._services.requests.send(function, record, *arguments, job_settings=job_settings)
         except (LoginError, SetupError):  # There was no shell to send it to.
             self._job_may_exist = may_have_existed or record.has_job
             raise

@@ -4,7 +4,6 @@ The scripts are put together from shell/job/ and the dialect's own bash. All of 
 line for each task, and none of it in a script or a directive.
 """
 
-import functools
 import json
 import posixpath
 import re
@@ -81,7 +80,6 @@ def gate_script(dialect: Dialect, settings: str) -> str:
     return f"{settings}{functions}{dialect.gate}\n{shell_code('job/gate.sh')}"
 
 
-@functools.cache
 def forget_allocation() -> str:
     """Return bash that unsets what a scheduler has told the client, if that is itself a job, before it submits one."""
     markers = "".join(f"${{{each.marker}-}}" for each in BATCH_ENVIRONMENTS)

@@ -14,7 +14,7 @@ from cerulean_async.schedulers.dialects import WHOLE
 from cerulean_async.schedulers.engine.connection import ClusterFacts, Connection
 from cerulean_async.schedulers.engine.queue import SchedulerQueue
 from cerulean_async.schedulers.engine.record import Record, RecordStore, in_format_of, native_id
-from cerulean_async.schedulers.engine.submit.job_script import job_script
+from cerulean_async.schedulers.engine.submit.job_script import forget_allocation, job_script
 from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals import join, quote
 
@@ -30,6 +30,8 @@ class _ShellCall:
     function: str
     record: Record
     quoted_arguments: str = attrs.field(repr=False)
+    job_settings: str = attrs.field(repr=False)
+    """The top of the job.sh that is to be written first, if any."""
 
     def command(self, number: int) -> str:
         return in_format_of(self.record, f"{self.function} {number} {self.record.tag} {self.quoted_arguments}")
@@ -62,17 +64,20 @@ class SubmitRequests:
             connection.tasks,
             self._send_batch,
             capacity=_MAX_BYTES,
-            weight=lambda call: max(len(call.quoted_arguments), _MAX_BYTES // _MAX_CALLS),
+            weight=lambda call: max(len(call.quoted_arguments) + len(call.job_settings), _MAX_BYTES // _MAX_CALLS),
         )
         self._folders_are_private = False
         self.jobs_made = 0
         self.some_went_unanswered = False
         """Whether a request got no answer. A server that has not noticed the loss of the link may still act on it."""
 
-    async def send(self, function: str, record: Record, *arguments: str) -> SubmitReply:
-        """Call a function of submit.sh. If the reply names the record's owner, `record.owner` is set to that."""
+    async def send(self, function: str, record: Record, *arguments: str, job_settings: str = "") -> SubmitReply:
+        """Call a function of submit.sh. If the reply names the record's owner, `record.owner` is set to that.
+
+        `cr_submit` needs `job_settings`, which are the top of the record's job.sh.
+        """
         quoted = await in_thread_if_large(sum(map(len, arguments)), lambda: join(arguments))
-        reply = await self._calls.call(_ShellCall(function, record, quoted))
+        reply = await self._calls.call(_ShellCall(function, record, quoted, job_settings))
         if reply.kind == "unconfirmed":
             title = self._connection.dialect.title
             raise SchedulerUnavailableError(f"{title} has the job, but it could not be released from this host")
@@ -131,7 +136,7 @@ class SubmitRequests:
                 lines.append(shell_code("login/folders.sh") + close)
         commands = [call.command(number) for number, call in enumerate(calls)]
         for process in range(min(_PROCESSES, len(calls))):
-            body = "\n".join(commands[process::_PROCESSES])
+            body = "\n".join([_write_job_scripts(calls[process::_PROCESSES]), *commands[process::_PROCESSES]])
             lines.append(f"cr_calls_{process}() {{\n{body}\n}}\ncr_run_in_background cr_calls_{process}")
         return "\n".join([*lines, "wait"])
 
@@ -140,7 +145,9 @@ class SubmitRequests:
         """submit.sh, with the settings and the other functions that it needs."""
         dialect = self._connection.dialect
         accepted_line = quote(f"\n{dialect.accepted}\n")
+        # If the client runs inside a job, a batch job must not inherit its allocation. A Direct job must keep to it.
         return (
+            f"{forget_allocation() if dialect.is_batch_system else ''}"
             f"cr_timeout={round(self._connection.settings.command_timeout) or 1}\n"
             f"cr_accepted={accepted_line}\n"
             f"cr_ids_by_host={'1' if dialect.bound_to_host and dialect.is_batch_system else ''}\n"
@@ -151,6 +158,11 @@ class SubmitRequests:
     def _quoted_job_script(self) -> str:
         """The script in plain single quotes, as `quote` would make it half as long again."""
         return "'" + job_script(self._connection.dialect).replace("'", "'\\''") + "'"
+
+
+def _write_job_scripts(calls: Sequence[_ShellCall]) -> str:
+    pairs = [f"{call.record.tag} {quote(call.job_settings)}" for call in calls if call.job_settings]
+    return f"cr_write_job_scripts {' '.join(pairs)}" if pairs else ""
 
 
 def _make_folders(facts: ClusterFacts, tags: Sequence[str]) -> str:

@@ -75,7 +75,7 @@ class SubmissionBuilder:
         return attrs.evolve(header, tasks=tasks, count=len(set(parse_indices(tasks))))
 
     def files(self, record: Record, dependencies: Dependencies) -> list[str]:
-        """The header, the top of job.sh, and the files `tasks`, `parents`, gate.sh and `script`, unless empty."""
+        """The top of job.sh, the header, and the files `tasks`, `parents`, gate.sh and `script`, unless empty."""
         plan, dialect, facts = self._plan, self._dialect, self._facts
         resources, script = plan.specs[0].resources, plan.specs[0].script
         settings = job_script.settings_lines(
@@ -100,8 +100,8 @@ class SubmissionBuilder:
         tasks = job_script.task_lines(plan.specs, plan.positions, dialect, facts, self._folder(record.tag))
         gate = job_script.gate_script(dialect, settings) if self._needs_gate(record) else ""
         return [
-            record.header.to_json(),
             settings,
+            record.header.to_json(),
             tasks,
             dependencies.parents,
             gate,
@@ -131,9 +131,6 @@ class SubmissionBuilder:
                 tasks=self._task_files(folder),
             )
         )
-        # If the client runs inside a job, a batch job must not inherit its allocation. A Direct job must keep to it.
-        if self._dialect.is_batch_system:
-            command = job_script.forget_allocation() + command
         command = job_script.prepare_system_files(spec, self._system_files, self._facts) + command
         return job_script.submit_script(spec.script, command, self._facts) if spec.script else command
 

@@ -61,11 +61,24 @@ cr_attempt() {
     fi
 }
 
-# cr_write_files FOLDER HEADER SETTINGS TASKS PARENTS GATE SCRIPT writes a new submission. job.sh is SETTINGS and then
-# $cr_job. The file `record` comes last, so that it shows that all the others are there.
+# cr_write_job_scripts TAG SETTINGS... writes the job.sh of new submissions, which is SETTINGS and then $cr_job.
+# It sets $cr_scripts_failed unless all are whole. One tee adds $cr_job to all, as bash would be slow to check its writes.
+cr_write_job_scripts() {
+    local cr_scripts=()
+    cr_scripts_failed=1
+    while (($#)); do
+        cr_scripts+=("$cr_root/jobs/$1/job.sh")
+        cr_write "$cr_root/jobs/$1/job.sh" "$2" || return
+        shift 2
+    done
+    printf '%s' "$cr_job" | command tee -a "${cr_scripts[@]}" >/dev/null && cr_scripts_failed=''
+}
+
+# cr_write_files FOLDER HEADER TASKS PARENTS GATE SCRIPT writes the rest of a new submission. The file `record` comes
+# last, so that it shows that all the others are there.
 cr_write_files() {
-    local cr_folder=$1 cr_header=$2 cr_settings=$3 cr_tasks=$4 cr_parents=${5-} cr_gate=${6-} cr_script=${7-}
-    cr_write "$cr_folder/job.sh" "$cr_settings$cr_job" || return
+    local cr_folder=$1 cr_header=$2 cr_tasks=$3 cr_parents=${4-} cr_gate=${5-} cr_script=${6-}
+    [[ -z $cr_scripts_failed ]] || return
     cr_write "$cr_folder/tasks" "$cr_tasks" || return
     [[ -z $cr_parents ]] || cr_write "$cr_folder/parents" "$cr_parents" || return
     [[ -z $cr_gate ]] || cr_write "$cr_folder/gate.sh" "$cr_gate" || return
@@ -74,7 +87,7 @@ cr_write_files() {
 }
 
 # cr_submit ITEM TAG COMMAND KEY FILES... claims the key, and submits only if that succeeds. FILES are for
-# cr_write_files. The files are written before the key is claimed, so that a key never leads to half a record.
+# cr_write_files, and job.sh must be there. They are written first, so that a key never leads to half a record.
 cr_submit() {
     local cr_item=$1 cr_tag=$2 cr_command=$3 cr_key_file=$cr_root/keys/$4 cr_answer=taken cr_holder=''
     local cr_folder=$cr_root/jobs/$cr_tag
@@ -179,4 +192,5 @@ cr_run_in_background() {
 # The record is private, but the scheduler's command gets the user's own umask back.
 cr_umask=$(umask)
 umask 077
+cr_scripts_failed=''
 SECONDS=0
