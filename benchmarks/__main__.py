@@ -16,7 +16,7 @@ from benchmarks.rows import ROWS
 from tests.kit import testbed
 from tests.kit.relay import relay_process
 
-COLUMNS = {"Work": 36, "Ours": 31, "Peers": 52, "Floor": 6, "Ratio": 18, "Target": 26, "Met": 3}
+COLUMNS = {"Work": 44, "Ours": 38, "Peers": 52, "Floor": 6, "Ratio": 30, "Target": 26, "Met": 3}
 
 
 def show(cells):

@@ -33,16 +33,16 @@ class Line(NamedTuple):
 
 @attrs.frozen
 class Bench:
-    """A new, empty Slurm cluster behind the relay."""
+    """A Slurm cluster behind the relay, and an empty folder on it."""
 
     ssh_config: Path
-    slurm: testbed.PrivateSlurm
+    prefix: str
     folder: Path
 
     @property
     def options(self):
         state = self.folder / "state"
-        return {"prefix": self.slurm.prefix, "ssh_config": str(self.ssh_config), "state_directory": str(state)}
+        return {"prefix": self.prefix, "ssh_config": str(self.ssh_config), "state_directory": str(state)}
 
     @contextlib.asynccontextmanager
     async def ours(self, **overrides):
@@ -60,14 +60,14 @@ class Bench:
                 shell.stdin.write(f"{line}; echo .\n")
                 return (await shell.stdout.readuntil(".\n")).splitlines()[:-1]
 
-            await run(f"{self.slurm.prefix} cd {self.folder}; printf '#!/bin/bash\\ntrue\\n' >bare.sh")
+            await run(f"{self.prefix} cd {self.folder}; printf '#!/bin/bash\\ntrue\\n' >bare.sh")
             yield run
 
 
 @contextlib.contextmanager
 def new_bench(ssh_config, *, accounting=False):
     with testbed.shared_folder() as folder, testbed.private_slurm(accounting=accounting) as slurm:
-        yield Bench(ssh_config, slurm, folder)
+        yield Bench(ssh_config, slurm.prefix, folder)
 
 
 def parked_jobs(count):

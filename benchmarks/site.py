@@ -1,8 +1,9 @@
-"""How soon the end of a job is noticed on the NFS site, with and without a look at the job while it is queued.
+"""The work that touches the record, on the NFS site, beside its floors.
 
     python -m benchmarks.site
 
-It needs the site that `make test-site` starts, and exits with 1 if a look makes that more than twice as long.
+It needs the site that `make test-site` starts. It exits with 1 if a look at a job while it is queued makes it take more
+than twice as long to notice that job's end.
 """
 
 import asyncio
@@ -10,7 +11,11 @@ import statistics
 import sys
 import time
 
+from benchmarks import idle_cost
+from benchmarks.bench import DELAY, PARKED, Bench, medians, parked_jobs, span
+from benchmarks.rows import cleaning, submitting
 from tests.kit import testbed
+from tests.kit.relay import Relay
 from tests.kit.site import HOMES, Site
 
 REPEATS = 5
@@ -28,7 +33,47 @@ async def time_to_notice(cluster, scheduler, look_first):
     return noticed - float((await cluster.read(info.stdout_file)).strip())
 
 
+def show(work, ours, floor):
+    print(f"| {work} | {span(ours)} | {span(floor)} | {ours / floor:.1f} |", flush=True)
+
+
+async def submits_and_status(scheduler, bare):
+    job_ids = await asyncio.gather(*map(scheduler.submit, parked_jobs(100)))
+    show("Status of 100 jobs", *await medians(5, *submitting.status_calls(scheduler, bare, job_ids, 100)))
+    ours, floor = await medians(3, *submitting.submits_in_turn(scheduler, bare, 5))
+    show("5 submits in turn, each", ours / 5, floor / 5)
+    show("20 concurrent submits", *await medians(3, *submitting.submits_at_once(scheduler, bare, 20)))
+    await bare('scancel -u "$USER" -p parked')
+
+
+async def removals(scheduler, bare):
+    sizes = [100, 2000]
+    for size, times in zip(sizes, await cleaning.forget_beside(scheduler, bare, sizes, samples=5), strict=True):
+        show(f"`forget` beside {size:,} records", *times)
+    pruned = await cleaning.prune_all(scheduler, sizes[-1])
+    show(f"`prune` of {sizes[-1]:,}", pruned.seconds, await cleaning.prune_floor(scheduler, bare, sizes[-1]))
+
+
+async def idle_waiters(scheduler, bare):
+    percent, requests = await idle_cost.cost(scheduler, 100, PARKED, "awaited")
+    print(f"| 100 idle waiters | {percent:.1f}% of a core, {requests:.0f} requests a minute | | |", flush=True)
+    await bare('scancel -u "$USER" -p parked')
+
+
+async def beside_floors():
+    print("| Work | Ours | Floor | Ratio |\n|---|---|---|---|")
+    site = Site()
+    with Relay(site.port, delay=DELAY, ssh_config=site.ssh_config, host="site") as relay:
+        for measure in (submits_and_status, removals, idle_waiters):
+            async with site.open_cluster(HOMES["home"]) as cluster:
+                bench = Bench(relay.ssh_config, "", cluster.folder)
+                async with bench.ours() as scheduler, bench.bare_shell() as bare:
+                    await measure(scheduler, bare)
+
+
 async def main():
+    await beside_floors()
+    print()
     print("| Mount | Not looked at | Looked at while queued | Ratio |\n|---|---|---|---|")
     ratios = []
     for mount, home in HOMES.items():

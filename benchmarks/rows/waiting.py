@@ -85,7 +85,7 @@ async def watching(ssh_config, repeats):
             shims = Shims(bench)
             shims.replace("squeue", 'real --array "$@"')  # A row for each task, as when all have started.
             options = bench.options | {"prefix": shims.prefix, "poll_interval": 2}
-            cancel = f"{bench.slurm.prefix} scancel 1"  # The first id of a new cluster.
+            cancel = f"{bench.prefix} scancel 1"  # The first id of a new cluster.
             return await scale.in_new_process(scale.watch, URL, options, count, PARKED, method, cancel)
 
     for method in ("wait", "as_completed"):

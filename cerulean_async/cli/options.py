@@ -150,16 +150,21 @@ cluster_settings = together(
 )
 """The options that say how a cluster is used, but not which."""
 
-connection_options = together(
-    _connection_option(
-        "--on",
-        "url",
-        "CLUSTER",
-        "A saved name, or a URL such as slurm+ssh://HOST. Default: $CERULEAN_ON, or else the saved default.",
-        shell_complete=_complete_cluster,
-    ),
-    cluster_settings,
+
+def _with_cluster_option(text: str) -> Callable[[Any], Any]:
+    return together(
+        _connection_option("--on", "url", "CLUSTER", text, shell_complete=_complete_cluster), cluster_settings
+    )
+
+
+connection_options = _with_cluster_option(
+    "A saved name, or a URL such as slurm+ssh://HOST. Default: $CERULEAN_ON, or else the saved default."
 )
 """Every subcommand that uses a cluster takes these. Their values go to `ConnectionOptions.current()`."""
+
+campaign_connection_options = _with_cluster_option(
+    "A saved name or a URL, for a file that names no clusters. Default: $CERULEAN_ON, or else this machine."
+)
+"""The same for campaigns, which never take the saved default."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from cerulean_async.cli.options import connection_options, json_option, together
+from cerulean_async.cli.options import campaign_connection_options, json_option, together
 
 _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-_common_options = together(_file, json_option, connection_options)
+_common_options = together(_file, json_option, campaign_connection_options)
 _run_options = together(
     click.option("--dry-run", is_flag=True, help="Check the file, and show what would run and why."),
     click.option("--rerun", metavar="STAGE", multiple=True, help="Run this stage's tasks again. Repeatable."),
@@ -18,7 +18,7 @@ _run_options = together(
 
 
 @click.group()
-@connection_options
+@campaign_connection_options
 def campaign() -> None:
     """Run a command once for each set of parameters, over one or several clusters.
 
@@ -79,7 +79,7 @@ def status(file: Path, as_json: bool, with_tasks: bool) -> None:
 @click.option("--stdout", "stream", flag_value="stdout", help="Only standard output.")
 @click.option("--stderr", "stream", flag_value="stderr", help="Only standard error.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")
-@connection_options
+@campaign_connection_options
 def logs(
     file: Path,
     task: int | None,
