@@ -67,9 +67,9 @@ $(VENV)-bench/.peers: pyproject.toml benchmarks/requirements.txt
 	$(@D)/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
 	touch $@
 
-# Each "NAME>=VERSION" of the dependencies becomes NAME==VERSION.
+# Each "NAME>=VERSION" of the dependencies becomes NAME==VERSION. The linters are left out, as they need newer ones.
 $(VENV)-oldest/.pinned: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	sed -nE '/^dependencies/,/^dev/s/.*"([[:alnum:]-]+)[^">]*>=([^",]+).*/\1==\2/p' pyproject.toml >$(@D)/pins.txt
-	$(@D)/bin/python -m pip install --quiet --editable '.[dev]' --constraint $(@D)/pins.txt
+	sed -nE '/^dependencies/,/^test/s/.*"([[:alnum:]-]+)[^">]*>=([^",]+).*/\1==\2/p' pyproject.toml >$(@D)/pins.txt
+	$(@D)/bin/python -m pip install --quiet --editable '.[test]' --constraint $(@D)/pins.txt
 	touch $(@D)/.dev $@

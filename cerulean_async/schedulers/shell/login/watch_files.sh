@@ -70,7 +70,7 @@ cr_print_sizes() {
     for file in "${files[@]}"; do
         [[ ${file%/*}/ == "$folder" ]] || { folder=${file%/*}/ && true <"$folder"; }
         [[ -f $file ]] && regular+=("$file")
-        ((${#regular[@]} < 1000)) || { wc -c "${regular[@]}"; regular=(); }
+        ((${#regular[@]} < 1000)) || { command wc -c "${regular[@]}"; regular=(); }
     done
     ((${#regular[@]} == 0)) || exec wc -c "${regular[@]}"
 }
