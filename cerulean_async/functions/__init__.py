@@ -1,7 +1,8 @@
 """Python functions run as jobs. Start at `pool.py`, which has `FunctionPool`.
 
 Every call of a pool is a *map*: a function and a list of items. The items are split into *chunks*, one for each job.
-`call_pool.py` runs separate calls, each with its own function, as the items of one map.
+Calls of `run` that come together are the items of one map, by `run/call_batches.py`. `call_pool.py` does the same for
+`ClusterExecutor`, whose calls are pickled as they are made and never tried again.
 Each part imports only from those below it:
 
     run/        drives a map: submits and watches its jobs, collects results, and cleans up

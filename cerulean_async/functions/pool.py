@@ -1,12 +1,12 @@
-"""`FunctionPool`: it checks its arguments, and leaves the work to `run/calls.py`."""
+"""`FunctionPool`: it checks its arguments, and leaves the work to `run/calls.py` and `run/call_batches.py`."""
 
 import asyncio
 import contextlib
 import importlib
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 import attrs
 
@@ -25,6 +25,9 @@ from cerulean_async.jobs.code import check_takes_arguments, shell_command
 from cerulean_async.schedulers.kinds import DirectScheduler
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 from cerulean_async.terminals import LocalTerminal
+
+if TYPE_CHECKING:
+    from cerulean_async.functions.run.call_batches import CallBatches
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -80,6 +83,7 @@ class FunctionPool:
         self._max_running = None if max_running is None else checks.count(max_running, "max_running")
         self._environment = _environment(scheduler, requirements, self._python, self._job)
         self._run_slots: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
+        self._batches: CallBatches | None = None
 
     def __repr__(self) -> str:
         return f"<FunctionPool with {self._scheduler!r}>"
@@ -89,18 +93,26 @@ class FunctionPool:
     @overload
     async def run(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call the function in one job, and return what it returns. Cancelling the task cancels the job."""
+        """Call the function in one job, and return what it returns. Cancelling the task cancels the job.
+
+        Calls of a function that are made together are submitted as one array. Each still has a job of its own.
+        """
         _check_callable(function)
-        arguments = {
-            "function": function,
-            **{f"args[{position}]": value for position, value in enumerate(args)},
-            **{f"kwargs[{name!r}]": value for name, value in kwargs.items()},
-        }
+        if not self._batches:
+            await _import_calls()
+        from cerulean_async.functions.run import call_batches, calls
+
+        self._batches = self._batches or call_batches.CallBatches(self._scheduler)
         async with await self._slot_for_run():
-            # This is a map over one item, which holds the arguments.
-            batches = self._results(lambda call: function(*call[0], **call[1]), [(args, kwargs)], arguments=arguments)
-            (result,) = [result async for batch in batches for result in batch]
-        return result.value
+            options = calls.MapOptions(
+                job=self._job,
+                python=await self._interpreter(),
+                max_running=None,
+                retries=_DEFAULT_RETRIES,
+                return_exceptions=True,
+                separate_calls=True,
+            )
+            return await self._batches.run(call_batches.Call(function, args, kwargs), options)
 
     @overload
     async def map(
@@ -146,12 +158,15 @@ class FunctionPool:
             key: Makes the map outlive this task and this program. The same call picks it up again, until `forget`.
             progress: `True` for a bar on standard error, or a plain or async function that takes a `MapProgress`.
         """
-        values = {}
+        values: list[Any] = []
         batches = self._results(function, items, chunk_size, return_exceptions, retries, key, progress)
         async with contextlib.aclosing(batches):
             async for batch in batches:
-                values.update({result.position: result.value async for result in cooperatively(batch)})
-        return [values[position] for position in range(len(values))]
+                async for position, value, _ in cooperatively(batch):
+                    if position >= len(values):
+                        values += [None] * (position + 1 - len(values))
+                    values[position] = value
+        return values
 
     async def map_unordered(
         self,
@@ -203,12 +218,11 @@ class FunctionPool:
         self,
         function: Callable[[Any], Any],
         items: Iterable[object],
-        chunk_size: int | None = None,
-        return_exceptions: bool = False,
-        retries: int = _DEFAULT_RETRIES,
-        key: str | None = None,
-        progress: ProgressCallback | bool | None = None,
-        arguments: Mapping[str, object] | None = None,
+        chunk_size: int | None,
+        return_exceptions: bool,
+        retries: int,
+        key: str | None,
+        progress: ProgressCallback | bool | None,
     ) -> AsyncGenerator[list[ItemResult], None]:
         """Check the arguments of a map, run it, and yield its results in batches."""
         _check_callable(function)
@@ -238,7 +252,7 @@ class FunctionPool:
             retries=retries,
             return_exceptions=return_exceptions,
         )
-        work = calls.MapInput(function, listed, arguments)
+        work = calls.MapInput(function, listed)
         batches = calls.run_map(self._scheduler, work, options, chunk_size=chunk_size, key=key, progress=progress)
         async with contextlib.aclosing(batches):
             async for batch in batches:
@@ -269,7 +283,7 @@ class FunctionPool:
 
 async def _import_calls() -> None:
     """Import the rest on first use, so that the package loads quickly, and in a thread, so that the loop goes on."""
-    await asyncio.to_thread(importlib.import_module, "cerulean_async.functions.run.calls")
+    await asyncio.to_thread(importlib.import_module, "cerulean_async.functions.run.call_batches")
 
 
 def _environment(

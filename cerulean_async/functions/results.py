@@ -46,10 +46,11 @@ class ResultDecoder:
     _folder: str
     _classes: Mapping[str, type]
     """The caller's classes that went to the nodes by value, by the names under which results refer to them."""
+    _separate_calls: bool = False
+    """As in `MapOptions`."""
 
-    def decode(self, parts: Sequence[tuple[Chunk, int]], file: IO[bytes]) -> list[ItemResult]:
-        """The results in `file`, which holds the next so many bytes of each chunk's result file in turn."""
-        results = []
+    def decode(self, parts: Sequence[tuple[Chunk, int]], file: IO[bytes]) -> Iterator[ItemResult]:
+        """Yield the results in `file`, which holds the next so many bytes of each chunk's result file in turn."""
         start = 0
         for chunk, size in parts:
             for kind, content in _whole_frames(chunk.output, file, start, start + size):
@@ -58,11 +59,12 @@ class ResultDecoder:
                 elif kind == worker.READY:
                     chunk.output.ready = True
                 elif kind in (worker.VALUE, worker.ERROR):
-                    results.append(self._load_result(chunk, kind, content))
+                    yield self._load_result(chunk, kind, content)
+                elif self._separate_calls:
+                    yield ItemResult(chunk.items[0], self._unfit_python_error(chunk, kind, content), failed=True)
                 elif not chunk.from_earlier_call:  # An earlier call's `python` may have been corrected since.
                     raise self._unfit_python_error(chunk, kind, content)
             start += size
-        return results
 
     def _load_result(self, chunk: Chunk, kind: bytes, content: IO[bytes]) -> ItemResult:
         position = chunk.items[chunk.output.items_done]
@@ -76,7 +78,8 @@ class ResultDecoder:
             return ItemResult(position, self._unpickle(content))
         except BaseException as raised:  # No Ctrl-C reaches this thread, so it came from the result's own code.
             error = raised if isinstance(raised, Exception) else RemoteError(type(raised).__name__, str(raised))
-            error.add_note(f"Item {position} succeeded in job {chunk.job_id}, but its result cannot be loaded here.")
+            index = self._index(position)
+            error.add_note(f"Item {index} succeeded in job {chunk.job_id}, but its result cannot be loaded here.")
             return ItemResult(position, error, failed=True)
 
     def _load_exception(self, chunk: Chunk, position: int, content: IO[bytes]) -> Exception:
@@ -91,12 +94,15 @@ class ResultDecoder:
             error = RemoteError(type_name, message)
         error.__cause__ = RemoteTraceback(
             _TRACEBACK_ENTRY_WITHOUT_SOURCE.sub(_add_source_line, traceback),
-            index=position,
+            index=self._index(position),
             job_id=chunk.job_id or "",
             host=chunk.output.host,
             log_file=f"{self._folder}/{chunk.log_file}",
         )
         return error
+
+    def _index(self, position: int) -> int:
+        return 0 if self._separate_calls else position
 
     def _unfit_python_error(self, chunk: Chunk, kind: bytes, content: IO[bytes]) -> UnfitPythonError:
         if kind == worker.WRONG_PYTHON:

@@ -26,6 +26,11 @@ async def collect(results):
     return [result async for result in results]
 
 
+def renamed(function, name):
+    function.__name__ = name
+    return function
+
+
 CALLS = {
     "run": lambda pool: pool.run(gated_from(0), 0),
     "map": lambda pool: pool.map(gated_from(0), [0]),
@@ -92,7 +97,9 @@ async def test_500_cancelled_calls_leave_no_folder(cluster, scheduler, local_tem
     """Some are caught in the upload, and the others in the submit or in the queue."""
     asyncio.get_running_loop().set_debug(False)  # Its tracebacks would take most of the time.
     pool = pool_on(cluster, scheduler, max_running=None, **await cluster.parked(scheduler))
-    calls = [Call(way, pool.run(abs, way)) for way in ["task", "scope"] * 250]
+    # Calls share a submit only if their functions have one name, so these take 50.
+    functions = [renamed(lambda way: way, f"call{number % 50}") for number in range(500)]
+    calls = [Call(way, pool.run(each, way)) for each, way in zip(functions, ["task", "scope"] * 250, strict=True)]
     await until(lambda: len(submissions(cluster)) >= 20, timeout=200, interval=0.5)
 
     await asyncio.gather(*(call.cancelled() for call in calls))

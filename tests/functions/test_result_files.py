@@ -22,7 +22,7 @@ FILE = START + frame(worker.VALUE, pickle.dumps("five")) + frame(worker.VALUE, p
 
 def read_on(chunk, file):
     rest = file[chunk.output.offset :]
-    return ResultDecoder("/map", {}).decode([(chunk, len(rest))], io.BytesIO(rest))
+    return list(ResultDecoder("/map", {}).decode([(chunk, len(rest))], io.BytesIO(rest)))
 
 
 @pytest.mark.parametrize("with_zeros", [False, True])

@@ -9,6 +9,7 @@ must stay as they are, and so must the names that pickled results hold: `cerulea
 
 import contextlib
 import faulthandler
+import functools
 import io
 import os
 import pickle
@@ -149,25 +150,42 @@ def _note_classes(classes: dict[str, type]) -> None:
     _names_of_classes.update({id(kind): name for name, kind in classes.items()})
 
 
-def call_captured(spans: list[tuple[int, int]]) -> Any:
-    """The function of a map of separate calls. Each span is the offset and size of a piece of the call's pickles.
+class _Pieces(io.RawIOBase):
+    """Reads spans of a file, each an offset and a size, as if they were one file."""
 
-    A call is loaded only now, so one that cannot be loaded fails alone. `packing/captured.py` has the format.
-    """
-    with open(os.path.join(sys.argv[1], "items"), "rb") as file:
-        pickles = io.BytesIO()
-        for offset, size in spans:
-            file.seek(offset)
-            pickles.write(file.read(size))
-    pickles.seek(0)
-    with pickles:
+    def __init__(self, file: io.FileIO, spans: list[tuple[int, int]]) -> None:
+        self._file = file
+        self._spans = [span for span in reversed(spans) if span[1]]
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._spans:
+            return 0
+        offset, size = self._spans.pop()
+        self._file.seek(offset)
+        count = self._file.readinto(memoryview(buffer)[:size])
+        if count < size:
+            self._spans.append((offset + count, size - count))
+        return count
+
+
+def load_call(spans: list[tuple[int, int]]) -> Callable[[], Any]:
+    """The call whose pickles lie at these spans of the file of items. `packing/captured.py` has the format."""
+    with io.FileIO(os.path.join(sys.argv[1], "items")) as file, io.BufferedReader(_Pieces(file, spans)) as pickles:
         unpickler = pickle.Unpickler(pickles)
         function = unpickler.load()
         count, names = unpickler.load()
         args = [unpickler.load() for _ in range(count)]
         kwargs = {name: unpickler.load() for name in names}
         _note_classes(unpickler.load())
-    return function(*args, **kwargs)
+    return functools.partial(function, *args, **kwargs)
+
+
+def call_captured(spans: list[tuple[int, int]]) -> Any:
+    """The function of an executor's map. A call is loaded only now, so a failure to load it is its own exception."""
+    return load_call(spans)()
 
 
 def call_with_each(function: Callable[..., Any], *argument_lists: tuple[Any, ...]) -> list[Any]:

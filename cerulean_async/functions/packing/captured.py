@@ -6,23 +6,20 @@ function or array, is kept and uploaded once. The file `items` has the pieces, a
 """
 
 import hashlib
-import json
 import pickle
 import pkgutil
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import attrs
 
 from cerulean_async.functions.node import worker
-from cerulean_async.functions.packing.own_code import own_sources
-from cerulean_async.functions.packing.pack import Manifest, PackedMap
+from cerulean_async.functions.packing.pack import PackedMap, finish_call_map, name_of
 from cerulean_async.functions.packing.pickling import ByValuePickler, PickleDependencies
-from cerulean_async.functions.packing.worker_zip import build_worker_zip
 
-_SMALLEST_SHARED_PIECE = 256
+SMALLEST_SHARED_PIECE = 256
 
 
 @attrs.frozen(eq=False)
@@ -54,7 +51,7 @@ class _PieceWriter:
 
     def write(self, data: bytes | pickle.PickleBuffer) -> None:
         view = pickle.PickleBuffer(data).raw()
-        if len(view) < _SMALLEST_SHARED_PIECE:
+        if len(view) < SMALLEST_SHARED_PIECE:
             self._small += view
             return
         digest = hashlib.sha256(view).digest()
@@ -69,7 +66,7 @@ class _PieceWriter:
 
 
 @attrs.frozen
-class _OnNode:
+class OnNode:
     """Unpickles as a function of the worker, whose module has another name there."""
 
     function: Callable[..., Any]
@@ -78,26 +75,45 @@ class _OnNode:
         return pkgutil.resolve_name, (f"{worker.NAME_ON_NODES}:{self.function.__name__}",)
 
 
+class CallDependencies(NamedTuple):
+    """What one call needs besides its pickles. `CapturedCall` explains the fields."""
+
+    classes: Mapping[str, type]
+    imports: frozenset[str]
+
+
+def name_arguments(args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+    """The arguments of a call, by the names that errors use."""
+    arguments = {f"args[{position}]": value for position, value in enumerate(args)}
+    return arguments | {f"kwargs[{name!r}]": value for name, value in kwargs.items()}
+
+
 def capture(function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> CapturedCall:
     """Pickle `function(*args, **kwargs)`. What pickle raises gets a note that names the part at fault."""
-    arguments = {f"args[{position}]": value for position, value in enumerate(args)}
-    arguments |= {f"kwargs[{name!r}]": value for name, value in kwargs.items()}
-    return _capture(function, function, (len(args), list(kwargs)), arguments)
+    return _capture(function, function, (len(args), list(kwargs)), name_arguments(args, kwargs))
 
 
 def capture_chunk(function: object, argument_lists: Sequence[tuple[object, ...]]) -> CapturedCall:
     """Pickle `[function(*arguments) for arguments in argument_lists]` as one call."""
     arguments = {"function": function}
     arguments |= {f"item {position} of its chunk": value for position, value in enumerate(argument_lists)}
-    return _capture(function, _OnNode(worker.call_with_each), (len(arguments), []), arguments)
+    return _capture(function, OnNode(worker.call_with_each), (len(arguments), []), arguments)
 
 
 def _capture(
     named_after: object, function: object, shape: tuple[int, list[str]], arguments: Mapping[str, object]
 ) -> CapturedCall:
     file = _PieceWriter()
+    classes, imports = pickle_call(cast(BinaryIO, file), function, shape, arguments)
+    return CapturedCall(name_of(named_after, "call"), file.pieces(), classes, imports)
+
+
+def pickle_call(
+    file: BinaryIO, function: object, shape: tuple[int, list[str]], arguments: Mapping[str, object]
+) -> CallDependencies:
+    """Write a call's row of pickles. `shape` has the number of positional arguments, and the names of the others."""
     dependencies = PickleDependencies()
-    pickler = ByValuePickler(cast(BinaryIO, file), dependencies)
+    pickler = ByValuePickler(file, dependencies)
     for part, value in [("function", function), ("keywords", shape), *arguments.items()]:
         try:
             pickler.dump(value)
@@ -106,8 +122,7 @@ def _capture(
             raise
     classes = {f"{kind.__qualname__}#{id(kind)}": kind for kind in dependencies.classes}
     pickler.dump(classes)
-    name = getattr(getattr(named_after, "func", named_after), "__name__", "call")
-    return CapturedCall(str(name).strip("<>"), file.pieces(), classes, frozenset(dependencies.imports))
+    return CallDependencies(classes, frozenset(dependencies.imports))
 
 
 def pack_calls(calls: Sequence[CapturedCall], path: Path) -> PackedMap:
@@ -123,9 +138,6 @@ def pack_calls(calls: Sequence[CapturedCall], path: Path) -> PackedMap:
         for call in calls:
             offsets.append(items.tell())
             pickle.dump([[spans[piece] for piece in call.pieces]], items)
-    (path / "function").write_bytes(pickle.dumps((_OnNode(worker.call_captured), {})))
-    sources = own_sources({name for call in calls for name in call.imports})
-    (path / "worker.zip").write_bytes(build_worker_zip(sources))
-    manifest = Manifest(count=len(calls), chunk_size=1, offsets=offsets, function=None, items=None)
-    (path / "manifest").write_text(json.dumps(attrs.asdict(manifest)))
-    return PackedMap(path, manifest, {name: kind for call in calls for name, kind in call.classes.items()})
+    classes = {name: kind for call in calls for name, kind in call.classes.items()}
+    imports = {name for call in calls for name in call.imports}
+    return finish_call_map(path, OnNode(worker.call_captured), offsets, classes, imports)

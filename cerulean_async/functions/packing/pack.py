@@ -2,11 +2,12 @@
 
 import json
 import os
+import pickle
 import platform
 import secrets
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,14 +56,11 @@ class MapInput:
 
     function: Callable[[Any], Any]
     items: Sequence[object]
-    arguments: Mapping[str, object] | None = None
-    """What the caller passed to `pool.run`, by the names that errors use. `function` is then a wrapper."""
 
-    @property
-    def function_name(self) -> str:
-        """The name of the caller's function, also if it is inside a `functools.partial`."""
-        function = self.arguments["function"] if self.arguments else self.function
-        return getattr(getattr(function, "func", function), "__name__", "map").strip("<>")
+
+def name_of(function: object, default: str = "map") -> str:
+    """The name of the caller's function, also if it is inside a `functools.partial`."""
+    return str(getattr(getattr(function, "func", function), "__name__", default)).strip("<>")
 
 
 def pack(work: MapInput, path: Path, chunk_size: int, *, keyed: bool) -> PackedMap:
@@ -79,7 +77,8 @@ def pack(work: MapInput, path: Path, chunk_size: int, *, keyed: bool) -> PackedM
             classes = dependencies.named_classes()
             ByValuePickler(function, dependencies).dump((work.function, classes))
         except Exception as error:
-            raise _find_unpicklable(work) or error from None
+            named_items = {f"items[{position}]": item for position, item in enumerate(work.items)}
+            raise find_unpicklable({"function": work.function, **named_items}) or error from None
     sources = own_sources(dependencies.imports)
     (path / "worker.zip").write_bytes(build_worker_zip(sources))
     code = {name: try_compile(source, name) for name, source in sources.items() if keyed}
@@ -90,6 +89,17 @@ def pack(work: MapInput, path: Path, chunk_size: int, *, keyed: bool) -> PackedM
         function=_fingerprint((work.function, code), "function") if keyed else None,
         items=_fingerprint(work.items, "items") if keyed else None,
     )
+    (path / "manifest").write_text(json.dumps(attrs.asdict(manifest)))
+    return PackedMap(path, manifest, classes)
+
+
+def finish_call_map(
+    path: Path, function: object, offsets: list[int], classes: Mapping[str, type], imports: Iterable[str]
+) -> PackedMap:
+    """Write the other files of a map whose `items` has one call for each job. `function` makes such a call."""
+    (path / "function").write_bytes(pickle.dumps((function, {})))
+    (path / "worker.zip").write_bytes(build_worker_zip(own_sources(imports)))
+    manifest = Manifest(count=len(offsets), chunk_size=1, offsets=offsets, function=None, items=None)
     (path / "manifest").write_text(json.dumps(attrs.asdict(manifest)))
     return PackedMap(path, manifest, classes)
 
@@ -114,10 +124,9 @@ def _pickling_error(value: object) -> Exception | None:
     return None
 
 
-def _find_unpicklable(work: MapInput) -> InvalidInputError | None:
-    """An error that names the first argument or item that cannot be pickled."""
-    items = {f"items[{position}]": item for position, item in enumerate(work.items)}
-    for field, value in (work.arguments or {"function": work.function, **items}).items():
+def find_unpicklable(values: Mapping[str, object]) -> InvalidInputError | None:
+    """An error that names the first of these that cannot be pickled."""
+    for field, value in values.items():
         if error := _pickling_error(value):
             return InvalidInputError(
                 field,

@@ -63,6 +63,8 @@ class Chunk:
     """An earlier call with the map's key submitted it, perhaps with settings that have been corrected since."""
     unplaceable: bool = False
     """The scheduler refused its job, or the job was withdrawn because no node took it."""
+    dropped: bool = False
+    """Its item is a call that has been cancelled."""
 
     # How its job ended.
     info: JobInfo | None = None
@@ -134,6 +136,15 @@ class ItemTable:
                 self._has_result[result.position] = True
                 accepted.append(result)
         return accepted
+
+    def drop(self, item: int) -> Chunk | None:
+        """Accept no result for this item, which is the only one of its chunk. Return that chunk, if it has one yet."""
+        self._has_result[item] = True
+        return self._chunks[item]
+
+    def has_result(self, item: int) -> bool:
+        """An item that has been dropped counts too."""
+        return bool(self._has_result[item])
 
     def unfinished(self, chunk: Chunk) -> range:
         """The items that still belong to the chunk, and have no result."""

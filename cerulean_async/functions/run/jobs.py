@@ -7,9 +7,19 @@ from typing import Any
 
 import attrs
 
-from cerulean_async.concurrency import Attempts, Backoff, SupervisedTasks, clock, cooperatively, retry, wait_for_event
+from cerulean_async.concurrency import (
+    Attempts,
+    Backoff,
+    Batcher,
+    SupervisedTasks,
+    clock,
+    cooperatively,
+    retry,
+    wait_for_event,
+)
 from cerulean_async.errors import (
     TRANSIENT_ERRORS,
+    CeruleanError,
     DeadlineError,
     KeyConflictError,
     PartialSubmitError,
@@ -30,6 +40,7 @@ from cerulean_async.jobs import JobDescription, JobInfo, JobStatus, Outcome, sna
 from cerulean_async.log import log
 from cerulean_async.schedulers.scheduler import Scheduler, pool_support
 
+TIME_FOR_JOBS_TO_END = 10
 _SUBMIT_PAUSE = 0.5
 # How many seconds a retry that avoids nodes may be queued, beyond twice as long as the job before it.
 _WAIT_FOR_ANY_NODE = 10
@@ -50,6 +61,8 @@ class MapSubmission:
     max_running: int | None
     chunks: Sequence[Chunk]
     submitted: bool = False
+    sending: asyncio.Lock = attrs.Factory(asyncio.Lock)
+    """It is held during each attempt to submit."""
 
     @property
     def active_chunks(self) -> list[Chunk]:
@@ -76,8 +89,11 @@ class MapJobs:
         manifest: Manifest,
         job: JobDescription,
         on_job: Callable[[range, str], object] | None = None,
+        *,
+        separate_calls: bool = False,
     ) -> None:
         self._on_job = on_job
+        self._separate_calls = separate_calls
         self._scheduler = scheduler
         self._folder = folder
         self._manifest = manifest
@@ -90,6 +106,7 @@ class MapJobs:
         """Set whenever a submit is done or a job has ended."""
         self.background = SupervisedTasks(self.changed.set)
         """Its `error` is the first that is not transient and that concerns the whole map."""
+        self._blocks: Batcher[str, None] = Batcher(self.background, folder.block_chunks)
 
     @property
     def chunks(self) -> list[Chunk]:
@@ -158,7 +175,8 @@ class MapJobs:
         """Submit until each chunk has a job or the scheduler refuses. A full queue or an outage is waited out."""
         waits = Backoff(_SUBMIT_PAUSE, pool_support(self._scheduler).settings.poll_interval)
         async for _ in Attempts(Backoff(_SUBMIT_PAUSE, _SUBMIT_PAUSE, jitter=0)):
-            error = await retry_through_outages(self._scheduler, lambda: self._try_submit(submission))
+            async with submission.sending:
+                error = await retry_through_outages(self._scheduler, lambda: self._try_submit(submission))
             if error is None or isinstance(error, SubmitRefusedError):
                 break
             if not isinstance(error, (QueueFullError, SubmitUnsettledError, *TRANSIENT_ERRORS)):
@@ -171,12 +189,15 @@ class MapJobs:
             await self._folder.add_to_history(f"{submission.number}.jobs", [chunk.job_id for chunk in chunks])
         submission.submitted = True
         # A refusal may be due to the avoided nodes or to an earlier call's settings. Then a retry without them follows.
-        if error and not (chunks[0].avoided_nodes or chunks[0].from_earlier_call):
+        is_final = error and not (chunks[0].avoided_nodes or chunks[0].from_earlier_call)
+        if error and is_final and not self._separate_calls:
             raise error
         for chunk in chunks:
-            chunk.unplaceable |= chunk.job_id is None
+            if chunk.job_id is None:
+                chunk.unplaceable = True
+                chunk.error = error if is_final else None
 
-    async def _try_submit(self, submission: MapSubmission) -> BaseException | None:
+    async def _try_submit(self, submission: MapSubmission) -> Exception | None:
         """Call `submit_many` once, and watch the new jobs. Return the error that kept some from being submitted.
 
         If the map has jobs, a `RecordError` is raised instead, so that it is retried and their work is not lost.
@@ -185,18 +206,20 @@ class MapJobs:
         descriptions = (self._describe(submission, chunk) for chunk in chunks)
         limit = submission.max_running if (submission.max_running or 0) < len(chunks) else None
         job_ids: Sequence[str | None] = [None] * len(chunks)
-        failure: BaseException | None = None
+        failure: Exception | None = None
         try:
             job_ids = await self._scheduler.submit_many(descriptions, key=submission.key, max_running=limit)
         except PartialSubmitError as error:
             job_ids = error.job_ids
-            failure = error.__cause__ or error
+            failure = error.__cause__ if isinstance(error.__cause__, Exception) else error
         except Exception as error:
             failure = error
         async for chunk, job_id in cooperatively(zip(chunks, job_ids, strict=True)):
             if job_id and not chunk.job_id:
                 chunk.job_id = job_id
                 self.background.start(self._watch(chunk, job_id))
+                if chunk.dropped:
+                    self.background.start(self._cancel_dropped(job_id))
                 if self._on_job:
                     self._on_job(chunk.items, job_id)
         if isinstance(failure, RecordError) and any(chunk.job_id for chunk in self.chunks):
@@ -273,6 +296,32 @@ class MapJobs:
             chunk.ending_confirmed = True
             self._note_ending(chunk, info)
 
+    # Dropping single chunks
+
+    def drop(self, chunk: Chunk) -> asyncio.Task[None]:
+        """Start to end the chunk's job, also one that has yet to come of its submit. The other jobs go on."""
+        chunk.dropped = True
+        return self.background.start(self._drop(chunk))
+
+    async def _drop(self, chunk: Chunk) -> None:
+        if not chunk.job_id:
+            # A submit must be repeated as it was, so it cannot leave the chunk out. Its job must then do nothing.
+            with contextlib.suppress(CeruleanError):
+                await self._blocks.call(chunk.result_file)
+            async with next(each.sending for each in self._submissions if each.key == chunk.job_key):
+                pass
+        if chunk.job_id and chunk.may_be_running:
+            await self._cancel_dropped(chunk.job_id)
+
+    async def _cancel_dropped(self, job_id: str) -> None:
+        try:
+            await retry_through_outages(self._scheduler, lambda: self._scheduler.cancel(job_id))
+            await self._scheduler.wait(job_id, timeout=TIME_FOR_JOBS_TO_END)
+        except (DeadlineError, UnknownJobError):
+            pass
+        except CeruleanError as error:
+            log.warning("Could not cancel job %s of a cancelled call: %s", job_id, error)
+
     # Ending
 
     async def aclose(self) -> None:
@@ -299,11 +348,11 @@ class MapJobs:
         if errors := [chunk.error for chunk in self.chunks if chunk.error]:
             raise errors[0]
 
-    async def forget(self) -> None:
-        """Remove the records of the jobs that were seen to end."""
+    async def forget(self, chunks: Sequence[Chunk]) -> None:
+        """Remove the records of these chunks' jobs, if they were seen to end."""
 
         async def forget(job_id: str) -> None:
             with contextlib.suppress(UnknownJobError):
                 await retry(lambda: self._scheduler.forget(job_id))
 
-        await asyncio.gather(*(forget(chunk.info.job_id) for chunk in self.chunks if chunk.info and chunk.info.key))
+        await asyncio.gather(*(forget(chunk.info.job_id) for chunk in chunks if chunk.info and chunk.info.key))

@@ -149,6 +149,13 @@ class MapFolder:
         except ValueError as error:
             raise RecordError(f"a file in {self.path} is damaged; remove that folder") from error
 
+    # Taking chunks back
+
+    async def block_chunks(self, result_files: Sequence[str]) -> list[None]:
+        """Keep jobs from starting a worker, by giving their result files some content. It serves a `Batcher`."""
+        await self._request_with_retries("_block_chunks", stdin="".join(f"{name}\n" for name in result_files).encode())
+        return [None] * len(result_files)
+
     # Reading what the jobs write
 
     async def file_sizes(self, names: Sequence[str]) -> dict[str, int | None]:

@@ -52,6 +52,15 @@ _read_history() {
     done
 }
 
+# Adds a line to each result file that is named in the input. A job whose result file has content does not start a worker.
+_block_chunks() {
+    local folder=$1 name
+    cd "$folder" || exit
+    while read -r name; do
+        [[ -e $name && ! -f $name ]] || echo >>"$name" || exit
+    done
+}
+
 # Prints a line for each file that is named in the input and exists: that of `ls -ln`, or else "unreadable NAME".
 _file_sizes() {
     local folder=$1 names listing
