@@ -13,6 +13,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 from dask.utils import parse_timedelta
+from distributed import Client
 from distributed.core import Status
 from distributed.deploy import Adaptive, Cluster
 from distributed.exceptions import WorkerStartTimeoutError
@@ -24,6 +25,7 @@ from cerulean_async.concurrency import clock, wait_shielded
 from cerulean_async.dask import options
 from cerulean_async.dask.adaptive import JobAdaptive, adaptive_keywords
 from cerulean_async.dask.certificate import new_certificate
+from cerulean_async.dask.client import EarlyResultClient
 from cerulean_async.dask.errors import ClusterEndedError
 from cerulean_async.dask.plan import WorkerPlan
 from cerulean_async.dask.run import ClusterRun
@@ -238,6 +240,16 @@ class DaskCluster(Cluster):
         # Several workers can fail in the same way, each with an error of its own.
         if self._error and type(self._error) is not type(self._last_raised):
             self._raise(self._error)
+
+    def get_client(self) -> Client:
+        """The current client if it is this cluster's, or else a new one.
+
+        A new one gets the result of a short `submit` in one round trip, where `Client(cluster)` takes two.
+        """
+        with contextlib.suppress(ValueError):  # There is no current client.
+            if (current := Client.current()).cluster == self:
+                return current
+        return EarlyResultClient(self)
 
     # Workers.
 

@@ -16,7 +16,12 @@ from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs import JobDescription
 from cerulean_async.terminals import quote
 
-_PROGRAM = {"__main__.py": "start.py", "cerulean_scheduler.py": "scheduler.py", "cerulean_worker.py": "worker.py"}
+_PROGRAM = {
+    "__main__.py": "start.py",
+    "cerulean_scheduler.py": "scheduler.py",
+    "cerulean_worker.py": "worker.py",
+    "cerulean_early_results.py": "early_results.py",
+}
 
 
 @attrs.frozen

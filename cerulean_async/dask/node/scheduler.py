@@ -107,6 +107,7 @@ async def _serve(folder: str, client_timeout: float, dashboard: bool) -> str:
         dashboard=dashboard,
         dashboard_address=":0" if dashboard else "127.0.0.1:0",
     )
+    scheduler.add_plugin(__import__("cerulean_early_results").EarlyResults(scheduler), name="cerulean-early-results")
     supervisor = Supervisor(scheduler, client_timeout)
     await supervisor.run()
     return supervisor.cancel_script
