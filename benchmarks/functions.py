@@ -43,6 +43,15 @@ async def trivial_map(scheduler, count=10_000):
     return seconds
 
 
+async def calls_at_once(scheduler, count):
+    """Seconds."""
+    pool, started = FunctionPool(scheduler, python=PYTHON), time.perf_counter()
+    results = await asyncio.gather(*(pool.run(square, item) for item in range(count)))
+    seconds = time.perf_counter() - started
+    assert results == [square(item) for item in range(count)]
+    return seconds
+
+
 async def remote_files(scheduler, count=10_000):
     """How many files and folders a map makes, its jobs' records included. One item fails, so that all are kept."""
     state = (await scheduler.describe()).state_directory
