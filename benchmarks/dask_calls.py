@@ -96,7 +96,7 @@ def local_client():
 
 async def on_jobqueue(bench, terminal, packages):
     """The median seconds. dask-jobqueue has no SSH, so it runs on the login node, where it pays for no round trip."""
-    command = f"{bench.slurm.prefix} PYTHONPATH={packages} {PYTHON} -c"
+    command = f"{bench.prefix} PYTHONPATH={packages} {PYTHON} -c"
     result = await terminal.run(command, [JOBQUEUE_CALLS, 3 * CALLS], working_directory=bench.folder, timeout=300)
     if result.exit_code:
         raise RuntimeError(result.stderr)

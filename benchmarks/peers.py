@@ -63,7 +63,7 @@ def open_cerulean(bench):
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # It logs each refused session, which Cerulean retries.
     host, port, key = _address(bench)
     with cerulean.SshTerminal(host, port, cerulean.PubKeyCredential(testbed.USER, key)) as terminal:
-        yield Cerulean(cerulean.SlurmScheduler(terminal, bench.slurm.prefix))
+        yield Cerulean(cerulean.SlurmScheduler(terminal, bench.prefix))
 
 
 class _WithPrefix(AsyncSSHTransport):
@@ -81,7 +81,7 @@ async def open_slurmly(bench, commands=SLURMLY_COMMANDS):
     host, port, key = _address(bench)
     config = SSHConfig(host=host, port=port, username=testbed.USER, key_path=key, upload_method="heredoc")
     transport = _WithPrefix(config)
-    transport.prefix = bench.slurm.prefix
+    transport.prefix = bench.prefix
     await transport.run("true")
     settings = {"remote_base_dir": f"{bench.folder}/slurmly", "max_concurrent_commands": commands}
     async with slurmly.SlurmSSHClient(transport=transport, account="bench", **settings) as client:
@@ -100,7 +100,7 @@ async def submitit_map(bench, terminal, count):
             shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, packages / name)
         shutil.copy(importlib.util.find_spec("typing_extensions").origin, packages)
         subprocess.run([PYTHON, "-m", "compileall", "-qf", packages], check=True)
-    command = f"{bench.slurm.prefix} PYTHONPATH={packages} {PYTHON} -c"
+    command = f"{bench.prefix} PYTHONPATH={packages} {PYTHON} -c"
     result = await terminal.run(command, [SUBMITIT_MAP, count], working_directory=bench.folder, timeout=600)
     if result.exit_code:
         raise RuntimeError(result.stderr)
