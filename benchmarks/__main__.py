@@ -25,9 +25,9 @@ def show(cells):
 
 async def measure(row, ssh_config, repeats):
     all_met = True
-    async for *cells, met in row(ssh_config, repeats):
-        show([*cells, "yes" if met else "NO"])
-        all_met &= met
+    async for line in row(ssh_config, repeats):
+        show([*line[:-1], "" if not line.target else "yes" if line.met else "NO"])
+        all_met &= line.met
     return all_met
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import model
 import optuna
-from distributed import Client
 
 from cerulean_async import JobDescription
 from cerulean_async.blocking import RemotePath, connect, copy
@@ -29,7 +28,7 @@ with connect(url) as scheduler:
     job = JobDescription(working_directory=folder, memory="700M", time_reserved=600)
     with (
         DaskCluster(url, job=job, scheduler_job=job, requirements=HERE / "requirements.txt") as cluster,
-        Client(cluster) as client,
+        cluster.get_client() as client,
     ):
         cluster.scale(2)
 
