@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,19 @@ async def test_one_request_reports_each_new_line_once(bash, folder, monkeypatch,
 async def test_busybox_serves_as_well(folder, monkeypatch):
     (use_busybox(folder, monkeypatch) / "ps").unlink()  # A plain host needs procps.
     await check_one_request_reports_all(folder, "old 0\n")
+
+
+@every_bash
+async def test_looks_at_an_unchanged_journal_start_no_process(bash, folder, monkeypatch):
+    counter, calls = use_bash(bash, folder, monkeypatch) / "wc", folder / "calls"
+    counter.write_text(f'#!/bin/sh\necho >>{calls}\nexec {shutil.which("wc")} "$@"\n')
+    counter.chmod(0o755)
+    monkeypatch.setattr(file_watcher, "_DURATION", 2)
+    with recorded_requests() as scripts:
+        async with watching(folder, "old 0\n"):
+            calls.write_text("")
+            await until(lambda: sum("cr_watch_files" in script for script in scripts) >= 2)
+    assert 1 <= calls.stat().st_size <= 2  # Each request measures the journal as it starts.
 
 
 async def test_no_line_is_lost_between_two_requests(folder, monkeypatch):

@@ -55,13 +55,17 @@ cr_report_journal() {
     local size
     cr_reopen "$cr_root"
     is_open=''
-    [[ -f $cr_root/journal && -r $cr_root/journal ]] && exec 3<"$cr_root/journal" && size=$(exec wc -c <&3) || return
+    [[ -f $cr_root/journal && -r $cr_root/journal ]] && exec 3<"$cr_root/journal" || return
+    # Some versions of wc do not move the descriptor. tail goes first, so that nothing beyond $size is skipped.
+    size=$(command tail -c 1 <&3 >/dev/null && exec wc -c <"$cr_root/journal") || return
     is_open=1
     ((size != offset)) || return
     echo journal
     cr_print_journal "$((size))" "$offset"
     printf '\n%s\n' "$mark"
     offset=$((size))
+    # If it has just been emptied, descriptor 3 is beyond its end.
+    [[ -s $cr_root/journal ]] || is_open=''
 }
 
 # Prints "SIZE FILE" for each of $files that is a regular file. wc opens each, which makes NFS ask the server.
