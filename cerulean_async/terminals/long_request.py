@@ -36,7 +36,7 @@ class LongRequest:
 
     async def run(self, on_output: Callable[[bytes], None]) -> tuple[int, bytes]:
         """The exit code and errors of the script. Its output goes to `on_output` as it arrives."""
-        shell = await self._pool.acquire(self._timeout, reserved=True)
+        shell = await self._pool.acquire(self._timeout, reserved=True, long=True)
         if self._stopped:
             self._pool.release(shell, reusable=True)
             return 0, b""
@@ -53,4 +53,4 @@ class LongRequest:
             raise DeadlineError(f"a command on {self._where} did not end within {self._timeout:g} s") from None
         finally:
             self._running = None
-            self._pool.release(shell, reusable=exchange is not None and exchange.reusable)
+            self._pool.release(shell, reusable=exchange is not None and exchange.reusable, long=True)

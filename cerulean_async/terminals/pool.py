@@ -44,20 +44,26 @@ class ShellPool:
         self._refusal_pauses = Backoff(0.02, 2)
         self._reserved_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
         self._other_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
+        self._long_waiters: set[asyncio.Future[Channel]] = set()
+        """Those of the reserved waiters that are long requests."""
         self._forwards: set[ForwardedPort] = set()
         self._bash_has_worked = False
         self._closed = False
         self.stream_slots = asyncio.Semaphore(_MAX_STREAMS)
 
-    async def acquire(self, timeout: float | None, *, reserved: bool) -> Channel:
+    async def acquire(self, timeout: float | None, *, reserved: bool, long: bool = False) -> Channel:
         """Borrow a shell.
 
         A reserved call waits for `timeout` at most. For the others, time spent behind other calls does not count.
+        A `long` one is a reserved call that will wait on the machine.
         """
         if self._closed:
             raise self._closed_error()
         waiter: asyncio.Future[Channel] = asyncio.get_running_loop().create_future()
         (self._reserved_waiters if reserved else self._other_waiters).append(waiter)
+        if long:
+            self._long_waiters.add(waiter)
+            waiter.add_done_callback(self._long_waiters.discard)
         self._dispatch()
         try:
             while not waiter.done():
@@ -73,7 +79,7 @@ class ShellPool:
             raise
         return waiter.result()
 
-    def release(self, shell: Channel, *, reusable: bool) -> None:
+    def release(self, shell: Channel, *, reusable: bool, long: bool = False) -> None:
         """Give a shell back. One that is not `reusable` is closed, which ends whatever it runs."""
         if shell not in self._busy:  # The pool has been closed meanwhile.
             return
@@ -84,7 +90,8 @@ class ShellPool:
             self._reconnector.pauses.reset()
         else:
             self._discard(shell)
-        self._dispatch()
+        # Long requests that passed a shell from one to the next would keep it from the other calls for ever.
+        self._dispatch(others_first=long and self._long_waiters.issuperset(self._reserved_waiters))
 
     def take_back_when_needed(self, shell: Channel, stop: Callable[[], None]) -> None:
         """Call `stop` when another call finds no shell. The borrower must then release this one promptly."""
@@ -119,11 +126,13 @@ class ShellPool:
 
     # Lending shells.
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, *, others_first: bool = False) -> None:
         """Lend idle shells to the calls that wait, and begin to open as many more as those need."""
         for shell in [shell for shell in self._idle if shell.closed]:
             self._idle.remove(shell)
             self._discard(shell)
+        if others_first:
+            self._lend(self._other_waiters, reserved=False)
         self._lend(self._reserved_waiters, reserved=True)
         self._lend(self._other_waiters, reserved=False)
         # This does not wait for a new shell, as the server may refuse that.

@@ -48,6 +48,19 @@ async def test_it_gives_way_where_the_server_allows_one_session(reach, start_ssh
     assert sshd.logins == 1
 
 
+async def test_two_that_share_one_session_do_not_keep_it_from_other_calls(reach, start_sshd):
+    async with reach(start_sshd(MaxSessions=1)) as terminal:
+        output = bytearray()
+
+        async def one_after_another():
+            while True:
+                await long_request(terminal, UNTIL_STOPPED).run(output.extend)
+
+        async with in_background(one_after_another()), in_background(one_after_another()), asyncio.timeout(60):
+            await until(lambda: output.count(b"stopped") >= 2)
+            assert (await terminal.run("echo room")).stdout == "room\n"
+
+
 async def test_a_script_that_does_not_stop_is_ended(terminal):
     await terminal.run("true")
     output = bytearray()
