@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cerulean_async import InvalidInputError, Outcome, SetupError, SubmitRefusedError, WorkerDiedError
+from cerulean_async import InvalidInputError, Outcome, RecordError, SetupError, SubmitRefusedError, WorkerDiedError
 from cerulean_async.errors import ClosedError
 from cerulean_async.functions.packing.runs import Call, pack_runs
 from cerulean_async.functions.plan import gathering
 from tests import standins
-from tests.functions.kit import gated_from, map_folders, note, once_each, outcomes, pool_on, runs, warned
+from tests.functions.kit import gated_from, map_folders, note, once_each, outcomes, pass_gate, pool_on, runs, warned
 from tests.kit import cancelling
 from tests.kit.shims import Shims, local_tools
 from tests.kit.waiting import until
@@ -108,6 +108,27 @@ async def test_each_call_has_its_own_ending_and_only_failed_ones_stay_on_record(
     assert (type(died), died.index) == (WorkerDiedError, 0)
     assert runs(cluster) == {0: 1, 1: 1, 2: 2, 3: 3}
     assert len(await scheduler.list_jobs()) == 5  # Those of `raised`, `unloadable` and `died`.
+
+
+@pytest.mark.on("direct")
+async def test_retry_that_cannot_be_written_to_the_record_fails_only_its_own_call(cluster, monkeypatch):
+    def act(item):
+        note(item)
+        pass_gate(f"gate{item}")
+        return item or os.kill(os.getpid(), signal.SIGKILL)
+
+    tools = local_tools(cluster, monkeypatch)
+    tools.restore("tee")
+    dying, other = start(await warm_pool(cluster, cluster.connect(submit_timeout=2)), act, range(2))
+    await until(lambda: len(runs(cluster)) == 2)
+
+    tools.fail("tee", "No space left on device")
+    await cluster.open_gate("gate0")
+    with pytest.raises(RecordError):
+        await dying
+
+    await cluster.open_gate("gate1")
+    assert await other == 1
 
 
 @pytest.mark.on("direct")

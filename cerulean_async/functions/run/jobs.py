@@ -175,8 +175,17 @@ class MapJobs:
         """Submit until each chunk has a job or the scheduler refuses. A full queue or an outage is waited out."""
         waits = Backoff(_SUBMIT_PAUSE, pool_support(self._scheduler).settings.poll_interval)
         async for _ in Attempts(Backoff(_SUBMIT_PAUSE, _SUBMIT_PAUSE, jitter=0)):
-            async with submission.sending:
-                error = await retry_through_outages(self._scheduler, lambda: self._try_submit(submission))
+            try:
+                async with submission.sending:
+                    error = await retry_through_outages(self._scheduler, lambda: self._try_submit(submission))
+            except RecordError as unwritable:
+                if not self._separate_calls:
+                    raise
+                # The calls that have jobs go on. It stays unsubmitted, so the clean-up looks for jobs that it has made.
+                for chunk in submission.chunks:
+                    if chunk.job_id is None:
+                        chunk.error = unwritable
+                return
             if error is None or isinstance(error, SubmitRefusedError):
                 break
             if not isinstance(error, (QueueFullError, SubmitUnsettledError, *TRANSIENT_ERRORS)):
