@@ -240,6 +240,15 @@ async def test_empty_needs_start_at_once_and_a_stage_without_needs_follows_all_b
     assert scripted.jobs[-1].stage == "last"
 
 
+async def test_a_stage_is_reported_to_end_once_and_before_the_start_of_one_that_needs_all_of_it(folder, scripted):
+    stages = stage(2, name="a"), stage(1, name="b", needs=["a"]), stage(1, name="c", needs=["a", "b"])
+    events = [event async for event in campaign(folder, *stages).events() if event.kind.startswith("stage_")]
+    assert [(event.stage, event.kind) for event in events] == [
+        (name, kind) for name in "abc" for kind in ("stage_started", "stage_ended")
+    ]
+    assert events[1].message == "2 succeeded"
+
+
 async def test_stages_that_overlap_share_the_clusters_limit(folder, scripted):
     def note_load(job):
         loads.append(sum(not each.info.outcome for each in scripted.jobs))

@@ -8,7 +8,15 @@ from cerulean_async.campaigns.plan.inputs import InputDigests
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.policy import Attempt, RetryHistory, Window, placement, retries, stopping
 from cerulean_async.campaigns.policy.needs import describe_failure
-from cerulean_async.campaigns.reports import REFUSED, Task, TaskState, describe_ending, task_event
+from cerulean_async.campaigns.reports import (
+    REFUSED,
+    Event,
+    Task,
+    TaskState,
+    describe_counts,
+    describe_ending,
+    task_event,
+)
 from cerulean_async.campaigns.run.context import RunContext
 from cerulean_async.campaigns.run.downloading import Downloader
 from cerulean_async.campaigns.state import assessing, attempt_table, status, task_table
@@ -50,6 +58,24 @@ class StageProgress:
         self.successors: dict[int, tuple[int, RetryHistory]] = {}
         """For a job of an earlier command, the task with the same parameters. That waits, as they may share files."""
         self.downloader = Downloader(plan, context.session, keep_newer=self.stored.is_tracked)
+        self.has_started = False
+        self._has_reported_end = False
+        self._reporting_end = asyncio.Lock()
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the stage had work and has seen all of it end. It may still be closing its clusters."""
+        return self.has_started and not (self.unfinished or self.never_ending or self.stop_reason)
+
+    async def describe_counts(self) -> str:
+        return describe_counts((await self.database.call(status.stage_status, self.plan.name)).counts)
+
+    async def report_end(self) -> None:
+        """Emit `stage_ended`, unless that has been done."""
+        async with self._reporting_end:
+            if not self._has_reported_end:
+                self.emit(Event("stage_ended", await self.describe_counts(), self.plan.name))
+                self._has_reported_end = True
 
     async def load(self) -> None:
         """Read what earlier runs did. If a failed canary or the threshold stopped them, this one stops too."""

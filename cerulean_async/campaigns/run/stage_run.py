@@ -59,6 +59,11 @@ class StageRun:
         name = progress.plan.name
         if not await self._wait_for_work():
             return False
+        # This stage wakes at the last task that it needs, which is before that task's stage has closed its clusters.
+        for other in self._started:
+            if other.is_complete:
+                await other.report_end()
+        progress.has_started = True
         progress.emit(Event("stage_started", f"{len(progress.unfinished):,} to do, {len(attempts):,} under way", name))
         if unplanned := sum(not attempt.planned for attempt in attempts):
             message = f"waiting for {unplanned:,} jobs of tasks that have left the campaign; cancelling it ends them"

@@ -13,7 +13,7 @@ from cerulean_async.campaigns.errors import CampaignStateError
 from cerulean_async.campaigns.plan import checks, digests, pairing, parameters
 from cerulean_async.campaigns.plan.stages import StagePlan
 from cerulean_async.campaigns.plan.tasks import expand_stage
-from cerulean_async.campaigns.reports import Event, describe_counts
+from cerulean_async.campaigns.reports import Event
 from cerulean_async.campaigns.run import cancelling
 from cerulean_async.campaigns.run.context import RunContext
 from cerulean_async.campaigns.run.stage_progress import RETRY_HINT, StageProgress
@@ -133,7 +133,7 @@ class StageTurns:
         if progress.stop_reason:
             await self._stop_campaign(progress, progress.stop_reason)
         if stopped or had_work:
-            await self._report_end(plan, stopped)
+            await self._report_end(progress, stopped)
         return not progress.stop_reason
 
     async def _stop_campaign(self, cause: StageProgress, reason: str) -> None:
@@ -144,14 +144,14 @@ class StageTurns:
             await asyncio.wait(self._running)
         await cancelling.cancel_jobs(self._context.session, None if cause.was_cancelled else cause.plan.name)
 
-    async def _report_end(self, plan: StagePlan, stopped: str | None) -> None:
-        session = self._context.session
-        counts = describe_counts((await session.database.call(status.stage_status, plan.name)).counts)
+    async def _report_end(self, progress: StageProgress, stopped: str | None) -> None:
+        plan = progress.plan
+        counts = await progress.describe_counts()
         if stopped:
-            session.emit(Event("stopped", f"stopped: {stopped}", plan.name))
+            progress.emit(Event("stopped", f"stopped: {stopped}", plan.name))
             await self._notify(plan, f"{self._campaign_name} stopped", f"{plan.name}: {counts}. Stopped: {stopped}")
         else:
-            session.emit(Event("stage_ended", counts, plan.name))
+            await progress.report_end()
             await self._notify(plan, f"{self._campaign_name}: {plan.name} ended", f"{plan.name}: {counts}")
 
     async def _note_error(self, plan: StagePlan, error: Exception) -> None:
