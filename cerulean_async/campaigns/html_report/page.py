@@ -40,6 +40,7 @@ def render(data: CampaignData, title: str) -> str:
         periods=periods,
         stage_colours=stage_colours,
         graph=stage_graph.draw(data.stages, stage_colours) if data.stages else None,
+        legend=stage_graph.legend(data.stages),
         timelines=sections.timelines(data, spans, periods, stage_colours),
         endings=sections.endings(data.jobs),
         resources=[sections.stage_resources(index, stage) for index, stage in enumerate(data.stages)],

@@ -45,6 +45,18 @@ def write_one_task(path, *jobs):
         db.task("only", {"seed": 1}, *jobs)
 
 
+@pytest.mark.parametrize(
+    ("needs", "explained"),
+    [({"a": ["seed"]}, ["same values"]), ({"a": []}, ["whole stage"]), (None, ["follows in the file"]), ({}, [])],
+)
+def test_the_legend_explains_only_the_labels_in_the_graph(path, needs, explained):
+    with writing(path) as db:
+        db.stage("a")
+        db.stage("b", needs)
+    text = report(path).text
+    assert [words for words in ("same values", "whole stage", "follows in the file") if words in text] == explained
+
+
 def test_a_small_campaign(path):
     with writing(path) as db:
         db.stage("simulate")

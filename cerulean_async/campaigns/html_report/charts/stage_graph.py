@@ -21,6 +21,11 @@ _NAME_SIZE = 12.5
 _BOLD = 1.12  # How much wider bold text is.
 _LABEL_SIZE = 11
 _ARROW = 7
+_MEANINGS = {
+    "by …": "a task waits for the tasks with the same values of these parameters",
+    "all": "a task waits for the whole stage",
+    "then": "the stage follows in the file",
+}
 
 
 class _Geometry:
@@ -85,6 +90,13 @@ def draw(stages: Sequence[StageData], stage_colours: Mapping[str, str]) -> str:
             colour = stage_colours.get(stage.name, colours.OTHER_STAGES)
             _box(drawing, geometry.centre(stage.name), geometry.box_width(stage.name), stage.status, colour)
         return drawing.svg("The stages and their needs")
+
+
+def legend(stages: Sequence[StageData]) -> dict[str, str]:
+    """Return the meaning of each kind of label that the graph has."""
+    edges = graph_layout.edges({stage.name: stage.needs for stage in stages})
+    used = {"by …" if edge.by else edge.label for edge in edges}
+    return {label: meaning for label, meaning in _MEANINGS.items() if label in used}
 
 
 def _box_width(status: StageStatus) -> float:
