@@ -1,5 +1,6 @@
 """The options that describe a job, for `run` and `submit`. Each has the name of its field in `JobDescription`."""
 
+import contextlib
 import os
 import posixpath
 import re
@@ -10,12 +11,16 @@ import attrs
 import click
 from click.core import ParameterSource
 
+from cerulean_async.cli import output
 from cerulean_async.cli.options import parse_duration, together
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.files.path import RemotePath
 from cerulean_async.jobs import Fallback, JobDescription, units
+from cerulean_async.schedulers.dialects.options.directives import prefix_of
 from cerulean_async.schedulers.scheduler import Scheduler
 from cerulean_async.terminals import LocalTerminal
+
+_SCRIPT_HEAD = 8192
 
 
 def _parse_memory(text: str) -> str:
@@ -100,7 +105,9 @@ job_options = together(
         help="Set a variable, or pass on its value from here.",
     ),
     click.option("--setup", multiple=True, metavar="CODE", help="Bash to run first, such as `module load`."),
-    click.option("-C", "--directory", "working_directory", metavar="DIR", help="Where it runs, on the cluster."),
+    click.option(
+        "-C", "--directory", "working_directory", metavar="DIR", help="Where it runs, on the cluster. Quote a ~/."
+    ),
     click.option("--stdin", "stdin_file", metavar="FILE", help="Its input, a file on the cluster."),
     click.option("--stdout", "stdout_file", metavar="FILE", help="Its output. Default: in the job's record."),
     click.option("--stderr", "stderr_file", metavar="FILE", help="Its errors. Default: in the job's record."),
@@ -146,6 +153,8 @@ class JobRequest:
             raise click.UsageError("Missing argument: give a command after --, or a batch script with --script.")
         elif not request.words[0]:
             raise click.UsageError("The command is empty.")
+        else:
+            _note_batch_script(request.words[0])
         return request
 
     @property
@@ -185,6 +194,18 @@ class JobRequest:
             if remote and error.field == "script":
                 raise InvalidInputError("remote_script", error.problem) from None
             raise
+
+
+def _note_batch_script(program: str) -> None:
+    """Users of sbatch leave out `--script`. It is only a note, as the cluster may have a program of that name."""
+    if not os.path.isfile(program):
+        return
+    with contextlib.suppress(OSError), open(program, encoding="utf-8", errors="replace") as file:
+        if prefix := next(filter(None, map(prefix_of, file.read(_SCRIPT_HEAD).splitlines())), None):
+            output.note(
+                f"{program} is taken as a command, so it is not sent and its {prefix} lines have no "
+                "effect. To submit it as a batch script, put --script before it."
+            )
 
 
 def _working_directory(scheduler: Scheduler, given: str | None) -> str | None:

@@ -104,7 +104,7 @@ def split_url(url: str) -> Route:
         raise InvalidInputError(
             "url",
             f"must be SCHEDULER, SCHEDULER+ssh://HOST or SCHEDULER+openssh://HOST, "
-            f"where SCHEDULER is one of {', '.join(dialects)}",
+            f"where SCHEDULER is one of {', '.join(dialects)}; for example, slurm+ssh://alpha",
         )
     if setting and (setting != dialects[kind].cluster_setting or not re.fullmatch(r"[\w.-]+", cluster)):
         raise InvalidInputError(

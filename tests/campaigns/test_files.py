@@ -180,6 +180,7 @@ HUNDRED = str(list(range(100)))
         (then_stage("needs: {stage: a, by: seed}"), "jobs[1].needs[0].by", "'seed' is not a parameter of task 1 of b"),
         (then_stage("params: {sed: [1]}, needs: {stage: a, by: sed}"), "jobs[1].needs[0].by", "of a; did you mean"),
         (then_stage("params: {seed: [1, 2]}, needs: {stage: a, by: seed}"), "needs[0].by", "no task of a has seed=2"),
+        (with_stage(f"{ONE}, upload: [data/*.txt]"), "jobs[0].upload[0]", "a * is not expanded"),
         (with_stage("inputs: [gone]"), "jobs[0].inputs[0]", "there is no"),
         (with_stage(f"{ONE}, inputs: ['{{{{seed}}}}.csv']"), "jobs[0].inputs[0]", "/1.csv"),
         (then_stage("inputs: gone", first="download: other"), "jobs[1].inputs[0]", "no stage that this one waits"),

@@ -39,6 +39,15 @@ async def test_a_cluster_is_saved_only_once_it_answers_and_then_needs_no_options
     assert checks[3]["detail"].startswith(str(folder / "state"))
 
 
+@pytest.mark.daemon("sshd")
+async def test_a_state_directory_in_the_local_home_gets_a_note_for_a_remote_cluster(shell, folder):
+    shell.variables["HOME"] = str(folder)
+    options = ["--ssh-config", testbed.SSH_CONFIG, "--state-directory", folder / "state"]
+    remote = await shell("clusters", "add", "far", f"direct+ssh://{testbed.SSH_HOST}", *options)
+    assert "change it to ~/state" in remote.stderr
+    assert "change it" not in (await shell("clusters", "add", "near", "direct", *options[2:])).stderr
+
+
 async def test_job_commands_take_the_default_and_campaigns_do_not(shell, folder):
     (added,) = await shell.json("clusters", "add", "lab", "direct", "--default", "--state-directory", folder / "lab")
     assert added["default"]

@@ -79,6 +79,7 @@ async def test_wrong_use_is_explained_and_changes_nothing(cerulean, folder):
         (["project/file", "project", "alpha:kept"], 1, "Not a directory"),
         (["--delete", "missing", "alpha:project"], 1, "No such file or directory: 'missing'"),
         (["missing", "alpha:"], 1, "No such file or directory: 'missing'"),
+        (["alpha:*.txt", "."], 1, "a * is not expanded on a cluster"),
         (["project", "alpha:no/parent"], 1, "its parent must exist): 'no/parent'"),
     ]:
         errors = (await cerulean("copy", *words, code=code)).stderr

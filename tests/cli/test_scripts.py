@@ -24,6 +24,7 @@ async def test_an_array_gives_several_ids_and_its_output_in_order(cerulean, clus
     result = await cerulean("run", *words, code=7)
     assert result.stdout == "2 --it's $a\n4 --it's $a\n6 --it's $a\n"
     assert result.stderr == f"cerulean: Job {job_ids[1]} ended as FAILED: it exited with code 7\n"
+    assert "name one of its tasks" in (await cerulean("logs", job_ids[0].partition("_")[0], code=1)).stderr
 
     (cluster.folder / "sub").mkdir()
     (cluster.folder / "sub").chmod(0o777)
@@ -61,3 +62,12 @@ async def test_a_script_that_cannot_be_submitted_is_wrong_use(cerulean, cluster)
     assert "missing.sh" in (await cerulean("submit", "--script", "missing.sh", code=2)).stderr
     assert "HTCondor" in (await cerulean("submit", "--on", "condor", "--script", "other.sh", code=2)).stderr
     assert await cerulean.json("status") == []
+
+
+@pytest.mark.on("slurm")
+async def test_a_batch_script_given_as_a_command_gets_a_note(cerulean, cluster):
+    for name, text in {"array.sh": ARRAY, "plain.sh": "#!/bin/bash\n# Not for #SBATCH -t 1\n"}.items():
+        (cluster.folder / name).write_text(text)
+        (cluster.folder / name).chmod(0o755)
+    assert "its #SBATCH lines have no effect" in (await cerulean("run", "./array.sh")).stderr
+    assert (await cerulean("run", "./plain.sh")).stderr == ""

@@ -54,6 +54,8 @@ def _required_files(plan: stages.StagePlan, at_turn: bool) -> dict[str, str]:
 def _check_exists(plan: stages.StagePlan, key: str, name: str) -> None:
     if not (path := parameters.local_path(plan.directory, name)).exists():
         hint = ", and no stage that this one waits for downloads it" if plan.upstream else ""
+        if "*" in name:
+            hint += "; a * is not expanded here, so name the folder"
         raise InvalidInputError(key, f"there is no {path}{hint}")
 
 

@@ -76,6 +76,8 @@ def add(context: click.Context, /, name: str, url: str, as_default: bool, as_jso
     settings = _row(described)["SETTINGS"]
     click.echo(printable(f"Saved {name} in {path}") + (f", with {settings}" if settings else ""))
     click.echo("It is the default." if saved.default == name else f"Use it with: --on {name}")
+    if destination.route.transport:
+        _note_local_home(entry.get("state_directory", ""))
     output.note(f"To check that it can also run jobs: cerulean --on {name} doctor")
 
 
@@ -94,6 +96,16 @@ def _entry(url: str, job: dict[str, Any]) -> dict[str, Any]:
     except InvalidInputError as error:
         raise InvalidInputError(error.field.removeprefix("job."), error.problem) from None
     return {"url": url, **given, **settings, **({"job": job} if job else {})}
+
+
+def _note_local_home(state_directory: str) -> None:
+    """The shell turns an unquoted `~/` into the home on this machine, which is seldom the one on the cluster."""
+    home = os.path.join(os.path.expanduser("~"), "")
+    if state_directory.startswith(home):
+        output.note(
+            f"{state_directory} is in your home on this machine. If you meant the one on the cluster, "
+            f"change it to ~/{state_directory.removeprefix(home)} in that file."
+        )
 
 
 async def _describe(destination: Destination) -> ClusterInfo:

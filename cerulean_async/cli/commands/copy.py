@@ -90,7 +90,7 @@ async def copy(
                     f"--delete would remove all else from {printable(target)}. If that is meant, write "
                     f"{printable(origin.word)}/ as SOURCE. For a folder in it, write {printable(target)}/ as TARGET."
                 )
-            with _progress_bar() as progress, _explaining_missing_parent(place):
+            with _progress_bar() as progress, _explaining_missing_path(source, place):
                 result = await copying.copy(
                     source,
                     place,
@@ -157,11 +157,13 @@ async def _is_folder(path: str | RemotePath) -> bool:
 
 
 @contextlib.contextmanager
-def _explaining_missing_parent(place: str | RemotePath) -> Iterator[None]:
+def _explaining_missing_path(source: str | RemotePath, place: str | RemotePath) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        if error.filename == str(place):
+        if isinstance(source, RemotePath) and error.filename == str(source) and "*" in str(source):
+            error.strerror = f"{error.strerror} (a * is not expanded on a cluster, so name the folder)"
+        elif error.filename == str(place):
             error.strerror = f"{error.strerror} (if this is TARGET, its parent must exist)"
         raise
 

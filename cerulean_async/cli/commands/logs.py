@@ -30,7 +30,8 @@ async def logs(
         job = await scheduler.get_info(job_id)
         if not job.stdout_file:
             raise errors.CommandError(
-                f"job {job_id} is not on record, so its output cannot be found; of an array, name a task"
+                f"job {job_id} has no output on record. If it is an array, name one of its tasks, "
+                "which `cerulean status` lists."
             )
         streams = job_output.both_streams(job.stdout_file, job.stderr_file)
         if stdout != stderr:  # To ask for both is the same as to ask for neither.
