@@ -69,12 +69,16 @@ cr_report_journal() {
 }
 
 # Prints "SIZE FILE" for each of $files that is a regular file. wc opens each, which makes NFS ask the server.
+# For a missing file the folder is opened instead, and the next look sees what that has brought.
 cr_print_sizes() {
-    local file folder='' regular=()
+    local file regular=()
     for file in "${files[@]}"; do
-        [[ ${file%/*}/ == "$folder" ]] || { folder=${file%/*}/ && true <"$folder"; }
-        [[ -f $file ]] && regular+=("$file")
-        ((${#regular[@]} < 1000)) || { command wc -c "${regular[@]}"; regular=(); }
+        if [[ -f $file ]]; then
+            regular+=("$file")
+            ((${#regular[@]} < 1000)) || { command wc -c "${regular[@]}"; regular=(); }
+        else
+            true <"${file%/*}/"
+        fi
     done
     ((${#regular[@]} == 0)) || exec wc -c "${regular[@]}"
 }
