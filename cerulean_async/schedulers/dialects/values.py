@@ -15,6 +15,7 @@ _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _TAG_IN_PATH = re.compile(r"/jobs/([0-9a-f]{20})(?:/(?:cerulean-)?job\.sh)?$")
 
 
+@functools.lru_cache
 def tag_in(path: str) -> str:
     """Return the tag in the path of a submission's folder or of its job.sh. It is empty for any other path."""
     match = _TAG_IN_PATH.search(path)
@@ -29,6 +30,7 @@ def parse_utc_time(text: str) -> int | None:
     return None
 
 
+@functools.lru_cache
 def whole_number(text: str | None) -> int | None:
     """Return the number, or `None` for text that is missing or is anything else."""
     return int(text) if text and _WHOLE_NUMBER.fullmatch(text) else None

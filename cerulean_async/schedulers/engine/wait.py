@@ -65,7 +65,6 @@ class Waiter:
         self._status = status
         self._files = files
         self._watches: set[Watch] = set()
-        self._by_journal_line: dict[str, list[Watch]] = {}
         self._poller: asyncio.Task[None] | None = None
         self._wake = asyncio.Event()
         self._query_limit = QueryLimit()
@@ -81,7 +80,6 @@ class Waiter:
     def add(self, watch: Watch) -> None:
         """Like `watch`, for one that the caller has made."""
         self._watches.add(watch)
-        self._index(watch)
         self._poll_by(-math.inf)
         if not self._poller or self._poller.done():
             self._poller = self._connection.tasks.start(self._poll_while_needed(), expected=Exception)
@@ -89,24 +87,13 @@ class Waiter:
 
     def drop(self, watch: Watch) -> None:
         """Stop waiting for a job. It is harmless if that wait is over."""
-        if watch not in self._watches:
-            return
-        self._watches.remove(watch)
-        if watch.ref.tag:
-            line = self._journal_line(watch.ref)
-            self._by_journal_line[line].remove(watch)
-            if not self._by_journal_line[line]:
-                del self._by_journal_line[line]
+        self._watches.discard(watch)
         if not self._watches:
             self._wake.set()
 
     def _journal_line(self, ref: JobRef) -> str:
         task = 0 if ref.job.index is None else ref.job.index - self._connection.dialect.first_index
         return f"{ref.tag} {task}"
-
-    def _index(self, watch: Watch) -> None:
-        if watch.ref.tag:
-            self._by_journal_line.setdefault(self._journal_line(watch.ref), []).append(watch)
 
     def _poll_by(self, due: float) -> None:
         if due < self._next_due:
@@ -148,26 +135,29 @@ class Waiter:
         return max(self._next_due, self._query_limit.next_allowed(self._connection.dialect.query_pause))
 
     async def _poll_if_due(self) -> bool:
-        self._note_endings(self._files.take_journal_lines())
         now = clock.now()
+        if self._next_due <= now < self._next_poll():  # The lines can wait, as noting them goes through all watches.
+            return False
+        if lines := self._files.take_journal_lines():
+            self._note_endings(set(lines), now)
         if now < self._next_poll():
             return False
         self._query_limit.count(now, self._connection.dialect.query_pause)
         await self._poll(now)
         return True
 
-    def _note_endings(self, lines: list[str]) -> None:
+    def _note_endings(self, lines: set[str], now: float) -> None:
         """Make the jobs due that these lines of the journal name.
 
         This is done between polls only, as the poll under way may be the one that finds a new job's tag.
         """
-        ending = [watch for line in lines for watch in self._by_journal_line.get(line, ())]
-        if logged := set(filter(None, map(self._connection.dialect.job_in_journal, lines))):
-            ending += [watch for watch in self._watches if watch.ref.job in logged]
-        now = clock.now()
-        for watch in ending:
-            watch.job_is_ending(now)
-            self._poll_by(-math.inf)
+        tags = {line.partition(" ")[0] for line in lines}
+        logged = set(filter(None, map(self._connection.dialect.job_in_journal, lines)))
+        for watch in self._watches:
+            ref = watch.ref
+            if (ref.tag in tags and self._journal_line(ref) in lines) or (logged and ref.job in logged):
+                watch.job_is_ending(now)
+                self._poll_by(-math.inf)
 
     async def _poll(self, now: float) -> None:
         self._next_due = math.inf
@@ -211,8 +201,6 @@ class Waiter:
         ref = watch.ref
         if ref.misses is None:  # It is seen for the first time. From now on, the tag tells it from a job with its id.
             watch.ref = JobRef(observation.job, ref.tag or observation.tag, ref.depth, misses=())
-            if not ref.tag:
-                self._index(watch)
         elif ref.misses and observation.row:
             watch.ref = ref._replace(misses=())
         elif observation.miss and not observation.entry:

@@ -106,6 +106,7 @@ class _JobTable:
         self._rows: list[Row] = []
         self._components: dict[str, dict[int, Row]] = collections.defaultdict(dict)
         self._unreadable: list[str] = []
+        self._texts: dict[str, str] = {}
 
     def add(self, cells: Sequence[str]) -> None:
         if not (match := _JOB_ID.fullmatch(cells[0])):
@@ -117,7 +118,9 @@ class _JobTable:
         except ValueError:
             self._unreadable.append(cells[0])
             return
-        row = _parse_row(number, indices, cells, self._read_code)
+        # Rows share equal texts, which makes a long listing smaller, and garbage collections shorter.
+        share = self._texts.setdefault
+        row = _parse_row(share(number, number), indices, list(map(share, cells, cells)), self._read_code)
         if component:
             self._components[number][int(component)] = row
         else:
