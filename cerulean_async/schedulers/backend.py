@@ -1,7 +1,7 @@
 """What stands behind a `Scheduler`, as interfaces. `engine/backend.py` implements them for real clusters."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import attrs
@@ -13,6 +13,9 @@ T = TypeVar("T")
 
 ABANDONED_AFTER = 3600
 """After so many idle seconds, `prune` takes a map's folder for abandoned. A running map touches it far more often."""
+
+ReportProgress = Callable[[int, int], Awaitable[None]]
+"""It is told how many records `prune` has gone through, and their total."""
 
 
 @attrs.frozen
@@ -181,5 +184,5 @@ class Backend(PoolSupport, Protocol):
     async def forget(self, job_id: str) -> bool:
         """Remove the job's record and key, unless it or a child is unfinished. Return whether they were removed."""
 
-    async def prune(self, age: float) -> list[str]:
+    async def prune(self, age: float, report: ReportProgress) -> list[str]:
         """Forget what ended at least `age` seconds ago, and return the ids of those jobs."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import inspect
 import numbers
 import signal as signals
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -290,12 +291,28 @@ class Scheduler:
         """Remove a job's record, key and default output. Unfinished jobs and their parents are spared: `False`."""
         return await self._backend.forget(_job_id(job_id))
 
-    async def prune(self, older_than: float | timedelta) -> list[str]:
+    async def prune(
+        self, older_than: float | timedelta, *, progress: Callable[[int, int], object] | None = None
+    ) -> list[str]:
         """Forget the jobs that ended at least so many seconds ago, and return their ids.
 
-        It also removes the folders of function maps that have no key, and that ended as long ago.
+        It also removes the folders of function maps that have no key, and that ended as long ago. It works in steps, so
+        if it is interrupted, some jobs have been forgotten, and the next call takes the rest.
+
+        Args:
+            older_than: Seconds, or a `timedelta`.
+            progress: Called, or awaited, with the number of records gone through and their total, from 0 until the two
+                are equal. An array has one record. If it raises, no further step begins.
         """
-        return await self._backend.prune(_seconds_or_zero(older_than, "older_than"))
+        age = _seconds_or_zero(older_than, "older_than")
+        if progress is not None and not callable(progress):
+            raise WrongTypeError("progress", "a function", progress)
+
+        async def report(done: int, total: int) -> None:
+            if progress and inspect.isawaitable(result := progress(done, total)):
+                await result
+
+        return await self._backend.prune(age, report)
 
 
 def backend_of(scheduler: Scheduler) -> Backend:

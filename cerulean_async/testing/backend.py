@@ -27,7 +27,7 @@ from cerulean_async.jobs import (
     snapshot,
     with_defaults,
 )
-from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Settings
+from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, ReportProgress, Settings
 from cerulean_async.terminals import CommandResult, Terminal
 from cerulean_async.testing.cluster import FakeCluster, Request, check_id
 from cerulean_async.testing.job import HOME, STATE_DIRECTORY, FakeJob
@@ -267,9 +267,14 @@ class FakeBackend(Backend):
         async with self._reach():
             return self._cluster.forget(self._cluster.job(job_id))
 
-    async def prune(self, age: float) -> list[str]:
+    async def prune(self, age: float, report: ReportProgress) -> list[str]:
         async with self._reach():
-            return self._cluster.prune(age)
+            total = self._cluster.count_records()
+        await report(0, total)
+        forgotten = self._cluster.prune(age)
+        if total:
+            await report(total, total)
+        return forgotten
 
     @contextlib.asynccontextmanager
     async def _reach(self) -> AsyncIterator[None]:

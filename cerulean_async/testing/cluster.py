@@ -193,6 +193,9 @@ class FakeCluster:
             del self._keys[submission.key]
         return True
 
+    def count_records(self) -> int:
+        return len(self._keys)
+
     def prune(self, age: float) -> list[str]:
         now = datetime.now(UTC)
         old = [job for job in self._jobs.values() if (at := job.info.ended_at) and (now - at).total_seconds() >= age]

@@ -2,7 +2,7 @@
 
 import click
 
-from cerulean_async.cli import errors, event_loop, job_selection, options, output
+from cerulean_async.cli import errors, event_loop, job_selection, options, output, progress_bar
 from cerulean_async.text import counted
 
 
@@ -36,4 +36,6 @@ async def prune(ids: tuple[str, ...], keys: tuple[str, ...], older_than: float |
             job_ids = await job_selection.resolve(scheduler, ids, keys)
             await job_selection.for_each(job_ids, scheduler.forget, report)
         else:
-            report(dict.fromkeys(await scheduler.prune(older_than), True))
+            with progress_bar.shown("records") as progress:
+                removed = await scheduler.prune(older_than, progress=progress)
+            report(dict.fromkeys(removed, True))

@@ -11,7 +11,7 @@ import anyio
 from cerulean_async.concurrency import LoopLocal, cooperatively, wait_shielded
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.jobs import BatchScript, JobDescription, JobInfo, JobSpec, JobStatus, QueueInfo, snapshot
-from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, Settings
+from cerulean_async.schedulers.backend import Backend, CleanUps, ClusterInfo, ReportProgress, Settings
 from cerulean_async.schedulers.dialects import FIELD, Dialect, resolve
 from cerulean_async.schedulers.engine import watch
 from cerulean_async.schedulers.engine.clean_ups import CLEAN_UP_WAIT
@@ -209,11 +209,11 @@ class EngineBackend(Backend):
     async def forget(self, job_id: str) -> bool:
         return await self.engine.pruner.forget(self._ref(job_id))
 
-    async def prune(self, age: float) -> list[str]:
+    async def prune(self, age: float, report: ReportProgress) -> list[str]:
         engine = self.engine
-        forgotten = await engine.pruner.prune(age)
+        forgotten = await engine.pruner.prune(age, report)
         await engine.map_folders.prune(age)
-        return [self._dialect.format_id(observation.job) for observation in forgotten]
+        return forgotten
 
     def _ref(self, job_id: str, depth: Depth = Depth.FULL) -> JobRef:
         return JobRef(self._dialect.parse_id(job_id), depth=depth)

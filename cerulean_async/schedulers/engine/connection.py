@@ -78,11 +78,13 @@ class Connection:
         opening = prefix_script(self.settings.prefix) + refresh_script(paths) + self.dialect.preamble
         return await self._run(opening, commands, timeout, own_pipes=True)
 
-    async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> RoundTrip:
+    async def ask_files(
+        self, *commands: str, functions: str = "", paths: Iterable[str] = (), timeout: float | None = None
+    ) -> RoundTrip:
         """Run commands on the record, with shell `functions` defined. They do without the prefix, which may be slow."""
         root = (await self.facts()).root
         return await self._run(
-            f"cr_root={quote(root)}\n{refresh_script([root, *paths])}{functions}", commands, None, own_pipes=False
+            f"cr_root={quote(root)}\n{refresh_script([root, *paths])}{functions}", commands, timeout, own_pipes=False
         )
 
     async def _run(self, opening: str, commands: Sequence[str], timeout: float | None, *, own_pipes: bool) -> RoundTrip:

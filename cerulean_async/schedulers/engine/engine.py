@@ -44,7 +44,7 @@ class Engine:
         self.control = control.JobControl(connection, queue, store, status)
         self.lister = list_jobs.JobLister(connection, queue, store, status, self.recovery)
         self.queue_lister = list_queues.QueueLister(connection)
-        self.pruner = prune.Pruner(connection, store, status, self.recovery, self.lister)
+        self.pruner = prune.Pruner(connection, queue, store, status, self.recovery, self.lister)
         self.map_folders = map_folders.MapFolders(connection)
         self.clean_ups = clean_ups.EngineCleanUps(connection, self.recovery, self.canceller, self.map_folders)
 

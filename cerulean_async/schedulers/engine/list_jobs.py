@@ -11,7 +11,7 @@ from cerulean_async.log import log
 from cerulean_async.schedulers.dialects import JobId, Phase
 from cerulean_async.schedulers.engine.connection import Connection
 from cerulean_async.schedulers.engine.queue import Listing, SchedulerQueue
-from cerulean_async.schedulers.engine.record import FailedReadError, Record, RecordStore, TaskAddress
+from cerulean_async.schedulers.engine.record import FailedReadError, Record, RecordStore, TaskAddress, TaskEntry
 from cerulean_async.schedulers.engine.status import JobRef, Observation, StatusReader, refs_of
 from cerulean_async.schedulers.engine.submit.recovery import Recovery
 
@@ -98,28 +98,36 @@ class JobLister:
         return next(iter(await self.jobs_of([record])), None)
 
     async def read_records(self, tags: Sequence[str]) -> list[Record]:
-        """The records, oldest first. One whose submit was interrupted gets its job from the queue, if it has one."""
+        """The records, oldest first."""
         records = []
         for start in range(0, len(tags), _RECORDS_PER_READ):
-            addresses = [TaskAddress(f"jobs/{tag}") for tag in tags[start : start + _RECORDS_PER_READ]]
-            found, _ = await self._store.read(addresses)
-            for entry in found:
-                if isinstance(entry, RecordError):
-                    _skip(entry)
-                elif entry:
-                    records.append(entry.record)
-        if without_owner := [record for record in records if not record.owner]:
+            records += [entry.record for entry in await self.read_entries(tags[start : start + _RECORDS_PER_READ])]
+        return sorted(records, key=age_order)
+
+    async def read_entries(self, tags: Sequence[str]) -> list[TaskEntry]:
+        """Task 0 of each record. One whose submit was interrupted gets its job from the queue, if it has one."""
+        entries = []
+        found, _ = await self._store.read([TaskAddress(f"jobs/{tag}") for tag in tags])
+        for entry in found:
+            if isinstance(entry, RecordError):
+                _skip(entry)
+            elif entry:
+                entries.append(entry)
+        if without_owner := [entry.record for entry in entries if not entry.record.owner]:
             listing = await self._queue.fresh_listing()
             if listing.flaw and listing.doubted is None:
                 raise listing.flaw
             for record in without_owner:
                 if listing.tagged(record.tag):
                     await self._recovery.adopt_from_queue(record)
-        return sorted(records, key=_age_order)
+        return entries
 
     async def jobs_of(self, records: Iterable[Record]) -> list[Observation]:
         """Where each task of the records stands, leaving out those that have been forgotten."""
-        refs = (ref for record in records for ref in refs_of(record, self._connection.dialect))
+        return await self.jobs_at(ref for record in records for ref in refs_of(record, self._connection.dialect))
+
+    async def jobs_at(self, refs: Iterable[JobRef]) -> list[Observation]:
+        """Like `jobs_of`, for some tasks."""
         observations = []
         for result in await self._status.observe_many([ref async for ref in cooperatively(refs)], certain=False):
             if isinstance(result, RecordError):
@@ -132,7 +140,7 @@ class JobLister:
         return observations
 
 
-def _age_order(record: Record) -> tuple[int, int, str]:
+def age_order(record: Record) -> tuple[int, int, str]:
     """By time, and within one second by id, where a shorter number is a smaller one."""
     owner = record.owner or ""
     return record.submitted_at or 0, len(owner), owner

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from cerulean_async.schedulers.engine.record.format import FORMAT_VERSION, Record, TaskEntry
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals import join
+from cerulean_async.terminals import join, quote
 
 _TASKS_PER_CALL = 200  # An old bash copies a function's arguments each time that it calls another.
 
@@ -15,6 +15,7 @@ class Changes:
     def __init__(self, *files: str) -> None:
         self._files = files
         self._calls: dict[str, list[str]] = {}
+        self._shared_calls: list[str] = []
         self.records: dict[str, Record] = {}
         """By tag, the records that are to be changed."""
 
@@ -25,6 +26,12 @@ class Changes:
     def call_for_tasks(self, function: str, record: Record, *arguments: object, tasks: Sequence[int]) -> None:
         for start in range(0, len(tasks), _TASKS_PER_CALL):
             self.call(function, record, *arguments, *tasks[start : start + _TASKS_PER_CALL])
+
+    def call_for_records(self, function: str, lines: Sequence[str]) -> None:
+        """Add a call that reads a line for each of many records, in any format. It prints `!TAG` for each failure."""
+        if lines:
+            text = quote("\n".join(lines))
+            self._shared_calls.append(f"printf '%s\\n' {text} | {function}\n")
 
     def note(self, entry: TaskEntry, kind: str, details: str = "") -> None:
         """Add an event to a task, behind those that `entry` holds."""
@@ -40,6 +47,7 @@ class Changes:
             in_format_of(self.records[tag], "\n".join([f'cr_reopen "$cr_root/jobs/{tag}"', *calls])) + "\n"
             for tag, calls in self._calls.items()
         )
+        body += "".join(self._shared_calls)
         functions = shell_code("record.sh", "logs.sh", "login/notes.sh", "login/format_1.sh", *self._files)
         opening = f'{functions}cr_clock\ncr_reopen "$cr_root/jobs"\n'
         # It runs in a process group of its own, so that a lost link does not kill it between two writes.

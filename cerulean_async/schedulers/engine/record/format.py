@@ -60,6 +60,8 @@ class Header:
     """The numbers of the tasks, as in `1,5-9:2`, if a batch script has chosen them. Otherwise they count from 0."""
     label: Label | None = None
     """The label of all tasks of a batch script."""
+    lists_children: bool = False
+    """Whether its folder `children` names each submission that depends on it."""
 
     def to_json(self) -> str:
         return json.dumps(attrs.asdict(self, filter=lambda _, value: value is not None))
@@ -86,6 +88,8 @@ class Record:
     owner: str | None = None
     """The id of the one job that may run it, `VOID`, or `None` while that has not been decided."""
     host: str | None = None
+    attempt_hosts: Sequence[str] = ()
+    """Each host that has asked the scheduler for its job."""
     submitted_at: int | None = None
     parents: Sequence[Parent] = ()
     misses: dict[int, list["Miss"]] = attrs.Factory(dict)
@@ -186,6 +190,7 @@ def _read_attempts(record: Record, logged: Sequence[list[str]]) -> None:
             record.owner = _checked_id(words[0])
             break
     if last_attempts:
+        record.attempt_hosts = tuple(last_attempts)
         record.host = max(reversed(last_attempts), key=lambda each: last_attempts[each][0])
         record.submitted_at = last_attempts[record.host][1]
 

@@ -23,6 +23,7 @@ from cerulean_async.schedulers.shell import shell_code
 
 UNREADABLE_TIMEOUT = 30
 """For how many seconds a call that waits goes on when the files that it needs cannot be read."""
+_FILES_PER_TIMEOUT = 5000
 
 
 class TaskAddress(NamedTuple):
@@ -91,16 +92,20 @@ class RecordStore:
             raise await self.error("read", reply)
         return re.findall(r"^[0-9a-f]{20}$", reply.stdout, re.MULTILINE), trip.now
 
-    async def write(self, changes: Changes) -> tuple[list[str], dict[str, RecordError]]:
+    async def write(self, changes: Changes, files: int = 0) -> tuple[list[str], dict[str, RecordError]]:
         """Make the changes. Return the lines that they print, and the error of each tag for which one failed."""
-        reply = (await self.run(changes.script(), "written")).replies[0]
+        reply = (await self.run(changes.script(), "written", files)).replies[0]
         lines = reply.stdout.splitlines()
         error = await self.error("written", reply)
         return lines, {line[1:]: error for line in lines if line.startswith("!")}
 
-    async def run(self, command: str, verb: Verb) -> RoundTrip:
-        """Run a command on the record. `verb` words the error if it fails."""
-        trip = await self._connection.ask_files(command)
+    async def run(self, command: str, verb: Verb, files: int = 0) -> RoundTrip:
+        """Run a command on the record. `verb` words the error if it fails.
+
+        A command that goes through many `files` gets a later deadline.
+        """
+        timeout = self._connection.settings.command_timeout * (1 + files // _FILES_PER_TIMEOUT)
+        trip = await self._connection.ask_files(command, timeout=timeout)
         if trip.replies[0].exit_code:
             raise await self.error(verb, trip.replies[0])
         return trip

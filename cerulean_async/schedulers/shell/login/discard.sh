@@ -1,57 +1,161 @@
 # shellcheck shell=bash disable=SC2154
 # Removing records, for `forget` and `prune`, and for a submit that is given up.
+# Nothing here lists `jobs` or `ids`, so a removal costs the same however many records there are.
 
 # Sets $cr_disk_now by the clock that dates our files, which on NFS is the server's.
 cr_disk_clock() {
     touch -c "$cr_root" && cr_disk_now=$(date -r "$cr_root" +%s)
 }
 
-# cr_discard_empty MINUTES removes the keys, drafts and folders that interrupted submits left at least that long ago.
-cr_discard_empty() {
+# cr_older_than MINUTES sets $cr_mmin to the argument of find's -mmin for that age.
+cr_older_than() {
     local minutes=$1
-    [[ -d $cr_root/keys ]] && cr_disk_clock && cr_clock || return 0
+    cr_disk_clock && cr_clock || return
     # find counts by this host's clock. If the server's is behind, files look older than they are.
-    local behind=$((cr_now > cr_disk_now ? (cr_now - cr_disk_now) / 60 : 0))
-    find "$cr_root"/{keys,jobs} -mindepth 1 -maxdepth 1 \( -empty -o -name '*.draft-*' \) \
-        -mmin "+$((minutes + behind))" -delete 2>/dev/null
+    cr_mmin=+$((minutes + (cr_now > cr_disk_now ? (cr_now - cr_disk_now) / 60 : 0)))
+}
+
+# cr_discard_leftovers MINUTES TAG... removes those of the folders that have had no record for at least that long.
+# An interrupted submit leaves such a folder, and so does an interrupted removal.
+cr_discard_leftovers() {
+    local minutes=$1 tag folders=()
+    shift
+    cd "$cr_root/jobs" && cr_older_than "$minutes" || return 0
+    for tag; do
+        cr_reopen "$tag"
+        if [[ -x $tag && ! -e $tag/record && ! -L $tag/record ]]; then folders+=("$tag"); fi
+    done
+    ((${#folders[@]} == 0)) || find "${folders[@]}" -prune -mmin "$cr_mmin" -exec rm -rf {} + 2>/dev/null
     return 0
 }
 
-# cr_discard TAG KEY [NUMBER] removes a submission's record. Its key goes first, so that it never leads nowhere.
+# cr_discard_empty_keys MINUTES removes the empty keys and the drafts that submits left at least that long ago.
+cr_discard_empty_keys() {
+    local minutes=$1
+    [[ -d $cr_root/keys ]] && cr_older_than "$minutes" || return 0
+    find "$cr_root/keys" -mindepth 1 -maxdepth 1 \( -empty -o -name '*.draft-*' \) -mmin "$cr_mmin" -delete 2>/dev/null
+    return 0
+}
+
+# cr_discard TAG KEY [ID...] removes a submission's record, and those of its files in `keys` and `ids` that lead to it.
 cr_discard() {
-    local tag=$1 key=$2 number=${3-} pointer target
-    local folder=$cr_root/jobs/$tag
-    # Only one client at a time may go on, as a slower one could remove the key of a newer submission.
-    # After a minute, that client is taken to have died.
-    if ! cr_create "$folder/discarding" && [[ -e $folder/discarding ]]; then
-        cr_disk_clock && ((cr_disk_now - $(date -r "$folder/discarding" +%s || echo 0) <= 60)) && return 0
-    fi
-    for pointer in keys ids; do cr_reopen "$cr_root/$pointer"; done
-    for pointer in "$cr_root/keys/$key" ${number:+"$cr_root/ids/$number" "$cr_root/ids/$number"@*}; do
-        if read -r target 2>/dev/null <"$pointer" && [[ $target == "$tag" ]]; then rm "$pointer" || return; fi
+    [[ -z $(echo "$*" | cr_discard_each) ]]
+}
+
+# Reads lines of "TAG KEY [ID...]", and does for each what cr_discard does. It prints "!TAG" for each that fails.
+# Records go in groups, as a fork for each would cost more than the removal.
+# It changes the folder, so call it in a pipeline.
+cr_discard_each() {
+    local line tag group=() began=$SECONDS
+    while read -r line; do
+        tag=${line%% *}
+        cd "$cr_root" || { echo "!$tag" && continue; }
+        # Only one client at a time may go on, as a slower one could remove the key of a newer submission.
+        if cr_create "jobs/$tag/discarding"; then
+            group+=("$line")
+            ((${#group[@]} < 100 && SECONDS - began < 2)) && continue
+        elif cr_is_being_discarded "$tag"; then
+            ((SECONDS - began < 2)) && continue
+        else
+            # Nothing keeps other clients from this one, so it must not wait for its group to fill.
+            group+=("$line")
+        fi
+        cr_discard_group
+        group=() began=$SECONDS
     done
-    # The record goes before the decisions, so that a job which makes one of them again can tell that it is too late.
-    rm -rf "$folder/record" "$folder" "$cr_root/missed/$tag"
+    cr_discard_group
 }
 
-# cr_list_forgotten TAG prints a line for each task that has been forgotten.
-cr_list_forgotten() {
-    local tag=$1
-    cr_list_logs "$cr_root/jobs/$tag/record"
-    LC_ALL=C awk '$3 == "forgotten" && / \.$/ && !seen[$1]++' "${cr_logs[@]}" /dev/null
+# cr_is_being_discarded TAG succeeds if another client has begun that. After a minute, it is taken to have died.
+cr_is_being_discarded() {
+    local mark=jobs/$1/discarding
+    [[ -e $mark ]] && cr_disk_clock && ((cr_disk_now - $(date -r "$mark" +%s || echo 0) <= 60))
 }
 
-# cr_forget TAG KEY NUMBER COUNT TASK... forgets some tasks of an array. Their events stay, so none can start again.
-# The record goes once all COUNT tasks have been forgotten.
+# Removes the records in $group. Their keys go first, so that none ever leads nowhere.
+cr_discard_group() {
+    local line tag pointers=() tags=() files=() all_gone=1
+    ((${#group[@]})) || return 0
+    cr_reopen keys
+    cr_reopen ids
+    # shellcheck disable=SC2086 # The line is split into its words.
+    for line in "${group[@]}"; do cr_add_pointers $line; done
+    ((${#pointers[@]} == 0)) || rm -f "${pointers[@]}" || all_gone=
+    for line in "${group[@]}"; do
+        tag=${line%% *} pointers=()
+        # shellcheck disable=SC2086
+        [[ $all_gone ]] || cr_add_pointers $line
+        if ((${#pointers[@]})); then
+            echo "!$tag"
+            continue
+        fi
+        tags+=("$tag")
+        # The record goes before the decisions, so that a job which makes one of them again can tell that it is too late.
+        files+=("jobs/$tag/record" "jobs/$tag" "missed/$tag")
+    done
+    ((${#files[@]} == 0)) || rm -rf "${files[@]}" || for tag in "${tags[@]}"; do
+        [[ ! -e jobs/$tag ]] || echo "!$tag"
+    done
+}
+
+# cr_add_pointers TAG KEY [ID...] adds to $pointers the files of the key and the ids, if they lead to the submission.
+cr_add_pointers() {
+    local tag=$1 pointer=keys/$2 target
+    shift 2
+    while true; do
+        if read -r target 2>/dev/null <"$pointer" && [[ $target == "$tag" ]]; then pointers+=("$pointer"); fi
+        (($#)) || return 0
+        pointer=ids/$1
+        shift
+    done
+}
+
+# cr_forget TAG TASK... forgets some tasks of an array. Their events stay, so none can start again.
 cr_forget() {
-    local tag=$1 key=$2 number=$3 count=$4 task
-    shift 4
+    local tag=$1 task
+    shift
     cr_has_record "$tag" || return 0
     for task; do
         cr_note_task "$tag" "$task" 0 forgotten || return
     done
     cr_check_notes "$tag" || return
-    for task; do echo "$task.out $task.err $task.signals $task.cerulean-task log-$task"; done | (cd "$cr_root/jobs/$tag" && xargs rm -rf)
-    cr_reopen "$cr_root/jobs/$tag"
-    if (($(cr_list_forgotten "$tag" | wc -l) >= count)); then cr_discard "$tag" "$key" "$number"; fi
+    (
+        cd "$cr_root/jobs/$tag" || exit
+        files=()
+        for task; do files+=("$task".{out,err,signals,cerulean-task} "log-$task"); done
+        exec rm -rf "${files[@]}"
+    )
+    return 0
+}
+
+# cr_drop_children TAG CHILD... takes the names of finished children away, so that no later `forget` asks about them.
+cr_drop_children() {
+    local tag=$1
+    shift
+    (cd "$cr_root/jobs/$tag/children" && exec rm -f "$@") 2>/dev/null
+    return 0
+}
+
+# cr_all_forgotten TAG COUNT succeeds if so many tasks have been forgotten.
+# Counting reads all notes. So for a large array it leaves in `recount` the least size that the logs must reach before
+# the answer can change. As logs only grow, that holds whichever host wrote it, and when.
+cr_all_forgotten() {
+    local tag=$1 count=$2 size least='' mark='' left shortest_note=25
+    local hint=$cr_root/jobs/$tag/recount
+    cr_list_logs "$cr_root/jobs/$tag/record"
+    size=$(exec wc -c "${cr_logs[@]}" /dev/null) || return
+    size=${size##*$'\n'}
+    size=${size//[!0-9]/}
+    [[ ! -f $hint ]] || read -r least mark <"$hint"
+    if [[ $mark == . && $least != *[!0-9]* ]] && ((size < 10#$least)); then return 1; fi
+    left=$((count - $(LC_ALL=C awk '$3 == "forgotten" && / \.$/ && !seen[$1]++' "${cr_logs[@]}" /dev/null | wc -l)))
+    ((left < 100)) || printf '%015d .\n' $((size + left * shortest_note)) 2>/dev/null 1<>"$hint"
+    ((left <= 0))
+}
+
+# cr_discard_if_forgotten TAG COUNT KEY [ID...] removes an array's record if all COUNT tasks have been forgotten.
+cr_discard_if_forgotten() {
+    local tag=$1 count=$2
+    shift 2
+    if cr_has_record "$tag" && cr_all_forgotten "$tag" "$count"; then cr_discard "$tag" "$@"; fi
 }

@@ -61,8 +61,8 @@ cr_use_format_1() {
         done
     }
 
-    cr_list_forgotten() {
-        local tag=$1
-        find "$cr_root/jobs/$tag" -name '*.events' -exec grep -l '^forgotten ' {} +
+    cr_all_forgotten() {
+        local tag=$1 count=$2
+        (($(find "$cr_root/jobs/$tag" -name '*.events' -exec grep -l '^forgotten ' {} + | wc -l) >= count))
     }
 }

@@ -51,6 +51,32 @@ cr_note_task() {
     return 0
 }
 
+# cr_tell_parents TAG names a new submission in the folder `children` of each of its parents, so that `forget` finds it
+# without a search. Call it once the record is written: a name that leads to no record is taken away.
+cr_tell_parents() {
+    local tag=$1 parent previous='' folder folders=() missing=()
+    while read -r parent _; do
+        [[ $parent != - && $parent != "$previous" ]] || continue
+        previous=$parent
+        cr_has_record "$parent" || continue
+        folder=$cr_root/jobs/$parent/children
+        folders+=("$folder")
+        [[ -d $folder ]] || missing+=("$folder")
+        if ((${#missing[@]} == 200)); then
+            mkdir -m 700 "${missing[@]}" 2>/dev/null
+            missing=()
+        fi
+    done <"$cr_root/jobs/$tag/parents"
+    ((${#missing[@]} == 0)) || mkdir -m 700 "${missing[@]}" 2>/dev/null
+    for folder in "${folders[@]}"; do
+        cr_reopen "${folder%/*}"
+        true 2>/dev/null >>"$folder/$tag" && continue
+        parent=${folder%/*}
+        # Unless the parent has just been removed, this second try prints the cause.
+        ! cr_has_record "${parent##*/}" || { mkdir -p "$folder" && true >>"$folder/$tag"; } || return
+    done
+}
+
 # cr_flag_missed TAG makes every listing name the submission, so that whoever sees its tasks alive clears their misses.
 cr_flag_missed() {
     local tag=$1
