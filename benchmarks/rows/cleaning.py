@@ -1,3 +1,156 @@
-"""The rows on removing records."""
+"""The rows on removing records.
 
-ROWS = []
+The measurements take a connected scheduler, and reach the files through the cluster's shell, so they run on any site.
+"""
+
+import asyncio
+import itertools
+import shlex
+import statistics
+import time
+from typing import NamedTuple
+
+from benchmarks.bench import Line, new_bench, span
+from tests.kit.old_records import OldRecords
+
+FEW, MANY = 1000, 100_000
+SMALL_ARRAY, LARGE_ARRAY = 200, 20_000
+FLOOR_RECORDS = 10_000
+SAMPLES = 15
+SAME_COST = 1.25
+MAX_STALL = 0.1
+MAX_SILENCE = 15
+TICK = 0.005
+
+
+class Pruned(NamedTuple):
+    seconds: float
+    reports: int
+    """How often it reported its progress."""
+    longest_silence: float
+    longest_stall: float
+
+
+async def _seconds(work):
+    began = time.perf_counter()
+    result = await work
+    return time.perf_counter() - began, result
+
+
+async def _median_forget(scheduler, job_ids):
+    taken = [await _seconds(scheduler.forget(job_id)) for job_id in job_ids]
+    assert all(was_removed for _, was_removed in taken)
+    return statistics.median(seconds for seconds, _ in taken)
+
+
+async def _bare_removal(run, records, copies):
+    """Seconds for one `rm -r` of the copies' files. Their names are on the cluster beforehand."""
+    names = "".join(f"{name}\n" for copy in copies for name in copy.files)
+    await records.shell("cat >names", stdin=names)
+    seconds, printed = await _seconds(run(f"(cd {shlex.quote(str(records.root))} && xargs rm -r <names && echo done)"))
+    assert printed == ["done"], printed
+    return seconds
+
+
+async def forget_beside(scheduler, run, sizes, samples=SAMPLES):
+    """For each size, in rising order: the seconds of one `forget` beside so many records, and those of its floor.
+
+    The records stay, for `prune_all`.
+    """
+    records = await OldRecords.like_a_new_job(scheduler)
+    results, present = [], 0
+    for size in sizes:
+        await records.add(size - present)
+        present = size
+        ours = await _median_forget(scheduler, [copy.job_id for copy in await records.add(samples)])
+        floors = [await _bare_removal(run, records, [copy]) for copy in await records.add(samples)]
+        assert await records.count_names() == 3 * size
+        results.append((ours, statistics.median(floors)))
+    return results
+
+
+async def forget_in_array(scheduler, sizes, samples=SAMPLES):
+    """For each size: the seconds of one `forget` in an array of so many tasks, of which half have been forgotten."""
+    records = await OldRecords.like_a_new_job(scheduler, tasks=2)
+    results = []
+    for size in sizes:
+        job_ids = await records.add_array(size)
+        assert all(await asyncio.gather(*map(scheduler.forget, job_ids[::2])))
+        rest = job_ids[1::2]
+        results.append(await _median_forget(scheduler, rest[:: max(len(rest) // samples, 1)][:samples]))
+    return results
+
+
+async def prune_all(scheduler, count):
+    """One `prune` of `count` records. It adds as many as the state directory lacks."""
+    records = await OldRecords.like_a_new_job(scheduler)
+    await records.add(count - await records.count_names() // 3)
+    reported_at = [time.perf_counter()]
+    stall = 0
+
+    async def tick():
+        nonlocal stall
+        while True:
+            seconds, _ = await _seconds(asyncio.sleep(TICK))
+            stall = max(stall, seconds - TICK)
+
+    ticker = asyncio.create_task(tick())
+    try:
+        pruning = scheduler.prune(0, progress=lambda done, total: reported_at.append(time.perf_counter()))
+        seconds, job_ids = await _seconds(pruning)
+    finally:
+        ticker.cancel()
+    assert (len(set(job_ids)), await records.count_names()) == (count, 0)
+    silence = max(after - before for before, after in itertools.pairwise(reported_at))
+    return Pruned(seconds, len(reported_at) - 1, silence, stall)
+
+
+async def prune_floor(scheduler, run, count):
+    """The seconds of a bare `rm -r` of `count` new records."""
+    records = await OldRecords.like_a_new_job(scheduler)
+    return await _bare_removal(run, records, await records.add(count))
+
+
+def _same_cost(work, small, large, floor=None):
+    return Line(
+        work,
+        ours=f"{span(large)}; {span(small)}",
+        floor=span(floor) if floor else "",
+        ratio=f"{large / small:.2f} the cost",
+        target=f"at most {SAME_COST}",
+        met=large / small <= SAME_COST,
+    )
+
+
+async def old_records(ssh_config, repeats):
+    """Its lines share their records, which take long to make. So it runs once, whatever `repeats` is."""
+    with new_bench(ssh_config) as bench:
+        async with bench.ours() as scheduler, bench.bare_shell() as run:
+            (few, _), (many, floor) = await forget_beside(scheduler, run, [FEW, MANY])
+            yield _same_cost(f"forget beside {MANY:,}; {FEW:,}", few, many, floor)
+            pruned = await prune_all(scheduler, MANY)
+            floor = await prune_floor(scheduler, run, FLOOR_RECORDS) * MANY / FLOOR_RECORDS
+    yield Line(
+        f"prune of {MANY:,}",
+        ours=f"{span(pruned.seconds)}, stall {span(pruned.longest_stall)}",
+        floor=span(floor),
+        ratio=f"{pruned.seconds / floor:.2f} floors",
+        target=f"one call, {span(MAX_STALL)}",
+        met=pruned.longest_stall < MAX_STALL,
+    )
+    yield Line(
+        "Its longest time without progress",
+        ours=f"{span(pruned.longest_silence)}, {pruned.reports} reports",
+        target=f"under {MAX_SILENCE} s",
+        met=pruned.longest_silence < MAX_SILENCE,
+    )
+
+
+async def forget_array(ssh_config, repeats):
+    with new_bench(ssh_config) as bench:
+        async with bench.ours() as scheduler:
+            small, large = await forget_in_array(scheduler, [SMALL_ARRAY, LARGE_ARRAY], 10 * repeats)
+    yield _same_cost(f"forget in an array of {LARGE_ARRAY:,}; {SMALL_ARRAY}", small, large)
+
+
+ROWS = [old_records, forget_array]

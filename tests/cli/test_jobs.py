@@ -1,5 +1,7 @@
 """`cerulean status`, `wait`, `logs`, `cancel` and `prune`."""
 
+import json
+import subprocess
 from datetime import datetime
 
 import pytest
@@ -24,6 +26,15 @@ async def test_a_job_from_submit_to_prune(cerulean, cluster):
     assert await cerulean.json("prune", "--older-than", "7d") == []
     assert await cerulean.json("prune", "--older-than", "0") == [job]
     assert await cerulean("status") == ("", "cerulean: No jobs are on record.\n")
+
+
+@pytest.mark.on("direct")
+async def test_prune_shows_its_progress_on_a_terminal_and_not_in_its_json(cerulean, cluster, scheduler):
+    info = await scheduler.run(cluster.job("true"))
+
+    async with cerulean.on_a_terminal("prune", "--older-than", "0", "--json", stdout=subprocess.PIPE) as screen:
+        await until(lambda: "1 of 1 records" in screen.text)
+        assert json.loads(await screen.process.stdout.read()) == [info.job_id]
 
 
 @pytest.mark.on("direct")

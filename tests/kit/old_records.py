@@ -4,6 +4,7 @@ import itertools
 import re
 import secrets
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from cerulean_async import JobDescription, Outcome
 from cerulean_async.schedulers.engine.record import key_file
@@ -56,6 +57,16 @@ BEGIN {
 }"""
 
 
+class Copy(NamedTuple):
+    tag: str
+    job_id: str
+    key: str
+
+    @property
+    def files(self):
+        return [f"jobs/{self.tag}", f"ids/{self.job_id}", f"keys/{key_file(self.key)}"]
+
+
 class OldRecords:
     """Adds finished jobs to a scheduler's state directory. It reaches the files only through the cluster's shell."""
 
@@ -89,8 +100,8 @@ class OldRecords:
         return result.stdout
 
     async def add(self, count):
-        """Returns the tag, the id and the key of each copy."""
-        copies = [(secrets.token_hex(10), str(next(_numbers)), secrets.token_hex(16)) for _ in range(count)]
+        """Returns the copies."""
+        copies = [Copy(secrets.token_hex(10), str(next(_numbers)), secrets.token_hex(16)) for _ in range(count)]
         model = self._model.relative_to(self.root)
         for start in range(0, count, _COPIES_PER_COMMAND):
             some = copies[start : start + _COPIES_PER_COMMAND]
@@ -108,6 +119,6 @@ class OldRecords:
         before, index, after = re.fullmatch(r"(\d+\D)(\d+)(.*)", first).groups()
         return [f"{before}{int(index) + task}{after}" for task in range(count)]
 
-    async def files_left(self):
-        """How many records, keys and ids there are."""
+    async def count_names(self):
+        """How many records, keys and ids there are, together."""
         return int(await self.shell("find jobs keys ids -mindepth 1 -maxdepth 1 | wc -l"))

@@ -58,7 +58,9 @@ async def test_forget_and_prune_spare_unfinished_jobs_and_their_parents(cluster,
     assert {job.job_id: job.status is JobStatus.DONE for job in listed} == {parent.job_id: True, child: False}
     await cluster.open_gate()
     await scheduler.wait(child)
-    assert sorted(await scheduler.prune(0)) == sorted([parent.job_id, child])
+    reports = []
+    forgotten = await scheduler.prune(0, progress=lambda *report: reports.append(report))
+    assert (sorted(forgotten), reports) == (sorted([parent.job_id, child]), [(0, 2), (2, 2)])
 
 
 async def test_the_record_is_private(cluster, scheduler):

@@ -70,7 +70,7 @@ class Remover:
         for start in range(0, len(tags), _TAGS_PER_CALL):
             some = " ".join(tags[start : start + _TAGS_PER_CALL])
             await self._store.run(f"{functions}cr_discard_leftovers {minutes} {some}", "written")
-        await self._store.run(f"{functions}cr_discard_empty_keys {minutes}", "written", files=keys)
+        await self._store.run(f"{functions}cr_discard_empty {minutes}", "written", files=keys)
 
     def _pointers(self, record: Record) -> list[str]:
         """The name of the record's file in `keys`, and then those that it may have in `ids`."""

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # Removing records, for `forget` and `prune`, and for a submit that is given up.
-# Nothing here lists `jobs` or `ids`, so a removal costs the same however many records there are.
+# The removal of a record lists no folder but its own, so it costs the same however many there are.
 
 # Sets $cr_disk_now by the clock that dates our files, which on NFS is the server's.
 cr_disk_clock() {
@@ -29,11 +29,13 @@ cr_discard_leftovers() {
     return 0
 }
 
-# cr_discard_empty_keys MINUTES removes the empty keys and the drafts that submits left at least that long ago.
-cr_discard_empty_keys() {
-    local minutes=$1
+# cr_discard_empty MINUTES removes the drafts, and whatever is empty, that submits left at least that long ago.
+# It passes over the folders that have a tag for a name, as it would have to open each.
+cr_discard_empty() {
+    local minutes=$1 any_tag='????????????????????'
     [[ -d $cr_root/keys ]] && cr_older_than "$minutes" || return 0
-    find "$cr_root/keys" -mindepth 1 -maxdepth 1 \( -empty -o -name '*.draft-*' \) -mmin "$cr_mmin" -delete 2>/dev/null
+    find "$cr_root"/{keys,jobs} -mindepth 1 -maxdepth 1 ! -name "$any_tag" \( -empty -o -name '*.draft-*' \) \
+        -mmin "$cr_mmin" -delete 2>/dev/null
     return 0
 }
 
@@ -87,6 +89,7 @@ cr_discard_group() {
         [[ $all_gone ]] || cr_add_pointers $line
         if ((${#pointers[@]})); then
             echo "!$tag"
+            files+=("jobs/$tag/discarding") # So that the next try does not leave the record to this one.
             continue
         fi
         tags+=("$tag")

@@ -106,15 +106,37 @@ cr_resolve() {
 
 # Reads lines of "want TAG TASK..." and then the names of files, and prints those files less the labels and notes of
 # other tasks. One awk does the reading, as bash would take ten times as long. It takes the place of the shell.
+# For a few tasks of a large array, sed and grep find the lines ten times as fast again. If they fail, awk does it.
 cr_print() {
     exec awk '
         BEGIN { count = split(ENVIRON["cr_odd"], names, "\n"); for (i = 1; i <= count; i++) odd[names[i]] }
+        function output_of(command,    count, line) {
+            command = command " && echo ."
+            for (count = 0; (command | getline line) > 0;) output[++count] = line
+            close(command)
+            return count && output[count] == "." ? count - 1 : -1
+        }
+        function is_sparse(tag) { return (tag in large) && asked[tag] <= 20 && tag !~ /[^0-9a-f]/ }
+        function pick_labels(file, tag,    count, i) {
+            if ((count = output_of("sed -n" sed_lines[tag] " -e " last[tag] "q " file)) < 0) return 0
+            for (i = 1; i < count; i += 2)
+                print file ":" (output[i] - 1) "\n " substr(output[i + 1], 1, index(output[i + 1], "\t") - 1)
+            return 1
+        }
+        function pick_notes(file, tag,    count, i) {
+            if ((count = output_of("grep -aE \"^([^0-9]" grep_lines[tag] ")\" " file)) < 0) return 0
+            for (i = 1; i <= count; i++) print " " output[i]
+            return 1
+        }
         function show_labels(file, tag,    task, line) {
+            if (is_sparse(tag) && last[tag] > 1000 && pick_labels(file, tag)) return
             for (task = 0; task < last[tag] && (getline line < file) > 0; task++)
                 if ((tag, task) in wanted) print file ":" task "\n " substr(line, 1, index(line, "\t") - 1)
         }
         function show(file, tag, has_notes,    line, status) {
             if ((status = (getline line < file)) >= 0) print file
+            if (has_notes && line ~ /"count": [0-9][0-9][0-9][0-9]/) large[tag]
+            if (status > 0 && has_notes && is_sparse(tag) && pick_notes(file, tag)) return
             for (; status > 0; status = (getline line < file)) {
                 if (has_notes && match(line, /^[0-9]+ /) && !((tag, substr(line, 1, RLENGTH - 1)) in wanted)) continue
                 if (line != "") print " " line
@@ -122,6 +144,10 @@ cr_print() {
         }
         $1 == "want" {
             for (i = 3; i <= NF; i++) {
+                if (!(($2, $i) in wanted) && $i ~ /^[0-9]+$/ && ++asked[$2] <= 20) {
+                    sed_lines[$2] = sed_lines[$2] " -e " ($i + 1) "= -e " ($i + 1) "p"
+                    grep_lines[$2] = grep_lines[$2] "|" $i " "
+                }
                 wanted[$2, $i]
                 if (last[$2] < $i + 1) last[$2] = $i + 1
             }
