@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from cerulean_async.schedulers.engine.record.format import FORMAT_VERSION, Record, TaskEntry
 from cerulean_async.schedulers.shell import shell_code
-from cerulean_async.terminals import join, quote
+from cerulean_async.terminals import join
 
 _TASKS_PER_CALL = 200  # An old bash copies a function's arguments each time that it calls another.
+_RECORDS_PER_CALL = 100
 
 
 class Changes:
@@ -27,11 +28,10 @@ class Changes:
         for start in range(0, len(tasks), _TASKS_PER_CALL):
             self.call(function, record, *arguments, *tasks[start : start + _TASKS_PER_CALL])
 
-    def call_for_records(self, function: str, lines: Sequence[str]) -> None:
-        """Add a call that reads a line for each of many records, in any format. It prints `!TAG` for each failure."""
-        if lines:
-            text = quote("\n".join(lines))
-            self._shared_calls.append(f"printf '%s\\n' {text} | {function}\n")
+    def call_for_records(self, function: str, arguments: Sequence[str]) -> None:
+        """Add calls that take an argument for each of many records, in any format, and print `!TAG` for a failure."""
+        for start in range(0, len(arguments), _RECORDS_PER_CALL):
+            self._shared_calls.append(join([function, *arguments[start : start + _RECORDS_PER_CALL]]) + "\n")
 
     def note(self, entry: TaskEntry, kind: str, details: str = "") -> None:
         """Add an event to a task, behind those that `entry` holds."""

@@ -1,12 +1,12 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2013,SC2154
 # Finding the submissions that depend on others. Each function reads a tag on each line, and prints "PARENT CHILD".
-# They change the folder, so call them in a pipeline.
+# They change the folder, so call them in a pipeline. They read with cat, as bash takes a pipe byte by byte.
 
 # Reads parents, and prints the children that their folders name. It takes away the names of children that have gone.
 cr_list_children() {
     local parent folder name names gone=()
     cd "$cr_root/jobs" || return
-    while read -r parent; do
+    for parent in $(cat); do
         folder=$parent/children
         cr_reopen "$parent"
         [[ -d $folder ]] || continue
@@ -29,7 +29,7 @@ cr_list_children() {
 cr_search_children() {
     local child
     cd "$cr_root/jobs" || return
-    while read -r child; do
+    for child in $(cat); do
         cr_reopen "$child"
         if [[ ! -e $child/record ]]; then
             echo "$child"

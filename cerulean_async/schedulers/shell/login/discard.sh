@@ -41,32 +41,34 @@ cr_discard_empty() {
 
 # cr_discard TAG KEY [ID...] removes a submission's record, and those of its files in `keys` and `ids` that lead to it.
 cr_discard() {
-    [[ -z $(echo "$*" | cr_discard_each) ]]
+    [[ -z $(cr_discard_each "$*") ]]
 }
 
-# Reads lines of "TAG KEY [ID...]", and does for each what cr_discard does. It prints "!TAG" for each that fails.
-# Records go in groups, as a fork for each would cost more than the removal.
-# It changes the folder, so call it in a pipeline.
-cr_discard_each() {
-    local line tag group=() began=$SECONDS
-    while read -r line; do
+# cr_discard_each "TAG KEY [ID...]"... does for each argument what cr_discard does, and prints "!TAG" if that fails.
+# Records go in groups, as a fork for each would cost more than the removal. No group waits long to be removed.
+cr_discard_each() (
+    group=() began=$SECONDS
+    if ! cd "$cr_root"; then
+        printf '!%s\n' "${@%% *}"
+        exit
+    fi
+    for line; do
         tag=${line%% *}
-        cd "$cr_root" || { echo "!$tag" && continue; }
         # Only one client at a time may go on, as a slower one could remove the key of a newer submission.
         if cr_create "jobs/$tag/discarding"; then
             group+=("$line")
-            ((${#group[@]} < 100 && SECONDS - began < 2)) && continue
+            ((SECONDS - began < 2)) && continue
         elif cr_is_being_discarded "$tag"; then
             ((SECONDS - began < 2)) && continue
         else
             # Nothing keeps other clients from this one, so it must not wait for its group to fill.
             group+=("$line")
         fi
-        cr_discard_group
+        cr_discard_group "${group[@]}"
         group=() began=$SECONDS
     done
-    cr_discard_group
-}
+    cr_discard_group "${group[@]}"
+)
 
 # cr_is_being_discarded TAG succeeds if another client has begun that. After a minute, it is taken to have died.
 cr_is_being_discarded() {
@@ -74,16 +76,16 @@ cr_is_being_discarded() {
     [[ -e $mark ]] && cr_disk_clock && ((cr_disk_now - $(date -r "$mark" +%s || echo 0) <= 60))
 }
 
-# Removes the records in $group. Their keys go first, so that none ever leads nowhere.
+# cr_discard_group "TAG KEY [ID...]"... removes those records. Their keys go first, so that none ever leads nowhere.
 cr_discard_group() {
     local line tag pointers=() tags=() files=() all_gone=1
-    ((${#group[@]})) || return 0
+    (($#)) || return 0
     cr_reopen keys
     cr_reopen ids
     # shellcheck disable=SC2086 # The line is split into its words.
-    for line in "${group[@]}"; do cr_add_pointers $line; done
+    for line; do cr_add_pointers $line; done
     ((${#pointers[@]} == 0)) || rm -f "${pointers[@]}" || all_gone=
-    for line in "${group[@]}"; do
+    for line; do
         tag=${line%% *} pointers=()
         # shellcheck disable=SC2086
         [[ $all_gone ]] || cr_add_pointers $line
