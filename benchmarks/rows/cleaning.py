@@ -16,7 +16,8 @@ from tests.kit.old_records import OldRecords
 FEW, MANY = 1000, 100_000
 SMALL_ARRAY, LARGE_ARRAY = 200, 20_000
 FLOOR_RECORDS = 10_000
-SAMPLES = 15
+SAMPLES = 25
+FORGETS_AT_ONCE = 1000
 SAME_COST = 1.25
 MAX_STALL = 0.1
 MAX_SILENCE = 15
@@ -37,10 +38,15 @@ async def _seconds(work):
     return time.perf_counter() - began, result
 
 
-async def _median_forget(scheduler, job_ids):
-    taken = [await _seconds(scheduler.forget(job_id)) for job_id in job_ids]
-    assert all(was_removed for _, was_removed in taken)
-    return statistics.median(seconds for seconds, _ in taken)
+async def _median_forgets(cases):
+    """For each pair of a scheduler and ids, the median seconds. They take turns, so that other load hits all alike."""
+    taken = [[] for _ in cases]
+    for turn in zip(*(job_ids for _, job_ids in cases), strict=True):
+        for (scheduler, _), job_id, times in zip(cases, turn, taken, strict=True):
+            seconds, was_removed = await _seconds(scheduler.forget(job_id))
+            assert was_removed
+            times.append(seconds)
+    return [statistics.median(times) for times in taken]
 
 
 async def _bare_removal(run, records, copies):
@@ -52,17 +58,18 @@ async def _bare_removal(run, records, copies):
     return seconds
 
 
-async def forget_beside(scheduler, run, sizes, samples=SAMPLES):
-    """For each size, in rising order: the seconds of one `forget` beside so many records, and those of its floor.
+async def forget_beside(schedulers, run, sizes, samples=SAMPLES):
+    """For each size: the seconds of one `forget` beside so many records, and those of its floor.
 
-    The records stay, for `prune_all`.
+    Each size takes a scheduler with an empty state directory of its own. The records stay, for `prune_all`.
     """
-    records = await OldRecords.like_a_new_job(scheduler)
-    results, present = [], 0
-    for size in sizes:
-        await records.add(size - present)
-        present = size
-        ours = await _median_forget(scheduler, [copy.job_id for copy in await records.add(samples)])
+    places, cases = [], []
+    for scheduler, size in zip(schedulers, sizes, strict=True):
+        records = await OldRecords.like_a_new_job(scheduler)
+        places.append(records)
+        cases.append((scheduler, [copy.job_id for copy in (await records.add(size + samples))[-samples:]]))
+    results = []
+    for records, size, ours in zip(places, sizes, await _median_forgets(cases), strict=True):
         floors = [await _bare_removal(run, records, [copy]) for copy in await records.add(samples)]
         assert await records.count_names() == 3 * size
         results.append((ours, statistics.median(floors)))
@@ -70,15 +77,19 @@ async def forget_beside(scheduler, run, sizes, samples=SAMPLES):
 
 
 async def forget_in_array(scheduler, sizes, samples=SAMPLES):
-    """For each size: the seconds of one `forget` in an array of so many tasks, of which half have been forgotten."""
+    """For each size: the seconds of one `forget` in an array of so many tasks, of which half have been forgotten.
+
+    Each size must be more than twice `samples`.
+    """
     records = await OldRecords.like_a_new_job(scheduler, tasks=2)
-    results = []
+    cases = []
     for size in sizes:
         job_ids = await records.add_array(size)
-        assert all(await asyncio.gather(*map(scheduler.forget, job_ids[::2])))
+        for start in range(0, size, 2 * FORGETS_AT_ONCE):
+            assert all(await asyncio.gather(*map(scheduler.forget, job_ids[start : start + 2 * FORGETS_AT_ONCE : 2])))
         rest = job_ids[1::2]
-        results.append(await _median_forget(scheduler, rest[:: max(len(rest) // samples, 1)][:samples]))
-    return results
+        cases.append((scheduler, rest[:: len(rest) // samples][:samples]))
+    return await _median_forgets(cases)
 
 
 async def prune_all(scheduler, count):
@@ -125,8 +136,9 @@ def _same_cost(work, small, large, floor=None):
 async def old_records(ssh_config, repeats):
     """Its lines share their records, which take long to make. So it runs once, whatever `repeats` is."""
     with new_bench(ssh_config) as bench:
-        async with bench.ours() as scheduler, bench.bare_shell() as run:
-            (few, _), (many, floor) = await forget_beside(scheduler, run, [FEW, MANY])
+        second = bench.ours(state_directory=str(bench.folder / "few"))
+        async with bench.ours() as scheduler, second as other, bench.bare_shell() as run:
+            (few, _), (many, floor) = await forget_beside([other, scheduler], run, [FEW, MANY])
             yield _same_cost(f"forget beside {MANY:,}; {FEW:,}", few, many, floor)
             pruned = await prune_all(scheduler, MANY)
             floor = await prune_floor(scheduler, run, FLOOR_RECORDS) * MANY / FLOOR_RECORDS
@@ -149,7 +161,7 @@ async def old_records(ssh_config, repeats):
 async def forget_array(ssh_config, repeats):
     with new_bench(ssh_config) as bench:
         async with bench.ours() as scheduler:
-            small, large = await forget_in_array(scheduler, [SMALL_ARRAY, LARGE_ARRAY], 10 * repeats)
+            small, large = await forget_in_array(scheduler, [SMALL_ARRAY, LARGE_ARRAY])
     yield _same_cost(f"forget in an array of {LARGE_ARRAY:,}; {SMALL_ARRAY}", small, large)
 
 

@@ -31,7 +31,8 @@ class Changes:
     def call_for_records(self, function: str, arguments: Sequence[str]) -> None:
         """Add calls that take an argument for each of many records, in any format, and print `!TAG` for a failure."""
         for start in range(0, len(arguments), _RECORDS_PER_CALL):
-            self._shared_calls.append(join([function, *arguments[start : start + _RECORDS_PER_CALL]]) + "\n")
+            call = join([function, *arguments[start : start + _RECORDS_PER_CALL]])
+            self._shared_calls.append(f"{call} || exit\n")
 
     def note(self, entry: TaskEntry, kind: str, details: str = "") -> None:
         """Add an event to a task, behind those that `entry` holds."""

@@ -41,7 +41,8 @@ cr_discard_empty() {
 
 # cr_discard TAG KEY [ID...] removes a submission's record, and those of its files in `keys` and `ids` that lead to it.
 cr_discard() {
-    [[ -z $(cr_discard_each "$*") ]]
+    local failed
+    failed=$(cr_discard_each "$*") && [[ -z $failed ]]
 }
 
 # cr_discard_each "TAG KEY [ID...]"... does for each argument what cr_discard does, and prints "!TAG" if that fails.
