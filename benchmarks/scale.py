@@ -1,6 +1,7 @@
 """Measurements of memory and of loop stalls, each in a process that holds nothing but the client."""
 
 import asyncio
+import itertools
 import json
 import re
 import subprocess
@@ -68,10 +69,23 @@ async def watch(scheduler, count, queue_name, method, cancel):
     return [time.process_time() - began, longest]
 
 
+async def prune(scheduler):
+    """The jobs removed, the seconds, the reports of progress, the longest time between two, and the longest stall."""
+    times = [time.perf_counter()]
+    pruning = asyncio.create_task(scheduler.prune(0, progress=lambda done, total: times.append(time.perf_counter())))
+    longest = 0
+    while not pruning.done():
+        before = time.perf_counter()
+        await asyncio.sleep(TICK)
+        longest = max(longest, time.perf_counter() - before - TICK)
+    silence = max(later - earlier for earlier, later in itertools.pairwise([*times, time.perf_counter()]))
+    return [len(set(pruning.result())), time.perf_counter() - times[0], len(times) - 1, silence, longest]
+
+
 async def main(name, url, options, *arguments):
     async with connect(url, **options) as scheduler:
         await scheduler.describe()
-        figures = await {"submit_many": submit_many, "watch": watch}[name](scheduler, *arguments)
+        figures = await {"submit_many": submit_many, "watch": watch, "prune": prune}[name](scheduler, *arguments)
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())  # ru_maxrss would count the parent's.
     print(json.dumps([*figures, int(peak[1]) / 1024]))
 

@@ -4,13 +4,13 @@ The measurements take a connected scheduler, and reach the files through the clu
 """
 
 import asyncio
-import itertools
 import shlex
 import statistics
 import time
 from typing import NamedTuple
 
-from benchmarks.bench import Line, new_bench, span
+from benchmarks import scale
+from benchmarks.bench import MAX_MEGABYTES, URL, Line, new_bench, span
 from tests.kit.old_records import OldRecords
 
 FEW, MANY = 1000, 100_000
@@ -21,7 +21,7 @@ FORGETS_AT_ONCE = 1000
 SAME_COST = 1.25
 MAX_STALL = 0.1
 MAX_SILENCE = 15
-TICK = 0.005
+TO_DISK = "sync -f ."  # Files that have not reached the disk yet are far quicker to remove than old ones.
 
 
 class Pruned(NamedTuple):
@@ -30,6 +30,8 @@ class Pruned(NamedTuple):
     """How often it reported its progress."""
     longest_silence: float
     longest_stall: float
+    megabytes: float | None = None
+    """Only if it ran in a process of its own."""
 
 
 async def _seconds(work):
@@ -92,34 +94,22 @@ async def forget_in_array(scheduler, sizes, samples=SAMPLES):
     return await _median_forgets(cases)
 
 
-async def prune_all(scheduler, count):
+async def prune_all(scheduler, count, measure=scale.prune):
     """One `prune` of `count` records. It adds as many as the state directory lacks."""
     records = await OldRecords.like_a_new_job(scheduler)
     await records.add(count - await records.count_names() // 3)
-    reported_at = [time.perf_counter()]
-    stall = 0
-
-    async def tick():
-        nonlocal stall
-        while True:
-            seconds, _ = await _seconds(asyncio.sleep(TICK))
-            stall = max(stall, seconds - TICK)
-
-    ticker = asyncio.create_task(tick())
-    try:
-        pruning = scheduler.prune(0, progress=lambda done, total: reported_at.append(time.perf_counter()))
-        seconds, job_ids = await _seconds(pruning)
-    finally:
-        ticker.cancel()
-    assert (len(set(job_ids)), await records.count_names()) == (count, 0)
-    silence = max(after - before for before, after in itertools.pairwise(reported_at))
-    return Pruned(seconds, len(reported_at) - 1, silence, stall)
+    await records.shell(TO_DISK)
+    removed, *figures = await measure(scheduler)
+    assert (removed, await records.count_names()) == (count, 0)
+    return Pruned(*figures)
 
 
 async def prune_floor(scheduler, run, count):
     """The seconds of a bare `rm -r` of `count` new records."""
     records = await OldRecords.like_a_new_job(scheduler)
-    return await _bare_removal(run, records, await records.add(count))
+    copies = await records.add(count)
+    await records.shell(TO_DISK)
+    return await _bare_removal(run, records, copies)
 
 
 def _same_cost(work, small, large, floor=None):
@@ -140,15 +130,15 @@ async def old_records(ssh_config, repeats):
         async with bench.ours() as scheduler, second as other, bench.bare_shell() as run:
             (few, _), (many, floor) = await forget_beside([other, scheduler], run, [FEW, MANY])
             yield _same_cost(f"forget beside {MANY:,}; {FEW:,}", few, many, floor)
-            pruned = await prune_all(scheduler, MANY)
+            pruned = await prune_all(scheduler, MANY, lambda _: scale.in_new_process(scale.prune, URL, bench.options))
             floor = await prune_floor(scheduler, run, FLOOR_RECORDS) * MANY / FLOOR_RECORDS
     yield Line(
         f"prune of {MANY:,}",
-        ours=f"{span(pruned.seconds)}, stall {span(pruned.longest_stall)}",
+        ours=f"{span(pruned.seconds)}, {pruned.megabytes:.0f} MB, stall {span(pruned.longest_stall)}",
         floor=span(floor),
         ratio=f"{pruned.seconds / floor:.2f} floors",
-        target=f"one call, {span(MAX_STALL)}",
-        met=pruned.longest_stall < MAX_STALL,
+        target=f"one call; {MAX_MEGABYTES} MB, {span(MAX_STALL)}",
+        met=pruned.megabytes < MAX_MEGABYTES and pruned.longest_stall < MAX_STALL,
     )
     yield Line(
         "Its longest time without progress",

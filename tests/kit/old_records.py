@@ -13,6 +13,7 @@ _COPIES_PER_COMMAND = 5000
 _numbers = itertools.count(10_000_000)  # No job of a test cluster has such an id.
 
 # It reads lines of "TAG ID KEY KEY_FILE". The arguments are the files to copy.
+# It keeps only the top of job.sh, which nobody reads again, and which would be most of the bytes.
 _COPY = r"""
 function put(file, text) { printf "%s", text >file; close(file) }
 function swapped(text, old, new,    at) {
@@ -30,7 +31,7 @@ BEGIN {
         text = files[name]
         if (name == "owner") sub(/^[0-9]+/, $2, text)
         else if (name == "record") text = swapped(text, key, $3)
-        else if (name == "job.sh") text = swapped(text, tag, $1)
+        else if (name == "job.sh") text = substr(swapped(text, tag, $1), 1, 4000)
         put("jobs/" $1 "/" name, text)
     }
     put("ids/" $2, $1 "\n"); put("keys/" $4, $1 "\n")
