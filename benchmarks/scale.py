@@ -1,6 +1,7 @@
 """Measurements of memory and of loop stalls, each in a process that holds nothing but the client."""
 
 import asyncio
+import itertools
 import json
 import pkgutil
 import re
@@ -68,6 +69,19 @@ async def watch(scheduler, count, queue_name, method, cancel):
     ticker.cancel()
     assert cancelled == set(job_ids)
     return [time.process_time() - began, longest]
+
+
+async def prune(scheduler):
+    """The jobs removed, the seconds, the reports of progress, the longest time between two, and the longest stall."""
+    times = [time.perf_counter()]
+    pruning = asyncio.create_task(scheduler.prune(0, progress=lambda done, total: times.append(time.perf_counter())))
+    longest = 0
+    while not pruning.done():
+        before = time.perf_counter()
+        await asyncio.sleep(TICK)
+        longest = max(longest, time.perf_counter() - before - TICK)
+    silence = max(later - earlier for earlier, later in itertools.pairwise([*times, time.perf_counter()]))
+    return [len(set(pruning.result())), time.perf_counter() - times[0], len(times) - 1, silence, longest]
 
 
 async def main(name, url, options, *arguments):

@@ -79,10 +79,12 @@ class Connection:
         opening = prefix_script(self.settings.prefix) + refresh_script(paths) + self.dialect.preamble
         return await self._run(opening, commands, timeout, own_pipes=True)
 
-    async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> RoundTrip:
+    async def ask_files(
+        self, *commands: str, functions: str = "", paths: Iterable[str] = (), timeout: float | None = None
+    ) -> RoundTrip:
         """Run commands on the record, with shell `functions` defined. They do without the prefix, which may be slow."""
         opening = _files_opening(await self.facts(), functions, paths)
-        return await self._run(opening, commands, None, own_pipes=False)
+        return await self._run(opening, commands, timeout, own_pipes=False)
 
     def wait_on_files(self, command: str, *, functions: str, duration: float) -> LongRequest:
         """Like `ask_files`, for a command that waits for up to `duration`. The cluster must have been `reached`."""

@@ -7,6 +7,7 @@ from cerulean_async.schedulers.shell import shell_code
 from cerulean_async.terminals import join
 
 _TASKS_PER_CALL = 200  # An old bash copies a function's arguments each time that it calls another.
+_RECORDS_PER_CALL = 100
 
 
 class Changes:
@@ -15,6 +16,7 @@ class Changes:
     def __init__(self, *files: str) -> None:
         self._files = files
         self._calls: dict[str, list[str]] = {}
+        self._shared_calls: list[str] = []
         self.records: dict[str, Record] = {}
         """By tag, the records that are to be changed."""
 
@@ -25,6 +27,12 @@ class Changes:
     def call_for_tasks(self, function: str, record: Record, *arguments: object, tasks: Sequence[int]) -> None:
         for start in range(0, len(tasks), _TASKS_PER_CALL):
             self.call(function, record, *arguments, *tasks[start : start + _TASKS_PER_CALL])
+
+    def call_for_records(self, function: str, arguments: Sequence[str]) -> None:
+        """Add calls that take an argument for each of many records, in any format, and print `!TAG` for a failure."""
+        for start in range(0, len(arguments), _RECORDS_PER_CALL):
+            call = join([function, *arguments[start : start + _RECORDS_PER_CALL]])
+            self._shared_calls.append(f"{call} || exit\n")
 
     def note(self, entry: TaskEntry, kind: str, details: str = "") -> None:
         """Add an event to a task, behind those that `entry` holds."""
@@ -40,6 +48,7 @@ class Changes:
             in_format_of(self.records[tag], "\n".join([f'cr_reopen "$cr_root/jobs/{tag}"', *calls])) + "\n"
             for tag, calls in self._calls.items()
         )
+        body += "".join(self._shared_calls)
         functions = shell_code("record.sh", "logs.sh", "login/notes.sh", "login/format_1.sh", *self._files)
         opening = f'{functions}cr_clock\ncr_reopen "$cr_root/jobs"\n'
         # It runs in a process group of its own, so that a lost link does not kill it between two writes.
