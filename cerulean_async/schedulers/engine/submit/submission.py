@@ -60,6 +60,7 @@ class SubmissionBuilder:
             log=self._system_files.err or array_log,
             rerunnable=spec.resources.rerunnable and self._dialect.is_batch_system,
             transfers_files=self._dialect.transfers_files,
+            lists_children=True,
         )
         return Record(tag, self._for_script(header, spec, spec.script) if spec.script else header)
 

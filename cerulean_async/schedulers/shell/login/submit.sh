@@ -75,7 +75,7 @@ cr_write_job_scripts() {
 }
 
 # cr_write_files FOLDER HEADER TASKS PARENTS GATE SCRIPT writes the rest of a new submission. The file `record` comes
-# last, so that it shows that all the others are there.
+# last, so that it shows that all the others are there. Then the parents are told.
 cr_write_files() {
     local cr_folder=$1 cr_header=$2 cr_tasks=$3 cr_parents=${4-} cr_gate=${5-} cr_script=${6-}
     [[ -z $cr_scripts_failed ]] || return
@@ -83,7 +83,8 @@ cr_write_files() {
     [[ -z $cr_parents ]] || cr_write "$cr_folder/parents" "$cr_parents" || return
     [[ -z $cr_gate ]] || cr_write "$cr_folder/gate.sh" "$cr_gate" || return
     [[ -z $cr_script ]] || cr_write "$cr_folder/script" "$cr_script" || return
-    cr_write "$cr_folder/record" "cerulean-record 2 $cr_writer $cr_header"$'\n'
+    cr_write "$cr_folder/record" "cerulean-record 2 $cr_writer $cr_header"$'\n' || return
+    [[ -z $cr_parents ]] || cr_tell_parents "${cr_folder##*/}"
 }
 
 # cr_submit ITEM TAG COMMAND KEY FILES... claims the key, and submits only if that succeeds. FILES are for
