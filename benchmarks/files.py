@@ -1,16 +1,17 @@
 """Copies beside rsync at a 50 ms round trip, and a 1 GB copy's memory and repeat. It needs the testbed's sshd.
 
-    python -m benchmarks.files [--repeats 3] [--terminal openssh] [--only small large edit memory cut]
+    python -m benchmarks.files [--repeats 3] [--terminal openssh] [--only small large edit again changed memory cut]
 
-Both tools go through the same relay, to a new target each time, and the checksums of every copy are compared. rsync
+Both tools go through the same relay, to a target in the same state, and the checksums of every copy are compared. rsync
 must log in for each copy, so ours is timed in both ways: with its login, and on an open terminal. It exits with 1
-unless ours, with its login, is no slower than rsync, the client stays under 150 MB, and the repeat of a copy that was
-cut at 90% sends at most 15% of it.
+unless ours, with its login, is no slower than rsync and takes half its time for 100 MB up, the client stays under
+150 MB, and the repeat of a copy that was cut at 90% sends at most 15% of it.
 """
 
 import argparse
 import asyncio
 import hashlib
+import itertools
 import os
 import shutil
 import statistics
@@ -27,6 +28,7 @@ DELAY = 0.025
 MAX_MEGABYTES = 150
 GIGABYTE = 2**30
 MAX_REPEATED = 0.15
+LONG_AGO = 10**9
 DIRECTIONS = ("up", "down")
 TERMINALS = {"ssh": SshTerminal, "openssh": OpenSshTerminal}
 
@@ -51,6 +53,11 @@ class Timing(NamedTuple):
     rsync: float
 
 
+def target_ratio(measure, way):
+    """The share of rsync's time that ours may take, with its login."""
+    return 0.5 if (measure, way) == (large_file, "up") else 1
+
+
 def small_files(ssh_config, *, repeats=3, terminal=SshTerminal):
     """1,000 files of 4 KB: a `Timing` for each direction. `ssh_config` is that of `relay_process`."""
     with testbed.shared_folder() as folder:
@@ -70,19 +77,39 @@ def large_file(ssh_config, *, repeats=3, terminal=SshTerminal):
 def one_edit(ssh_config, *, repeats=3, terminal=SshTerminal):
     """5,000 files in 500 folders, of which one is not at the target yet: a `Timing` for each direction."""
     with testbed.shared_folder() as folder:
-        source, target = folder / "source", folder / "target"
-        for number in range(5000):
-            (path := source / str(number % 20) / str(number % 500) / f"{number}.py").parent.mkdir(0o777, True, True)
-            path.write_bytes(os.urandom(1024))
-            os.utime(path, (10**9, 10**9))
+        source = folder / "source"
+        _write_files([source / str(number % 20) / str(number % 500) / f"{number}.py" for number in range(5000)])
+        _first_copy(source, ssh_config, terminal)
+        options = {"exclude": [".git", "*.pyc"], "skip_unchanged": True, "delete": True}
+        prepare = (folder / "target/0/0/0.py").unlink
+        return {way: _race(source, way, ssh_config, repeats, terminal, prepare, **options) for way in DIRECTIONS}
 
-        async def first_copy():
-            async with terminal(ALIAS, ssh_config=ssh_config) as link:
-                await copy(source, RemotePath(link, target))
 
-        asyncio.run(first_copy())
-        (target / "0/0/0.py").unlink()
-        return {way: _race(source, way, ssh_config, repeats, terminal, edited="0/0/0.py") for way in DIRECTIONS}
+def unchanged_tree(ssh_config, *, repeats=3, terminal=SshTerminal):
+    """2,000 folders of one file each, onto their earlier copy: a `Timing` for each direction."""
+    return _tree_again(ssh_config, repeats, terminal, changed=False)
+
+
+def changed_tree(ssh_config, *, repeats=3, terminal=SshTerminal):
+    """The same, with new content and a new time in every file."""
+    return _tree_again(ssh_config, repeats, terminal, changed=True)
+
+
+def _tree_again(ssh_config, repeats, terminal, *, changed):
+    with testbed.shared_folder() as folder:
+        source = folder / "source"
+        paths = [source / str(number % 40) / str(number) / "data" for number in range(2000)]
+        _write_files(paths)
+        _first_copy(source, ssh_config, terminal)
+        times = itertools.count(LONG_AGO + 1)
+
+        def prepare():
+            if changed:
+                _write_files(paths, next(times))
+
+        return {
+            way: _race(source, way, ssh_config, repeats, terminal, prepare, skip_unchanged=True) for way in DIRECTIONS
+        }
 
 
 def repeat_after_cut(*, files=1, terminal=SshTerminal):
@@ -129,11 +156,12 @@ def peak_memory(ssh_config, *, terminal=SshTerminal):
     return peaks
 
 
-def _race(source, way, ssh_config, repeats, terminal, edited=None):
-    """With `edited`, the target has all but that file, and both tools skip, exclude and delete."""
-    target, expected = source.with_name("target"), _checksums(source)
-    options = {"exclude": [".git", "*.pyc"], "skip_unchanged": True, "delete": True} if edited else {}
-    flags = ["--exclude=.git", "--exclude=*.pyc", "--delete"] if edited else []
+def _race(source, way, ssh_config, repeats, terminal, prepare=None, **options):
+    """Each copy goes to a new target, or with `prepare` to the same one, after a call of that. rsync always skips."""
+    target = source.with_name("target")
+    flags = [f"--exclude={pattern}" for pattern in options.get("exclude", ())]
+    if options.get("delete"):
+        flags.append("--delete")
 
     async def ours(logged_in):
         async with terminal(ALIAS, ssh_config=ssh_config) as link:
@@ -154,9 +182,28 @@ def _race(source, way, ssh_config, repeats, terminal, edited=None):
     runs = {lambda: asyncio.run(ours(False)): [], lambda: asyncio.run(ours(True)): [], rsync: []}
     for _ in range(repeats):  # In turns, so that other load on the machine hits all alike.
         for run, seconds in runs.items():
+            if prepare:
+                prepare()
             seconds.append(run())
-            _check_and_remove(target, expected, edited)
+            (_check if prepare else _check_and_remove)(target, _checksums(source))
     return Timing(*map(statistics.median, runs.values()))
+
+
+def _write_files(paths, seconds=LONG_AGO):
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.urandom(1024))
+        os.utime(path, (seconds, seconds))
+
+
+def _first_copy(source, ssh_config, terminal):
+    """It goes over SSH, so that the target belongs to the account there."""
+
+    async def upload():
+        async with terminal(ALIAS, ssh_config=ssh_config) as link:
+            await copy(source, RemotePath(link, source.with_name("target")))
+
+    asyncio.run(upload())
 
 
 def _random_file(folder, megabytes):
@@ -173,10 +220,13 @@ def _checksums(path):
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _check_and_remove(target, expected, only=None):
+def _check(target, expected):
     if _checksums(target) != expected:
         raise RuntimeError(f"{target} differs from its source")
-    target = target / only if only else target
+
+
+def _check_and_remove(target, expected):
+    _check(target, expected)
     shutil.rmtree(target) if target.is_dir() else target.unlink()
 
 
@@ -184,7 +234,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--terminal", choices=TERMINALS, default="ssh")
-    parts = ["small", "large", "edit", "memory", "cut"]
+    parts = ["small", "large", "edit", "again", "changed", "memory", "cut"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--memory", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
@@ -193,13 +243,15 @@ def main():
         "small": ("1,000 files of 4 KB", small_files),
         "large": ("100 MB", large_file),
         "edit": ("1 of 5,000 files", one_edit),
+        "again": ("2,000 folders again", unchanged_tree),
+        "changed": ("2,000 changed", changed_tree),
     }
     with relay_process(DELAY) as ssh_config:
         print(f"{'':26}{'with login':>12}{'open':>10}{'rsync':>10}{'ratio':>8}")
         for label, measure in (races[name] for name in races if name in options.only):
             for way, (cold, warm, rsync) in measure(ssh_config, repeats=options.repeats, terminal=terminal).items():
                 print(f"{f'{label}, {way}':26}{cold:10.2f} s{warm:8.2f} s{rsync:8.2f} s{cold / rsync:8.2f}", flush=True)
-                met &= cold <= rsync
+                met &= cold <= target_ratio(measure, way) * rsync
         if options.memory and "memory" in options.only:
             for way, megabytes in peak_memory(ssh_config, terminal=terminal).items():
                 print(f"1 GB, {way}: the client peaks at {megabytes:.0f} MB")

@@ -16,6 +16,16 @@ async def large_file(ssh_config, repeats):
         yield line
 
 
+async def unchanged_tree(ssh_config, repeats):
+    for line in await _copies("2,000 folders, unchanged", files.unchanged_tree, ssh_config, repeats):
+        yield line
+
+
+async def changed_tree(ssh_config, repeats):
+    for line in await _copies("2,000 folders, all changed", files.changed_tree, ssh_config, repeats):
+        yield line
+
+
 async def _copies(work, measure, ssh_config, repeats):
     timings = await asyncio.to_thread(measure, ssh_config, repeats=repeats)
     return [
@@ -24,11 +34,11 @@ async def _copies(work, measure, ssh_config, repeats):
             ours=f"{span(cold)} ({span(warm)} logged in)",
             peers=f"rsync {span(rsync)}",
             ratio=f"{cold / rsync:.2f} of rsync",
-            target="at most 1",
-            met=cold <= rsync,
+            target=f"at most {files.target_ratio(measure, way)}",
+            met=cold <= files.target_ratio(measure, way) * rsync,
         )
         for way, (cold, warm, rsync) in timings.items()
     ]
 
 
-ROWS = [small_files, large_file]
+ROWS = [small_files, large_file, unchanged_tree, changed_tree]
