@@ -71,6 +71,22 @@ class ShellPool:
             raise
         return waiter.result()
 
+    async def acquire_surplus(self) -> list[Channel]:
+        """Borrow shells that no call needs, until as many are lent as there may be streams. It may get none.
+
+        Two are left idle, for a reserved call and for another, as a server tells its limit only by refusing.
+        """
+        room = _MAX_STREAMS - self._lent(reserved=False)
+        limit = self._lowered_limit if clock.now() < self._lowered_until else MAX_SESSIONS
+        missing = min(room + 2, limit - len(self._busy)) - len(self._idle) - self._opening
+        if room > 0 and missing > 0 and not self._closed:
+            self._opening += missing
+            await asyncio.wait([self._opening_tasks.start(self._add_shell()) for _ in range(missing)])
+        count = min(_MAX_STREAMS - self._lent(reserved=False), len(self._idle) - 2)
+        shells = [self._idle.pop() for _ in range(count)]
+        self._busy |= dict.fromkeys(shells, False)
+        return shells
+
     def release(self, shell: Channel, *, reusable: bool) -> None:
         """Give a shell back. One that is not `reusable` is closed, which ends whatever it runs."""
         if shell not in self._busy:  # The pool has been closed meanwhile.

@@ -68,6 +68,17 @@ class Transport:
         ):
             yield exchange
 
+    @contextlib.asynccontextmanager
+    async def surplus_streams(self, script: str) -> AsyncIterator[list[Exchange]]:
+        """Run one of our scripts, with streamed input, in each shell that can be spared. There may be none."""
+        pool = self._pools.get()
+        shells = await pool.acquire_surplus()
+        try:
+            yield [Exchange(shell, self.where, script, None, own_pipes=False) for shell in shells]
+        finally:
+            for shell in shells:
+                pool.release(shell, reusable=False)
+
     async def open_forward(self, find_hosts: FindHosts, port: int) -> ForwardedPort:
         """A local port, for the caller to close, that leads to `port` on one of the hosts found for each link."""
         forward = self._pools.get().new_forward(self, find_hosts, port)
