@@ -13,7 +13,7 @@ from typing import Any, Self, overload
 
 from cerulean_async.concurrency import cooperatively
 from cerulean_async.errors import InvalidInputError, WrongTypeError
-from cerulean_async.files import entries, patterns, streams
+from cerulean_async.files import entries, patterns, streams, upload
 from cerulean_async.files.open_file import BinaryMode, RemoteFile, TextMode
 from cerulean_async.files.scripts import decode_name, parse_stat, run_script, script
 from cerulean_async.files.walking import Walk
@@ -183,7 +183,7 @@ class RemotePath:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise WrongTypeError("data", "bytes", data)
         content = bytes(data)
-        await skipping_dead_shells(lambda: streams.write_file(self._terminal, str(self), content))
+        await skipping_dead_shells(lambda: upload.write_file(self._terminal, str(self), content))
         return len(content)
 
     async def write_text(

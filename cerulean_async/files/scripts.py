@@ -15,8 +15,14 @@ Library = Literal["paths.sh", "pieces.sh", "sync.sh", "transfer.sh"]
 
 def script(library: Library | None, function: str, *paths: str, rest: str = "") -> str:
     """A script that refreshes the paths, and calls `function` with them and with `rest`, which is already quoted."""
-    functions = "".join(shell_file(f"{__package__}.shell", name) for name in ("common.sh", library) if name)
+    names = ("common.sh", "merging.sh" if library == "transfer.sh" else None, library)
+    functions = "".join(shell_file(f"{__package__}.shell", name) for name in names if name)
     return functions + refresh_script(paths) + " ".join([function, *map(quote_path, paths), rest])
+
+
+def striping_script(call: str) -> str:
+    """A call of a function in striping.sh. Another script may follow it."""
+    return f"{shell_file(f'{__package__}.shell', 'striping.sh')}{call}\n"
 
 
 async def run_script(

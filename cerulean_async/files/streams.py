@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Awaitable
 from typing import Self, TypeVar
 
 from cerulean_async.errors import ConnectionLostError, DeadlineError
-from cerulean_async.files.entries import BATCH_SIZE, staging_name
+from cerulean_async.files.entries import BATCH_SIZE
 from cerulean_async.files.os_errors import remote_error
-from cerulean_async.files.scripts import run_script, script
+from cerulean_async.files.scripts import script
 from cerulean_async.terminals import Exchange, Terminal, transport_of
 
 T = TypeVar("T")
@@ -70,47 +70,6 @@ class Stream:
                 return await step
         except TimeoutError:
             raise self.stalled_error() from None
-
-
-class Upload(contextlib.AsyncExitStack):
-    """Sends input to `_receive` in transfer.sh. Leaving its `async with` before `finish` discards what was sent.
-
-    Up to `BATCH_SIZE` bytes are held back and go as one request, which takes no stream and keeps its shell alive.
-    """
-
-    def __init__(self, terminal: Terminal, path: str) -> None:
-        super().__init__()
-        self._terminal = terminal
-        self._path = path
-        self._code = script("transfer.sh", "_receive", path, rest=staging_name())
-        self._held = b""
-        self._stream: Stream | None = None
-
-    async def start_stream(self) -> Stream:
-        """Take a shell for a stream, unless that has been done."""
-        if not self._stream:
-            self._stream = await self.enter_async_context(Stream.open(self._terminal, self._code, None, self._path))
-            await self._stream.write(self._held)
-        return self._stream
-
-    async def send(self, data: bytes) -> None:
-        if self._stream or len(self._held) + len(data) > BATCH_SIZE:
-            await (await self.start_stream()).write(data)
-        else:
-            self._held += data
-
-    async def finish(self) -> None:
-        if self._stream:
-            await self._stream.finish()
-        else:
-            await run_script(self._terminal, self._code, self._path, stdin=self._held, timeout=STALL_DEADLINE)
-
-
-async def write_file(terminal: Terminal, path: str, data: bytes) -> None:
-    async with Upload(terminal, path) as upload:
-        await upload.send(b"file %d\n" % len(data))
-        await upload.send(data)
-        await upload.finish()
 
 
 async def read_file(terminal: Terminal, path: str) -> bytes:

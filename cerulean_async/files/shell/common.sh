@@ -38,6 +38,9 @@ _fail() {
 
 _is_folder() { [[ -d $1 && ! -L $1 ]]; }
 
+# Runs Perl, if the host has it, without the account's settings for it.
+_perl() (unset PERL5OPT PERLIO PERL_UNICODE && exec perl "$@")
+
 _exists() { [[ -e $1 || -L $1 ]]; }
 
 # Fails in the system's own words unless the path leads somewhere.

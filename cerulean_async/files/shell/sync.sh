@@ -45,7 +45,7 @@ _list_batch() {
 # _survey PATH [-o TEST PATTERN]... describes PATH, and lists the folders below it that are on standard input.
 # If PATH is no folder, the parts of files that lie beside it are listed instead.
 _survey() {
-    local root=$1 stops batch=() folder name
+    local root=$1 stops batch=() length=0 folder name
     shift
     stops=(-name '.cerulean-part-*' "$@")
     if [[ -d $root ]]; then
@@ -53,11 +53,13 @@ _survey() {
         printf 'real %s//\n' "$PWD"
         ! _holds_home || { echo 'home //' && stops=(-name '*'); }
         stat "${record_format[@]}" . || exit
+        ! _perl -e 'require 5.010' </dev/null &>/dev/null || echo 'perl //'
         while IFS= read -r -d '' folder; do
             cr_reopen "$folder"
             # One that seems to be missing is left to find, as a test cannot tell that from a fault of the disk.
             if [[ -L $folder ]]; then echo 'missed //'; else batch[${#batch[@]}]=$folder; fi
-            ((${#batch[@]} < 100)) || { _list_batch; batch=(); }
+            # A command may have only so many bytes, and each argument takes nine more than its own.
+            (((length += ${#folder} + 9) < 65536)) || { _list_batch; batch=() length=0; }
         done
         _list_batch
         [[ . -ef $PWD ]] || _fail 'No such file or directory'

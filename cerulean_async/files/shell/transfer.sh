@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# The cluster's end of a copy. It is sent after common.sh. The client calls _send, _receive, _duplicate and _announce.
+# The cluster's end of a copy. It is sent after common.sh and merging.sh.
+# The client calls _send, _receive, _duplicate and _announce.
 #
 # A stream starts with a line: "tree", before a tar archive, or "file", before the bytes themselves.
 # A file that changed while it was read is sent once more at the end, so that the client can tell if it only grew.
@@ -129,11 +130,6 @@ _discard() {
     [[ ! -e $staging ]] || rm -rf "$staging" || { chmod -R u+rwx "$staging" && rm -rf "$staging"; }
 } 2>/dev/null
 
-# Makes the folders read-only again that _merge has made writable.
-_relock() {
-    ((${#unlocked[@]} == 0)) || printf '%s\0' "${unlocked[@]}" | xargs -0 chmod u-w
-}
-
 # _stage KIND TARGET STAGING_NAME sets `target` and makes the folder `staging`.
 # That folder is removed however the request ends.
 _stage() {
@@ -160,56 +156,6 @@ _stage() {
     mkdir -m 700 "$staging" || exit
 }
 
-_group_of() { _describe "$1" | awk '{print $6}'; }
-
-# _inherit_group FROM TO gives all in FROM the group and set-group-id bit that it would have got in the folder TO.
-_inherit_group() {
-    local from=$1 to=$2 group bit=g+s
-    if [[ -g $to ]]; then
-        group=$(_group_of "$to")
-        [[ ! -g $from || $(_group_of "$from") != "$group" ]] || return
-    else
-        [[ -g $from ]] || return
-        group=$(id -g) bit=g-s
-    fi
-    chgrp -hR "$group" "$from" && find "$from" -type d -exec chmod "$bit" {} +
-} 2>/dev/null
-
-# _merge FROM TO PREFIX renames FROM to TO or, if both are folders, its contents. PREFIX is their place in the tree.
-_merge() {
-    local from=$1 to=$2 prefix=$3 child name files=()
-    if ! _exists "$to"; then
-        # Moving a folder writes its "..", so it must be writable. If another copy gets there first, the two are merged.
-        if [[ -w $from ]]; then
-            _move "$from" "$to" && return
-        else
-            chmod u+w "$from" && _move "$from" "$to" && chmod u-w "$to" && return
-        fi
-        _exists "$to" || exit
-    fi
-    _is_folder "$to" || _fail 'File exists' "$prefix"
-    cr_reopen "$to"
-    _inherit_group "$from" "$to"
-    if [[ ! -w $from ]]; then
-        chmod u+w "$from"
-        # An earlier copy of a read-only folder is read-only too.
-        [[ -w $to || ! -O $to ]] || { chmod u+w "$to" && unlocked[${#unlocked[@]}]=$to; }
-    fi
-    for child in "$from"/*; do
-        name=${child:${#from}+1} # To strip a pattern would take bash quadratic time.
-        [[ -w $to ]] || { _is_folder "$child" && _exists "$to/$name"; } || _fail 'Permission denied' "$prefix$name"
-        if _is_folder "$child"; then
-            _merge "$child" "$to/$name" "$prefix$name/"
-        elif _is_folder "$to/$name"; then
-            _fail 'Is a directory' "$prefix$name"
-        else
-            files[${#files[@]}]=$child
-        fi
-    done
-    # shellcheck disable=SC2016
-    ((${#files[@]} == 0)) || printf '%s\0' "${files[@]}" | xargs -0 sh -c 'mv -f "$@" "$0"' "$to/" || exit
-}
-
 # _receive TARGET STAGING_NAME reads a stream and puts it at TARGET.
 # A file's first line is "file SIZE MODE TIME", or only "file SIZE" if it is to be written as by open(2).
 _receive() {
@@ -218,7 +164,7 @@ _receive() {
     _stage "$kind" "$destination" "$staging_name"
     # A lost link looks like the end of the input, so a tree ends with the entry "whole", and a file has a size.
     if [[ $kind == tree ]]; then
-        _unpack "$staging" && [[ -e $staging/whole ]] && _merge "$staging/item" "$target" ''
+        _unpack "$staging" && [[ -e $staging/whole ]] && _put_tree
         return
     fi
     if [[ ! $mode && -e $target ]]; then
@@ -263,7 +209,7 @@ _duplicate_tree() {
     done <"$staging/changed"
     (_announce "$staging/item" measure && find . ! -type d -print0) || exit
     touch -r "$source" "$staging/item" # BSD tar sets no time on a folder that was there.
-    _merge "$staging/item" "$target" ''
+    _put_tree
 }
 
 _duplicate_file() {

@@ -59,7 +59,7 @@ class DiskSide:
         return contextlib.aclosing(_read_range(path, start, end))
 
     @contextlib.asynccontextmanager
-    async def write_part(self, part: str, start: int) -> AsyncIterator[Write]:
+    async def write_part(self, part: str, start: int, end: int) -> AsyncIterator[Write]:
         async with _opened(part, "r+b", start) as file:
 
             async def write(data: bytes) -> None:

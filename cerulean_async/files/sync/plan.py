@@ -133,6 +133,15 @@ def removal(places: Collection[Parts], source: Tree, target: Tree) -> Removal:
     return Removal(sorted(set(places) - folders), sorted(folders, reverse=True), parents, locked)
 
 
+def omitted_folders(choice: Choice, source: Tree, target: Tree) -> set[Parts]:
+    """The folders of a group that need not be staged, as the target has them and all the group's folders below them."""
+    folders = {parts for parts in choice if source.items[parts].is_folder}
+    if not target.takes_loose_files or any(source.items[parts].is_read_only for parts in folders):
+        return set()
+    new = [parts for parts in folders if parts not in target.items or not target.items[parts].is_folder]
+    return folders - {(), *new, *ancestors(new)}
+
+
 def ancestors(places: Iterable[Parts]) -> set[Parts]:
     found: set[Parts] = set()
     for parts in places:

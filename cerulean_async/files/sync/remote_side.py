@@ -9,6 +9,7 @@ from cerulean_async.files.entries import BATCH_SIZE, Parts
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.scripts import decode_name, name_list, parse_time, run_script, script, touch_time
 from cerulean_async.files.streams import STALL_DEADLINE, TREE_TIMEOUT, Stream
+from cerulean_async.files.striping import StripedStream
 from cerulean_async.files.sync.side import Item, Listing, Removal, Write
 from cerulean_async.terminals import Terminal, join, skipping_dead_shells
 
@@ -55,9 +56,9 @@ class RemoteSide:
             yield data
 
     @contextlib.asynccontextmanager
-    async def write_part(self, part: str, start: int) -> AsyncIterator[Write]:
+    async def write_part(self, part: str, start: int, end: int) -> AsyncIterator[Write]:
         code = script("sync.sh", "_write_part", part, rest=str(start))
-        async with Stream.open(self.terminal, code, None, part) as stream:
+        async with StripedStream.open(self.terminal, code, part, end - start) as stream:
             yield stream.write
             await stream.finish()
 
@@ -103,6 +104,8 @@ def _parse_listing(output: bytes) -> Listing:
                 listing.real = decode_name(rest)
             case b"home":
                 listing.holds_home = True
+            case b"perl":
+                listing.takes_loose_files = True
             case b"missed":
                 listing.missed = True
             case b"now":

@@ -87,7 +87,7 @@ class LargeFile:
                 await report(offset)
                 await receiver.extend_part(self.source, self.part, offset, min(offset + _STEP_WITHIN, size))
             return
-        reading, writing = sender.read_range(self.source, start, size), receiver.write_part(self.part, start)
+        reading, writing = sender.read_range(self.source, start, size), receiver.write_part(self.part, start, size)
         async with contextlib.AsyncExitStack() as exits:
             if id(sending) < id(receiving):  # Shells are taken in one order, as in every transfer.
                 batches = await exits.enter_async_context(reading)

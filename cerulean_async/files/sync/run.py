@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Collection, Iterable
 
 from cerulean_async.files.disk import in_thread
-from cerulean_async.files.entries import Parts
+from cerulean_async.files.entries import Choice, Parts
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.result import CopyResult
 from cerulean_async.files.scripts import as_remote_name
@@ -17,6 +17,7 @@ from cerulean_async.files.sync.plan import (
     check_deletion,
     check_source,
     make_plan,
+    omitted_folders,
     removal,
     settling_time,
 )
@@ -84,10 +85,7 @@ class _Run:
         await self._report(0, self._total)
         await self._remove([*plan.stale_parts, *plan.in_the_way])
         for choice in plan.groups:
-            moved = await transfer(self._origin, self._destination, lambda done, _: self._advance(done), choice=choice)
-            self._sent += moved.names
-            self._bytes_sent += moved.size
-            self._done += self._size(choice)
+            await self._send_group(choice)
         for parts in plan.large:
             await self._send_large(parts)
         await self._restore_folder_times()
@@ -132,6 +130,15 @@ class _Run:
         if done > self._reported:
             self._reported = done
             await self._report(done, self._total)
+
+    async def _send_group(self, choice: Choice) -> None:
+        omitted = await in_thread(lambda: omitted_folders(choice, self._source, self._target))
+        moved = await transfer(
+            self._origin, self._destination, lambda done, _: self._advance(done), choice=choice, omitted=omitted
+        )
+        self._sent += moved.names
+        self._bytes_sent += moved.size
+        self._done += self._size(choice)
 
     async def _send_large(self, parts: Parts) -> None:
         item = self._source.items[parts]

@@ -17,11 +17,12 @@ _EVERY_FOLDER = [("-name", "*")]
 
 @attrs.define
 class Tree:
-    """What is at the source or the target. `real`, `holds_home`, `now` and `missed` are those of a `Listing`."""
+    """What is at the source or the target. The fields from `real` to `missed` are those of a `Listing`."""
 
     path: str
     real: str = ""
     holds_home: bool = False
+    takes_loose_files: bool = False
     now: float = 0
     missed: bool = False
     items: dict[Parts, Item] = attrs.Factory(dict)
@@ -85,6 +86,7 @@ def _add(tree: Tree, listing: Listing, rules: Rules) -> list[Parts]:
     if tree.real and (tree.real != listing.real or () not in listing.items):
         raise OSError(f"{tree.path} was moved or removed while it was being listed")
     tree.real, tree.holds_home, tree.now = listing.real, listing.holds_home, listing.now
+    tree.takes_loose_files = listing.takes_loose_files
     tree.missed |= listing.missed
     pending = []
     for parts in sorted(listing.items):

@@ -55,6 +55,8 @@ class Listing:
     """The side's path from the root, with all links resolved."""
     holds_home: bool = False
     """Whether that is the home, or a folder above it."""
+    takes_loose_files: bool = False
+    """Whether files can be sent there without their folders, as shell/merging.sh describes."""
     now: float = 0
     """The side's clock was at least this when the listing ended."""
     items: dict[Parts, Item] = attrs.Factory(dict)
@@ -102,8 +104,8 @@ class Side(Protocol):
     ) -> contextlib.AbstractAsyncContextManager[AsyncIterator[bytes]]:
         """Those bytes of a file in batches, or fewer if it has shrunk."""
 
-    def write_part(self, part: str, start: int) -> contextlib.AbstractAsyncContextManager[Write]:
-        """Write a file from `start` on. It raises `FileNotFoundError` unless the bytes before that are there."""
+    def write_part(self, part: str, start: int, end: int) -> contextlib.AbstractAsyncContextManager[Write]:
+        """Write a file from `start` to `end`. It raises `FileNotFoundError` unless the bytes before that are there."""
 
     async def finish_part(self, part: str, own: str, target: str, item: Item) -> None:
         """Rename a part to `own`, where no other copy looks, and then to `target` with the item's mode and time.

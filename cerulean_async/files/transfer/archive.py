@@ -8,20 +8,27 @@ import errno
 import posixpath
 import tarfile
 import zlib
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Set
 
-from cerulean_async.files.entries import FileEntry, FileKind, Piece
+from cerulean_async.files.entries import FileEntry, FileKind, Parts, Piece
 from cerulean_async.files.os_errors import os_error, rewritten_error, shrank_error
-from cerulean_async.files.scripts import decode_name, parse_stat, touch_time
+from cerulean_async.files.scripts import decode_name, name_list, parse_stat, touch_time
 
 _BLOCK = tarfile.BLOCKSIZE
 _LONGEST_NAME = 2**16
 
 
 class ArchiveEncoder:
-    """Turns pieces into the stream that `_receive` in transfer.sh reads."""
+    """Turns pieces into the stream that `_receive` in transfer.sh reads.
 
-    def __init__(self) -> None:
+    The folders in `omitted` are left out, and their files are sent loose, as merging.sh describes.
+    """
+
+    def __init__(self, omitted: Set[Parts]) -> None:
+        self._omitted = omitted
+        self._loose: dict[Parts, str] = {}
+        """The name in the archive of each loose file."""
+        self._places = bytearray()
         self._is_tree = False
         self._padding = 0
         self._last_byte = b""
@@ -38,18 +45,33 @@ class ArchiveEncoder:
 
     def finish(self) -> bytes:
         """The last bytes, which tell the receiver that nothing is missing."""
-        end = self._tar_header(tarfile.TarInfo("whole")) + bytes(2 * _BLOCK) if self._is_tree else b""
-        return self._last_byte + end
+        end = [self._last_byte]
+        if self._places:
+            info = tarfile.TarInfo("places")
+            info.size = len(self._places)
+            end += [self._tar_header(info), bytes(self._places)]
+        if self._is_tree:
+            end += [self._tar_header(tarfile.TarInfo("whole")), bytes(2 * _BLOCK)]
+        return b"".join(end)
 
     def _header(self, entry: FileEntry) -> bytes:
         if not entry.parts and entry.kind is FileKind.FILE:
             return f"file {entry.size} {entry.mode:o} {touch_time(entry.mtime)}\n".encode()
         self._is_tree = True
-        info = tarfile.TarInfo("/".join(("item", *entry.parts)))
+        if entry.kind is FileKind.FOLDER and entry.parts in self._omitted:
+            self._places += name_list([entry.parts], f"d,{entry.mode},{entry.mtime} ")
+            return b""
+        if entry.parts[:-1] in self._omitted:
+            number = self._loose[entry.parts] = str(len(self._loose))
+            self._places += name_list([entry.parts], f"{number} ")
+        info = tarfile.TarInfo(self._name(entry.parts))
         info.type = entry.kind.value
         info.mode, info.mtime, info.size = entry.mode, entry.mtime, entry.size
-        info.linkname = f"item/{entry.link}" if entry.kind is FileKind.HARD_LINK else entry.link
+        info.linkname = self._name(tuple(entry.link.split("/"))) if entry.kind is FileKind.HARD_LINK else entry.link
         return (b"" if entry.parts else b"tree\n") + self._tar_header(info)
+
+    def _name(self, parts: Parts) -> str:
+        return self._loose.get(parts) or "/".join(("item", *parts))
 
     def _tar_header(self, info: tarfile.TarInfo) -> bytes:
         """The padding that ends the previous file's last block, and then this header."""

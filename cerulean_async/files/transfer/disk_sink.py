@@ -2,24 +2,35 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import stat
 from pathlib import PureWindowsPath
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from cerulean_async.files.disk import errors_naming, in_thread, reachable_paths, remove_tree, set_permissions
-from cerulean_async.files.entries import FileEntry, FileKind, Piece, staging_name
+from cerulean_async.files.entries import FileEntry, FileKind, Parts, Piece, staging_name
 from cerulean_async.files.os_errors import os_error
 
+_LONGEST_LOOSE_NAME = 100  # With a folder's number before it, this many bytes fit on any file system.
 _WINDOWS_DEVICES = {"CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"} | {
     port + digit for port in ("COM", "LPT") for digit in "123456789¹²³"
 }
+
+
+class _Omitted(NamedTuple):
+    """A folder that is not staged, and the names in it."""
+
+    entry: FileEntry
+    number: int
+    names: list[str]
 
 
 class DiskSink:
     """The `CopySink` for a local path. It writes in a thread, a batch at a time.
 
     It builds the copy in a private staging folder, and creates everything there anew, so that no link is followed.
+    A folder that the target has already is not made there. What it holds lies loose in the staging folder instead.
     """
 
     def __init__(self, path: str) -> None:
@@ -29,7 +40,9 @@ class DiskSink:
         self._staging = ""
         self._entry: FileEntry | None = None
         self._file: BinaryIO | None = None
+        self._path_of_entry = ""
         self._folders: list[FileEntry] = []
+        self._omitted: dict[Parts, _Omitted] = {}
 
     async def write(self, pieces: list[Piece]) -> None:
         await in_thread(lambda: self._write(pieces))
@@ -72,7 +85,13 @@ class DiskSink:
         self._entry = entry
         if not entry.parts:
             self._make_staging_folder(entry.kind)
-        path = self._staged(entry.parts)
+        path = self._path_of_entry = self._staged(entry.parts)
+        parent = self._omitted.get(entry.parts[:-1])
+        if entry.kind is FileKind.FOLDER and (parent or not entry.parts) and _is_folder(self._final(entry.parts)):
+            self._omitted[entry.parts] = _Omitted(entry, len(self._omitted), [])
+            return
+        if parent:
+            parent.names.append(entry.parts[-1])
         match entry.kind:
             case FileKind.FILE:
                 self._file = open(path, "xb")  # noqa: SIM115
@@ -93,26 +112,50 @@ class DiskSink:
         """Where an entry lies in the staging folder."""
         if os.name == "nt" and not all(map(is_plain_on_windows, parts)):
             raise os_error(errno.EINVAL, self._path, "Windows cannot hold this name")
-        return os.sep.join((self._staging, "item", *parts))
+        depth = 0
+        while depth < len(parts) and parts[:depth] in self._omitted:
+            depth += 1
+        top = _loose_name(self._omitted[parts[: depth - 1]].number, parts[depth - 1]) if depth else "item"
+        return os.sep.join((self._staging, top, *parts[depth:]))
+
+    def _final(self, parts: Parts) -> str:
+        return os.sep.join((self._target, *parts))
 
     def _close_file(self) -> None:
         if self._file and self._entry:
             self._file.close()
             self._file = None
-            self._set_metadata(self._entry)
-
-    def _set_metadata(self, entry: FileEntry) -> None:
-        path = self._staged(entry.parts)
-        os.utime(path, (entry.mtime, entry.mtime))
-        set_mode = set_permissions if entry.kind is FileKind.FOLDER else os.chmod
-        set_mode(path, entry.mode)
+            _set_metadata(self._path_of_entry, self._entry)
 
     def _commit(self) -> None:
         with errors_naming(lambda: self._path):
             self._close_file()
             for folder in reversed(self._folders):
-                self._set_metadata(folder)
-        _merge(self._staged(()), self._target, self._path)
+                _set_metadata(self._staged(folder.parts), folder)
+        if not self._omitted:
+            _merge(self._staged(()), self._target, self._path)
+            return
+        staging = os.lstat(self._staging)
+        with contextlib.ExitStack() as afterwards:
+            for folder in self._omitted.values():  # Parents come first.
+                self._fill(folder, staging, afterwards)
+
+    def _fill(self, folder: _Omitted, staging: os.stat_result, afterwards: contextlib.ExitStack) -> None:
+        """Move a folder's loose files and new folders into it."""
+        entry = folder.entry
+        final, shown_as = self._final(entry.parts), os.path.join(self._path, *entry.parts)
+        with errors_naming(lambda: shown_as):
+            try:
+                existing = os.lstat(final)
+            except FileNotFoundError:  # It has been removed during the copy.
+                os.makedirs(final, exist_ok=True)
+                afterwards.callback(_set_metadata, final, entry)
+                existing = os.lstat(final)
+            _open_up(final, existing, entry.mode, afterwards)
+        for name in folder.names:
+            staged = os.path.join(self._staging, _loose_name(folder.number, name))
+            _inherit_group(staged, staging, existing)
+            _merge(staged, os.path.join(final, name), os.path.join(shown_as, name))
 
     def _discard(self) -> None:
         if self._file:
@@ -120,6 +163,27 @@ class DiskSink:
                 self._file.close()
         if self._staging:
             remove_tree(self._staging)
+
+
+def _is_folder(path: str) -> bool:
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except OSError:
+        return False
+
+
+def _loose_name(number: int, name: str) -> str:
+    """It keeps the name if it can, so that two which the file system cannot tell apart still clash."""
+    encoded = os.fsencode(name)
+    return (
+        f"{number}-{name}" if len(encoded) <= _LONGEST_LOOSE_NAME else f"{number}+{hashlib.sha256(encoded).hexdigest()}"
+    )
+
+
+def _set_metadata(path: str, entry: FileEntry) -> None:
+    os.utime(path, (entry.mtime, entry.mtime))
+    set_mode = set_permissions if entry.kind is FileKind.FOLDER else os.chmod
+    set_mode(path, entry.mode)
 
 
 def _merge(staged: str, target: str, shown_as: str) -> None:
@@ -137,7 +201,8 @@ def _move_or_list(staged: str, final: str, relock: contextlib.ExitStack) -> list
 
     A read-only folder at `final` may be made writable, and `relock` then undoes that.
     """
-    mode = os.lstat(staged).st_mode
+    own = os.lstat(staged)
+    mode = own.st_mode
     if not stat.S_ISDIR(mode):
         os.replace(staged, final)
         return []
@@ -151,28 +216,31 @@ def _move_or_list(staged: str, final: str, relock: contextlib.ExitStack) -> list
             if not os.path.lexists(final):  # Otherwise another copy got there first.
                 raise
     existing = os.lstat(final)
-    if not stat.S_ISDIR(existing.st_mode):
-        raise os_error(errno.EEXIST, final)
-    # Only the folder's owner, or a member of its group, may take the next two steps. Others go on without them.
-    with contextlib.suppress(PermissionError):
-        _inherit_group(staged, existing)
-    with contextlib.suppress(PermissionError):
-        if not (mode | existing.st_mode) & stat.S_IWUSR:  # An earlier copy of a read-only folder is read-only too.
-            set_permissions(final, existing.st_mode | stat.S_IWUSR)
-            relock.callback(set_permissions, final, existing.st_mode)
+    _open_up(final, existing, mode, relock)
+    _inherit_group(staged, own, existing)
     return os.listdir(staged)
 
 
-def _inherit_group(staged: str, folder: os.stat_result) -> None:
-    """Give all in `staged` the group and set-group-id bit that it would have got in that folder."""
+def _open_up(final: str, existing: os.stat_result, mode: int, relock: contextlib.ExitStack) -> None:
+    """Check that `final` is a folder, and make it writable for now if it is the copy of one with a read-only `mode`."""
+    if not stat.S_ISDIR(existing.st_mode):
+        raise os_error(errno.EEXIST, final)
+    if not (mode | existing.st_mode) & stat.S_IWUSR:
+        with contextlib.suppress(PermissionError):  # Only the folder's owner may. Others go on without it.
+            set_permissions(final, existing.st_mode | stat.S_IWUSR)
+            relock.callback(set_permissions, final, existing.st_mode)
+
+
+def _inherit_group(staged: str, made_in: os.stat_result, folder: os.stat_result) -> None:
+    """Give all in `staged` the group and set-group-id bit that it would have got in `folder`, and not in `made_in`."""
     bit = folder.st_mode & stat.S_ISGID
-    own = os.lstat(staged)
-    if bit == own.st_mode & stat.S_ISGID and (not bit or own.st_gid == folder.st_gid):
+    if bit == made_in.st_mode & stat.S_ISGID and (not bit or made_in.st_gid == folder.st_gid):
         return
-    for path, mode in reachable_paths(staged):
-        os.lchown(path, -1, folder.st_gid if bit else os.getegid())
-        if stat.S_ISDIR(mode):
-            os.chmod(path, mode & 0o777 | bit)
+    with contextlib.suppress(PermissionError):  # Only a member of the group may. Others go on without it.
+        for path, mode in reachable_paths(staged):
+            os.lchown(path, -1, folder.st_gid if bit else os.getegid())
+            if stat.S_ISDIR(mode):
+                os.chmod(path, mode & 0o777 | bit)
 
 
 def is_plain_on_windows(name: str) -> bool:

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import weakref
+from collections.abc import Set
 from typing import Protocol
 
-from cerulean_async.files.entries import Choice, FileEntry, FileKind, Moved, Piece
+from cerulean_async.files.entries import Choice, FileEntry, FileKind, Moved, Parts, Piece
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.transfer.disk_sink import DiskSink
 from cerulean_async.files.transfer.disk_source import DiskSource
@@ -46,16 +47,23 @@ async def transfer(
     *,
     measure: bool = False,
     choice: Choice | None = None,
+    omitted: Set[Parts] = frozenset(),
 ) -> Moved:
     """Copy all of `source`, or only `choice`. Nothing appears at the target until all has arrived.
 
-    The total that `report` gets means nothing without `measure`.
+    The total that `report` gets means nothing without `measure`. A remote target is known to have the folders in
+    `omitted`, so only their files are sent.
     """
-    return await skipping_dead_shells(lambda: _transfer(source, target, report, measure, choice))
+    return await skipping_dead_shells(lambda: _transfer(source, target, report, measure, choice, omitted))
 
 
 async def _transfer(
-    source: str | RemotePath, target: str | RemotePath, report: ReportProgress, measure: bool, choice: Choice | None
+    source: str | RemotePath,
+    target: str | RemotePath,
+    report: ReportProgress,
+    measure: bool,
+    choice: Choice | None,
+    omitted: Set[Parts],
 ) -> Moved:
     sender = source.terminal if isinstance(source, RemotePath) else None
     receiver = target.terminal if isinstance(target, RemotePath) else None
@@ -67,7 +75,7 @@ async def _transfer(
         else contextlib.aclosing(DiskSource(str(source), measure=measure, choice=choice))
     )
     writing: contextlib.AbstractAsyncContextManager[CopySink] = (
-        RemoteSink.open(receiver, str(target), take_shell_now=sender is not None)
+        RemoteSink.open(receiver, str(target), omitted, take_shell_now=sender is not None)
         if receiver
         else contextlib.aclosing(DiskSink(str(target)))
     )

@@ -1,14 +1,15 @@
 """The ends of a copy that are behind a terminal: the client's half of shell/transfer.sh."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Set
 from typing import Self
 
 from cerulean_async.concurrency import clock
-from cerulean_async.files.entries import BATCH_SIZE, Choice, Moved, Piece, staging_name
+from cerulean_async.files.entries import BATCH_SIZE, Choice, FileEntry, Moved, Parts, Piece, staging_name
 from cerulean_async.files.scripts import decode_name, name_list, script
-from cerulean_async.files.streams import STALL_DEADLINE, Stream, Upload
+from cerulean_async.files.streams import STALL_DEADLINE, Stream
 from cerulean_async.files.transfer.archive import ArchiveDecoder, ArchiveEncoder, announced_size
+from cerulean_async.files.upload import Upload
 from cerulean_async.terminals import Terminal
 
 ReportProgress = Callable[[int, int], Awaitable[None]]
@@ -50,20 +51,23 @@ class RemoteSource:
 class RemoteSink:
     """The `CopySink` for a path behind a terminal."""
 
-    def __init__(self, upload: Upload) -> None:
+    def __init__(self, upload: Upload, omitted: Set[Parts]) -> None:
         self._upload = upload
-        self._encoder = ArchiveEncoder()
+        self._encoder = ArchiveEncoder(omitted)
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, terminal: Terminal, path: str, *, take_shell_now: bool) -> AsyncIterator[Self]:
+    async def open(
+        cls, terminal: Terminal, path: str, omitted: Set[Parts], *, take_shell_now: bool
+    ) -> AsyncIterator[Self]:
         """Open the sink. Unless told otherwise, it takes a shell only when the data calls for one."""
         async with Upload(terminal, path) as upload:
             if take_shell_now:
                 await upload.start_stream()
-            yield cls(upload)
+            yield cls(upload, omitted)
 
     async def write(self, pieces: list[Piece]) -> None:
+        self._upload.expected += sum(piece.size for piece in pieces if isinstance(piece, FileEntry))
         await self._upload.send(self._encoder.encode(pieces))
 
     async def commit(self) -> None:
