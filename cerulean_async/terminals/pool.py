@@ -81,7 +81,11 @@ class ShellPool:
         missing = min(room + 2, limit - len(self._busy)) - len(self._idle) - self._opening
         if room > 0 and missing > 0 and not self._closed:
             self._opening += missing
-            await asyncio.wait([self._opening_tasks.start(self._add_shell()) for _ in range(missing)])
+            for _ in range(missing):
+                self._opening_tasks.start(self._add_shell())
+        await self._opening_tasks.finish()
+        # A refusal comes before the other shells have started, and so sets the limit too low.
+        self._lowered_limit = max(self._lowered_limit, len(self._busy) + len(self._idle))
         count = min(_MAX_STREAMS - self._lent(reserved=False), len(self._idle) - 2)
         shells = [self._idle.pop() for _ in range(count)]
         self._busy |= dict.fromkeys(shells, False)
