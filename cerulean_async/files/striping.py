@@ -54,7 +54,7 @@ class StripedStream:
         self._lead = lead
         """How many more bytes go as they are, before the first block."""
         self._pace = Pace()
-        self._pace.note_sent(lead)
+        self._pace.note_sent(_WINDOW)  # This is the end of the lead.
         self._main: Stream
         self._pipes: list[bytes] | None = None
         """The lines for `_fill_stripe`. They are read after the lead, and there are none if the host cannot stripe."""

@@ -21,6 +21,7 @@ _holds_home() (
 ) 2>/dev/null
 
 # Prints the records of all below the folders in `batch`, but enters no folder that passes the tests in `stops`.
+# Parents come first and find opens each, so NFS looks every name up anew.
 _list_batch() {
     # Opening a file shows whether it can be read, and makes NFS fetch its size and times anew.
     # shellcheck disable=SC2016
@@ -29,12 +30,15 @@ _list_batch() {
             [ -h "$name" ] || [ ! -f "$name" ] || true <"$name" || printf "unreadable %s//\n" "$name"
         done 2>/dev/null
         exec stat "$option" "$format" "$@"'
-    local errors
+    local errors folder code=0
     ((${#batch[@]})) || return 0
     {
         errors=$(find "${batch[@]}" -mindepth 1 -exec sh -c "$describe" sh "${record_format[@]}" {} + \
             -type d \( "${stops[@]}" \) -prune -exec printf 'stopped %s//\n' {} + 2>&1 >&3)
-    } 3>&1 && return
+    } 3>&1 || code=$?
+    # find passes over a folder that has become a link without a word.
+    for folder in "${batch[@]}"; do [[ ! -L $folder ]] || echo 'missed //'; done
+    ((code)) || return 0
     # A name that is not there is no error. Anything else is, as is a failure without a word.
     [[ $errors ]] || exit 1
     printf '%s\n' "$errors" | grep -Ev '\./.*: (No such file or directory|Not a directory)$' >&2
@@ -55,9 +59,8 @@ _survey() {
         stat "${record_format[@]}" . || exit
         ! _perl -e 'require 5.010' </dev/null &>/dev/null || echo 'perl //'
         while IFS= read -r -d '' folder; do
-            cr_reopen "$folder"
             # One that seems to be missing is left to find, as a test cannot tell that from a fault of the disk.
-            if [[ -L $folder ]]; then echo 'missed //'; else batch[${#batch[@]}]=$folder; fi
+            batch+=("$folder")
             # A command may have only so many bytes, and each argument takes nine more than its own.
             (((length += ${#folder} + 9) < 65536)) || { _list_batch; batch=() length=0; }
         done

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2034,SC2154
 # The cluster's end of a copy. It is sent after common.sh and merging.sh.
 # The client calls _send, _receive, _duplicate and _announce.
 #

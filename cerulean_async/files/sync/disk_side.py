@@ -108,12 +108,13 @@ def _survey(path: str, folders: Sequence[Parts]) -> Listing:
         listing.holds_home = _holds_home(listing.real)
         for folder in folders:
             try:
-                with errors_naming(functools.partial(os.path.join, path, *folder)):
-                    if not _is_folder(place := os.path.join(listing.real, *folder)):
-                        raise os_error(errno.ENOTDIR, place)
-                    _add_children(listing, place, folder)
+                if not _is_folder(place := os.path.join(listing.real, os.sep.join(folder))):
+                    raise os_error(errno.ENOTDIR, place)
+                _add_children(listing, place, folder)
             except (FileNotFoundError, NotADirectoryError):
                 listing.missed = True
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, os.path.join(path, *folder)) from None
         os.stat(listing.real)  # A tree that has gone meanwhile must not pass for an empty one.
     else:
         with contextlib.suppress(PermissionError):  # A file can be copied into a folder that cannot be listed.
@@ -123,10 +124,11 @@ def _survey(path: str, folders: Sequence[Parts]) -> Listing:
 
 
 def _add_children(listing: Listing, path: str, folder: Parts, prefix: str = "") -> None:
+    above = os.path.join(path, "")
     for name in os.listdir(path):
         if name.startswith(prefix):
             try:
-                item = listing.items[*folder, name] = _item(os.path.join(path, name))
+                item = listing.items[*folder, name] = _item(above + name)
             except FileNotFoundError:
                 listing.missed = True
             else:

@@ -13,9 +13,11 @@ from collections.abc import Generator, Iterable, Set
 from cerulean_async.files.entries import FileEntry, FileKind, Parts, Piece
 from cerulean_async.files.os_errors import os_error, rewritten_error, shrank_error
 from cerulean_async.files.scripts import decode_name, name_list, parse_stat, touch_time
+from cerulean_async.files.transfer.tar_headers import Header, read_header, write_header
 
 _BLOCK = tarfile.BLOCKSIZE
 _LONGEST_NAME = 2**16
+_KINDS = {kind.value: kind for kind in FileKind}
 
 
 class ArchiveEncoder:
@@ -39,19 +41,17 @@ class ArchiveEncoder:
         That byte is held back, or the receiver would put a file in place before its source has been checked.
         """
         encoded = (self._header(piece) if isinstance(piece, FileEntry) else piece for piece in pieces)
-        data = b"".join((self._last_byte, *encoded))
-        self._last_byte = data[-1:]
-        return data[:-1]
+        *first, last = self._last_byte, *filter(None, encoded)
+        self._last_byte = last[-1:]
+        return b"".join((*first, memoryview(last)[:-1]))
 
     def finish(self) -> bytes:
         """The last bytes, which tell the receiver that nothing is missing."""
         end = [self._last_byte]
         if self._places:
-            info = tarfile.TarInfo("places")
-            info.size = len(self._places)
-            end += [self._tar_header(info), bytes(self._places)]
+            end += [self._tar_header(Header("places", size=len(self._places))), bytes(self._places)]
         if self._is_tree:
-            end += [self._tar_header(tarfile.TarInfo("whole")), bytes(2 * _BLOCK)]
+            end += [self._tar_header(Header("whole")), bytes(2 * _BLOCK)]
         return b"".join(end)
 
     def _header(self, entry: FileEntry) -> bytes:
@@ -64,20 +64,18 @@ class ArchiveEncoder:
         if entry.parts[:-1] in self._omitted:
             number = self._loose[entry.parts] = str(len(self._loose))
             self._places += name_list([entry.parts], f"{number} ")
-        info = tarfile.TarInfo(self._name(entry.parts))
-        info.type = entry.kind.value
-        info.mode, info.mtime, info.size = entry.mode, entry.mtime, entry.size
-        info.linkname = self._name(tuple(entry.link.split("/"))) if entry.kind is FileKind.HARD_LINK else entry.link
-        return (b"" if entry.parts else b"tree\n") + self._tar_header(info)
+        link = self._name(tuple(entry.link.split("/"))) if entry.kind is FileKind.HARD_LINK else entry.link
+        header = Header(self._name(entry.parts), entry.kind.value, entry.mode, entry.mtime, entry.size, link)
+        return (b"" if entry.parts else b"tree\n") + self._tar_header(header)
 
     def _name(self, parts: Parts) -> str:
         return self._loose.get(parts) or "/".join(("item", *parts))
 
-    def _tar_header(self, info: tarfile.TarInfo) -> bytes:
+    def _tar_header(self, header: Header) -> bytes:
         """The padding that ends the previous file's last block, and then this header."""
         padding = bytes(self._padding)
-        self._padding = -info.size % _BLOCK
-        return padding + info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+        self._padding = -header.size % _BLOCK
+        return padding + write_header(header)
 
 
 class ArchiveDecoder:
@@ -189,32 +187,31 @@ class ArchiveDecoder:
         long_names: dict[bytes, str] = {}
         while (block := (yield from self._take(_BLOCK))) != bytes(_BLOCK):
             try:
-                info = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+                info = read_header(block)
             except tarfile.HeaderError as error:
                 raise self._invalid(f"is damaged ({error})") from None
             if info.type in (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK) and 0 < info.size <= _LONGEST_NAME:
                 text = yield from self._take(info.size + -info.size % _BLOCK)
                 long_names[info.type] = decode_name(text.partition(b"\0")[0])
                 continue
-            info.name = long_names.get(tarfile.GNUTYPE_LONGNAME, info.name)
-            info.linkname = long_names.get(tarfile.GNUTYPE_LONGLINK, info.linkname)
+            if long_names:
+                name = long_names.get(tarfile.GNUTYPE_LONGNAME, info.name)
+                info = info._replace(name=name, link=long_names.get(tarfile.GNUTYPE_LONGLINK, info.link))
             return self._checked_entry(info)
         if not self._folders:
             raise self._invalid("is empty")
         return None
 
-    def _checked_entry(self, info: tarfile.TarInfo) -> FileEntry:
-        if info.type not in {kind.value for kind in FileKind} or info.size < 0:
+    def _checked_entry(self, info: Header) -> FileEntry:
+        if info.type not in _KINDS or info.size < 0:
             raise self._invalid(f"holds {info.name!r}, which is no file, folder or link")
-        kind = FileKind(info.type)
+        kind = _KINDS[info.type]
         is_root = not self._folders and kind is FileKind.FOLDER and info.name == "."
         parts = () if is_root else self._checked_parts(info.name)
-        link = "/".join(self._checked_parts(info.linkname)) if kind is FileKind.HARD_LINK else info.linkname
+        link = "/".join(self._checked_parts(info.link)) if kind is FileKind.HARD_LINK else info.link
         if kind is FileKind.FOLDER:
             self._folders.add(parts)
-        return FileEntry(
-            parts, kind, info.mode & 0o777, int(info.mtime), info.size if kind is FileKind.FILE else 0, link
-        )
+        return FileEntry(parts, kind, info.mode & 0o777, info.mtime, info.size if kind is FileKind.FILE else 0, link)
 
     def _checked_parts(self, name: str) -> tuple[str, ...]:
         parts = tuple(name.removeprefix("./").removesuffix("/").split("/"))

@@ -43,6 +43,8 @@ class DiskSink:
         self._path_of_entry = ""
         self._folders: list[FileEntry] = []
         self._omitted: dict[Parts, _Omitted] = {}
+        self._moving: Parts = ()
+        """The place that the commit has reached, which errors name."""
 
     async def write(self, pieces: list[Piece]) -> None:
         await in_thread(lambda: self._write(pieces))
@@ -132,30 +134,29 @@ class DiskSink:
             self._close_file()
             for folder in reversed(self._folders):
                 _set_metadata(self._staged(folder.parts), folder)
-        if not self._omitted:
-            _merge(self._staged(()), self._target, self._path)
-            return
-        staging = os.lstat(self._staging)
-        with contextlib.ExitStack() as afterwards:
-            for folder in self._omitted.values():  # Parents come first.
-                self._fill(folder, staging, afterwards)
+        with errors_naming(lambda: os.path.join(self._path, *self._moving)), contextlib.ExitStack() as afterwards:
+            if self._omitted:
+                self._merge_loose(afterwards)
+            else:
+                self._merge(self._staged(()), (), afterwards)
 
-    def _fill(self, folder: _Omitted, staging: os.stat_result, afterwards: contextlib.ExitStack) -> None:
-        """Move a folder's loose files and new folders into it."""
-        entry = folder.entry
-        final, shown_as = self._final(entry.parts), os.path.join(self._path, *entry.parts)
-        with errors_naming(lambda: shown_as):
-            try:
-                existing = os.lstat(final)
-            except FileNotFoundError:  # It has been removed during the copy.
-                os.makedirs(final, exist_ok=True)
-                afterwards.callback(_set_metadata, final, entry)
-                existing = os.lstat(final)
-            _open_up(final, existing, entry.mode, afterwards)
-        for name in folder.names:
-            staged = os.path.join(self._staging, _loose_name(folder.number, name))
-            _inherit_group(staged, staging, existing)
-            _merge(staged, os.path.join(final, name), os.path.join(shown_as, name))
+    def _merge_loose(self, afterwards: contextlib.ExitStack) -> None:
+        staging = os.lstat(self._staging)
+        for folder, number, names in self._omitted.values():  # Parents come first.
+            self._moving = folder.parts
+            existing = _ready_folder(self._final(folder.parts), folder, afterwards)
+            for name in names:
+                staged = self._staging + os.sep + _loose_name(number, name)
+                _inherit_group(staged, staging, existing)
+                self._merge(staged, (*folder.parts, name), afterwards)
+
+    def _merge(self, staged: str, parts: Parts, relock: contextlib.ExitStack) -> None:
+        """Rename `staged` to that place in the target or, where both have a folder, its contents."""
+        pending = [(staged, parts)]
+        while pending:
+            staged, self._moving = pending.pop()
+            for name in _move_or_list(staged, self._final(self._moving), relock):
+                pending.append((os.path.join(staged, name), (*self._moving, name)))
 
     def _discard(self) -> None:
         if self._file:
@@ -186,14 +187,17 @@ def _set_metadata(path: str, entry: FileEntry) -> None:
     set_mode(path, entry.mode)
 
 
-def _merge(staged: str, target: str, shown_as: str) -> None:
-    """Rename `staged` to `target` or, where both have a folder, its contents. Errors call the target `shown_as`."""
-    pending = [(staged, target, shown_as)]
-    with errors_naming(lambda: shown_as), contextlib.ExitStack() as relock:
-        while pending:
-            staged, target, shown_as = pending.pop()
-            for name in _move_or_list(staged, target, relock):
-                pending.append((os.path.join(staged, name), os.path.join(target, name), os.path.join(shown_as, name)))
+def _ready_folder(final: str, entry: FileEntry, afterwards: contextlib.ExitStack) -> os.stat_result:
+    """Make the target's folder for an omitted entry ready for its files, and describe it."""
+    try:
+        existing = os.lstat(final)
+    except FileNotFoundError:  # It has been removed during the copy.
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(final, 0o777 if os.name == "nt" else entry.mode | stat.S_IRWXU)
+            afterwards.callback(_set_metadata, final, entry)
+        existing = os.lstat(final)
+    _open_up(final, existing, entry.mode, afterwards)
+    return existing
 
 
 def _move_or_list(staged: str, final: str, relock: contextlib.ExitStack) -> list[str]:

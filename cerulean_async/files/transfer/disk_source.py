@@ -54,11 +54,12 @@ class DiskSource:
 
 def _chosen(root: str, choice: Choice) -> Iterator[tuple[str, Parts, os.stat_result]]:
     """Like `walk`, for these places only. Those that have gone since they were listed are passed over."""
+    above = os.path.join(root, "")
     folders = set()
     for parts in choice:
         if parts and parts[:-1] not in folders:
             continue
-        path = os.path.join(root, *parts)
+        path = above + os.sep.join(parts) if parts else root
         try:
             status = os.stat(path, follow_symlinks=not parts)
         except FileNotFoundError:
