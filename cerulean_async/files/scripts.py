@@ -10,7 +10,7 @@ from cerulean_async.files.os_errors import remote_error
 from cerulean_async.files.refresh import refresh_script
 from cerulean_async.terminals import Terminal, encode, quote_path, shell_file, transport_of
 
-Library = Literal["paths.sh", "pieces.sh", "sync.sh", "transfer.sh"]
+Library = Literal["paths.sh", "pieces.sh", "striping.sh", "sync.sh", "transfer.sh"]
 
 
 def script(library: Library | None, function: str, *paths: str, rest: str = "") -> str:
@@ -18,11 +18,6 @@ def script(library: Library | None, function: str, *paths: str, rest: str = "") 
     names = ("common.sh", "merging.sh" if library == "transfer.sh" else None, library)
     functions = "".join(shell_file(f"{__package__}.shell", name) for name in names if name)
     return functions + refresh_script(paths) + " ".join([function, *map(quote_path, paths), rest])
-
-
-def striping_script(call: str) -> str:
-    """A call of a function in striping.sh. Another script may follow it."""
-    return f"{shell_file(f'{__package__}.shell', 'striping.sh')}{call}\n"
 
 
 async def run_script(

@@ -12,7 +12,7 @@ from typing import Self
 
 from cerulean_async.concurrency import OwnedTasks, clock
 from cerulean_async.errors import CeruleanError, ConnectionLostError
-from cerulean_async.files.scripts import striping_script
+from cerulean_async.files.scripts import script
 from cerulean_async.files.streams import Stream
 from cerulean_async.terminals import LocalTerminal, Terminal, transport_of
 
@@ -20,7 +20,6 @@ STRIPING_SIZE = 32 * 2**20  # Only more bytes than this are worth further sessio
 _WINDOW = 2 * 2**20  # This is OpenSSH's. A larger block would keep the script waiting for its end.
 _MAX_UNDER_WAY = 6 * _WINDOW
 _OWN_STRIPE = 0
-_FIRST_PIPE = 5
 
 
 class Pace:
@@ -73,7 +72,7 @@ class StripedStream:
             if isinstance(terminal, LocalTerminal):  # It has no window.
                 self._pipes = []
             else:
-                code = striping_script(f"_take_stripes {self._lead}") + code
+                code = script("striping.sh", "_take_stripes", rest=f"{self._lead}\n") + code
                 if is_large:  # The shells then start together, and during the login if there is one.
                     self._start_adding()
             async with Stream.open(terminal, code, None, path) as self._main:
@@ -104,10 +103,9 @@ class StripedStream:
         self._pace.note_sent(len(block))
         self._stripes.rotate()
         number, stream = self._stripes[0]
-        await self._main.write(b"%d %d\n" % (number, len(block)))
+        await self._main.write(b"%d %09d\n" % (number, len(block)))
         try:
             await stream.write(block)
-            await stream.write(b"\n")
         except (ConnectionLostError, OSError):
             if stream is self._main:
                 raise
@@ -120,7 +118,7 @@ class StripedStream:
             reply += await self._read_reply()
         line, _, dots = reply.partition(b"\n")
         self._pace.note_arrived(len(dots), clock.now())
-        self._pipes = _parse_pipes(line)
+        self._pipes = line.split(b",") if line else []
         self._pipes_known.set()
         if self._pipes:
             self._start_adding()
@@ -138,25 +136,19 @@ class StripedStream:
 
     async def _add_stripes(self) -> None:
         """Put spare shells to work, and hold them until this task is cancelled."""
-        async with self._transport.surplus_streams(striping_script("_fill_stripe")) as exchanges:
+        async with self._transport.surplus_streams(script("striping.sh", "_fill_stripe")) as exchanges:
             await self._pipes_known.wait()
             streams = [Stream(exchange, self._transport.where, self._path, "") for exchange in exchanges]
-            pairs = enumerate(zip(streams, self._pipes or (), strict=False), _FIRST_PIPE)
+            pairs = enumerate(zip(streams, self._pipes or (), strict=False), _OWN_STRIPE + 1)
             if any(await asyncio.gather(*(self._add(number, stream, pipe) for number, (stream, pipe) in pairs))):
                 await asyncio.Future()
 
     async def _add(self, number: int, stream: Stream, pipe: bytes) -> bool:
         try:
-            await stream.write(pipe)
+            await stream.write(pipe + b"\n")
             if not await stream.read():
                 return False
         except (CeruleanError, OSError):
             return False
         self._stripes.append((number, stream))
         return True
-
-
-def _parse_pipes(line: bytes) -> list[bytes]:
-    """Read a line of `_describe_pipes`, such as `/proc/4242/fd 701 702 703`."""
-    folder, _, inodes = line.partition(b" ")
-    return [b"%s %s/%d\n" % (inode, folder, number) for number, inode in enumerate(inodes.split(), _FIRST_PIPE)]

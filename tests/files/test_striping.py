@@ -270,8 +270,8 @@ async def test_a_source_that_is_rewritten_meanwhile_is_an_error(watch, large, te
 
 @pytest.mark.parametrize(
     ("tool", "code"),
-    [("dd", "exit 1"), ("stat", 'case "$4" in /proc/*) echo 1; exit; esac')],
-    ids=["dd lacks the flags", "sessions have their own processes"],
+    [("perl", "exit 127"), ("stat", 'case "$4" in /proc/*) echo 1; exit; esac')],
+    ids=["there is no Perl", "sessions have their own processes"],
 )
 async def test_a_host_that_cannot_stripe_takes_all_on_one_session(tool, code, watch, large, folder, monkeypatch):
     (make_tree(folder / "bin", {tool: f'#!/bin/sh\n{code}\nexec {shutil.which(tool)} "$@"'}) / tool).chmod(0o755)

@@ -38,8 +38,9 @@ _fail() {
 
 _is_folder() { [[ -d $1 && ! -L $1 ]]; }
 
-# Runs Perl, if the host has it, without the account's settings for it.
+# Runs Perl without the account's settings for it. It only makes things faster, so a host need not have it.
 _perl() (unset PERL5OPT PERLIO PERL_UNICODE && exec perl "$@")
+_has_perl() { _perl -e 'require 5.010'; } </dev/null &>/dev/null
 
 _exists() { [[ -e $1 || -L $1 ]]; }
 

@@ -57,7 +57,7 @@ _survey() {
         printf 'real %s//\n' "$PWD"
         ! _holds_home || { echo 'home //' && stops=(-name '*'); }
         stat "${record_format[@]}" . || exit
-        ! _perl -e 'require 5.010' </dev/null &>/dev/null || echo 'perl //'
+        ! _has_perl || echo 'perl //'
         while IFS= read -r -d '' folder; do
             # One that seems to be missing is left to find, as a test cannot tell that from a fault of the disk.
             batch+=("$folder")
