@@ -159,6 +159,7 @@ def peak_memory(ssh_config, *, terminal=SshTerminal):
 def _race(source, way, ssh_config, repeats, terminal, prepare=None, **options):
     """Each copy goes to a new target, or with `prepare` to the same one, after a call of that. rsync always skips."""
     target = source.with_name("target")
+    files = sum(path.is_file() for path in (source, *source.rglob("*")))
     flags = [f"--exclude={pattern}" for pattern in options.get("exclude", ())]
     if options.get("delete"):
         flags.append("--delete")
@@ -169,8 +170,11 @@ def _race(source, way, ssh_config, repeats, terminal, prepare=None, **options):
                 await link.run("true")
             began = time.perf_counter()
             ends = (source, RemotePath(link, target)) if way == "up" else (RemotePath(link, source), target)
-            await copy(*ends, **options)
-            return time.perf_counter() - began
+            result = await copy(*ends, **options)
+            seconds = time.perf_counter() - began
+        if len(result.sent) + len(result.skipped) != files:
+            raise RuntimeError(f"expected {files} files, got {result}")
+        return seconds
 
     def rsync():
         origin = f"{source}/" if source.is_dir() else source

@@ -8,9 +8,10 @@ import stat
 from pathlib import PureWindowsPath
 from typing import BinaryIO, NamedTuple
 
-from cerulean_async.files.disk import errors_naming, in_thread, reachable_paths, remove_tree, set_permissions
+from cerulean_async.files.disk import errors_naming, in_thread, remove_tree
 from cerulean_async.files.entries import FileEntry, FileKind, Parts, Piece, staging_name
 from cerulean_async.files.os_errors import os_error
+from cerulean_async.files.transfer.disk_merging import inherit_group, move_or_list, ready_folder, set_metadata
 
 _LONGEST_LOOSE_NAME = 100  # With a folder's number before it, this many bytes fit on any file system.
 _WINDOWS_DEVICES = {"CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"} | {
@@ -127,13 +128,13 @@ class DiskSink:
         if self._file and self._entry:
             self._file.close()
             self._file = None
-            _set_metadata(self._path_of_entry, self._entry)
+            set_metadata(self._path_of_entry, self._entry)
 
     def _commit(self) -> None:
         with errors_naming(lambda: self._path):
             self._close_file()
             for folder in reversed(self._folders):
-                _set_metadata(self._staged(folder.parts), folder)
+                set_metadata(self._staged(folder.parts), folder)
         with errors_naming(lambda: os.path.join(self._path, *self._moving)), contextlib.ExitStack() as afterwards:
             if self._omitted:
                 self._merge_loose(afterwards)
@@ -144,10 +145,10 @@ class DiskSink:
         staging = os.lstat(self._staging)
         for folder, number, names in self._omitted.values():  # Parents come first.
             self._moving = folder.parts
-            existing = _ready_folder(self._final(folder.parts), folder, afterwards)
+            existing = ready_folder(self._final(folder.parts), folder, afterwards)
             for name in names:
                 staged = self._staging + os.sep + _loose_name(number, name)
-                _inherit_group(staged, staging, existing)
+                inherit_group(staged, staging, existing)
                 self._merge(staged, (*folder.parts, name), afterwards)
 
     def _merge(self, staged: str, parts: Parts, relock: contextlib.ExitStack) -> None:
@@ -155,7 +156,7 @@ class DiskSink:
         pending = [(staged, parts)]
         while pending:
             staged, self._moving = pending.pop()
-            for name in _move_or_list(staged, self._final(self._moving), relock):
+            for name in move_or_list(staged, self._final(self._moving), relock):
                 pending.append((os.path.join(staged, name), (*self._moving, name)))
 
     def _discard(self) -> None:
@@ -176,75 +177,9 @@ def _is_folder(path: str) -> bool:
 def _loose_name(number: int, name: str) -> str:
     """It keeps the name if it can, so that two which the file system cannot tell apart still clash."""
     encoded = os.fsencode(name)
-    return (
-        f"{number}-{name}" if len(encoded) <= _LONGEST_LOOSE_NAME else f"{number}+{hashlib.sha256(encoded).hexdigest()}"
-    )
-
-
-def _set_metadata(path: str, entry: FileEntry) -> None:
-    os.utime(path, (entry.mtime, entry.mtime))
-    set_mode = set_permissions if entry.kind is FileKind.FOLDER else os.chmod
-    set_mode(path, entry.mode)
-
-
-def _ready_folder(final: str, entry: FileEntry, afterwards: contextlib.ExitStack) -> os.stat_result:
-    """Make the target's folder for an omitted entry ready for its files, and describe it."""
-    try:
-        existing = os.lstat(final)
-    except FileNotFoundError:  # It has been removed during the copy.
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(final, 0o777 if os.name == "nt" else entry.mode | stat.S_IRWXU)
-            afterwards.callback(_set_metadata, final, entry)
-        existing = os.lstat(final)
-    _open_up(final, existing, entry.mode, afterwards)
-    return existing
-
-
-def _move_or_list(staged: str, final: str, relock: contextlib.ExitStack) -> list[str]:
-    """Move `staged` into place, or return the names in it if they must be moved one by one.
-
-    A read-only folder at `final` may be made writable, and `relock` then undoes that.
-    """
-    own = os.lstat(staged)
-    mode = own.st_mode
-    if not stat.S_ISDIR(mode):
-        os.replace(staged, final)
-        return []
-    set_permissions(staged, mode | stat.S_IRWXU)  # Moving a folder writes its "..", and so needs this.
-    if not os.path.lexists(final):
-        try:
-            os.rename(staged, final)
-            set_permissions(final, mode)
-            return []
-        except OSError:
-            if not os.path.lexists(final):  # Otherwise another copy got there first.
-                raise
-    existing = os.lstat(final)
-    _open_up(final, existing, mode, relock)
-    _inherit_group(staged, own, existing)
-    return os.listdir(staged)
-
-
-def _open_up(final: str, existing: os.stat_result, mode: int, relock: contextlib.ExitStack) -> None:
-    """Check that `final` is a folder, and make it writable for now if it is the copy of one with a read-only `mode`."""
-    if not stat.S_ISDIR(existing.st_mode):
-        raise os_error(errno.EEXIST, final)
-    if not (mode | existing.st_mode) & stat.S_IWUSR:
-        with contextlib.suppress(PermissionError):  # Only the folder's owner may. Others go on without it.
-            set_permissions(final, existing.st_mode | stat.S_IWUSR)
-            relock.callback(set_permissions, final, existing.st_mode)
-
-
-def _inherit_group(staged: str, made_in: os.stat_result, folder: os.stat_result) -> None:
-    """Give all in `staged` the group and set-group-id bit that it would have got in `folder`, and not in `made_in`."""
-    bit = folder.st_mode & stat.S_ISGID
-    if bit == made_in.st_mode & stat.S_ISGID and (not bit or made_in.st_gid == folder.st_gid):
-        return
-    with contextlib.suppress(PermissionError):  # Only a member of the group may. Others go on without it.
-        for path, mode in reachable_paths(staged):
-            os.lchown(path, -1, folder.st_gid if bit else os.getegid())
-            if stat.S_ISDIR(mode):
-                os.chmod(path, mode & 0o777 | bit)
+    if len(encoded) > _LONGEST_LOOSE_NAME:
+        return f"{number}+{hashlib.sha256(encoded).hexdigest()}"
+    return f"{number}-{name}"
 
 
 def is_plain_on_windows(name: str) -> bool:
