@@ -71,6 +71,12 @@ class ShellPool:
             raise
         return waiter.result()
 
+    def open_ahead(self) -> None:
+        """Begin to log in and to open a shell, unless there is one. If that fails, the next call tries for itself."""
+        if not (self._idle or self._busy or self._opening or self._closed):
+            self._opening += 1
+            self._opening_tasks.start(self._add_shell())
+
     async def acquire_surplus(self) -> list[Channel]:
         """Borrow shells that no call needs, until as many are lent as there may be streams. It may get none.
 

@@ -30,6 +30,10 @@ class Transport:
         """End this event loop's connection, and every request under way. The next request connects again."""
         await self._pools.aclose()
 
+    def open_ahead(self) -> None:
+        """Begin to connect, for a request that will follow."""
+        self._pools.get().open_ahead()
+
     async def request(
         self, script: str, stdin: bytes = b"", *, timeout: float | None, reserved: bool = True, own_pipes: bool = True
     ) -> tuple[int, bytes, bytes]:
