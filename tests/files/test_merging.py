@@ -8,8 +8,10 @@ import subprocess
 
 import pytest
 
-from cerulean_async import LocalTerminal, RemotePath, copy
+from cerulean_async import LocalTerminal, LoginError, RemotePath, SshTerminal, copy
+from cerulean_async.files.sync.disk_side import DiskSide
 from cerulean_async.files.transfer.disk_sink import DiskSink
+from cerulean_async.terminals import transport_of
 from tests.files.test_targets import groups_and_bits
 from tests.files.trees import (
     AWKWARD_NAMES,
@@ -23,6 +25,9 @@ from tests.files.trees import (
     old_tree,
     texts,
 )
+from tests.kit.relay import Relay
+from tests.kit.sshd import private_sshd
+from tests.kit.waiting import until
 
 ways = pytest.mark.parametrize("way", ["up", "down"])
 FILES = ["top", "a/file", "a/b/file", "a/b/c/file"]
@@ -174,3 +179,45 @@ async def test_more_folders_than_one_command_takes_are_all_listed(terminal, fold
     shutil.copytree(source, folder / "target")
     result = await copy(source, RemotePath(terminal, folder / "target"), skip_unchanged=True)
     assert (result.sent, len(result.skipped)) == ((), 300)
+
+
+@pytest.mark.daemon("sshd")
+async def test_the_login_begins_while_a_tree_is_listed_but_not_for_a_missing_one(folder, monkeypatch):
+    source, survey, rounds = old_tree(folder / "source", {"a/file": "text"}), DiskSide.survey, []
+
+    async def wait_for_login(side, folders, stops):
+        if folders != [()]:
+            rounds.append(await until(lambda: relay.connections))
+        return await survey(side, folders, stops)
+
+    monkeypatch.setattr(DiskSide, "survey", wait_for_login)
+    with Relay() as relay:
+        async with SshTerminal(relay.alias, ssh_config=relay.ssh_config) as terminal:
+            with pytest.raises(FileNotFoundError):
+                await copy(folder / "missing", RemotePath(terminal, folder / "target"), skip_unchanged=True)
+            assert not transport_of(terminal)._pools.get()._opening
+            await copy(source, RemotePath(terminal, folder / "target"), skip_unchanged=True)
+        assert (rounds, relay.connections, texts(folder / "target")) == ([1], 1, texts(source))
+
+
+@pytest.mark.daemon("sshd")
+async def test_a_login_that_is_refused_during_the_listing_is_not_tried_again(folder, monkeypatch):
+    source, survey = old_tree(folder / "source", {"a/file": "text"}), DiskSide.survey
+
+    async def wait_for_refusal(side, folders, stops):
+        await transport_of(terminal)._pools.get()._opening_tasks.finish()
+        return await survey(side, folders, stops)
+
+    monkeypatch.setattr(DiskSide, "survey", wait_for_refusal)
+    with private_sshd() as sshd:
+        sshd.authorized_keys.write_text("")
+        async with SshTerminal(sshd.alias, ssh_config=sshd.ssh_config) as terminal:
+            with pytest.raises(LoginError):
+                await copy(source, RemotePath(terminal, folder / "target"), skip_unchanged=True)
+        assert sshd.connections == 1
+
+
+async def test_a_long_list_of_files_is_merged(terminal, folder):
+    source, target = trees(folder, [f"{number % 2}/{number}" for number in range(1100)])
+    await copy(source, RemotePath(terminal, target), skip_unchanged=True)
+    assert texts(target) == texts(source)

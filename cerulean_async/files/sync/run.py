@@ -29,13 +29,19 @@ from cerulean_async.files.sync.side import PART_UNIT, Side
 from cerulean_async.files.transfer.moving import transfer
 from cerulean_async.files.transfer.remote import ReportProgress
 from cerulean_async.log import log
+from cerulean_async.terminals import transport_of
 
 
 async def synchronise(
     origin: str | RemotePath, destination: str | RemotePath, rules: Rules, options: Options, report: ReportProgress
 ) -> CopyResult:
     """Do what `copy` says. Nothing changes until both sides have been listed without fault."""
-    source = await scan(_side(origin), rules, gitignore=options.gitignore)
+
+    def log_in_meanwhile(listed: Tree) -> None:
+        if listed.is_folder and isinstance(destination, RemotePath):
+            transport_of(destination.terminal).open_ahead()
+
+    source = await scan(_side(origin), rules, gitignore=options.gitignore, check=log_in_meanwhile)
     check_source(source)
     if options.delete and source.is_folder:
         target = await scan(_side(destination), rules, check=check_deletion)

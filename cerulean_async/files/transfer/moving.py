@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Set
 from typing import Protocol
 
-from cerulean_async.files.entries import Choice, FileEntry, FileKind, Moved, Parts, Piece
+from cerulean_async.files.entries import BATCH_SIZE, Choice, FileEntry, FileKind, Moved, Parts, Piece
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.transfer.disk_sink import DiskSink
 from cerulean_async.files.transfer.disk_source import DiskSource
@@ -17,6 +17,7 @@ from cerulean_async.terminals import skipping_dead_shells
 # loop and one target terminal, and the rest of a large `gather` waits before it reads anything.
 _MAX_DISK_READERS = 16
 _disk_readers: weakref.WeakValueDictionary[tuple[int, int], asyncio.Semaphore] = weakref.WeakValueDictionary()
+_LONG_LIST = BATCH_SIZE // 1024  # In an archive, a file that is not empty takes at least a kilobyte.
 
 
 class CopySource(Protocol):
@@ -74,8 +75,10 @@ async def _transfer(
         if sender
         else contextlib.aclosing(DiskSource(str(source), measure=measure, choice=choice))
     )
+    # A long list needs a stream anyway, whose script can start while the first files are read.
+    take_shell_now = sender is not None or len(choice or ()) - len(omitted) > _LONG_LIST
     writing: contextlib.AbstractAsyncContextManager[CopySink] = (
-        RemoteSink.open(receiver, str(target), omitted, take_shell_now=sender is not None)
+        RemoteSink.open(receiver, str(target), omitted, take_shell_now=take_shell_now)
         if receiver
         else contextlib.aclosing(DiskSink(str(target)))
     )
