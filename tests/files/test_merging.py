@@ -1,5 +1,6 @@
 """Copies onto an earlier copy, whose folders are neither staged nor given a process each."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -217,7 +218,16 @@ async def test_a_login_that_is_refused_during_the_listing_is_not_tried_again(fol
         assert sshd.connections == 1
 
 
-async def test_a_long_list_of_files_is_merged(terminal, folder):
+@ways
+@pytest.mark.parametrize("clash", [None, "0/0", "1/999"])
+async def test_of_a_long_list_every_file_arrives_or_is_named(way, clash, terminal, folder, monkeypatch):
     source, target = trees(folder, [f"{number % 2}/{number}" for number in range(1100)])
-    await copy(source, RemotePath(terminal, target), skip_unchanged=True)
-    assert texts(target) == texts(source)
+
+    def swap():
+        if clash:
+            (target / clash).unlink()
+            (target / clash).mkdir()
+
+    with pytest.raises(IsADirectoryError, match=clash) if clash else contextlib.nullcontext():
+        await copy(*Route(way, terminal, None)(source, target), **change_when_staged(way, swap, monkeypatch))
+    assert texts(target) == {name: text for name, text in texts(source).items() if name != clash}

@@ -60,7 +60,7 @@ _merge() {
     ((${#files[@]} == 0)) || printf '%s\0' "${files[@]}" | xargs -0 sh -c 'mv -f "$@" "$0"' "$to/" || exit
 }
 
-# Renames the files for ordinary folders in one process, where `mv` takes one for each folder. It leaves all else in
+# Renames the files for ordinary folders, where `mv` would take a process for each folder. It leaves all else in
 # `item`, with whatever it could not rename, so only _merge deals with groups, read-only folders and errors.
 _merge_plain_files() {
     # shellcheck disable=SC2016
@@ -89,6 +89,9 @@ _merge_plain_files() {
             push @made, [$fields->[1], "$staging/item/$path"];
         }
 
+        # Renames loose files into the target, and returns those that it cannot.
+        sub place { grep { !is_plain(parent($_->[1])) || !rename "$staging/$_->[0]", "$target/$_->[1]" } @_ }
+
         sub merge {
             my ($path) = @_;
             is_plain($path) && opendir my $folder, "$staging/item/$path" or return;
@@ -105,14 +108,30 @@ _merge_plain_files() {
         $/ = "\0";
         if (-e "$staging/places") {
             open my $places, "<", "$staging/places" or die ": $!\n";
+            my @loose;
             for (<$places>) {
                 chomp;
                 my ($name, $path) = split / /, $_, 2;
-                if ($name =~ /^d,(.*),(.*)/) { $omitted{$path} = [$1, $2] }
-                elsif (!is_plain(parent($path)) || !rename "$staging/$name", "$target/$path") {
-                    make_omitted(parent($path));
-                    rename "$staging/$name", "$staging/item/$path" or die ": $!\n";
-                }
+                if ($name =~ /^d,(.*),(.*)/) { $omitted{$path} = [$1, $2] } else { push @loose, [$name, $path] }
+            }
+            # A rename mostly waits for the disk, so many are shared among four processes.
+            my $share = @loose < 256 ? @loose : 1 + int @loose / 4;
+            my %shares;
+            while (@loose > $share and defined(my $child = fork)) {
+                my @files = splice @loose, -$share;
+                exit(place(@files) ? 1 : 0) if !$child;
+                $shares{$child} = \@files;
+            }
+            my @left = place(@loose);
+            for my $child (keys %shares) {
+                next if waitpid($child, 0) > 0 && !$?;
+                # All of a failed share is left, but for the files that are gone. 2 is ENOENT.
+                push @left, grep { lstat "$staging/$_->[0]" or $! != 2 } @{$shares{$child}};
+            }
+            for (@left) {
+                my ($name, $path) = @$_;
+                make_omitted(parent($path));
+                rename "$staging/$name", "$staging/item/$path" or die ": $!\n";
             }
             utime $_->[0], $_->[0], $_->[1] for @made;
         }

@@ -4,10 +4,15 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from cerulean_async.files.disk import reachable_paths, set_permissions
-from cerulean_async.files.entries import FileEntry, FileKind
+from cerulean_async.files.entries import FileEntry, FileKind, Parts
 from cerulean_async.files.os_errors import os_error
+
+_MANY_FILES = 256
+_THREADS = 4
 
 
 def set_metadata(path: str, entry: FileEntry) -> None:
@@ -27,6 +32,29 @@ def ready_folder(final: str, entry: FileEntry, afterwards: contextlib.ExitStack)
         existing = os.lstat(final)
     _open_up(final, existing, entry.mode, afterwards)
     return existing
+
+
+def replace_all(files: list[tuple[str, Parts]], final: Callable[[Parts], str]) -> list[tuple[str, Parts]]:
+    """Rename staged files to their places, and return those that failed.
+
+    A rename mostly waits for the disk, so many are shared among threads.
+    """
+
+    def replace(share: list[tuple[str, Parts]]) -> list[tuple[str, Parts]]:
+        failed = []
+        for staged, parts in share:
+            try:
+                os.replace(staged, final(parts))
+            except OSError:
+                failed.append((staged, parts))
+        return failed
+
+    if len(files) < _MANY_FILES:
+        return replace(files)
+    size = len(files) // _THREADS + 1
+    with ThreadPoolExecutor(_THREADS) as threads:
+        shares = threads.map(replace, [files[start : start + size] for start in range(0, len(files), size)])
+        return [file for failed in shares for file in failed]
 
 
 def move_or_list(staged: str, final: str, relock: contextlib.ExitStack) -> list[str]:

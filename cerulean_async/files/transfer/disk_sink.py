@@ -11,7 +11,13 @@ from typing import BinaryIO, NamedTuple
 from cerulean_async.files.disk import errors_naming, in_thread, remove_tree
 from cerulean_async.files.entries import FileEntry, FileKind, Parts, Piece, staging_name
 from cerulean_async.files.os_errors import os_error
-from cerulean_async.files.transfer.disk_merging import inherit_group, move_or_list, ready_folder, set_metadata
+from cerulean_async.files.transfer.disk_merging import (
+    inherit_group,
+    move_or_list,
+    ready_folder,
+    replace_all,
+    set_metadata,
+)
 
 _LONGEST_LOOSE_NAME = 100  # With a folder's number before it, this many bytes fit on any file system.
 _WINDOWS_DEVICES = {"CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"} | {
@@ -20,11 +26,11 @@ _WINDOWS_DEVICES = {"CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"} | {
 
 
 class _Omitted(NamedTuple):
-    """A folder that is not staged, and the names in it."""
+    """A folder that is not staged, and the entries in it."""
 
     entry: FileEntry
     number: int
-    names: list[str]
+    children: list[FileEntry]
 
 
 class DiskSink:
@@ -94,7 +100,7 @@ class DiskSink:
             self._omitted[entry.parts] = _Omitted(entry, len(self._omitted), [])
             return
         if parent:
-            parent.names.append(entry.parts[-1])
+            parent.children.append(entry)
         match entry.kind:
             case FileKind.FILE:
                 self._file = open(path, "xb")  # noqa: SIM115
@@ -143,13 +149,18 @@ class DiskSink:
 
     def _merge_loose(self, afterwards: contextlib.ExitStack) -> None:
         staging = os.lstat(self._staging)
-        for folder, number, names in self._omitted.values():  # Parents come first.
+        files: list[tuple[str, Parts]] = []
+        folders: list[tuple[str, Parts]] = []
+        for folder, number, children in self._omitted.values():  # Parents come first.
             self._moving = folder.parts
             existing = ready_folder(self._final(folder.parts), folder, afterwards)
-            for name in names:
-                staged = self._staging + os.sep + _loose_name(number, name)
+            for child in children:
+                staged = self._staging + os.sep + _loose_name(number, child.parts[-1])
                 inherit_group(staged, staging, existing)
-                self._merge(staged, (*folder.parts, name), afterwards)
+                (folders if child.kind is FileKind.FOLDER else files).append((staged, child.parts))
+        # A file that has failed is tried again, for its error.
+        for staged, parts in [*replace_all(files, self._final), *folders]:
+            self._merge(staged, parts, afterwards)
 
     def _merge(self, staged: str, parts: Parts, relock: contextlib.ExitStack) -> None:
         """Rename `staged` to that place in the target or, where both have a folder, its contents."""
