@@ -16,7 +16,7 @@ from benchmarks.rows import ROWS
 from tests.kit import testbed
 from tests.kit.relay import relay_process
 
-COLUMNS = {"Work": 36, "Ours": 31, "Peers": 52, "Floor": 6, "Ratio": 18, "Target": 26, "Met": 3}
+COLUMNS = {"Work": 44, "Ours": 38, "Peers": 52, "Floor": 6, "Ratio": 30, "Target": 26, "Met": 3}
 
 
 def show(cells):
@@ -25,9 +25,9 @@ def show(cells):
 
 async def measure(row, ssh_config, repeats):
     all_met = True
-    async for *cells, met in row(ssh_config, repeats):
-        show([*cells, "yes" if met else "NO"])
-        all_met &= met
+    async for line in row(ssh_config, repeats):
+        show([*line[:-1], "" if not line.target else "yes" if line.met else "NO"])
+        all_met &= line.met
     return all_met
 
 

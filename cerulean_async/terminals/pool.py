@@ -24,7 +24,8 @@ class ShellPool:
     """Opens shells as they are needed, and lends them to two kinds of call.
 
     *Reserved* calls are the engine's short requests, and go first. All others may take any time, so they never hold
-    the last shell, unless it is the only one.
+    the last shell, unless it is the only one. A reserved call that waits on the machine must give its shell back on
+    request: see `take_back_when_needed`.
     """
 
     def __init__(self, where: str, log_in: Callable[[], Awaitable[Link]]) -> None:
@@ -35,6 +36,7 @@ class ShellPool:
         self._idle: list[Channel] = []
         self._busy: dict[Channel, bool] = {}
         """For each shell that is lent, whether its call is a reserved one."""
+        self._ways_to_take_back: dict[Channel, Callable[[], None]] = {}
         self._discarded: set[Channel] = set()
         self._opening = 0
         self._lowered_limit = MAX_SESSIONS
@@ -42,20 +44,26 @@ class ShellPool:
         self._refusal_pauses = Backoff(0.02, 2)
         self._reserved_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
         self._other_waiters: collections.deque[asyncio.Future[Channel]] = collections.deque()
+        self._long_waiters: set[asyncio.Future[Channel]] = set()
+        """Those of the reserved waiters that are long requests."""
         self._forwards: set[ForwardedPort] = set()
         self._bash_has_worked = False
         self._closed = False
         self.stream_slots = asyncio.Semaphore(_MAX_STREAMS)
 
-    async def acquire(self, timeout: float | None, *, reserved: bool) -> Channel:
+    async def acquire(self, timeout: float | None, *, reserved: bool, long: bool = False) -> Channel:
         """Borrow a shell.
 
         A reserved call waits for `timeout` at most. For the others, time spent behind other calls does not count.
+        A `long` one is a reserved call that will wait on the machine.
         """
         if self._closed:
             raise self._closed_error()
         waiter: asyncio.Future[Channel] = asyncio.get_running_loop().create_future()
         (self._reserved_waiters if reserved else self._other_waiters).append(waiter)
+        if long:
+            self._long_waiters.add(waiter)
+            waiter.add_done_callback(self._long_waiters.discard)
         self._dispatch()
         try:
             while not waiter.done():
@@ -97,16 +105,23 @@ class ShellPool:
         self._busy |= dict.fromkeys(shells, False)
         return shells
 
-    def release(self, shell: Channel, *, reusable: bool) -> None:
+    def release(self, shell: Channel, *, reusable: bool, long: bool = False) -> None:
         """Give a shell back. One that is not `reusable` is closed, which ends whatever it runs."""
         if shell not in self._busy:  # The pool has been closed meanwhile.
             return
         del self._busy[shell]
+        self._ways_to_take_back.pop(shell, None)
         if reusable:
             self._idle.append(shell)
             self._reconnector.pauses.reset()
         else:
             self._discard(shell)
+        # Long requests that passed a shell from one to the next would keep it from the other calls for ever.
+        self._dispatch(others_first=long and self._long_waiters.issuperset(self._reserved_waiters))
+
+    def take_back_when_needed(self, shell: Channel, stop: Callable[[], None]) -> None:
+        """Call `stop` when another call finds no shell. The borrower must then release this one promptly."""
+        self._ways_to_take_back[shell] = stop
         self._dispatch()
 
     def new_forward(self, machine: Machine, find_hosts: FindHosts, port: int) -> ForwardedPort:
@@ -129,6 +144,7 @@ class ShellPool:
             self._discard(shell)
         self._idle.clear()
         self._busy.clear()
+        self._ways_to_take_back.clear()
         await self._closing_tasks.finish()
         for shell in list(self._discarded):  # A loop that winds down cancels the tasks that were closing these.
             await self._close_shell(shell)
@@ -136,13 +152,18 @@ class ShellPool:
 
     # Lending shells.
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, *, others_first: bool = False) -> None:
         """Lend idle shells to the calls that wait, and begin to open as many more as those need."""
         for shell in [shell for shell in self._idle if shell.closed]:
             self._idle.remove(shell)
             self._discard(shell)
+        if others_first:
+            self._lend(self._other_waiters, reserved=False)
         self._lend(self._reserved_waiters, reserved=True)
         self._lend(self._other_waiters, reserved=False)
+        # This does not wait for a new shell, as the server may refuse that.
+        if self._ways_to_take_back and self._could_lend_one_more():
+            self._ways_to_take_back.pop(next(iter(self._ways_to_take_back)))()
         for _ in range(self._shells_wanted() - len(self._busy) - len(self._idle) - self._opening):
             self._opening += 1
             self._opening_tasks.start(self._add_shell())
@@ -165,6 +186,13 @@ class ShellPool:
         # A server tells its limit only by refusing, so the spare shell must be open before the others are lent.
         leaves_a_spare = len(self._idle) > 1 or self._lent(reserved=True) > 0
         return reserved or lent == 0 or leaves_a_spare
+
+    def _could_lend_one_more(self) -> bool:
+        """Whether a call waits that would get the shell of a reserved call, if that were released."""
+        others = self._lent(reserved=False)
+        leaves_a_spare = len(self._idle) + self._lent(reserved=True) > 1
+        suits_others = others == 0 or (leaves_a_spare and others < MAX_SHELLS)
+        return bool(self._reserved_waiters) or (bool(self._other_waiters) and suits_others)
 
     def _shells_wanted(self) -> int:
         """How many shells would serve all calls, within the limits. It is 0 if no call waits."""

@@ -13,11 +13,11 @@ from cerulean_async.files.refresh import refresh_script
 from cerulean_async.log import log
 from cerulean_async.schedulers.backend import Settings
 from cerulean_async.schedulers.dialects import Dialect, ProbeResult, Reply
-from cerulean_async.terminals import Terminal, encode, join, quote, transport_of
+from cerulean_async.terminals import LongRequest, Terminal, encode, join, quote, transport_of
 
 _LAYOUT = "v1"  # All formats of the record share this folder, so that a key holds in each of them.
 _UNDO_MODES = "set +aefuvxC\nunset IFS\n"  # A file that the prefix sources may leave these set.
-_SHORT_SCRIPT = 20_000  # An old bash reads a request byte by byte, so a longer script is quicker through `cat`.
+_SHORT_SCRIPT = 20_000  # Before version 5, bash reads a request byte by byte, so a longer one is quicker through `cat`.
 
 
 @attrs.frozen
@@ -61,6 +61,7 @@ class Connection:
         self.closed = False
         self._transport = transport_of(terminal)
         self._facts: ClusterFacts | None = None
+        self._bash_is_old = False
         self._probes = SharedCall(self.tasks, self._probe_once)
 
     @property
@@ -80,10 +81,16 @@ class Connection:
 
     async def ask_files(self, *commands: str, functions: str = "", paths: Iterable[str] = ()) -> RoundTrip:
         """Run commands on the record, with shell `functions` defined. They do without the prefix, which may be slow."""
-        root = (await self.facts()).root
-        return await self._run(
-            f"cr_root={quote(root)}\n{refresh_script([root, *paths])}{functions}", commands, None, own_pipes=False
-        )
+        opening = _files_opening(await self.facts(), functions, paths)
+        return await self._run(opening, commands, None, own_pipes=False)
+
+    def wait_on_files(self, command: str, *, functions: str, duration: float) -> LongRequest:
+        """Like `ask_files`, for a command that waits for up to `duration`. The cluster must have been `reached`."""
+        if self.closed:
+            raise ClosedError
+        assert self._facts
+        script = f"{_files_opening(self._facts, functions, ())}{command}"
+        return self._transport.long_request(script, duration=duration, timeout=self.settings.command_timeout)
 
     async def _run(self, opening: str, commands: Sequence[str], timeout: float | None, *, own_pipes: bool) -> RoundTrip:
         if self.closed:
@@ -98,7 +105,7 @@ class Connection:
         ]
         script = "\n".join(lines)
         stdin = b""
-        if len(script) > _SHORT_SCRIPT:
+        if len(script) > _SHORT_SCRIPT and self._bash_is_old:
             stdin = encode(f"{{\n{script}\n}}")  # In braces, none of it runs unless all of it arrives.
             script = 'eval "$(cat)"'
         timeout = timeout or self.settings.command_timeout
@@ -127,12 +134,13 @@ class Connection:
     async def _probe(self) -> ClusterFacts:
         dialect = self.dialect
         find = f'for cr_name in {join(dialect.commands)}; do type -P "$cr_name" >/dev/null || echo "$cr_name"; done'
-        trip = await self.ask_scheduler(["umask; echo ~", find, *dialect.probe_commands()])
+        trip = await self.ask_scheduler(["umask; echo ~; echo $BASH_VERSINFO", find, *dialect.probe_commands()])
         account, missing, *replies = trip.replies
         if missing.stdout:
             raise self._not_on_path(missing.stdout.split()[0])
         probe = dialect.parse_probe(replies)
-        umask, home = account.stdout.splitlines()
+        umask, home, bash_version = account.stdout.splitlines()
+        self._bash_is_old = int(bash_version) < 5
         state_directory = _absolute(self.settings.state_directory, home, home).rstrip("/")
         dialect.check_path(state_directory, "state_directory")
         folder = re.sub(r"[^\w.-]", "_", f"{dialect.name}-{probe.cluster}", flags=re.ASCII)[:100]
@@ -154,6 +162,10 @@ def prefix_script(prefix: str) -> str:
     if not prefix:
         return ""
     return f'set -a\neval {quote(prefix)} >&2\ncr_code=$?\n{_UNDO_MODES}((cr_code == 0)) || exit "$cr_code"\n'
+
+
+def _files_opening(facts: ClusterFacts, functions: str, paths: Iterable[str]) -> str:
+    return f"cr_root={quote(facts.root)}\n{refresh_script([facts.root, *paths])}{functions}"
 
 
 def _absolute(path: str, home: str, start: str) -> str:
