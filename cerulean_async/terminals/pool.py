@@ -79,6 +79,32 @@ class ShellPool:
             raise
         return waiter.result()
 
+    def open_ahead(self) -> None:
+        """Begin to log in and to open a shell, unless there is one. If that fails, the next call tries for itself."""
+        if not (self._idle or self._busy or self._opening or self._closed):
+            self._opening += 1
+            self._opening_tasks.start(self._add_shell())
+
+    async def acquire_surplus(self) -> list[Channel]:
+        """Borrow shells that no call needs, until as many are lent as there may be streams. It may get none.
+
+        Two are left idle, for a reserved call and for another, as a server tells its limit only by refusing.
+        """
+        room = _MAX_STREAMS - self._lent(reserved=False)
+        limit = self._lowered_limit if clock.now() < self._lowered_until else MAX_SESSIONS
+        missing = min(room + 2, limit - len(self._busy)) - len(self._idle) - self._opening
+        if room > 0 and missing > 0 and not self._closed:
+            self._opening += missing
+            for _ in range(missing):
+                self._opening_tasks.start(self._add_shell())
+        await self._opening_tasks.finish()
+        # A refusal comes before the other shells have started, and so sets the limit too low.
+        self._lowered_limit = max(self._lowered_limit, len(self._busy) + len(self._idle))
+        count = min(_MAX_STREAMS - self._lent(reserved=False), len(self._idle) - 2)
+        shells = [self._idle.pop() for _ in range(count)]
+        self._busy |= dict.fromkeys(shells, False)
+        return shells
+
     def release(self, shell: Channel, *, reusable: bool, long: bool = False) -> None:
         """Give a shell back. One that is not `reusable` is closed, which ends whatever it runs."""
         if shell not in self._busy:  # The pool has been closed meanwhile.

@@ -31,6 +31,10 @@ class Transport:
         """End this event loop's connection, and every request under way. The next request connects again."""
         await self._pools.aclose()
 
+    def open_ahead(self) -> None:
+        """Begin to connect, for a request that will follow."""
+        self._pools.get().open_ahead()
+
     async def request(
         self, script: str, stdin: bytes = b"", *, timeout: float | None, reserved: bool = True, own_pipes: bool = True
     ) -> tuple[int, bytes, bytes]:
@@ -68,6 +72,17 @@ class Transport:
             self._exchange(pool, script, stdin, timeout, reserved=False, own_pipes=True) as exchange,
         ):
             yield exchange
+
+    @contextlib.asynccontextmanager
+    async def surplus_streams(self, script: str) -> AsyncIterator[list[Exchange]]:
+        """Run one of our scripts, with streamed input, in each shell that can be spared. There may be none."""
+        pool = self._pools.get()
+        shells = await pool.acquire_surplus()
+        try:
+            yield [Exchange(shell, self.where, script, Input.STREAM, own_pipes=False) for shell in shells]
+        finally:
+            for shell in shells:
+                pool.release(shell, reusable=False)
 
     def long_request(self, script: str, *, duration: float, timeout: float) -> LongRequest:
         """A request that waits on the machine, and gives way to other calls. Run it in `skipping_dead_shells`."""

@@ -38,6 +38,10 @@ _fail() {
 
 _is_folder() { [[ -d $1 && ! -L $1 ]]; }
 
+# Runs Perl without the account's settings for it. It only makes things faster, so a host need not have it.
+_perl() (unset PERL5OPT PERLIO PERL_UNICODE && exec perl "$@")
+_has_perl() { _perl -e 'require 5.010'; } </dev/null &>/dev/null
+
 _exists() { [[ -e $1 || -L $1 ]]; }
 
 # Fails in the system's own words unless the path leads somewhere.

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Collection, Iterable
 
 from cerulean_async.files.disk import in_thread
-from cerulean_async.files.entries import Parts
+from cerulean_async.files.entries import Choice, Parts
 from cerulean_async.files.path import RemotePath
 from cerulean_async.files.result import CopyResult
 from cerulean_async.files.scripts import as_remote_name
@@ -17,6 +17,7 @@ from cerulean_async.files.sync.plan import (
     check_deletion,
     check_source,
     make_plan,
+    omitted_folders,
     removal,
     settling_time,
 )
@@ -28,13 +29,19 @@ from cerulean_async.files.sync.side import PART_UNIT, Side
 from cerulean_async.files.transfer.moving import transfer
 from cerulean_async.files.transfer.remote import ReportProgress
 from cerulean_async.log import log
+from cerulean_async.terminals import transport_of
 
 
 async def synchronise(
     origin: str | RemotePath, destination: str | RemotePath, rules: Rules, options: Options, report: ReportProgress
 ) -> CopyResult:
     """Do what `copy` says. Nothing changes until both sides have been listed without fault."""
-    source = await scan(_side(origin), rules, gitignore=options.gitignore)
+
+    def log_in_meanwhile(listed: Tree) -> None:
+        if listed.is_folder and isinstance(destination, RemotePath):
+            transport_of(destination.terminal).open_ahead()
+
+    source = await scan(_side(origin), rules, gitignore=options.gitignore, check=log_in_meanwhile)
     check_source(source)
     if options.delete and source.is_folder:
         target = await scan(_side(destination), rules, check=check_deletion)
@@ -84,10 +91,7 @@ class _Run:
         await self._report(0, self._total)
         await self._remove([*plan.stale_parts, *plan.in_the_way])
         for choice in plan.groups:
-            moved = await transfer(self._origin, self._destination, lambda done, _: self._advance(done), choice=choice)
-            self._sent += moved.names
-            self._bytes_sent += moved.size
-            self._done += self._size(choice)
+            await self._send_group(choice)
         for parts in plan.large:
             await self._send_large(parts)
         await self._restore_folder_times()
@@ -132,6 +136,15 @@ class _Run:
         if done > self._reported:
             self._reported = done
             await self._report(done, self._total)
+
+    async def _send_group(self, choice: Choice) -> None:
+        omitted = await in_thread(lambda: omitted_folders(choice, self._source, self._target))
+        moved = await transfer(
+            self._origin, self._destination, lambda done, _: self._advance(done), choice=choice, omitted=omitted
+        )
+        self._sent += moved.names
+        self._bytes_sent += moved.size
+        self._done += self._size(choice)
 
     async def _send_large(self, parts: Parts) -> None:
         item = self._source.items[parts]

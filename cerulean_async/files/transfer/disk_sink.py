@@ -2,24 +2,42 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import stat
 from pathlib import PureWindowsPath
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from cerulean_async.files.disk import errors_naming, in_thread, reachable_paths, remove_tree, set_permissions
-from cerulean_async.files.entries import FileEntry, FileKind, Piece, staging_name
+from cerulean_async.files.disk import errors_naming, in_thread, remove_tree
+from cerulean_async.files.entries import FileEntry, FileKind, Parts, Piece, staging_name
 from cerulean_async.files.os_errors import os_error
+from cerulean_async.files.transfer.disk_merging import (
+    inherit_group,
+    move_or_list,
+    ready_folder,
+    replace_all,
+    set_metadata,
+)
 
+_LONGEST_LOOSE_NAME = 100  # With a folder's number before it, this many bytes fit on any file system.
 _WINDOWS_DEVICES = {"CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"} | {
     port + digit for port in ("COM", "LPT") for digit in "123456789¹²³"
 }
+
+
+class _Omitted(NamedTuple):
+    """A folder that is not staged, and the entries in it."""
+
+    entry: FileEntry
+    number: int
+    children: list[FileEntry]
 
 
 class DiskSink:
     """The `CopySink` for a local path. It writes in a thread, a batch at a time.
 
     It builds the copy in a private staging folder, and creates everything there anew, so that no link is followed.
+    A folder that the target has already is not made there. What it holds lies loose in the staging folder instead.
     """
 
     def __init__(self, path: str) -> None:
@@ -29,7 +47,11 @@ class DiskSink:
         self._staging = ""
         self._entry: FileEntry | None = None
         self._file: BinaryIO | None = None
+        self._path_of_entry = ""
         self._folders: list[FileEntry] = []
+        self._omitted: dict[Parts, _Omitted] = {}
+        self._moving: Parts = ()
+        """The place that the commit has reached, which errors name."""
 
     async def write(self, pieces: list[Piece]) -> None:
         await in_thread(lambda: self._write(pieces))
@@ -72,7 +94,13 @@ class DiskSink:
         self._entry = entry
         if not entry.parts:
             self._make_staging_folder(entry.kind)
-        path = self._staged(entry.parts)
+        path = self._path_of_entry = self._staged(entry.parts)
+        parent = self._omitted.get(entry.parts[:-1])
+        if entry.kind is FileKind.FOLDER and (parent or not entry.parts) and _is_folder(self._final(entry.parts)):
+            self._omitted[entry.parts] = _Omitted(entry, len(self._omitted), [])
+            return
+        if parent:
+            parent.children.append(entry)
         match entry.kind:
             case FileKind.FILE:
                 self._file = open(path, "xb")  # noqa: SIM115
@@ -93,26 +121,54 @@ class DiskSink:
         """Where an entry lies in the staging folder."""
         if os.name == "nt" and not all(map(is_plain_on_windows, parts)):
             raise os_error(errno.EINVAL, self._path, "Windows cannot hold this name")
-        return os.sep.join((self._staging, "item", *parts))
+        depth = 0
+        while depth < len(parts) and parts[:depth] in self._omitted:
+            depth += 1
+        top = _loose_name(self._omitted[parts[: depth - 1]].number, parts[depth - 1]) if depth else "item"
+        return os.sep.join((self._staging, top, *parts[depth:]))
+
+    def _final(self, parts: Parts) -> str:
+        return os.sep.join((self._target, *parts))
 
     def _close_file(self) -> None:
         if self._file and self._entry:
             self._file.close()
             self._file = None
-            self._set_metadata(self._entry)
-
-    def _set_metadata(self, entry: FileEntry) -> None:
-        path = self._staged(entry.parts)
-        os.utime(path, (entry.mtime, entry.mtime))
-        set_mode = set_permissions if entry.kind is FileKind.FOLDER else os.chmod
-        set_mode(path, entry.mode)
+            set_metadata(self._path_of_entry, self._entry)
 
     def _commit(self) -> None:
         with errors_naming(lambda: self._path):
             self._close_file()
             for folder in reversed(self._folders):
-                self._set_metadata(folder)
-        _merge(self._staged(()), self._target, self._path)
+                set_metadata(self._staged(folder.parts), folder)
+        with errors_naming(lambda: os.path.join(self._path, *self._moving)), contextlib.ExitStack() as afterwards:
+            if self._omitted:
+                self._merge_loose(afterwards)
+            else:
+                self._merge(self._staged(()), (), afterwards)
+
+    def _merge_loose(self, afterwards: contextlib.ExitStack) -> None:
+        staging = os.lstat(self._staging)
+        files: list[tuple[str, Parts]] = []
+        folders: list[tuple[str, Parts]] = []
+        for folder, number, children in self._omitted.values():  # Parents come first.
+            self._moving = folder.parts
+            existing = ready_folder(self._final(folder.parts), folder, afterwards)
+            for child in children:
+                staged = self._staging + os.sep + _loose_name(number, child.parts[-1])
+                inherit_group(staged, staging, existing)
+                (folders if child.kind is FileKind.FOLDER else files).append((staged, child.parts))
+        # A file that has failed is tried again, for its error.
+        for staged, parts in [*replace_all(files, self._final), *folders]:
+            self._merge(staged, parts, afterwards)
+
+    def _merge(self, staged: str, parts: Parts, relock: contextlib.ExitStack) -> None:
+        """Rename `staged` to that place in the target or, where both have a folder, its contents."""
+        pending = [(staged, parts)]
+        while pending:
+            staged, self._moving = pending.pop()
+            for name in move_or_list(staged, self._final(self._moving), relock):
+                pending.append((os.path.join(staged, name), (*self._moving, name)))
 
     def _discard(self) -> None:
         if self._file:
@@ -122,57 +178,19 @@ class DiskSink:
             remove_tree(self._staging)
 
 
-def _merge(staged: str, target: str, shown_as: str) -> None:
-    """Rename `staged` to `target` or, where both have a folder, its contents. Errors call the target `shown_as`."""
-    pending = [(staged, target, shown_as)]
-    with errors_naming(lambda: shown_as), contextlib.ExitStack() as relock:
-        while pending:
-            staged, target, shown_as = pending.pop()
-            for name in _move_or_list(staged, target, relock):
-                pending.append((os.path.join(staged, name), os.path.join(target, name), os.path.join(shown_as, name)))
+def _is_folder(path: str) -> bool:
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except OSError:
+        return False
 
 
-def _move_or_list(staged: str, final: str, relock: contextlib.ExitStack) -> list[str]:
-    """Move `staged` into place, or return the names in it if they must be moved one by one.
-
-    A read-only folder at `final` may be made writable, and `relock` then undoes that.
-    """
-    mode = os.lstat(staged).st_mode
-    if not stat.S_ISDIR(mode):
-        os.replace(staged, final)
-        return []
-    set_permissions(staged, mode | stat.S_IRWXU)  # Moving a folder writes its "..", and so needs this.
-    if not os.path.lexists(final):
-        try:
-            os.rename(staged, final)
-            set_permissions(final, mode)
-            return []
-        except OSError:
-            if not os.path.lexists(final):  # Otherwise another copy got there first.
-                raise
-    existing = os.lstat(final)
-    if not stat.S_ISDIR(existing.st_mode):
-        raise os_error(errno.EEXIST, final)
-    # Only the folder's owner, or a member of its group, may take the next two steps. Others go on without them.
-    with contextlib.suppress(PermissionError):
-        _inherit_group(staged, existing)
-    with contextlib.suppress(PermissionError):
-        if not (mode | existing.st_mode) & stat.S_IWUSR:  # An earlier copy of a read-only folder is read-only too.
-            set_permissions(final, existing.st_mode | stat.S_IWUSR)
-            relock.callback(set_permissions, final, existing.st_mode)
-    return os.listdir(staged)
-
-
-def _inherit_group(staged: str, folder: os.stat_result) -> None:
-    """Give all in `staged` the group and set-group-id bit that it would have got in that folder."""
-    bit = folder.st_mode & stat.S_ISGID
-    own = os.lstat(staged)
-    if bit == own.st_mode & stat.S_ISGID and (not bit or own.st_gid == folder.st_gid):
-        return
-    for path, mode in reachable_paths(staged):
-        os.lchown(path, -1, folder.st_gid if bit else os.getegid())
-        if stat.S_ISDIR(mode):
-            os.chmod(path, mode & 0o777 | bit)
+def _loose_name(number: int, name: str) -> str:
+    """It keeps the name if it can, so that two which the file system cannot tell apart still clash."""
+    encoded = os.fsencode(name)
+    if len(encoded) > _LONGEST_LOOSE_NAME:
+        return f"{number}+{hashlib.sha256(encoded).hexdigest()}"
+    return f"{number}-{name}"
 
 
 def is_plain_on_windows(name: str) -> bool:
