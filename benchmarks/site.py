@@ -37,7 +37,7 @@ def show(work, ours, floor):
     print(f"| {work} | {span(ours)} | {span(floor)} | {ours / floor:.1f} |", flush=True)
 
 
-async def submits_and_status(scheduler, bare):
+async def submits_and_status(bench, scheduler, bare):
     job_ids = await asyncio.gather(*map(scheduler.submit, parked_jobs(100)))
     show("Status of 100 jobs", *await medians(5, *submitting.status_calls(scheduler, bare, job_ids, 100)))
     ours, floor = await medians(3, *submitting.submits_in_turn(scheduler, bare, 5))
@@ -46,15 +46,17 @@ async def submits_and_status(scheduler, bare):
     await bare('scancel -u "$USER" -p parked')
 
 
-async def removals(scheduler, bare):
+async def removals(bench, scheduler, bare):
     sizes = [100, 2000]
-    for size, times in zip(sizes, await cleaning.forget_beside(scheduler, bare, sizes, samples=5), strict=True):
-        show(f"`forget` beside {size:,} records", *times)
+    async with bench.ours(state_directory=str(bench.folder / "few")) as other:
+        times = await cleaning.forget_beside([other, scheduler], bare, sizes, samples=5)
+    for size, (ours, floor) in zip(sizes, times, strict=True):
+        show(f"`forget` beside {size:,} records", ours, floor)
     pruned = await cleaning.prune_all(scheduler, sizes[-1])
     show(f"`prune` of {sizes[-1]:,}", pruned.seconds, await cleaning.prune_floor(scheduler, bare, sizes[-1]))
 
 
-async def idle_waiters(scheduler, bare):
+async def idle_waiters(bench, scheduler, bare):
     percent, requests = await idle_cost.cost(scheduler, 100, PARKED, "awaited")
     print(f"| 100 idle waiters | {percent:.1f}% of a core, {requests:.0f} requests a minute | | |", flush=True)
     await bare('scancel -u "$USER" -p parked')
@@ -68,7 +70,7 @@ async def beside_floors():
             async with site.open_cluster(HOMES["home"]) as cluster:
                 bench = Bench(relay.ssh_config, "", cluster.folder)
                 async with bench.ours() as scheduler, bench.bare_shell() as bare:
-                    await measure(scheduler, bare)
+                    await measure(bench, scheduler, bare)
 
 
 async def main():

@@ -141,8 +141,11 @@ class EngineBackend(Backend):
         return (await self._observe(job_id, Depth.FULL)).info(self._dialect)
 
     async def wait(self, job_id: str) -> JobInfo:
-        with self.engine.waiter.watch(self._ref(job_id)) as ended:
-            return (await ended).info(self._dialect)
+        each = self.engine.waiter.watch(self._ref(job_id))
+        try:  # A `with` would keep one more object for each waiter.
+            return (await each.future).info(self._dialect)
+        finally:
+            each.waiter.drop(each)
 
     async def as_completed(self, job_ids: Sequence[str]) -> AsyncGenerator[JobInfo, None]:
         refs = [self._ref(job_id) async for job_id in cooperatively(job_ids)]
