@@ -98,3 +98,9 @@ cr_start_monitor() {
     )
     cr_monitor=$!
 }
+
+# Gives the monitor a moment to exit, once descriptor 4 is closed, for the reason that cr_dismiss_relay gives.
+cr_wait_for_monitor() {
+    local tries=10
+    while kill -0 "$cr_monitor" && ((tries--)); do sleep 0.01; done
+}

@@ -83,7 +83,7 @@ cr_deliver_signals() {
         [[ $signal == TERM && $scope != script ]] && all_had_term=1
     done
     # The command must not outlive the wrapper, which a KILL to its process group may have ended.
-    while kill -0 $$; do sleep 1; done
+    while kill -0 $$ && kill -0 -- "-$cr_child"; do sleep 1; done
     kill -s KILL -- "-$cr_child"
 }
 
@@ -98,6 +98,12 @@ cr_start_relay() {
         cr_deliver_signals <&5 &
     )
     set +m
+}
+
+# Lets the helpers exit if the command has left no process. If they outlived the wrapper, Slurm would hold the node for
+# another second.
+cr_dismiss_relay() {
+    kill -0 -- "-$cr_child" 2>/dev/null || exec 6>&-
 }
 
 # cr_relay SIGNAL hands a signal to the helpers. It fails if there are none.

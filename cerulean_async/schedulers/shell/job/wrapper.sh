@@ -138,6 +138,7 @@ cr_claim_task
 [[ $cr_requeue_on ]] && cr_count_requeues
 [[ $cr_has_parents ]] && cr_check_parents
 cr_run
+[[ -z $cr_child ]] || cr_dismiss_relay
 cr_end_measuring
 # The monitor ends only now, or its own CPU time would have been counted.
 exec 4>&-
@@ -145,6 +146,7 @@ exec 4>&-
 cr_check_outputs
 cr_write_receipt
 [[ -z $cr_child ]] || cr_end_leftovers 2>/dev/null
+cr_wait_for_monitor 2>/dev/null
 # A job that was stopped is no success, though its command may exit with 0.
 ((cr_code == 0)) && [[ $cr_cause && -z $cr_scheduler_tracks_stops ]] && cr_code=143
 cr_leave "$cr_code"
