@@ -21,7 +21,7 @@ from cerulean_async.schedulers.engine.status.records import JobLookup, evidence_
 
 Caller = TypeVar("Caller")
 
-_CHUNK = 2000  # The records of so many jobs fit well within what a terminal holds, and are quick to go through.
+_CHUNK = 1000  # The records of so many jobs fit well within what a terminal holds, and are quick to go through.
 
 
 class StatusReader:
