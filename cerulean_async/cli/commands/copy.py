@@ -5,13 +5,12 @@ import contextlib
 import os
 import posixpath
 import re
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import click
 
-from cerulean_async.cli import event_loop, options, output
+from cerulean_async.cli import event_loop, options, output, progress_bar
 from cerulean_async.errors import InvalidInputError
 from cerulean_async.files import copying
 from cerulean_async.files.path import RemotePath
@@ -90,7 +89,7 @@ async def copy(
                     f"--delete would remove all else from {printable(target)}. If that is meant, write "
                     f"{printable(origin.word)}/ as SOURCE. For a folder in it, write {printable(target)}/ as TARGET."
                 )
-            with _progress_bar() as progress, _explaining_missing_path(source, place):
+            with progress_bar.shown(None) as progress, _explaining_missing_path(source, place):
                 result = await copying.copy(
                     source,
                     place,
@@ -166,32 +165,6 @@ def _explaining_missing_path(source: str | RemotePath, place: str | RemotePath) 
         elif error.filename == str(place):
             error.strerror = f"{error.strerror} (if this is TARGET, its parent must exist)"
         raise
-
-
-@contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal, a callback that moves a bar. That appears at the first call, when any login is over."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import progress  # It is imported late, as a pipe has no use for it.
-
-    columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
-    bar = progress.Progress(
-        *columns, progress.TimeRemainingColumn(), console=output.console(stderr=True), transient=True
-    )
-    row = bar.add_task("", total=None)
-
-    def show(done: int, total: int) -> None:
-        bar.update(row, completed=done, total=total)
-        if total:
-            bar.start()
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
 
 
 def _show(results: list[CopyResult], *, dry_run: bool, names: bool) -> None:
