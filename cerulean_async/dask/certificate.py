@@ -8,6 +8,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
+from cerulean_async.dask.node.tls import IsolatingSecurity
+
 
 class Certificate(NamedTuple):
     """A self-signed certificate and its private key, in PEM."""
@@ -16,7 +18,7 @@ class Certificate(NamedTuple):
     key: str
 
     def security(self) -> Security:
-        return Security(
+        return IsolatingSecurity(
             require_encryption=True, tls_ca_file=self.public, tls_client_cert=self.public, tls_client_key=self.key
         )
 

@@ -21,6 +21,7 @@ _PROGRAM = {
     "cerulean_scheduler.py": "scheduler.py",
     "cerulean_worker.py": "worker.py",
     "cerulean_early_results.py": "early_results.py",
+    "cerulean_tls.py": "tls.py",
 }
 
 

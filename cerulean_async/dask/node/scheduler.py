@@ -11,14 +11,14 @@ import time
 from typing import Any
 
 import dask
-from distributed import Scheduler, Security
+from distributed import Scheduler
 from distributed.comm import Comm
 
 _FIRST_CONTACT = 60  # The first client has at least this many seconds, as it has yet to learn the port.
 _TIME_TO_READ_REASON = 2
 
 
-class _Security(Security):
+class _Security(__import__("cerulean_tls").IsolatingSecurity):  # type: ignore[misc]
     def get_listen_args(self, role: str) -> dict[str, Any]:
         # Otherwise Dask names this host by its route to the internet, and warns on a node that has none.
         return {**super().get_listen_args(role), "default_host": socket.gethostname()}

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 import dask
-from distributed import Nanny, Security
+from distributed import Nanny
 
 
 async def _serve(started_at: float, job: str, names: list[str], options: dict[str, Any]) -> None:
@@ -24,7 +24,7 @@ def main(folder: str, started_at: float, *, job: str, names: list[str], options:
     dask.config.set({"distributed.worker.http.routes": []})  # Dask always starts an HTTP server, which checks nobody.
     with open(os.path.join(folder, "certificate.pem")) as file:
         pem = file.read()
-    security = Security(
+    security = __import__("cerulean_tls").IsolatingSecurity(
         require_encryption=True,
         tls_ca_file=pem,
         tls_worker_cert=pem,
