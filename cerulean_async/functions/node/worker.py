@@ -223,7 +223,10 @@ def main(folder: str, output: BinaryIO, offset: int, start: int, stop: int) -> i
     """Work on the items from `start` to `stop` of the list that is pickled at `offset` in the file of items."""
     # A SIGINT comes from the scheduler, so it must end the job, and not count as an exception of the function.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    faulthandler.enable()
+    if sys.version_info >= (3, 14):
+        faulthandler.enable(c_stack=False)  # That stack would push the function's own out of the end of the log.
+    else:
+        faulthandler.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     os.set_inheritable(output.fileno(), False)
