@@ -97,8 +97,8 @@ async def test_what_a_failed_install_has_written_does_not_count_in_the_next(clus
 async def test_a_python_without_pip_will_do_and_a_wheel_from_here_is_sent(
     cluster, scheduler, index, tmp_path, ensurepip
 ):
-    no_wheel = "" if ensurepip else "sysconfig.get_config_vars().update(WHEEL_PKG_DIR=''); "
-    no_pip = f"import sys, sysconfig; sys.modules['pip'] = None; {no_wheel}exec(sys.stdin.read())"
+    no_wheel = "" if ensurepip else "find = glob.glob; glob.glob = lambda name: [] if '/pip-' in name else find(name); "
+    no_pip = f"import glob, sys; sys.modules['pip'] = None; {no_wheel}exec(sys.stdin.read())"
     make_wheel(tmp_path, "mine", requires=["tinylib; extra == 'more'"])
     (tmp_path / "requirements.txt").write_text("./mine-1.0-py3-none-any.whl[more]\n")
     spy = f"find {cluster.folder}/state -name pip.zip >>{cluster.folder}/seen || true"

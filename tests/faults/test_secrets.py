@@ -128,7 +128,7 @@ async def test_a_default_acl_opens_no_folder_of_the_record(cluster, scheduler):
 
     for _ in range(2):  # The second time, the client has been here before.
         assert (await scheduler.run(cluster.job("true"))).outcome is Outcome.SUCCEEDED
-        assert modes(state.glob("**")) == {0o700}
+        assert modes(state.glob("**/")) == {0o700}
         shutil.rmtree(state)
 
 
@@ -152,4 +152,4 @@ async def test_a_folder_of_the_user_s_own_keeps_its_mode(cluster, own, monkeypat
 
     await cluster.connect(state_directory=str(cluster.folder / own)).run(cluster.job("true"))
 
-    assert (modes([cluster.folder / own]), modes((cluster.folder / own).glob("v1/**"))) == ({0o750}, {0o700})
+    assert (modes([cluster.folder / own]), modes((cluster.folder / own).glob("v1/**/"))) == ({0o750}, {0o700})

@@ -1,5 +1,7 @@
 """Here `login1` is a cluster on the site, whose scratch folder is reached through each of the two mounts in turn."""
 
+import sys
+
 import pytest
 
 from tests.kit import testbed
@@ -20,6 +22,14 @@ async def login1(request, site):
         cluster.folder /= "work"
         cluster.options["state_directory"] = str(cluster.folder / "state")
         yield cluster
+
+
+@pytest.fixture
+async def same_python(login1):
+    """Skips the test unless the site's `python3` can load what this Python pickles."""
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if not (await login1.shell("python3 -V")).startswith(f"Python {version}."):
+        pytest.skip(f"this site has no Python {version}")
 
 
 @pytest.fixture

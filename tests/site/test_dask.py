@@ -17,7 +17,7 @@ from tests.kit.study import check_study_example
 from tests.kit.tls import is_served
 from tests.kit.waiting import is_empty, until
 
-pytestmark = pytest.mark.parametrize("login1", ["home"], indirect=True)
+pytestmark = [pytest.mark.parametrize("login1", ["home"], indirect=True), pytest.mark.usefixtures("same_python")]
 
 JOB = JobDescription(memory="700M", extra_scheduler_options="--begin=now+5")
 

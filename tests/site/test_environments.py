@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sys
 
 import pytest
 
@@ -13,11 +12,9 @@ from tests.kit.waiting import until
 NO_INDEX = "export PIP_NO_INDEX=1"
 
 
+@pytest.mark.usefixtures("same_python")
 @pytest.mark.parametrize("login1", ["actimeo=120"], indirect=True)
 async def test_both_login_nodes_share_one_build_after_a_builder_is_killed(login1, tmp_path, monkeypatch):
-    version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    if not (await login1.shell("python3 -V")).startswith(f"Python {version}."):
-        pytest.skip(f"this site has no python{version}")
     await login1.shell("! python3 -m pip --version && ! python3 -m ensurepip --version")
     async with contextlib.AsyncExitStack() as stack:
         index = stack.enter_context(serving_index(tmp_path / "index"))

@@ -6,7 +6,6 @@ With actimeo=120, a stale answer would outlast every deadline here.
 import asyncio
 import functools
 import re
-import sys
 
 import pytest
 
@@ -63,13 +62,11 @@ async def test_follow_that_began_while_the_job_was_queued_gives_each_line_while_
         assert [text async for text in output] == ["second\n"]
 
 
+@pytest.mark.usefixtures("same_python")
 @pytest.mark.parametrize(("login1", "count"), [("actimeo=120", 4), ("home", 8)], indirect=["login1"])
 async def test_map_gets_the_results_of_jobs_that_started_after_its_first_look(login1, count):
-    python = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    if not await login1.shell(f"type -P {python}; true"):
-        pytest.skip(f"this site has no {python}")
     scheduler = login1.connect(grace_period=10)
-    pool = FunctionPool(scheduler, python=python, job=JobDescription(working_directory=login1.folder, **HOLD))
+    pool = FunctionPool(scheduler, job=JobDescription(working_directory=login1.folder, **HOLD))
 
     async with asyncio.timeout(DEADLINE), in_background(pool.map(lambda item: item * item, range(count))) as results:
         job_id = (await until(scheduler.list_jobs, interval=0.5))[0].job_id.partition("_")[0]
