@@ -22,7 +22,7 @@ from cerulean_async.terminals import LongRequest, join, skipping_dead_shells
 _DURATION = 300  # A request ends by itself after this long, so that none outlives a client that has vanished.
 _RESTART_PAUSE = 0.25  # So long lies between the starts of two requests, at least.
 _LONGEST_OUTAGE_PAUSE = 10
-_FILES_AT_FULL_SPEED = 75  # More files are looked at less often, so that the cost to the login node stays the same.
+_FILES_AT_FULL_SPEED = 60  # More files are looked at less often, so that the cost to the login node stays the same.
 _ABSENT = -1
 
 

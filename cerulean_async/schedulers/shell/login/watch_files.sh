@@ -7,7 +7,7 @@
 # The sizes are looked at every 0.2 to 1 s, times SLOWNESS. The times here are in tenths of a second.
 cr_watch_files() {
     local mark=$1 offset=$2 deadline=$((SECONDS + $3)) slowness=$4 files=("${@:5}")
-    local now=0 journal_due=0 sizes_due=0 changed_at=0 reported=- sizes pause is_open=''
+    local now=0 journal_due=0 sizes_due=0 changed_at=0 tick=$((slowness > 1 ? 2 : 1)) reported=- sizes pause is_open=''
     export LC_ALL=C
     while true; do
         if ((now >= journal_due)) || cr_journal_has_grown; then
@@ -29,10 +29,11 @@ cr_watch_files() {
 }
 
 # Waits a little, and adds that to $now. It fails if the client has asked for a stop.
+# Each wake-up costs CPU time, so a request with many files to look at wakes half as often.
 cr_pause_unless_stopped() {
     if ((BASH_VERSINFO[0] >= 4)); then
-        now=$((now + 1))
-        read -r -t 0.1 _
+        now=$((now + tick))
+        read -r -t "0.$tick" _
         (($? > 128))
     else
         # An old bash takes only whole seconds.
