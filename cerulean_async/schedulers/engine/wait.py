@@ -73,7 +73,8 @@ class Waiter:
 
     def watch(self, ref: JobRef) -> Watch:
         """Start to wait for a job. Use the result in a `with`, or `drop` it."""
-        watch = Watch(clock.now(), waiter=self, ref=ref, future=asyncio.get_running_loop().create_future())
+        future: asyncio.Future[Observation] = asyncio.get_running_loop().create_future()
+        watch = Watch(quiet_since=clock.now(), waiter=self, ref=ref, future=future)
         self.add(watch)
         return watch
 

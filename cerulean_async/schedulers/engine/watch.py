@@ -46,7 +46,7 @@ class _ChangeWatch(Watch):
 async def changes(connection: Connection, waiter: Waiter, ref: JobRef) -> AsyncGenerator[JobInfo, None]:
     """The job now, at each change of its status or reason that a poll finds, and at its end."""
     future: asyncio.Future[Observation] = asyncio.get_running_loop().create_future()
-    watch = _ChangeWatch(clock.now(), waiter=waiter, ref=ref, future=future, connection=connection)
+    watch = _ChangeWatch(quiet_since=clock.now(), waiter=waiter, ref=ref, future=future, connection=connection)
     has_news = watch.has_news
     future.add_done_callback(lambda _: has_news.set())
     waiter.add(watch)
