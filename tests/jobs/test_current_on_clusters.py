@@ -1,7 +1,7 @@
 """`current_job` inside real jobs."""
 
 import asyncio
-import importlib
+import importlib.util
 import json
 import shlex
 import shutil
@@ -30,7 +30,10 @@ print(json.dumps(job.summary() | more))
 def report():
     """A command that runs `REPORT`. Its packages are copied, as the testbed's user may be unable to read them here."""
     with testbed.shared_folder() as folder:
-        for name in ("cerulean_async", "attr", "attrs", "humanfriendly", "anyio", "defusedxml", "idna"):
+        names = ["cerulean_async", "attr", "attrs", "humanfriendly", "anyio", "defusedxml", "idna"]
+        if importlib.util.find_spec("sniffio"):  # Older versions of anyio need it.
+            names.append("sniffio")
+        for name in names:
             shutil.copytree(Path(importlib.import_module(name).__file__).parent, folder / name)
         shutil.copy(importlib.import_module("typing_extensions").__file__, folder)
         (folder / "report.py").write_text(REPORT)

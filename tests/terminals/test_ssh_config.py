@@ -1,6 +1,7 @@
 """`SshTerminal` beside `ssh`, on the same configuration and the same server."""
 
 import asyncio
+import contextlib
 import getpass
 import os
 import shutil
@@ -239,7 +240,18 @@ async def test_what_stops_ssh_stops_the_terminal(client, lines, known_hosts, err
     client.configure(lines, known_hosts)
     assert not await client.by_ssh()
     with pytest.raises(error):
-        await client.by_terminal()
+        await past_early_hang_ups(client.by_terminal, lines)
+
+
+async def past_early_hang_ups(log_in, lines):
+    """With no cipher in common, the server hangs up at once. Now and then asyncssh sees that before the ciphers.
+
+    That login counts as a lost connection, and the next one gives the cause.
+    """
+    for _ in range(3 if "Ciphers" in lines else 0):
+        with contextlib.suppress(ConnectionLostError):
+            return await log_in()
+    return await log_in()
 
 
 async def test_a_proxy_command_that_fails_is_quoted(client):
@@ -255,7 +267,7 @@ async def test_a_setting_that_can_never_work_is_no_outage(client, kind, lines, w
     client.configure(lines)
     async with kind("alpha", ssh_config=client.config) as terminal:
         with pytest.raises(SetupError, match=words):
-            await terminal.run("true")
+            await past_early_hang_ups(lambda: terminal.run("true"), lines)
 
 
 def test_a_proxy_command_can_ask_the_user_and_outlasts_ctrl_c(client):
