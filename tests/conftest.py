@@ -74,9 +74,9 @@ def pytest_collection_modifyitems(config, items):
     workers = getattr(config, "workerinput", {}).get("workercount", 1)
     slow = [item for item in items if item.get_closest_marker("slow")]
     others = [item for item in items if not item.get_closest_marker("slow")]
-    # `--dist worksteal` gives each worker an equal run of the list. Half of the runs begin with slow tests, and the
-    # other half keep the cores busy meanwhile.
-    starts = [len(items) * worker // workers for worker in range(0, workers, 2)]
+    # `--dist worksteal` gives each worker an equal run of the list. A third of the runs begin with slow tests, and
+    # the others keep the cores busy meanwhile.
+    starts = [len(items) * worker // workers for worker in range(0, workers, 3)]
     for turn, start in enumerate(starts):
         others[start:start] = slow[turn :: len(starts)]
     items[:] = others

@@ -13,7 +13,6 @@ from distributed import Client
 from cerulean_async import JobDescription, JobStatus
 from cerulean_async.dask import DaskCluster
 from tests.kit.relay import Relay
-from tests.kit.study import check_study_example
 from tests.kit.tls import is_served
 from tests.kit.waiting import is_empty, until
 
@@ -108,9 +107,3 @@ async def test_a_study_waits_in_the_queue_once_and_rides_out_a_killed_worker_and
     finally:
         relay.refuse(False)
         await dask.close()
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-async def test_study_example_builds_its_packages_with_no_index(login1, cluster_file, tmp_path):
-    await check_study_example(login1, cluster_file, tmp_path)
