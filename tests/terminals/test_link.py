@@ -101,6 +101,20 @@ async def test_nothing_is_written_to_a_socket_that_has_failed(reach, relay, capl
     assert "raised exception" not in caplog.text
 
 
+@pytest.mark.parametrize("proxy", [None, "ProxyJump", "ProxyCommand"])
+async def test_hundreds_of_packets_that_arrive_at_once_do_not_break_the_link(reach, sshd, start_sshd, proxy):
+    """asyncssh then has its transport pause, so that other tasks can run."""
+    if proxy:
+        jump = start_sshd()
+        value = "jump" if proxy == "ProxyJump" else f"ssh -F {sshd.ssh_config} -W %h:%p jump"
+        sshd.ssh_config.write_text(sshd.host_entry(sshd.alias, **{proxy: value}) + jump.host_entry("jump"))
+    script = "mkfifo done; for i in {1..300}; do echo $i; sleep 0.002; done; echo >done"
+    async with reach(sshd) as terminal, terminal._transport.stream(script, b"", timeout=60) as exchange:
+        first = await exchange.read()
+        (sshd.home / "done").read_text()  # This blocks the loop, while each line comes in a packet of its own.
+        assert (first + await exchange.read_all()).split() == [b"%d" % number for number in range(1, 301)]
+
+
 async def test_half_the_input_never_passes_for_all_of_it(reach, sshd):
     with sshd.relay() as relay:
         async with reach(relay) as terminal:

@@ -8,6 +8,7 @@ import asyncssh
 
 from cerulean_async.concurrency import OwnedTasks
 from cerulean_async.errors import ConnectionLostError
+from cerulean_async.log import log
 from cerulean_async.terminals.links.base import Channel, Link, SessionRefusedError
 from cerulean_async.terminals.links.tunnel import WINDOW, NotConnectedError, Streams, Tunnel
 from cerulean_async.terminals.remote.base import START_BASH
@@ -28,6 +29,8 @@ class AsyncsshChannel(Channel, asyncssh.SSHClientSession[bytes]):
         self._on_data(datatype == asyncssh.EXTENDED_DATA_STDERR, data)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if exc:
+            log.debug("An SSH session was lost: %r", exc)
         self._on_closed()
 
     @property

@@ -23,6 +23,8 @@ class ProxyCommandTunnel:
         self._tasks = OwnedTasks()
         self._stderr = b""
         self._aborted = False
+        self._reading = asyncio.Event()
+        self._reading.set()
 
     @property
     def stderr(self) -> str:
@@ -53,6 +55,7 @@ class ProxyCommandTunnel:
                     self._stderr = (self._stderr + data)[-_MAX_STDERR_SIZE:]
                 elif not self._aborted:
                     connection.data_received(data)
+                    await self._reading.wait()
         finally:
             connection.connection_lost(None)
 
@@ -63,8 +66,15 @@ class ProxyCommandTunnel:
         if self._process:
             self._process.write(data)
 
+    def pause_reading(self) -> None:
+        self._reading.clear()
+
+    def resume_reading(self) -> None:
+        self._reading.set()
+
     def abort(self) -> None:
         self._aborted = True
+        self.resume_reading()  # What the command still prints as errors may explain a failure.
         if self._process:
             self._process.write_eof()
 

@@ -55,6 +55,12 @@ class TcpTunnel(asyncio.Protocol):
     def get_extra_info(self, name: str, default: object = None) -> object:
         return self._transport.get_extra_info(name, default)
 
+    def pause_reading(self) -> None:
+        self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        self._transport.resume_reading()
+
     def abort(self) -> None:
         self._transport.abort()
 
