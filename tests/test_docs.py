@@ -153,6 +153,7 @@ def test_the_commands_that_start_tests_and_benchmarks_exist():
     modules = [line.split()[2] for page in PAGES for line in shell_lines(page, "python -m benchmarks")]
     assert made
     assert modules
+    plain = {"PATH": "/usr/bin:/bin"}  # A make that runs this test passes its variables on, such as another VENV.
     for line in made:
-        subprocess.run(line.replace("make ", "make --dry-run ", 1), shell=True, cwd=ROOT, check=True)
+        subprocess.run(line.replace("make ", "make --dry-run ", 1), shell=True, cwd=ROOT, env=plain, check=True)
     assert [name for name in modules if not (ROOT / f"{name.replace('.', '/')}.py").exists()] == []
